@@ -101,6 +101,17 @@ def test_a_counter_near_zero_converges_against_its_scale(name, draw):
     assert device.rounds <= 128
 
 
+def test_a_counter_near_zero_is_not_given_up_while_its_scale_is_in_reach():
+    device, random = Device(capacity=1e7), np.random.default_rng(4)
+
+    def workload():
+        device.launch("a", bytes_read=int(random.choice([0, 80_000], p=[0.9, 0.1])))
+
+    found = run(device, workload, "bytes_read", timeout=60).figures.counters["bytes_read"]
+    assert (found.converged, found.note) == (True, "near zero")
+    assert device.rounds > 16
+
+
 def test_noise_around_zero_without_a_scale_is_given_up():
     device, random = Device(), np.random.default_rng(3)
     figures = run(device, lambda: device.launch("a", noise=random.normal()), "noise", timeout=60).figures

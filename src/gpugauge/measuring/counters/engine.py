@@ -122,8 +122,7 @@ def _stopping_rule(request: Request, precision: float, timeout: float) -> Callab
 
     def settled(rounds: Sequence[Round], asked: float) -> bool:
         most_rounds = min(_MOST_ROUNDS, len(rounds) * timeout / max(stopping.elapsed_s, 1e-9))
-        wholes = estimate_places(request, rounds, asked, 1).values()
-        return not any(worth_more_rounds(whole, asked, most_rounds) for (whole,) in wholes)
+        return not worth_more_rounds(request, rounds, asked, most_rounds)
 
     def done(rounds: Sequence[Round]) -> bool:
         if len(rounds) == FEWEST_TO_JUDGE and _constant(request, rounds):

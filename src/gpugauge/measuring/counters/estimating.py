@@ -39,14 +39,19 @@ def estimate_places(request: Request, rounds: Sequence[Round], precision: float,
     return _with_error_of_time(request, rounds[-1], {name: estimated(name) for name in request.shown})
 
 
-def worth_more_rounds(whole: Estimate | Missing, precision: float, most_rounds: float) -> bool:
-    """False once a counter has converged, or is so noisy that all the rounds allowed would not do."""
-    if isinstance(whole, Missing) or whole.converged:
-        return False
-    if whole.count < _FEWEST_TO_GIVE_UP:
-        return True
-    # An interval narrows with the root of the count.
-    return whole.half_width * math.sqrt(whole.count / most_rounds) <= 2 * precision * abs(whole.value)
+def worth_more_rounds(
+    request: Request, rounds: Sequence[Round], precision: float, most_rounds: float
+) -> bool:
+    """False once each counter has converged, or is so noisy that all the rounds allowed would not do."""
+    for name, (whole,) in estimate_places(request, rounds, precision, 1).items():
+        if isinstance(whole, Missing) or whole.converged:
+            continue
+        goal = max(precision * abs(whole.value), _floors(request, rounds[-1], name, precision)[0])
+        # An interval narrows with the root of the count.
+        narrowest = whole.half_width * math.sqrt(whole.count / most_rounds)
+        if whole.count < _FEWEST_TO_GIVE_UP or narrowest <= 2 * goal:
+            return True
+    return False
 
 
 def _estimate(

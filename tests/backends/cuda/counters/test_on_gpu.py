@@ -104,7 +104,7 @@ def test_kernels_picks_what_counts(kernels):
 def test_converges_though_some_counters_are_near_zero(torch):
     x = torch.ones(1 << 22, device="cuda")
     m = gg.measure(lambda: x + x, counters=[INSTRUCTIONS, READ, WRITTEN])
-    assert m.converged, m
+    assert m.converged, m.counters[WRITTEN]
     assert m.counters[INSTRUCTIONS].half_width == 0
 
 
