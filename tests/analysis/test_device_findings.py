@@ -55,6 +55,18 @@ def test_long_gaps_are_put_down_to_the_scope_that_was_open_not_to_the_next_kerne
         assert '"step/load"' in found["idle_gaps"].title
 
 
+def test_gaps_that_die_away_come_with_the_window_that_leaves_them_out(tmp_path):
+    compiling = [kernel(at, at + 10, at - 8) for at in (0, 200_000, 400_000)]
+    root = add_source(tmp_path, work=[*compiling, *queued(655_000, count=3000)])
+    assert findings(root)["idle_gaps"].next_step.endswith("--from 0.66s.")
+    assert summary(root, from_ns=660 * MS).findings == []
+
+
+def test_gaps_that_recur_come_with_no_window(tmp_path):
+    work = [row for step in range(30) for row in queued(step * 30_000)]
+    assert findings(add_source(tmp_path, work=work))["idle_gaps"].next_step.endswith("with --from.")
+
+
 def test_a_gap_before_work_that_was_queued_is_not_blamed_on_the_host(tmp_path):
     found = findings(add_source(tmp_path, work=[kernel(0, 100, -9), kernel(5_000, 5_100, 0)]))["idle_gaps"]
     assert "submitted already" in found.evidence

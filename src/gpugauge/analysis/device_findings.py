@@ -17,6 +17,8 @@ _WORTH_SAYING_OF_LAUNCHES, _WORTH_GUESSING_OF_LAUNCHES = 0.1, 0.3
 _WORTH_SAYING_OF_CLOCK = 0.02
 # Fewer launches than this show no rate.
 _FEWEST_LAUNCH_GAPS = 10
+# Long gaps look like start-up if nearly all of their time has passed while this share is still to come.
+_NEARLY_ALL, _WORTH_A_WINDOW = 0.98, 0.15
 
 
 @dataclass(frozen=True)
@@ -123,8 +125,19 @@ def _idle_gaps(seen: Evidence) -> Finding | None:
         f"{seen.device.label} was idle for {seen.part(lost.total_ns)} in {counted(lost.count, 'gap')} of "
         f"{LONG_GAP_NS / 1e6:g} ms or more. The longest, {duration(length_ns)}, began at {duration(at_ns)} "
         f"and ended with {readable(*seen.catalogue.names.keys[name])}.{where}",
-        step + " If it is start-up, leave it out with --from." * (not seen.without_first_step),
+        step + _start_up_advice(seen),
     )
+
+
+def _start_up_advice(seen: Evidence) -> str:
+    until_ns = seen.gaps.long_until_ns(_NEARLY_ALL)
+    if seen.share(seen.gaps.last_ns - until_ns) >= _WORTH_A_WINDOW:
+        moment = f"{until_ns / 1e9:.2f}"
+        return (
+            f" Nearly all of that time lies before {moment} s. If it is start-up, leave it out with "
+            f"--from {moment}s."
+        )
+    return "" if seen.without_first_step else " If it is start-up, leave it out with --from."
 
 
 def _synchronisation(seen: Evidence) -> Finding | None:

@@ -21,6 +21,8 @@ _PROMPT_NS = 30_000
 _CLOCK_SLACK_NS = 5_000
 # A wait that begins later than this after the GPU fell idle did not make it so.
 _COPY_TO_WAIT_NS = 100_000
+# Long gaps are tallied by when they end, in steps of this, so that hours of them take little memory.
+_TICK_NS = 10_000_000
 _BLOCKING_COPIES = frozenset({"cudaMemcpy", "hipMemcpy", "hipMemcpyWithStream", "cuMemcpyDtoH_v2"})
 
 
@@ -48,6 +50,14 @@ class DeviceGaps:
     sync_by_call: Counter[int] = field(default_factory=Counter)
     long_queued_ns: int = 0  # of the long gaps, while the next work was submitted already
     longest: tuple[int, int, int] = (0, 0, 0)  # length, start, and the name of the next work
+    long_by_tick: Counter[int] = field(default_factory=Counter)
+    last_ns: int = 0  # when the last work ended
+
+    def long_until_ns(self, share: float) -> int:
+        """When this share of the long gaps' time has passed."""
+        ticks = sorted(self.long_by_tick)
+        passed_ns = np.cumsum([self.long_by_tick[tick] for tick in ticks])
+        return (ticks[np.searchsorted(passed_ns, share * passed_ns[-1])] + 1) * _TICK_NS
 
 
 class Gaps:
@@ -80,6 +90,8 @@ class Gaps:
         )
         if len(gaps["from"]):
             self._explain(self.of_device[device], gaps, waits)
+        if device in self.of_device:
+            self.of_device[device].last_ns = int(reach[-1])
 
     def _explain(self, found: DeviceGaps, gaps: Rows, waits: list[Rows]) -> None:
         length = gaps["start"] - gaps["from"]
@@ -114,6 +126,8 @@ class Gaps:
 def _add_long(found: DeviceGaps, gaps: Rows) -> None:
     length = gaps["length"]
     found.long.add(length, gaps["scope"])
+    ticks, tick = np.unique(gaps["start"] // _TICK_NS, return_inverse=True)
+    found.long_by_tick.update(dict(zip(ticks.tolist(), sums(tick, length).tolist(), strict=True)))
     queued = np.minimum(length, gaps["start"] - gaps["submit"])[gaps["submit"] != NEVER]
     found.long_queued_ns += int(queued[queued > _PROMPT_NS].sum())
     if length[worst := length.argmax()] > found.longest[0]:
