@@ -45,18 +45,35 @@ def scopes():
         GL.glFinish()
         return cost_ns
 
-    peer, measuring, recording = [], [], []
+    def bare():
+        """The least that a scope can cost from Python: a `with` that nothing listens to, and two calls."""
+        write, timestamp = on.context.gl.unconverted("glQueryCounter"), native.GL_TIMESTAMP
+        began = perf_counter_ns()
+        for first, second in pairs:
+            with gg.scope("draw"):
+                write(first, timestamp)
+                write(second, timestamp)
+        cost_ns = (perf_counter_ns() - began) / SCOPES
+        GL.glFinish()
+        return cost_ns
+
+    peer, least, measuring, recording = [], [], [], []
     with OpenGL.headless() as on:
         pairs = GL.glGenQueries(2 * SCOPES).reshape(-1, 2).tolist()
         for _ in range(ROUNDS // 10):
             peer += [theirs() for _ in range(10)]
+            least += [bare() for _ in range(10)]
             gg.measure(lambda: measuring.append(ours()), on=on, iterations=10)
             with tempfile.TemporaryDirectory() as folder, gg.record(Path(folder) / "scopes.gauge", on=on):
                 for _ in range(10):
                     recording.append(ours())
                     gg.frame()
     rows = []
-    for name, costs in (("measure", measuring), ("record", recording)):
+    for name, costs in (
+        ("measure", measuring),
+        ("record", recording),
+        ("nothing, with two bare calls", least),
+    ):
         cost, peer_cost = min(costs) / 1e3, min(peer) / 1e3
         rows.append(
             [on.context.renderer, name, f"{cost:.2f} µs", f"{peer_cost:.2f} µs", f"{cost / peer_cost:.2f}"]

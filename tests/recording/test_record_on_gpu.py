@@ -89,14 +89,83 @@ def test_scopes_stay_exact_after_a_long_run_of_plain_kernels(program):
     """)
     assert counts(capture, where="graph is not null") == {"plain": 2, "after": 2}
     assert counts(capture)["plain"] == 150_003
-    assert counts(capture, "thread is null as spared")[True] > 50_000
+    assert counts(capture, where="thread is null")["plain"] == 150_001
+
+
+def test_the_first_call_after_plain_kernels_has_its_record(program, tmp_path):
+    program("""
+        import ctypes
+        ready(); cuda = ctypes.CDLL("libcuda.so.1"); address = ctypes.c_void_p(y.data_ptr())
+        firsts = {
+            "copy": lambda: y.copy_(x),
+            "graph": graph.replay,
+            "memset": lambda: cuda.cuMemsetD8Async(address, 0, ctypes.c_size_t(4), None),
+            "t": torch.cuda.synchronize,
+            "driver wait": cuda.cuCtxSynchronize,
+        }
+        for name, first in firsts.items():
+            with gg.record(f"{name}.gauge"):
+                torch.cuda._sleep(20_000_000)
+                with gg.scope("first"): first()
+    """)
+    for name, count in {"copy": 1, "graph": 2, "memset": 1}.items():
+        capture = gg.open(tmp_path / f"{name}.gauge")
+        assert counts(capture, "scope, thread is null", "submit_ns > 0") == {
+            (None, True): 1,
+            ("first", False): count,
+        }, name
+    for name, call in {"t": "cudaDeviceSynchronize", "driver wait": "cuCtxSynchronize"}.items():
+        assert gg.open(tmp_path / f"{name}.gauge").table("calls")["name"].to_pylist() == [call]
+
+
+def test_after_torch_profiler_all_work_still_has_its_submit_time(program):
+    capture = program("""
+        ready()
+        with torch.profiler.profile(): x.add_(1)
+        with gg.record("t.gauge"):
+            for _ in range(300_000): x.add_(1)
+            with gg.scope("last"): graph.replay()
+    """)
+    assert counts(capture, where="submit_ns > 0") == {None: 300_000, "last": 2}
+
+
+def test_threads_that_all_copy_at_once_after_plain_kernels_lose_nothing(program):
+    capture = program("""
+        from gpugauge.backends.cuda import activity
+        ready()
+        together = threading.Barrier(6, lambda: activity._hub._listeners[0].doze())
+        def copy():
+            for _ in range(300): x.add_(1); together.wait(); y.copy_(x)
+        with gg.record("t.gauge"):
+            threads = [threading.Thread(target=copy) for _ in range(6)]
+            for thread in threads: thread.start()
+            for thread in threads: thread.join()
+    """)
+    assert counts(capture, "kind", "submit_ns > 0") == {"kernel": 1800, "copy": 1800}
+
+
+def test_nvtx_ranges_of_two_threads_keep_their_work_from_the_start(program):
+    capture = program(
+        """
+        x = torch.ones(8, device="cuda"); both = threading.Barrier(2)
+        def launch(name):
+            with torch.cuda.nvtx.range(name):
+                both.wait()
+                for _ in range(50): x.add_(1)
+                both.wait()
+        threads = [threading.Thread(target=launch, args=(name,)) for name in "ab"]
+        for thread in threads: thread.start()
+        """,
+        "--",
+    )
+    assert counts(capture, where="scope is not null") == {"a": 50, "b": 50}
 
 
 def test_many_threads_keep_their_scopes_without_deadlock(program):
     capture = program("""
         import cupy
         from gpugauge.backends.cuda import buffers
-        buffers._BUFFER_BYTES, buffers._MOST_BUFFERS = 16 << 10, 1 << 16
+        buffers._SMALL_BYTES = buffers._LARGE_BYTES = 16 << 10
         ready(); ones = cupy.ones(8); ones += 1
         def launch(number):
             with gg.scope(f"thread {number}"):

@@ -1,7 +1,10 @@
 """From CUPTI's buffers to a capture's rows, with buffers that the tests fill."""
 
 import ctypes
+import threading
 import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import numpy as np
@@ -22,24 +25,23 @@ now = time.perf_counter_ns
 
 
 class Rig:
-    def __init__(self, frame_on=None):
-        self.cupti = Listener()
-        tracer = CudaTracer(self.cupti, all_calls=False)
+    def __init__(self, frame_on=None, can_doze=True, queued_times=True):
+        self.cupti = Listener(can_doze)
+        tracer = CudaTracer(self.cupti, all_calls=False, queued_times=queued_times)
         tracer.describe, tracer.readings = lambda source: None, list
         self.feed = traced_feed.TracedFeed(nullcontext(tracer), frame_on, "no work")
         self.batches = []
         self.correlation = 0
         self.feed.start()
 
-    def launch(self, name, count=1, graph=0, thread=0):
+    def launch(self, name, count=1, graph=0, thread=0, wait_ns=1):
         """The buffer of work that is launched now, and has ended by the time that it is handed over."""
         self.correlation += 1
+        if graph:
+            self.cupti.wake()
         at = now()
-        made = [
-            kernels(
-                count, name, queued=at, start=at + 1, end=at + 2, graph=graph, correlation=self.correlation
-            )
-        ]
+        times = {"queued": at - wait_ns + 1, "start": at + 1, "end": at + 2}
+        made = [kernels(count, name, graph=graph, correlation=self.correlation, **times)]
         if self.cupti.detail >= (Detail.SUBMITS if graph else Detail.LAUNCHES):
             made.append(
                 records(
@@ -54,6 +56,7 @@ class Rig:
         return made
 
     def nvtx(self, number, thread, name=None):
+        self.cupti.wake()
         flags = MARKER_START if name else MARKER_END
         self.cupti.waiting.append(
             records(Kind.MARKER, flags=flags, time=now(), id=number, thread=thread, name=name or 0)
@@ -123,29 +126,66 @@ def test_nvtx_ranges_of_two_threads_keep_their_own_work(rig):
     ]
 
 
-def test_launch_records_are_spared_only_while_no_scope_begins_or_ends(rig):
+def test_threads_keep_their_work_while_the_records_of_launches_are_being_switched_on(rig):
     r = rig()
-    with gg.scope("plain"):
-        for expected in (Detail.SUBMITS, Detail.WORK):
-            r.cupti.waiting += r.launch("k", 2000)
-            r.collect()
-            assert r.cupti.detail == expected
-        stray = kernels(1, "stray graph", start=now() + 10**9, end=now() + 10**9, graph=1, correlation=99)
-    assert r.cupti.detail == Detail.SUBMITS
-    r.cupti.waiting.append(stray)
-    with gg.scope("when it ran"):
-        r.collect(final=True)
-    assert r.rows("work", "name", "scope", "submit_ns")[-1] == ("stray graph", "plain", None)
+    switch, all_open = r.cupti.want, threading.Barrier(4)
+    r.cupti.want = lambda detail: time.sleep(0.05) or switch(detail)
 
+    def launch(name):
+        with gg.scope(name):
+            for _ in range(40):
+                with lock:
+                    r.cupti.waiting += r.launch(name, thread=threading.get_native_id())
+                time.sleep(0.002)
+            all_open.wait()
 
-def test_spared_work_beside_an_nvtx_edge_gets_no_scope_rather_than_a_wrong_one(rig):
-    r = rig()
-    r.cupti.waiting += r.launch("k", 2000)
-    r.collect()
-    r.nvtx(1, 11, "unannounced")
-    r.cupti.waiting += r.launch("graph", graph=1)
+    lock = threading.Lock()
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(launch, "abcd"))
     r.collect(final=True)
-    assert r.rows("work", "name", "scope")[-1] == ("graph", None)
+    assert Counter(r.rows("work", "name", "scope")) == {(name, name): 40 for name in "abcd"}
+
+
+def details_over_plain_runs(r, **options):
+    seen = [r.cupti.detail]
+    for _ in range(3):
+        with gg.scope("plain"):
+            r.cupti.waiting += r.launch("k", 2000, **options)
+        gg.frame()
+        r.collect()
+        seen.append(r.cupti.detail)
+    return seen
+
+
+def test_plain_kernels_need_no_records_of_calls_even_in_scopes(rig):
+    r = rig()
+    assert details_over_plain_runs(r) == [Detail.WORK] * 4
+    r.collect(final=True)
+    assert r.rows("work", "scope", "frame") == [("plain", n) for n in range(3) for _ in range(2000)]
+
+
+def test_records_of_calls_go_again_step_by_step(rig):
+    r = rig()
+    r.cupti.waiting += r.launch("graph", graph=1)
+    assert details_over_plain_runs(r) == [Detail.LAUNCHES, Detail.SUBMITS, Detail.WORK, Detail.WORK]
+
+
+def test_records_of_calls_stay_while_the_host_may_be_waiting_behind_a_long_queue(rig):
+    r = rig()
+    r.cupti.wake()
+    assert details_over_plain_runs(r, wait_ns=10**8)[-1] == Detail.SUBMITS
+
+
+def test_records_of_calls_stay_where_nothing_would_switch_them_on_again(rig):
+    assert details_over_plain_runs(rig(can_doze=False)) == [Detail.LAUNCHES, *[Detail.SUBMITS] * 3]
+
+
+def test_launches_are_traced_until_kernels_have_shown_their_own_submit_times(rig):
+    assert details_over_plain_runs(rig(queued_times=False))[:3] == [
+        Detail.LAUNCHES,
+        Detail.SUBMITS,
+        Detail.WORK,
+    ]
 
 
 def test_a_named_kernel_ends_a_frame_and_only_waits_are_kept_as_calls(rig):

@@ -57,7 +57,7 @@ class DeviceGaps:
         """When this share of the long gaps' time has passed."""
         ticks = sorted(self.long_by_tick)
         passed_ns = np.cumsum([self.long_by_tick[tick] for tick in ticks])
-        return (ticks[np.searchsorted(passed_ns, share * passed_ns[-1])] + 1) * _TICK_NS
+        return (ticks[int(np.searchsorted(passed_ns, share * passed_ns[-1]))] + 1) * _TICK_NS
 
 
 class Gaps:

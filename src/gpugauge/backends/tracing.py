@@ -1,6 +1,6 @@
 """The protocols behind live recording: a stream of every dispatch, or marks in the user's own commands."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import pyarrow as pa
 
 from gpugauge.backends.protocols import Timings
-from gpugauge.model.arrays import Bools, Ints
+from gpugauge.model.arrays import Ints
 from gpugauge.model.source import ClockPair, Source
 
 
@@ -55,8 +55,7 @@ class Traced:
     """All times are on the clock of `time.perf_counter_ns`."""
 
     work: pa.Table
-    launched_ns: Ints  # each row's submit time or, where that is unknown, a time in the same scope
-    unplaced: Bools  # rows for which not even that is known
+    launched_ns: Ints  # each row's submit time or, where that is unknown, the latest that it can be
     calls: pa.Table
     closed: Sequence[Range]
     still_open: Sequence[Range]
@@ -68,23 +67,14 @@ class Traced:
 class Tracer(Protocol):
     """Streams everything that the process launches."""
 
-    # While true, it saves on the records that would place work on either side of a scope's edge.
-    sparing: bool
-
-    def place_exactly(self) -> None:
-        """Called before a scope or frame begins or ends, if it is `sparing`."""
-
     def tell_threads_apart(self) -> None:
         """From now on, fill in the `thread` of all work."""
 
     def has_backlog(self) -> bool:
         """Whether so much waits that it should be drained before its time."""
 
-    def drain(self, final: bool, scoped: Callable[[], bool]) -> Traced:
-        """What has ended since the last call or, if `final`, all that was launched.
-
-        `scoped()` says whether a scope or frame has begun or ended since then.
-        """
+    def drain(self, final: bool) -> Traced:
+        """What has ended since the last call or, if `final`, all that was launched."""
 
     def readings(self) -> list[tuple[int, str, float]]:
         """Device, name and value of each present reading, for the `telemetry` table."""

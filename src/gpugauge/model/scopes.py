@@ -155,19 +155,20 @@ class ScopeLog(Listener, Generic[M]):
     def enter(self, entered: Scope) -> None:
         thread = self._local.id
         stacks = self._stacks
-        if thread in stacks:
-            stack = stacks[thread]
+        if stack := stacks.get(thread):
             path = entered.name if self._flat else f"{stack[-1][1]}/{entered.name}"
             stack.append((entered, path, self._mark(entered.commands)))
             return
-        stacks[thread] = [(entered, entered.name, self._mark(entered.commands))]
+        # The other thread goes on launching, so the scope begins only once its work can be told apart.
+        stack = stacks[thread] = []
         if len(stacks) > 1 and self._on_overlap is not None:
             self._on_overlap()
+        stack.append((entered, entered.name, self._mark(entered.commands)))
 
     def exit(self, left: Scope) -> None:
         thread = self._local.id
         stack = self._stacks.get(thread)
-        if stack is None:
+        if not stack:
             return
         at = -1 if stack[-1][0] is left else place_in(stack, left)
         if at is None:

@@ -13,7 +13,7 @@ from gpugauge.model.schemas import Batch
 from gpugauge.model.source import Source
 from gpugauge.recording.sink import Sink
 
-# Short at first, so that a feed soon learns what the program is like.
+# Short at first, so that a short recording has readings of the clocks and the power too.
 _FIRST_PERIOD_S = 0.02
 _PERIOD_S = 0.25
 _PART_EVERY_S = 0.9

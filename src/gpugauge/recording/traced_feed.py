@@ -17,9 +17,7 @@ from gpugauge.model.scopes import ScopeLog
 from gpugauge.model.source import Source
 from gpugauge.recording.host_timeline import STILL_OPEN, Frames, Ranges, Scopes
 
-# Each drain takes the GIL from the program hundreds of times, however few its rows. So they are rare, once
-# the tracer has seen what the program is like.
-_YOUNG_NS = 150_000_000
+# Each drain takes the GIL from the program hundreds of times, however few its rows. So they are rare.
 _DRAIN_EVERY_NS = 900_000_000
 # A scope that closes while the log is being emptied can be missing from it for that one time.
 _LOG_LAG_NS = 20_000_000
@@ -34,18 +32,20 @@ class TracedFeed:
         self._tracer: Tracer | None = None
         self._no_work_reason = no_work_reason
         self._resources = ExitStack()
-        self._log = ScopeLog(self._mark, self._end_frame, self._tell_threads_apart, flat=True)
+        self._log = ScopeLog(
+            lambda _: perf_counter_ns(), self._end_frame, self._tell_threads_apart, flat=True
+        )
         self._frame_ends: deque[int] = deque()
         self._scopes = Scopes()
         self._frames = Frames(0, "steps", name_pattern(frame_on) if frame_on else None)
         self._readings: list[tuple[int, int, str, float]] = []
-        self._started_ns = self._covered_ns = self._last_edge_ns = self._drained_ns = 0
+        self._covered_ns = self._drained_ns = 0
         self._work_count = 0
 
     def start(self) -> None:
         self._tracer = self._resources.enter_context(self._tracing)
         self._resources.enter_context(self._log.listening())
-        self._started_ns = self._covered_ns = self._frames.start_ns = perf_counter_ns()
+        self._drained_ns = self._covered_ns = self._frames.start_ns = perf_counter_ns()
 
     def stop(self) -> None:
         self._log.stop()
@@ -56,14 +56,8 @@ class TracedFeed:
     def covered_ns(self) -> int:
         return self._covered_ns
 
-    def _mark(self, commands: object) -> int:
-        if self._tracer is not None and self._tracer.sparing:
-            self._tracer.place_exactly()
-        now = self._last_edge_ns = perf_counter_ns()
-        return now
-
     def _end_frame(self) -> None:
-        self._frame_ends.append(self._mark(None))
+        self._frame_ends.append(perf_counter_ns())
 
     def _tell_threads_apart(self) -> None:
         if self._tracer is not None:
@@ -73,12 +67,13 @@ class TracedFeed:
         now_ns = perf_counter_ns()
         if self._tracer is not None:
             self._readings += [(now_ns, *reading) for reading in self._tracer.readings()]
-        due = now_ns - self._started_ns < _YOUNG_NS or now_ns - self._drained_ns >= _DRAIN_EVERY_NS
+        due = now_ns - self._drained_ns >= _DRAIN_EVERY_NS
         if final or due or (self._tracer is not None and self._tracer.has_backlog()):
             yield from self._rows(source, final)
 
     def _rows(self, source: Source, final: bool) -> Iterator[Batch]:
-        traced = self._drain(final)
+        self._drained_ns = perf_counter_ns()
+        traced = None if self._tracer is None else self._tracer.drain(final)
         now_ns = perf_counter_ns()
         closed, still_open = self._ranges(traced, now_ns if final else STILL_OPEN)
         self._scopes.update(closed, still_open)
@@ -100,12 +95,6 @@ class TracedFeed:
         yield Batch("scopes", self._scopes.retire(horizon_ns))
         yield Batch("frames", self._frames.retire(horizon_ns))
 
-    def _drain(self, final: bool) -> Traced | None:
-        since_ns, self._drained_ns = self._drained_ns, perf_counter_ns()
-        if self._tracer is None:
-            return None
-        return self._tracer.drain(final, lambda: self._last_edge_ns > since_ns)
-
     def _ranges(self, traced: Traced | None, open_until_ns: int) -> tuple[Ranges, Ranges]:
         # The open ones are asked for first, so that one that closes meanwhile is seen twice and not never.
         opened = self._log.still_open()
@@ -120,7 +109,6 @@ class TracedFeed:
 
     def _placed(self, traced: Traced, final: bool) -> pa.Table:
         path, paths = self._scopes.of(traced.launched_ns, integers(traced.work["thread"]))
-        path[traced.unplaced] = -1
         # With --torch, the innermost scope is the operator.
         operators = [name if (name := each.rpartition("/")[2]).startswith("aten::") else "" for each in paths]
         distinct = {name: code for code, name in enumerate(filter(None, dict.fromkeys(operators)))}

@@ -169,7 +169,7 @@ def test_a_measurement_inside_another(spin, spin_ns):
 def test_dropped_records_are_an_error(spin, monkeypatch):
     from gpugauge.backends.cuda import activity, buffers
 
-    monkeypatch.setattr(buffers, "_MOST_BUFFERS", 0)
+    monkeypatch.setattr(buffers, "_MOST_BYTES", 0)
     activity._hub.buffers._spare.clear()
     with pytest.raises(gg.DeviceError, match="dropped"):
         gg.measure(spin)

@@ -13,16 +13,17 @@ from dataclasses import replace
 
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.buffers import Buffers
-from gpugauge.backends.cuda.calls import Detail, change_detail
+from gpugauge.backends.cuda.calls import Alarm, Detail, change_detail, set_alarms
 from gpugauge.backends.cuda.layouts import Kind, layouts
 from gpugauge.backends.cuda.library import cupti
 from gpugauge.backends.cuda.names import keep_texts
 from gpugauge.backends.cuda.records import Records, decode, joined
-from gpugauge.backends.cuda.tenancy import another_client, tenancy, traces_kernels
+from gpugauge.backends.cuda.tenancy import Tenancy, another_client, tenancy, traces_kernels
 from gpugauge.model.errors import DeviceError
 
 _FORCED = 1
 _POLL_S = 0.002
+_RECENT_LOAN_NS = 400_000_000
 _TRANSFERS = (Kind.MEMCPY, Kind.MEMSET, Kind.MEMCPY2)
 
 
@@ -32,6 +33,7 @@ class Listener:
         self.nvtx = nvtx
         self.serial = serial
         self.kernels = True
+        self.dozing = False
         self.inbox: list[Records] = []
         # Every record made before this time has been taken.
         self.complete_until_ns = 0
@@ -39,8 +41,24 @@ class Listener:
 
     def want(self, detail: Detail) -> None:
         with self._hub.switching:
-            self.detail = detail
+            self.detail, self.dozing = detail, False
             self._hub.switch()
+
+    def want_at_least(self, detail: Detail) -> None:
+        with self._hub.switching:
+            if self.detail < detail:
+                self.want(detail)
+
+    def doze(self) -> bool:
+        """Trace no calls until the program does more than launch kernels, and all launches from then on.
+
+        The call that ends it is the first to be traced. Gives False where CUPTI could not tell of that call.
+        """
+        with self._hub.switching:
+            if self._hub.held.subscriber is not None:
+                self.detail, self.dozing = Detail.WORK, True
+                self._hub.switch()
+            return self.dozing
 
     def want_kernels(self, wanted: bool) -> None:
         """Even serial tracing lengthens a kernel, so it is off while counters run."""
@@ -68,11 +86,13 @@ class _Hub:
         self.reading = threading.RLock()
         self.switching = threading.RLock()
         self.buffers = Buffers()
+        self.held = Tenancy()
+        self._alarm = Alarm(self._wake)
+        self._alarms_on = False
         self._listeners: list[Listener] = []
         self._kinds: set[Kind] = set()
         self._detail = Detail.WORK
         self._tenancy = ExitStack()
-        self._clock_offset_ns = 0
 
     def add(self, listener: Listener) -> None:
         with self.reading, self.switching:
@@ -117,7 +137,7 @@ class _Hub:
 
     def _move_in(self) -> None:
         layouts(cupti().release)
-        self._clock_offset_ns = self._tenancy.enter_context(tenancy())
+        self.held = self._tenancy.enter_context(tenancy(self._alarm))
         cupti().call("cuptiActivityRegisterCallbacks", *self.buffers.callbacks)
 
     def _move_out(self) -> None:
@@ -144,18 +164,37 @@ class _Hub:
             cupti().call("cuptiActivityEnable", kind)
             self._kinds.add(kind)
         detail = max((listener.detail for listener in self._listeners), default=Detail.WORK)
+        # In this order, no call finds both its alarm and its record off.
+        dozing = any(listener.dozing for listener in self._listeners)
+        self._set_alarms(dozing or self._alarms_on)
         change_detail(self._detail, detail)
         self._detail = detail
+        self._set_alarms(dozing)
+
+    def _set_alarms(self, on: bool) -> None:
+        if on != self._alarms_on and self.held.subscriber is not None:
+            set_alarms(self.held.subscriber, on)
+            self._alarms_on = on
+
+    def _wake(self, *_: object) -> None:
+        """On the program's thread, inside its call into CUDA."""
+        with self.switching:
+            for listener in self._listeners:
+                if listener.dozing:
+                    listener.want(Detail.LAUNCHES)
 
     def deliver(self, wait: bool, patience_s: float = 0.0) -> int:
         """Hand finished records to the listeners, and give the time before which none is missing."""
-        self._flush(wait, patience_s)
+        # A flush holds up the program. One that fills buffers has them come back unasked.
+        recent = time.perf_counter_ns() - self.buffers.oldest_loan_ns() < _RECENT_LOAN_NS
+        if wait or not (recent and self.buffers.any_back()):
+            self._flush(wait, patience_s)
         complete_until_ns = self.buffers.oldest_loan_ns()
         release = cupti().release
         records = joined([decode(words, release) for words in self.buffers.full()])
         records = replace(records, lost=records.lost + _dropped())
-        if self._clock_offset_ns:
-            _shift(records, self._clock_offset_ns)
+        if self.held.clock_offset_ns:
+            _shift(records, self.held.clock_offset_ns)
         # Kernels that were replayed one at a time for their counters are no part of anyone's timeline.
         for listener in [each for each in self._listeners if each.serial] or self._listeners:
             listener.inbox.append(records)

@@ -2,19 +2,23 @@
 
 import functools
 import re
+from ctypes import CFUNCTYPE, c_int, c_uint32, c_void_p
 from enum import IntEnum
 
 import numpy as np
 
 from gpugauge.backends.cuda.layouts import Kind
 from gpugauge.backends.cuda.library import cupti
-from gpugauge.backends.cuda.names import api_functions
+from gpugauge.backends.cuda.names import CALLBACK_DOMAINS, api_functions
 from gpugauge.backends.cuda.records import Rows
 from gpugauge.model.arrays import Bools
 
 
 class Detail(IntEnum):
-    """Any level above the first about doubles what tracing adds to a kernel launch."""
+    """Any level above the first about doubles what tracing adds to a kernel launch.
+
+    CUPTI then intercepts every call, recorded or not, and goes on intercepting the driver's for good.
+    """
 
     WORK = 0  # no calls; only kernels outside graphs have a submit time
     SUBMITS = 1  # copies, memsets, graph launches and synchronisations, so that all work has one
@@ -31,6 +35,9 @@ _FUNCTIONS = {
 }
 _WAITS = re.compile("Synchronize$|^cudaMemcpy$")
 _SWITCHES = {Kind.DRIVER: "cuptiActivityEnableDriverApi", Kind.RUNTIME: "cuptiActivityEnableRuntimeApi"}
+_NVTX_DOMAIN = 5
+
+Alarm = CFUNCTYPE(None, c_void_p, c_int, c_uint32, c_void_p)
 
 
 @functools.cache
@@ -67,3 +74,17 @@ def change_detail(old: Detail, new: Detail) -> None:
             switch(number, number in wanted)
         if new == Detail.WORK:
             library.call("cuptiActivityDisable", kind)
+
+
+def set_alarms(subscriber: c_void_p, on: bool) -> None:
+    """Have CUPTI call the subscriber as a copy, a memset, a graph, a wait or an NVTX range begins.
+
+    Unlike records of those calls, this adds nothing to a kernel launch.
+    """
+    library = cupti()
+    for kind, domain in CALLBACK_DOMAINS.items():
+        # All levels are worked out now, and not while the program waits in its call.
+        traced = {detail: _traced(kind, detail) for detail in Detail}
+        for number in traced[Detail.SUBMITS]:
+            library.functions.cuptiEnableCallback(on, subscriber, domain, number)
+    library.call("cuptiEnableDomain", on, subscriber, _NVTX_DOMAIN)

@@ -63,7 +63,7 @@ class CudaTimer:
         self._lasts.append(self._last_mark)
 
     def tell_threads_apart(self) -> None:
-        self._want(Detail.LAUNCHES)
+        self._listener.want_at_least(Detail.LAUNCHES)
 
     def poll(self, wait: bool) -> Timings:
         driver.synchronise_all()
@@ -74,7 +74,7 @@ class CudaTimer:
         if (submit < 0).any():
             # The first copy or graph. The cheap tracing that plain kernels allow cannot say when it was
             # submitted, so this once it is placed by when it ran.
-            self._want(Detail.LAUNCHES if lacks_queued_times(work) else Detail.SUBMITS)
+            self._listener.want_at_least(Detail.LAUNCHES if lacks_queued_times(work) else Detail.SUBMITS)
             ran = latest_submits(work, submit)
             last = np.array([self._firsts[0], *self._lasts])[np.searchsorted(self._firsts, ran, side="right")]
             marks = np.where(submit < 0, np.minimum(ran, last - 1), submit)
@@ -85,10 +85,6 @@ class CudaTimer:
         self._firsts, self._lasts = [], []
         rows = pa.table(work_columns(work, submit, thread) | {"mark": column(marks)})
         return Timings(_NO_MARKS, _NO_MARKS, rows, records.lost)
-
-    def _want(self, detail: Detail) -> None:
-        if self._listener.detail < detail:
-            self._listener.want(detail)
 
     def _follow_earlier_work(self) -> None:
         if self._context is None:

@@ -1,7 +1,7 @@
 """Live tracing on CUDA."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from time import perf_counter_ns
 
@@ -11,7 +11,8 @@ import pyarrow as pa
 from gpugauge.backends.cuda import driver, nvml, nvtx
 from gpugauge.backends.cuda.activity import Listener, listen
 from gpugauge.backends.cuda.calls import Detail, waits
-from gpugauge.backends.cuda.records import CALL, WORK, Records, Rows, chosen, concatenated
+from gpugauge.backends.cuda.library import cupti
+from gpugauge.backends.cuda.records import CALL, WORK, Records, chosen, concatenated
 from gpugauge.backends.cuda.work import (
     call_columns,
     lacks_queued_times,
@@ -21,7 +22,6 @@ from gpugauge.backends.cuda.work import (
     work_columns,
 )
 from gpugauge.backends.tracing import Traced, Tracer
-from gpugauge.model.arrays import Bools, Ints
 from gpugauge.model.source import Source
 
 # The record of a call is made when it returns, so it can come a little after that of its work.
@@ -33,61 +33,51 @@ _LONGEST_BACKLOG_NS = 60_000_000_000
 # To synchronise would spoil a graph that the program is capturing just then, so it is the last resort.
 _PATIENCE_S = 5.0
 # Larger batches no longer fit in memory that is being reused, and fresh pages slow the whole process.
-_BACKLOG_BYTES = 8 << 20
+_BACKLOG_BYTES = 16 << 20
 # This many kernels, and nothing else, show a program for which the cost of each launch matters.
 _PLAIN_RUN = 1000
+_SHORT_QUEUE_NS = 10_000_000
 
 
 class CudaTracer:
     """Records of host calls double the cost of a launch, so it keeps only those that the program needs.
 
-    It begins with all launches, drops those of kernels unless threads have to be told apart, and drops the
-    rest while the program launches nothing but plain kernels inside one scope.
+    It has none while the program launches nothing but plain kernels. Anything else switches on those of all
+    launches, and it then drops those of kernels again unless threads have to be told apart.
     """
 
-    def __init__(self, listener: Listener, all_calls: bool) -> None:
-        self.sparing = False
+    def __init__(self, listener: Listener, all_calls: bool, queued_times: bool) -> None:
+        """`queued_times` says that kernels are sure to carry their own submit times."""
         self._listener = listener
         self._least_detail = Detail.EVERYTHING if all_calls else Detail.WORK
         self._choosing = threading.Lock()
         self._kernels_seen = 0
-        self._spared = [2**62, 2**62]  # from when to when, the last time
         self._ranges = nvtx.Ranges()
         self._held = np.empty(0, WORK)
         self._calls = np.empty(0, CALL)
         self._devices: set[int] = set()
-
-    def place_exactly(self) -> None:
-        self._at_least(Detail.SUBMITS)
+        if all_calls or not (queued_times and listener.doze()):
+            listener.want(max(self._least_detail, Detail.LAUNCHES))
 
     def tell_threads_apart(self) -> None:
-        if self._least_detail < Detail.LAUNCHES:
-            self._least_detail = Detail.LAUNCHES
-            self._at_least(Detail.LAUNCHES)
-
-    def _at_least(self, detail: Detail) -> None:
+        # Every caller waits until the records are on, and not just the first.
         with self._choosing:
-            self._choose(max(detail, self._listener.detail))
-
-    def _choose(self, detail: Detail) -> None:
-        detail = max(detail, self._least_detail)
-        if detail == Detail.WORK and not self.sparing:
-            # Set before the records stop, so that an edge from now on waits and switches them on again.
-            self.sparing, self._spared = True, [perf_counter_ns(), 2**62]
-        self._listener.want(detail)
-        if detail > Detail.WORK and self.sparing:
-            self.sparing, self._spared[1] = False, perf_counter_ns()
+            if self._least_detail < Detail.LAUNCHES:
+                self._least_detail = Detail.LAUNCHES
+                self._listener.want(Detail.LAUNCHES)
 
     def has_backlog(self) -> bool:
         return self._listener.unread_bytes() > _BACKLOG_BYTES
 
-    def drain(self, final: bool, scoped: Callable[[], bool]) -> Traced:
-        asked_ns = perf_counter_ns()
+    def drain(self, final: bool) -> Traced:
+        asked_ns, detail = perf_counter_ns(), self._listener.detail
         records = self._listener.take(wait=final, patience_s=_PATIENCE_S)
+        if not final:
+            self._adapt(records, detail)
         work = concatenated([self._held, records.work], WORK)
         calls = concatenated([self._calls, records.calls], CALL)
         submit, thread = launches(work, calls)
-        launched = self._in_same_scope(work, submit)
+        launched = latest_submits(work, submit)
 
         settled_ns = self._listener.complete_until_ns - _CALL_LAG_NS
         ready = final | (work["end"] < max(settled_ns, asked_ns - _LONGEST_HOLD_NS))
@@ -98,14 +88,10 @@ class CudaTracer:
 
         self._devices.update(np.flatnonzero(np.bincount(records.work["device"])).tolist())
         theirs = records.calls["thread"] != threading.get_native_id()
-        waiting = theirs & waits(records.calls)
-        kept = theirs if self._least_detail == Detail.EVERYTHING else waiting
-        if not final:
-            self._adapt(records, lambda: scoped() or bool(waiting.any()))
+        kept = theirs if self._least_detail == Detail.EVERYTHING else theirs & waits(records.calls)
         return Traced(
             work=pa.table(work_columns(chosen(work, rows), submit[rows], thread[rows])),
             launched_ns=launched[rows],
-            unplaced=_beside_a_marker(work, submit, launched, records.markers)[rows],
             calls=pa.table(call_columns(chosen(records.calls, kept))),
             closed=self._ranges.closed_by(records.markers),
             still_open=self._ranges.still_open(),
@@ -113,23 +99,19 @@ class CudaTracer:
             lost=records.lost,
         )
 
-    def _in_same_scope(self, work: Rows, submit: Ints) -> Ints:
-        # Work without a submit time was launched while sparing, and no scope begins or ends during that.
-        latest = latest_submits(work, submit)
-        began, ended = self._spared
-        return np.where((submit < 0) & (latest >= began), np.minimum(latest, ended - 1), latest)
-
-    def _adapt(self, records: Records, scoped_or_waited: Callable[[], bool]) -> None:
+    def _adapt(self, records: Records, detail: Detail) -> None:
+        """Go down a step from the `detail` that the records were made with, if they allow it."""
         work = records.work
         self._kernels_seen += len(work)
         if len(np.unique(records.markers["thread"])) > 1 or lacks_queued_times(work):
             self.tell_threads_apart()
-        others = not plain_kernels(work).all() or len(records.markers)
         with self._choosing:
-            if others or scoped_or_waited():
-                self._choose(Detail.SUBMITS if self._kernels_seen >= _PLAIN_RUN else Detail.LAUNCHES)
-            elif len(work) >= _PLAIN_RUN:
-                self._choose(Detail.WORK)
+            if detail <= self._least_detail or self._kernels_seen < _PLAIN_RUN:
+                return
+            if detail == Detail.LAUNCHES:
+                self._listener.want(Detail.SUBMITS)
+            elif _only_launching(records):
+                self._listener.doze()
 
     def readings(self) -> list[tuple[int, str, float]]:
         in_use = driver.devices_in_use()
@@ -142,15 +124,12 @@ class CudaTracer:
         ]
 
 
-def _beside_a_marker(work: Rows, submit: Ints, latest: Ints, markers: Rows) -> Bools:
-    """NVTX gives no notice of a range's edge, so one can fall where a submit time might have been."""
-    if not len(markers) or (submit >= 0).all():
-        return np.zeros(len(work), np.bool_)
-    order = np.argsort(work["correlation"], kind="stable")
-    earliest = np.empty_like(submit)
-    earliest[order] = np.maximum.accumulate(submit[order])
-    edges = np.sort(markers["time"])
-    return np.asarray((submit < 0) & (np.searchsorted(edges, earliest) != np.searchsorted(edges, latest)))
+def _only_launching(records: Records) -> bool:
+    """Behind a long queue the host may be in a wait just now, whose record would be lost."""
+    work = records.work
+    if len(work) < _PLAIN_RUN or len(records.calls) or len(records.markers):
+        return False
+    return bool(plain_kernels(work).all() and (work["start"] - work["queued"]).max() < _SHORT_QUEUE_NS)
 
 
 @contextmanager
@@ -162,5 +141,7 @@ def tracing(all_calls: bool = False) -> Iterator[Tracer]:
     for index in driver.devices_in_use():
         nvml.describe(index)
         nvml.read_all(index)
-    with listen(Detail.EVERYTHING if all_calls else Detail.LAUNCHES, nvtx=True) as listener:
-        yield CudaTracer(listener, all_calls)
+    # CUPTI promises them only if they were asked for before CUDA started, though 13.0 always gives them.
+    queued_times = cupti().release == "13.0" or not driver.device_count()
+    with listen(nvtx=True) as listener:
+        yield CudaTracer(listener, all_calls, queued_times)

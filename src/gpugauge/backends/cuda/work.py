@@ -27,7 +27,7 @@ def plain_kernels(work: Rows) -> Bools:
 
 
 def lacks_queued_times(work: Rows) -> bool:
-    """CUPTI promises them only if they were asked for before CUDA started, though 13.0 always gives them."""
+    """CUPTI may leave them out if they were asked for after CUDA started."""
     return bool((plain_kernels(work) & (work["queued"] <= 0)).any())
 
 
