@@ -194,6 +194,7 @@ def training(folder, name):
     if name == "gg.record":
         (device,) = recording.summary().devices
         count, busy_ns = device.work_count, device.busy_ns
+        assert not recording.open().table("work")["submit_ns"].null_count
     else:
         profile.export_chrome_trace(f"{folder}/t.json")
         events = json.loads(Path(folder, "t.json").read_text())["traceEvents"]

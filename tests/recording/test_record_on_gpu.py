@@ -74,6 +74,17 @@ def test_work_belongs_to_the_scope_and_frame_that_launched_it(program):
     assert "power_w" in capture.table("telemetry")["name"].to_pylist()
 
 
+def test_a_host_that_is_held_up_by_a_full_queue_keeps_every_launch_in_its_scope(program):
+    capture = program("""
+        ready()
+        with gg.record("t.gauge"):
+            y.copy_(x)
+            for step in range(30_000):
+                with gg.scope(f"part {step % 3}"): torch.cuda._sleep(200_000)
+    """)
+    assert counts(capture, where="submit_ns > 0") == {None: 1} | {f"part {n}": 10_000 for n in range(3)}
+
+
 def test_scopes_stay_exact_after_a_long_run_of_plain_kernels(program):
     capture = program("""
         ready()
@@ -123,25 +134,37 @@ def test_after_torch_profiler_all_work_still_has_its_submit_time(program):
         ready()
         with torch.profiler.profile(): x.add_(1)
         with gg.record("t.gauge"):
-            for _ in range(300_000): x.add_(1)
+            for _ in range(100): x.add_(1)
             with gg.scope("last"): graph.replay()
     """)
-    assert counts(capture, where="submit_ns > 0") == {None: 300_000, "last": 2}
+    assert counts(capture, where="submit_ns > 0") == {None: 100, "last": 2}
 
 
 def test_threads_that_all_copy_at_once_after_plain_kernels_lose_nothing(program):
     capture = program("""
-        from gpugauge.backends.cuda import activity
-        ready()
-        together = threading.Barrier(6, lambda: activity._hub._listeners[0].doze())
-        def copy():
-            for _ in range(300): x.add_(1); together.wait(); y.copy_(x)
-        with gg.record("t.gauge"):
-            threads = [threading.Thread(target=copy) for _ in range(6)]
-            for thread in threads: thread.start()
-            for thread in threads: thread.join()
+        ready(); together = threading.Barrier(6)
+        def copy(): x.add_(1); together.wait(); y.copy_(x)
+        for _ in range(30):
+            with gg.record("t.gauge", append=True):
+                threads = [threading.Thread(target=copy) for _ in range(6)]
+                for thread in threads: thread.start()
+                for thread in threads: thread.join()
     """)
-    assert counts(capture, "kind", "submit_ns > 0") == {"kernel": 1800, "copy": 1800}
+    assert counts(capture, "kind", "submit_ns > 0") == {"kernel": 180, "copy": 180}
+
+
+def test_every_kernel_has_its_submit_time_when_stamps_give_way_to_records(program):
+    capture = program("""
+        from gpugauge.backends.cuda import submits
+        submits._STAMPED_WORK = 1000
+        ready()
+        with gg.record("t.gauge"):
+            for _ in range(200_000): x.add_(1)
+        measured = gg.measure(lambda: torch.cuda._sleep(100_000))
+        assert 4e4 < measured.time.value < 9e4, measured
+    """)
+    found = counts(capture, "thread is null as stamped", "submit_ns <= start_ns + 50000")
+    assert found[True] + found[False] == 200_000
 
 
 def test_nvtx_ranges_of_two_threads_keep_their_work_from_the_start(program):

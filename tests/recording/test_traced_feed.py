@@ -12,10 +12,10 @@ import pyarrow as pa
 import pytest
 
 import gpugauge as gg
+from gpugauge.backends.cuda import tracer
 from gpugauge.backends.cuda.calls import Detail
 from gpugauge.backends.cuda.layouts import MARKER_END, MARKER_START, Kind
 from gpugauge.backends.cuda.names import keep_texts, text_at
-from gpugauge.backends.cuda.tracer import CudaTracer
 from gpugauge.model.source import Source
 from gpugauge.recording import traced_feed
 from tests.backends.cuda.simulated_cupti import Listener, kernels, records
@@ -25,24 +25,24 @@ now = time.perf_counter_ns
 
 
 class Rig:
-    def __init__(self, frame_on=None, can_doze=True, queued_times=True):
-        self.cupti = Listener(can_doze)
-        tracer = CudaTracer(self.cupti, all_calls=False, queued_times=queued_times)
-        tracer.describe, tracer.readings = lambda source: None, list
-        self.feed = traced_feed.TracedFeed(nullcontext(tracer), frame_on, "no work")
+    def __init__(self, frame_on=None):
+        self.cupti = Listener()
+        tracing = tracer.CudaTracer(self.cupti, all_calls=False)
+        tracing.describe, tracing.readings = lambda source: None, list
+        self.feed = traced_feed.TracedFeed(nullcontext(tracing), frame_on, "no work")
         self.batches = []
         self.correlation = 0
         self.feed.start()
 
-    def launch(self, name, count=1, graph=0, thread=0, wait_ns=1):
+    def launch(self, name, count=1, graph=0, thread=0):
         """The buffer of work that is launched now, and has ended by the time that it is handed over."""
         self.correlation += 1
         if graph:
-            self.cupti.wake()
+            self.cupti.want_at_least(Detail.LAUNCHES)
         at = now()
-        times = {"queued": at - wait_ns + 1, "start": at + 1, "end": at + 2}
+        times = {"queued": at, "start": at + 1, "end": at + 2}
         made = [kernels(count, name, graph=graph, correlation=self.correlation, **times)]
-        if self.cupti.detail >= (Detail.SUBMITS if graph else Detail.LAUNCHES):
+        if self.cupti.detail >= Detail.LAUNCHES:
             made.append(
                 records(
                     Kind.RUNTIME,
@@ -56,7 +56,7 @@ class Rig:
         return made
 
     def nvtx(self, number, thread, name=None):
-        self.cupti.wake()
+        self.cupti.want_at_least(Detail.LAUNCHES)
         flags = MARKER_START if name else MARKER_END
         self.cupti.waiting.append(
             records(Kind.MARKER, flags=flags, time=now(), id=number, thread=thread, name=name or 0)
@@ -96,6 +96,19 @@ def test_work_that_arrives_late_still_finds_its_scope_and_frame(rig):
     assert r.rows("frames", "id") == [(0,), (1,), (2,)]
 
 
+def test_work_waits_for_the_record_of_its_launch_in_a_buffer_that_is_stuck(rig, monkeypatch):
+    monkeypatch.setattr(tracer, "_LONGEST_HOLD_NS", 0)
+    r = rig()
+    with gg.scope("launched"):
+        work, call = r.launch("graph", graph=1, thread=5)
+        r.cupti.stuck_since_ns = now()
+    r.cupti.waiting.append(work)
+    r.collect()
+    r.cupti.waiting.append(call)
+    r.collect(final=True)
+    assert r.rows("work", "scope", "thread") == [("launched", 5)]
+
+
 def test_scopes_that_outlast_many_collections_are_stored_once(rig):
     r = rig()
     with gg.scope("epoch"):
@@ -128,8 +141,8 @@ def test_nvtx_ranges_of_two_threads_keep_their_own_work(rig):
 
 def test_threads_keep_their_work_while_the_records_of_launches_are_being_switched_on(rig):
     r = rig()
-    switch, all_open = r.cupti.want, threading.Barrier(4)
-    r.cupti.want = lambda detail: time.sleep(0.05) or switch(detail)
+    switch, all_open = r.cupti.want_at_least, threading.Barrier(4)
+    r.cupti.want_at_least = lambda detail: time.sleep(0.05) or switch(detail)
 
     def launch(name):
         with gg.scope(name):
@@ -146,46 +159,16 @@ def test_threads_keep_their_work_while_the_records_of_launches_are_being_switche
     assert Counter(r.rows("work", "name", "scope")) == {(name, name): 40 for name in "abcd"}
 
 
-def details_over_plain_runs(r, **options):
-    seen = [r.cupti.detail]
-    for _ in range(3):
-        with gg.scope("plain"):
-            r.cupti.waiting += r.launch("k", 2000, **options)
-        gg.frame()
-        r.collect()
-        seen.append(r.cupti.detail)
-    return seen
-
-
 def test_plain_kernels_need_no_records_of_calls_even_in_scopes(rig):
     r = rig()
-    assert details_over_plain_runs(r) == [Detail.WORK] * 4
+    for _ in range(3):
+        with gg.scope("plain"):
+            r.cupti.waiting += r.launch("k", 2000)
+        gg.frame()
+        r.collect()
     r.collect(final=True)
+    assert r.cupti.detail == Detail.WORK
     assert r.rows("work", "scope", "frame") == [("plain", n) for n in range(3) for _ in range(2000)]
-
-
-def test_records_of_calls_go_again_step_by_step(rig):
-    r = rig()
-    r.cupti.waiting += r.launch("graph", graph=1)
-    assert details_over_plain_runs(r) == [Detail.LAUNCHES, Detail.SUBMITS, Detail.WORK, Detail.WORK]
-
-
-def test_records_of_calls_stay_while_the_host_may_be_waiting_behind_a_long_queue(rig):
-    r = rig()
-    r.cupti.wake()
-    assert details_over_plain_runs(r, wait_ns=10**8)[-1] == Detail.SUBMITS
-
-
-def test_records_of_calls_stay_where_nothing_would_switch_them_on_again(rig):
-    assert details_over_plain_runs(rig(can_doze=False)) == [Detail.LAUNCHES, *[Detail.SUBMITS] * 3]
-
-
-def test_launches_are_traced_until_kernels_have_shown_their_own_submit_times(rig):
-    assert details_over_plain_runs(rig(queued_times=False))[:3] == [
-        Detail.LAUNCHES,
-        Detail.SUBMITS,
-        Detail.WORK,
-    ]
 
 
 def test_a_named_kernel_ends_a_frame_and_only_waits_are_kept_as_calls(rig):

@@ -33,24 +33,14 @@ def kernels(count=1, name="kernel", **fields):
 class Listener:
     """Hands over the buffers that a test has put in `waiting`."""
 
-    def __init__(self, can_doze=True):
+    def __init__(self):
         self.detail = Detail.WORK
-        self.can_doze = can_doze
         self.waiting = []
         self.complete_until_ns = 0
         self.stuck_since_ns = None
 
-    def want(self, detail):
-        self.detail = detail
-
-    def doze(self):
-        if self.can_doze:
-            self.detail = Detail.WORK
-        return self.can_doze
-
-    def wake(self):
-        if self.detail == Detail.WORK:
-            self.detail = Detail.LAUNCHES
+    def want_at_least(self, detail):
+        self.detail = max(self.detail, detail)
 
     def unread_bytes(self):
         return sum(buffer.nbytes for buffer in self.waiting)

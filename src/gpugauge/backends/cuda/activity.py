@@ -13,11 +13,12 @@ from dataclasses import replace
 
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.buffers import Buffers
-from gpugauge.backends.cuda.calls import Alarm, Detail, change_detail, set_alarms
+from gpugauge.backends.cuda.calls import Detail
 from gpugauge.backends.cuda.layouts import Kind, layouts
 from gpugauge.backends.cuda.library import cupti
 from gpugauge.backends.cuda.names import keep_texts
 from gpugauge.backends.cuda.records import Records, decode, joined
+from gpugauge.backends.cuda.submits import Alarm, Submits
 from gpugauge.backends.cuda.tenancy import Tenancy, another_client, tenancy, traces_kernels
 from gpugauge.model.errors import DeviceError
 
@@ -28,37 +29,23 @@ _TRANSFERS = (Kind.MEMCPY, Kind.MEMSET, Kind.MEMCPY2)
 
 
 class Listener:
-    def __init__(self, hub: "_Hub", detail: Detail, nvtx: bool, serial: bool) -> None:
+    def __init__(self, hub: "_Hub", detail: Detail, nvtx: bool, serial: bool, dozing: bool) -> None:
         self.detail = detail
         self.nvtx = nvtx
         self.serial = serial
         self.kernels = True
-        self.dozing = False
+        self.dozing = dozing
         self.inbox: list[Records] = []
         # Every record made before this time has been taken.
         self.complete_until_ns = 0
         self._hub = hub
 
-    def want(self, detail: Detail) -> None:
-        with self._hub.switching:
-            self.detail, self.dozing = detail, False
-            self._hub.switch()
-
     def want_at_least(self, detail: Detail) -> None:
+        """Every caller waits until the records are on, and not just the first."""
         with self._hub.switching:
             if self.detail < detail:
-                self.want(detail)
-
-    def doze(self) -> bool:
-        """Trace no calls until the program does more than launch kernels, and all launches from then on.
-
-        The call that ends it is the first to be traced. Gives False where CUPTI could not tell of that call.
-        """
-        with self._hub.switching:
-            if self._hub.held.subscriber is not None:
-                self.detail, self.dozing = Detail.WORK, True
+                self.detail = detail
                 self._hub.switch()
-            return self.dozing
 
     def want_kernels(self, wanted: bool) -> None:
         """Even serial tracing lengthens a kernel, so it is off while counters run."""
@@ -86,12 +73,11 @@ class _Hub:
         self.reading = threading.RLock()
         self.switching = threading.RLock()
         self.buffers = Buffers()
-        self.held = Tenancy()
+        self._held = Tenancy()
         self._alarm = Alarm(self._wake)
-        self._alarms_on = False
+        self._submits = Submits()
         self._listeners: list[Listener] = []
         self._kinds: set[Kind] = set()
-        self._detail = Detail.WORK
         self._tenancy = ExitStack()
 
     def add(self, listener: Listener) -> None:
@@ -137,7 +123,7 @@ class _Hub:
 
     def _move_in(self) -> None:
         layouts(cupti().release)
-        self.held = self._tenancy.enter_context(tenancy(self._alarm))
+        self._held = self._tenancy.enter_context(tenancy(self._alarm))
         cupti().call("cuptiActivityRegisterCallbacks", *self.buffers.callbacks)
 
     def _move_out(self) -> None:
@@ -160,28 +146,21 @@ class _Hub:
         for kind in self._kinds - kinds:
             self._kinds.remove(kind)
             cupti().functions.cuptiActivityDisable(kind)
+        detail = max((listener.detail for listener in self._listeners), default=None)
+        dozing = any(listener.dozing for listener in self._listeners)
+        if detail is not None and dozing and self._held.subscriber is None:
+            detail = max(detail, Detail.LAUNCHES)
+        self._submits.switch(detail, self._held.subscriber if dozing else None)
         for kind in kinds - self._kinds:
             cupti().call("cuptiActivityEnable", kind)
             self._kinds.add(kind)
-        detail = max((listener.detail for listener in self._listeners), default=Detail.WORK)
-        # In this order, no call finds both its alarm and its record off.
-        dozing = any(listener.dozing for listener in self._listeners)
-        self._set_alarms(dozing or self._alarms_on)
-        change_detail(self._detail, detail)
-        self._detail = detail
-        self._set_alarms(dozing)
-
-    def _set_alarms(self, on: bool) -> None:
-        if on != self._alarms_on and self.held.subscriber is not None:
-            set_alarms(self.held.subscriber, on)
-            self._alarms_on = on
 
     def _wake(self, *_: object) -> None:
         """On the program's thread, inside its call into CUDA."""
         with self.switching:
             for listener in self._listeners:
                 if listener.dozing:
-                    listener.want(Detail.LAUNCHES)
+                    listener.want_at_least(Detail.LAUNCHES)
 
     def deliver(self, wait: bool, patience_s: float = 0.0) -> int:
         """Hand finished records to the listeners, and give the time before which none is missing."""
@@ -192,9 +171,12 @@ class _Hub:
         complete_until_ns = self.buffers.oldest_loan_ns()
         release = cupti().release
         records = joined([decode(words, release) for words in self.buffers.full()])
+        if self._submits.count(len(records.work)):
+            with self.switching:
+                self.switch()
         records = replace(records, lost=records.lost + _dropped())
-        if self.held.clock_offset_ns:
-            _shift(records, self.held.clock_offset_ns)
+        if self._held.clock_offset_ns:
+            _shift(records, self._held.clock_offset_ns)
         # Kernels that were replayed one at a time for their counters are no part of anyone's timeline.
         for listener in [each for each in self._listeners if each.serial] or self._listeners:
             listener.inbox.append(records)
@@ -255,14 +237,18 @@ if hasattr(os, "register_at_fork"):
 
 
 @contextmanager
-def listen(detail: Detail = Detail.WORK, *, nvtx: bool = False, serial: bool = False) -> Iterator[Listener]:
+def listen(
+    detail: Detail = Detail.WORK, *, nvtx: bool = False, serial: bool = False, dozing: bool = False
+) -> Iterator[Listener]:
     """Trace kernels, copies and memsets inside the block.
 
     `serial` is for counter passes: kernels run one at a time, without the instructions that concurrent
     tracing adds to them, and only this listener hears of them.
+
+    A `dozing` one goes up to `Detail.LAUNCHES` in time for the first call that is no kernel launch.
     """
     hub = _hub
-    listener = Listener(hub, detail, nvtx, serial)
+    listener = Listener(hub, detail, nvtx, serial, dozing)
     try:
         hub.add(listener)
         yield listener

@@ -64,9 +64,6 @@ def tenancy(callback: object) -> Iterator[Tenancy]:
         library.call("cuptiGetThreadIdType", byref(thread_ids))
         library.call("cuptiSetThreadIdType", _SYSTEM_THREAD_IDS)
         undo.callback(library.functions.cuptiSetThreadIdType, thread_ids)
-        # This gives each kernel its submit time at far less cost than a record of its launch.
-        library.call("cuptiActivityEnableLatencyTimestamps", 1)
-        undo.callback(library.functions.cuptiActivityEnableLatencyTimestamps, 0)
 
         # torch.profiler leaves behind a clock that counts processor cycles, and says nothing of it.
         if (monotonic := cpp_function(_MONOTONIC_CLOCK)) is not None:
