@@ -24,7 +24,7 @@ from benchmarks.harness import print_table
 from gpugauge.timeline.intervals import busy
 
 LAUNCHES = 200_000
-ROUNDS = 5
+LAUNCH_ROUNDS, TRAINING_ROUNDS = 3, 5
 STEPS = 40
 CUDA_ONLY = [torch.profiler.ProfilerActivity.CUDA]
 
@@ -106,8 +106,7 @@ def proton(folder):
 
 TRACERS = {
     "gg.record": ours,
-    "gg.record, a frame every 100 launches": ours,
-    "gg.record, a read-back every 100 launches": ours,
+    "gg.record, light=True": lambda folder: ours(folder, light=True),
     "gg.record, two threads in scopes": ours_with_two_threads,
     "gg.record, api=True": lambda folder: ours(folder, api=True),
     "gg.record, torch=True": lambda folder: ours(folder, torch=True),
@@ -118,14 +117,11 @@ TRACERS = {
 
 def launch_cost(folder, name, launches=LAUNCHES):
     x = torch.ones(1024, device="cuda")
-    launch = x.add_
-    between = gg.frame if "frame" in name else x[0].item if "read-back" in name else lambda: None
+    launch = x.add_ if launches == LAUNCHES else torch.cuda._sleep  # the quickest, for the long run
 
     def loop(count):
-        for _ in range(count // 100):
-            for _ in range(100):
-                launch(1)
-            between()
+        for _ in range(count):
+            launch(1)
 
     def each_us(count):
         with on_one_core():
@@ -183,7 +179,7 @@ def training(folder, name):
 
     seconds(steps)  # until the power cap has settled
     plain, traced = [seconds(steps)], []
-    for _ in range(ROUNDS):
+    for _ in range(TRAINING_ROUNDS):
         if name == "gg.record":
             with gg.record(f"{folder}/t.gauge", force=True) as recording:
                 traced.append(seconds(steps))
@@ -217,7 +213,7 @@ HEADINGS += ["extra MB: tracing, with summary"]
 if __name__ == "__main__":
     sections = sys.argv[1:] or ["launches", "training", "long"]
     if "launches" in sections:
-        print_table(HEADINGS, launch_rows(TRACERS, ROUNDS))
+        print_table(HEADINGS, launch_rows(TRACERS, LAUNCH_ROUNDS))
     if "training" in sections:
         rows = (apart(training, name)[0] for name in ("gg.record", "torch.profiler"))
         print_table(["tracer", "training step ms", "added", "work rows", "busy ms"], rows)

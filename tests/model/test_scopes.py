@@ -39,15 +39,13 @@ def test_decorated_functions_and_coroutines_are_scoped_while_they_run():
     assert ranges(log) == [("outer/inner", 1, 2), ("outer", 0, 3)]
 
 
-def test_threads_have_stacks_of_their_own_and_their_overlap_is_told():
-    overlaps = []
-    log = counting_log(on_overlap=lambda: overlaps.append(True))
+def test_threads_have_stacks_of_their_own():
+    log = counting_log()
     with log.listening(), gg.scope("main"):
         worker = threading.Thread(target=gg.scope("worker")(lambda: None))
         worker.start()
         worker.join()
     assert ranges(log) == [("worker", 1, 2), ("main", 0, 3)]
-    assert overlaps == [True]
 
 
 def test_a_decorator_without_a_name_is_refused():

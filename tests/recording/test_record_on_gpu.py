@@ -85,86 +85,50 @@ def test_a_host_that_is_held_up_by_a_full_queue_keeps_every_launch_in_its_scope(
     assert counts(capture, where="submit_ns > 0") == {None: 1} | {f"part {n}": 10_000 for n in range(3)}
 
 
-def test_scopes_stay_exact_after_a_long_run_of_plain_kernels(program):
+def test_every_kind_of_call_has_its_record_even_after_torch_profiler(program):
     capture = program("""
-        ready()
-        with gg.record("t.gauge"):
-            with gg.scope("plain"):
-                for _ in range(150_000): x.add_(1)
-                torch.cuda._sleep(100_000_000)
-                graph.replay()
-            with gg.scope("after"):
-                graph.replay()
-                measured = gg.measure(lambda: torch.cuda._sleep(100_000), iterations=8)
-        assert 4e4 < measured.time.value < 9e4, measured
-    """)
-    assert counts(capture, where="graph is not null") == {"plain": 2, "after": 2}
-    assert counts(capture)["plain"] == 150_003
-    assert counts(capture, where="thread is null")["plain"] == 150_001
-
-
-def test_the_first_call_after_plain_kernels_has_its_record(program, tmp_path):
-    program("""
         import ctypes
         ready(); cuda = ctypes.CDLL("libcuda.so.1"); address = ctypes.c_void_p(y.data_ptr())
-        firsts = {
-            "copy": lambda: y.copy_(x),
-            "graph": graph.replay,
-            "memset": lambda: cuda.cuMemsetD8Async(address, 0, ctypes.c_size_t(4), None),
-            "t": torch.cuda.synchronize,
-            "driver wait": cuda.cuCtxSynchronize,
-        }
-        for name, first in firsts.items():
-            with gg.record(f"{name}.gauge"):
-                torch.cuda._sleep(20_000_000)
-                with gg.scope("first"): first()
-    """)
-    for name, count in {"copy": 1, "graph": 2, "memset": 1}.items():
-        capture = gg.open(tmp_path / f"{name}.gauge")
-        assert counts(capture, "scope, thread is null", "submit_ns > 0") == {
-            (None, True): 1,
-            ("first", False): count,
-        }, name
-    for name, call in {"t": "cudaDeviceSynchronize", "driver wait": "cuCtxSynchronize"}.items():
-        assert gg.open(tmp_path / f"{name}.gauge").table("calls")["name"].to_pylist() == [call]
-
-
-def test_after_torch_profiler_all_work_still_has_its_submit_time(program):
-    capture = program("""
-        ready()
         with torch.profiler.profile(): x.add_(1)
         with gg.record("t.gauge"):
-            for _ in range(100): x.add_(1)
-            with gg.scope("last"): graph.replay()
+            with gg.scope("plain"):
+                for _ in range(50_000): x.add_(1)
+            with gg.scope("graph"): graph.replay()
+            with gg.scope("memset"): cuda.cuMemsetD8Async(address, 0, ctypes.c_size_t(4), None)
+            torch.cuda.synchronize(); cuda.cuCtxSynchronize()
     """)
-    assert counts(capture, where="submit_ns > 0") == {None: 100, "last": 2}
+    assert counts(capture, where="submit_ns > 0 and thread > 0") == {"plain": 50_000, "graph": 2, "memset": 1}
+    assert capture.table("calls")["name"].to_pylist() == ["cudaDeviceSynchronize", "cuCtxSynchronize"]
 
 
-def test_threads_that_all_copy_at_once_after_plain_kernels_lose_nothing(program):
-    capture = program("""
-        ready(); together = threading.Barrier(6)
-        def copy(): x.add_(1); together.wait(); y.copy_(x)
-        for _ in range(30):
-            with gg.record("t.gauge", append=True):
-                threads = [threading.Thread(target=copy) for _ in range(6)]
-                for thread in threads: thread.start()
-                for thread in threads: thread.join()
-    """)
-    assert counts(capture, "kind", "submit_ns > 0") == {"kernel": 180, "copy": 180}
-
-
-def test_every_kernel_has_its_submit_time_when_stamps_give_way_to_records(program):
-    capture = program("""
-        from gpugauge.backends.cuda import submits
-        submits._STAMPED_WORK = 1000
+def test_memory_stays_level_even_after_a_measurement(program):
+    program("""
+        import psutil
+        def after(launches):
+            for _ in range(launches): torch.cuda._sleep(1)
+            return psutil.Process().memory_info().rss
         ready()
         with gg.record("t.gauge"):
-            for _ in range(200_000): x.add_(1)
-        measured = gg.measure(lambda: torch.cuda._sleep(100_000))
-        assert 4e4 < measured.time.value < 9e4, measured
+            gg.measure(lambda: x.add_(1), iterations=8)
+            before = after(500_000)
+            grown = after(1_500_000) - before
+        assert grown < 40e6, grown
     """)
-    found = counts(capture, "thread is null as stamped", "submit_ns <= start_ns + 50000")
-    assert found[True] + found[False] == 200_000
+
+
+def test_a_light_run_has_all_work_and_nothing_of_the_host(program):
+    capture = program(
+        """
+        ready()
+        with gg.scope("step"), torch.cuda.nvtx.range("range"):
+            for _ in range(1000): graph.replay()
+        gg.frame()
+        """,
+        "--light",
+    )
+    assert counts(capture, "scope, submit_ns, frame", "graph is not null") == {(None, None, None): 2000}
+    assert [len(capture.table(name)) for name in ("scopes", "frames", "calls")] == [0, 0, 0]
+    assert capture.summary().devices[0].work_count > 2000
 
 
 def test_nvtx_ranges_of_two_threads_keep_their_work_from_the_start(program):

@@ -159,6 +159,14 @@ def test_a_program_that_is_not_python_or_not_there(cli, tmp_path):
     assert (done.status, "python train.py" in done.err, (tmp_path / "u.gauge").exists()) == (2, True, False)
 
 
+def test_light_is_refused_beside_what_it_leaves_out(cli, tmp_path):
+    done = cli("run", "-o", tmp_path / "t.gauge", "--light", "--frame-on", "adam", sys.executable, "-c", "")
+    assert (done.status, "Choose one" in done.err) == (2, True)
+    with pytest.raises(gg.InputError, match="Choose one"):
+        gg.record(tmp_path / "t.gauge", light=True, api=True)
+    assert not (tmp_path / "t.gauge").exists()
+
+
 def test_a_full_disk_stops_the_recording_and_not_the_program(python, tmp_path):
     code = """
         import resource, signal, time, gpugauge as gg

@@ -1,10 +1,7 @@
 """From CUPTI's buffers to a capture's rows, with buffers that the tests fill."""
 
 import ctypes
-import threading
 import time
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import numpy as np
@@ -25,11 +22,11 @@ now = time.perf_counter_ns
 
 
 class Rig:
-    def __init__(self, frame_on=None):
-        self.cupti = Listener()
-        tracing = tracer.CudaTracer(self.cupti, all_calls=False)
+    def __init__(self, frame_on=None, light=False):
+        self.cupti = Listener(Detail.WORK if light else Detail.LAUNCHES)
+        tracing = tracer.CudaTracer(self.cupti)
         tracing.describe, tracing.readings = lambda source: None, list
-        self.feed = traced_feed.TracedFeed(nullcontext(tracing), frame_on, "no work")
+        self.feed = traced_feed.TracedFeed(nullcontext(tracing), frame_on, "no work", light)
         self.batches = []
         self.correlation = 0
         self.feed.start()
@@ -37,11 +34,8 @@ class Rig:
     def launch(self, name, count=1, graph=0, thread=0):
         """The buffer of work that is launched now, and has ended by the time that it is handed over."""
         self.correlation += 1
-        if graph:
-            self.cupti.want_at_least(Detail.LAUNCHES)
         at = now()
-        times = {"queued": at, "start": at + 1, "end": at + 2}
-        made = [kernels(count, name, graph=graph, correlation=self.correlation, **times)]
+        made = [kernels(count, name, graph=graph, correlation=self.correlation, start=at + 1, end=at + 2)]
         if self.cupti.detail >= Detail.LAUNCHES:
             made.append(
                 records(
@@ -56,7 +50,6 @@ class Rig:
         return made
 
     def nvtx(self, number, thread, name=None):
-        self.cupti.want_at_least(Detail.LAUNCHES)
         flags = MARKER_START if name else MARKER_END
         self.cupti.waiting.append(
             records(Kind.MARKER, flags=flags, time=now(), id=number, thread=thread, name=name or 0)
@@ -139,36 +132,16 @@ def test_nvtx_ranges_of_two_threads_keep_their_own_work(rig):
     ]
 
 
-def test_threads_keep_their_work_while_the_records_of_launches_are_being_switched_on(rig):
-    r = rig()
-    switch, all_open = r.cupti.want_at_least, threading.Barrier(4)
-    r.cupti.want_at_least = lambda detail: time.sleep(0.05) or switch(detail)
-
-    def launch(name):
-        with gg.scope(name):
-            for _ in range(40):
-                with lock:
-                    r.cupti.waiting += r.launch(name, thread=threading.get_native_id())
-                time.sleep(0.002)
-            all_open.wait()
-
-    lock = threading.Lock()
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(launch, "abcd"))
-    r.collect(final=True)
-    assert Counter(r.rows("work", "name", "scope")) == {(name, name): 40 for name in "abcd"}
-
-
-def test_plain_kernels_need_no_records_of_calls_even_in_scopes(rig):
-    r = rig()
-    for _ in range(3):
-        with gg.scope("plain"):
-            r.cupti.waiting += r.launch("k", 2000)
-        gg.frame()
+def test_a_light_recording_has_no_scopes_or_frames_rather_than_wrong_ones(rig):
+    r = rig(light=True)
+    with gg.scope("step"):
+        r.cupti.waiting += r.launch("k", 3)
+        time.sleep(0.08)
         r.collect()
+    gg.frame()
     r.collect(final=True)
-    assert r.cupti.detail == Detail.WORK
-    assert r.rows("work", "scope", "frame") == [("plain", n) for n in range(3) for _ in range(2000)]
+    assert r.rows("work", "name", "submit_ns", "scope", "frame") == [("k", None, None, None)] * 3
+    assert r.rows("scopes", "path") == r.rows("frames", "id") == []
 
 
 def test_a_named_kernel_ends_a_frame_and_only_waits_are_kept_as_calls(rig):

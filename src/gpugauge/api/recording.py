@@ -12,6 +12,7 @@ from gpugauge.capture.outputs import claim_capture, fresh_path
 from gpugauge.model.errors import InputError
 from gpugauge.recording.cuda import cuda_feed, torch_operators
 from gpugauge.recording.recorder import Feed, Recorder
+from gpugauge.recording.settings import check_options
 from gpugauge.recording.sink import Sink
 
 if TYPE_CHECKING:
@@ -67,6 +68,7 @@ def record(
     api: bool = False,
     torch: bool = False,
     frame_on: str | None = None,
+    light: bool = False,
     append: bool = False,
     force: bool = False,
 ) -> Recording:
@@ -75,15 +77,19 @@ def record(
     on: a graphics device. Without one, all CUDA work is traced.
     api: keep every host call into CUDA. torch: make PyTorch's operators and `record_function` scopes.
     frame_on: a pattern for the kernel or scope that ends a frame, instead of `gg.frame()`.
+    light: halve the cost of a launch, and go without submit times, scopes, frames and waits.
     append: add to an existing capture, as ranks do to share one. force: replace it.
     """
     target = fresh_path("recording", ".gauge") if path is None else Path(path)
     if isinstance(on, Marking):
-        if api or torch or frame_on:
-            raise InputError("api, torch and frame_on are for CUDA. On a graphics device, call gg.frame().")
+        if api or torch or frame_on or light:
+            raise InputError(
+                "api, torch, frame_on and light are for CUDA. On a graphics device, call gg.frame()."
+            )
         from gpugauge.recording.marked_feed import MarkedFeed
 
         return Recording(target, MarkedFeed(on), torch, append, force)
     if on is not None and getattr(on, "name", None) != "cuda":
         raise InputError(f"on= takes gg.CUDA(), gg.OpenGL(), gg.Vulkan(...) or gg.WebGPU(...); got {on!r}.")
-    return Recording(target, cuda_feed(api, frame_on), torch, append, force)
+    check_options(api, torch, frame_on, light)
+    return Recording(target, cuda_feed(api, frame_on, light), torch, append, force)

@@ -11,7 +11,7 @@ from gpugauge.capture.outputs import claim_capture
 from gpugauge.model.errors import InputError
 from gpugauge.recording.launching import KILLED, Window, run_program
 from gpugauge.recording.reasons import NOTHING_HEARD
-from gpugauge.recording.settings import Settings
+from gpugauge.recording.settings import Settings, check_options
 
 
 def run(
@@ -22,6 +22,7 @@ def run(
     api: bool,
     torch: bool,
     frame_on: str | None,
+    light: bool,
     append: bool,
     force: bool,
 ) -> int:
@@ -31,8 +32,9 @@ def run(
         raise InputError(f"{command[0]} is not a program that can be run.{hint}")
     if window.paused and window.delay_s:
         raise InputError("--paused waits for `gpugauge start`, and --delay for a time. Choose one.")
+    check_options(api, torch, frame_on, light)
     root = claim_capture(path, append, force)
-    status = run_program(command, Settings(str(root), layout.new_id(), api, torch, frame_on), window)
+    status = run_program(command, Settings(str(root), layout.new_id(), api, torch, frame_on, light), window)
     if not any((root / layout.SOURCES).glob("*.json")):
         _explain_silence(root, Path(command[0]).name, killed=status > KILLED)
     return status

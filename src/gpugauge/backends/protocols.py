@@ -90,13 +90,6 @@ class ReadsClock(Protocol):
 
 
 @runtime_checkable
-class TellsThreads(Protocol):
-    """A timer that can fill in the `thread` of its work, at a cost."""
-
-    def tell_threads_apart(self) -> None: ...
-
-
-@runtime_checkable
 class SeparatesCalls(Protocol):
     """A timer in whose submissions one call would otherwise overlap the next."""
 

@@ -67,9 +67,6 @@ class Traced:
 class Tracer(Protocol):
     """Streams everything that the process launches."""
 
-    def tell_threads_apart(self) -> None:
-        """From now on, fill in the `thread` of all work."""
-
     def has_backlog(self) -> bool:
         """Whether so much waits that it should be drained before its time."""
 

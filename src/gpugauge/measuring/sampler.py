@@ -7,7 +7,7 @@ from time import perf_counter, perf_counter_ns
 
 import numpy as np
 
-from gpugauge.backends.protocols import Backend, SeparatesCalls, TellsThreads, Timer
+from gpugauge.backends.protocols import Backend, SeparatesCalls, Timer
 from gpugauge.measuring.options import Options, Workload
 from gpugauge.measuring.rounds import Round, RoundReader
 from gpugauge.model.errors import DeviceError
@@ -28,9 +28,7 @@ class Sampler:
         self._calls_in_range = 1 if self._cold or self._setup else options.repeats
         self._ranges_in_sample = options.repeats // self._calls_in_range
         self._between_calls = timer.between_calls if isinstance(timer, SeparatesCalls) else None
-        self._log = ScopeLog(
-            timer.mark, on_overlap=timer.tell_threads_apart if isinstance(timer, TellsThreads) else None
-        )
+        self._log = ScopeLog(timer.mark)
         self.reader = RoundReader(on, options, self._calls_in_range)
 
     def run(self, blocks: Iterable[Sequence[int]], most_s: float = math.inf) -> Round:

@@ -133,21 +133,15 @@ class ScopeLog(Listener, Generic[M]):
 
     `mark(commands)` gives the present position: a host time, or the number of a device mark.
     Paths start at the first scope entered since listening began, with "/" between levels. A `flat` log keeps
-    each scope's own name instead. `on_overlap` is called when a thread opens a scope while another thread has
-    one open, which is the only time that work has to be told apart by thread.
+    each scope's own name instead.
     """
 
     def __init__(
-        self,
-        mark: Callable[[object], M],
-        on_frame: Callable[[], None] | None = None,
-        on_overlap: Callable[[], None] | None = None,
-        flat: bool = False,
+        self, mark: Callable[[object], M], on_frame: Callable[[], None] | None = None, flat: bool = False
     ) -> None:
         self.on_frame = on_frame
         self.closed: deque[tuple[str, int, M, M]] = deque()  # path, thread, begin, end
         self._mark = mark
-        self._on_overlap = on_overlap
         self._flat = flat
         self._local = _Thread()
         self._stacks: dict[int, list[tuple[Scope, str, M]]] = {}  # only threads with an open scope
@@ -155,20 +149,17 @@ class ScopeLog(Listener, Generic[M]):
     def enter(self, entered: Scope) -> None:
         thread = self._local.id
         stacks = self._stacks
-        if stack := stacks.get(thread):
+        if thread in stacks:
+            stack = stacks[thread]
             path = entered.name if self._flat else f"{stack[-1][1]}/{entered.name}"
             stack.append((entered, path, self._mark(entered.commands)))
             return
-        # The other thread goes on launching, so the scope begins only once its work can be told apart.
-        stack = stacks[thread] = []
-        if len(stacks) > 1 and self._on_overlap is not None:
-            self._on_overlap()
-        stack.append((entered, entered.name, self._mark(entered.commands)))
+        stacks[thread] = [(entered, entered.name, self._mark(entered.commands))]
 
     def exit(self, left: Scope) -> None:
         thread = self._local.id
         stack = self._stacks.get(thread)
-        if not stack:
+        if stack is None:
             return
         at = -1 if stack[-1][0] is left else place_in(stack, left)
         if at is None:

@@ -5,19 +5,21 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from gpugauge.backends.cuda import driver
+from gpugauge.backends.cuda.calls import Detail
 from gpugauge.backends.cuda.tracer import tracing
 from gpugauge.recording.reasons import NO_CUDA_WORK, NO_DRIVER
 from gpugauge.recording.traced_feed import TracedFeed
 
 
-def cuda_feed(api: bool, frame_on: str | None) -> TracedFeed:
+def cuda_feed(api: bool, frame_on: str | None, light: bool) -> TracedFeed:
     if not driver.is_installed():
-        return host_feed(frame_on, NO_DRIVER)
-    return TracedFeed(tracing(api), frame_on, NO_CUDA_WORK)
+        return host_feed(frame_on, NO_DRIVER, light)
+    detail = Detail.WORK if light else Detail.EVERYTHING if api else Detail.LAUNCHES
+    return TracedFeed(tracing(detail), frame_on, NO_CUDA_WORK, light)
 
 
-def host_feed(frame_on: str | None, reason: str) -> TracedFeed:
-    return TracedFeed(nullcontext(), frame_on, reason)
+def host_feed(frame_on: str | None, reason: str, light: bool) -> TracedFeed:
+    return TracedFeed(nullcontext(), frame_on, reason, light)
 
 
 @contextmanager

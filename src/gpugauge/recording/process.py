@@ -72,9 +72,9 @@ class RecordedProcess:
                     self._switch.report(self._name, on)
 
     def _start(self) -> None:
-        api, frame_on = self._settings.api, self._settings.frame_on
+        api, frame_on, light = self._settings.api, self._settings.frame_on, self._settings.light
         source = local_source("recording")
-        feed = cuda_feed(api, frame_on) if self._cuda_is_usable else host_feed(frame_on, FORKED)
+        feed = cuda_feed(api, frame_on, light) if self._cuda_is_usable else host_feed(frame_on, FORKED, light)
         try:
             feed.start()
         except GaugeError as error:

@@ -26,15 +26,19 @@ _NO_WORK = np.empty(0, np.int64)
 
 class TracedFeed:
     def __init__(
-        self, tracing: AbstractContextManager[Tracer | None], frame_on: str | None, no_work_reason: str
+        self,
+        tracing: AbstractContextManager[Tracer | None],
+        frame_on: str | None,
+        no_work_reason: str,
+        light: bool = False,
     ) -> None:
+        """A `light` one has a tracer that tells no submit times, and so leaves out scopes and frames."""
         self._tracing = tracing
+        self._light = light
         self._tracer: Tracer | None = None
         self._no_work_reason = no_work_reason
         self._resources = ExitStack()
-        self._log = ScopeLog(
-            lambda _: perf_counter_ns(), self._end_frame, self._tell_threads_apart, flat=True
-        )
+        self._log = ScopeLog(lambda _: perf_counter_ns(), self._end_frame, flat=True)
         self._frame_ends: deque[int] = deque()
         self._scopes = Scopes()
         self._frames = Frames(0, "steps", name_pattern(frame_on) if frame_on else None)
@@ -44,7 +48,8 @@ class TracedFeed:
 
     def start(self) -> None:
         self._tracer = self._resources.enter_context(self._tracing)
-        self._resources.enter_context(self._log.listening())
+        if not self._light:
+            self._resources.enter_context(self._log.listening())
         self._drained_ns = self._covered_ns = self._frames.start_ns = perf_counter_ns()
 
     def stop(self) -> None:
@@ -58,10 +63,6 @@ class TracedFeed:
 
     def _end_frame(self) -> None:
         self._frame_ends.append(perf_counter_ns())
-
-    def _tell_threads_apart(self) -> None:
-        if self._tracer is not None:
-            self._tracer.tell_threads_apart()
 
     def collect(self, source: Source, final: bool) -> Iterator[Batch]:
         now_ns = perf_counter_ns()
@@ -116,7 +117,7 @@ class TracedFeed:
         return (
             traced.work.append_column("scope", labels(path, paths))
             .append_column("op", labels(op, list(distinct)))
-            .append_column("frame", self._frames.of(traced.launched_ns, final))
+            .append_column("frame", self._frames.of(traced.launched_ns, final or self._light))
         )
 
     def _telemetry(self) -> Iterator[Batch]:

@@ -42,7 +42,7 @@ def keeping(words, release):
 
 activity.decode = keeping
 saved = {"release": cupti().release, "texts": {}}
-for workload, detail in ((kernels, Detail.WORK), (mixed, Detail.SUBMITS)):
+for workload, detail in ((kernels, Detail.WORK), (mixed, Detail.LAUNCHES)):
     workload()
     buffers = saved[workload.__name__] = []
     with activity.listen(detail) as listener:

@@ -33,14 +33,11 @@ def kernels(count=1, name="kernel", **fields):
 class Listener:
     """Hands over the buffers that a test has put in `waiting`."""
 
-    def __init__(self):
-        self.detail = Detail.WORK
+    def __init__(self, detail=Detail.LAUNCHES):
+        self.detail = detail
         self.waiting = []
         self.complete_until_ns = 0
         self.stuck_since_ns = None
-
-    def want_at_least(self, detail):
-        self.detail = max(self.detail, detail)
 
     def unread_bytes(self):
         return sum(buffer.nbytes for buffer in self.waiting)

@@ -40,9 +40,7 @@ def test_kernels_alone():
     assert [row["end_ns"] - row["start_ns"] for row in found] == pytest.approx(
         [cycles / 1.98 for cycles in (20_000, 40_000, 60_000)], abs=1500
     )
-    assert all(
-        row["submit_ns"] < row["start_ns"] and row["grid"] == row["block"] == [1, 1, 1] for row in found
-    )
+    assert all(row["submit_ns"] is None and row["grid"] == row["block"] == [1, 1, 1] for row in found)
 
 
 def test_kernels_graphs_copies_memsets_and_calls_in_one_buffer():

@@ -13,13 +13,12 @@ from dataclasses import replace
 
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.buffers import Buffers
-from gpugauge.backends.cuda.calls import Detail
+from gpugauge.backends.cuda.calls import Detail, change_detail
 from gpugauge.backends.cuda.layouts import Kind, layouts
 from gpugauge.backends.cuda.library import cupti
 from gpugauge.backends.cuda.names import keep_texts
 from gpugauge.backends.cuda.records import Records, decode, joined
-from gpugauge.backends.cuda.submits import Alarm, Submits
-from gpugauge.backends.cuda.tenancy import Tenancy, another_client, tenancy, traces_kernels
+from gpugauge.backends.cuda.tenancy import another_client, tenancy, traces_kernels
 from gpugauge.model.errors import DeviceError
 
 _FORCED = 1
@@ -29,27 +28,19 @@ _TRANSFERS = (Kind.MEMCPY, Kind.MEMSET, Kind.MEMCPY2)
 
 
 class Listener:
-    def __init__(self, hub: "_Hub", detail: Detail, nvtx: bool, serial: bool, dozing: bool) -> None:
+    def __init__(self, hub: "_Hub", detail: Detail, nvtx: bool, serial: bool) -> None:
         self.detail = detail
         self.nvtx = nvtx
         self.serial = serial
         self.kernels = True
-        self.dozing = dozing
         self.inbox: list[Records] = []
         # Every record made before this time has been taken.
         self.complete_until_ns = 0
         self._hub = hub
 
-    def want_at_least(self, detail: Detail) -> None:
-        """Every caller waits until the records are on, and not just the first."""
-        with self._hub.switching:
-            if self.detail < detail:
-                self.detail = detail
-                self._hub.switch()
-
     def want_kernels(self, wanted: bool) -> None:
         """Even serial tracing lengthens a kernel, so it is off while counters run."""
-        with self._hub.switching:
+        with self._hub.lock:
             self.kernels = wanted
             self._hub.switch()
 
@@ -61,7 +52,7 @@ class Listener:
 
         `wait` gives all that was launched. It synchronises for that, but only after `patience_s`.
         """
-        with self._hub.reading:
+        with self._hub.lock:
             self.complete_until_ns = self._hub.deliver(wait, patience_s)
             taken, self.inbox = self.inbox, []
         return joined(taken)
@@ -69,19 +60,16 @@ class Listener:
 
 class _Hub:
     def __init__(self) -> None:
-        # Two locks, so that a scope that asks for more detail never waits for buffers to be decoded.
-        self.reading = threading.RLock()
-        self.switching = threading.RLock()
+        self.lock = threading.RLock()
         self.buffers = Buffers()
-        self._held = Tenancy()
-        self._alarm = Alarm(self._wake)
-        self._submits = Submits()
         self._listeners: list[Listener] = []
         self._kinds: set[Kind] = set()
+        self._detail = Detail.WORK
         self._tenancy = ExitStack()
+        self._clock_offset_ns = 0
 
     def add(self, listener: Listener) -> None:
-        with self.reading, self.switching:
+        with self.lock:
             if not self._listeners:
                 self._move_in()
             elif listener.serial:
@@ -90,7 +78,7 @@ class _Hub:
             self.switch()
 
     def remove(self, listener: Listener) -> None:
-        with self.reading, self.switching:
+        with self.lock:
             if listener not in self._listeners:
                 return
             if listener.serial:
@@ -104,7 +92,7 @@ class _Hub:
     @contextmanager
     def forking(self) -> Iterator[None]:
         """A child can start CUDA if its parent has not. It can trace only if it inherits no running CUPTI."""
-        with self.reading, self.switching:
+        with self.lock:
             if not self._listeners or driver.device_count():
                 yield
                 return
@@ -123,7 +111,7 @@ class _Hub:
 
     def _move_in(self) -> None:
         layouts(cupti().release)
-        self._held = self._tenancy.enter_context(tenancy(self._alarm))
+        self._clock_offset_ns = self._tenancy.enter_context(tenancy())
         cupti().call("cuptiActivityRegisterCallbacks", *self.buffers.callbacks)
 
     def _move_out(self) -> None:
@@ -146,21 +134,13 @@ class _Hub:
         for kind in self._kinds - kinds:
             self._kinds.remove(kind)
             cupti().functions.cuptiActivityDisable(kind)
-        detail = max((listener.detail for listener in self._listeners), default=None)
-        dozing = any(listener.dozing for listener in self._listeners)
-        if detail is not None and dozing and self._held.subscriber is None:
-            detail = max(detail, Detail.LAUNCHES)
-        self._submits.switch(detail, self._held.subscriber if dozing else None)
+        # Calls are traced first and until last, so that no work comes without the record of its launch.
+        detail = max((listener.detail for listener in self._listeners), default=Detail.WORK)
+        change_detail(self._detail, detail)
+        self._detail = detail
         for kind in kinds - self._kinds:
             cupti().call("cuptiActivityEnable", kind)
             self._kinds.add(kind)
-
-    def _wake(self, *_: object) -> None:
-        """On the program's thread, inside its call into CUDA."""
-        with self.switching:
-            for listener in self._listeners:
-                if listener.dozing:
-                    listener.want_at_least(Detail.LAUNCHES)
 
     def deliver(self, wait: bool, patience_s: float = 0.0) -> int:
         """Hand finished records to the listeners, and give the time before which none is missing."""
@@ -171,12 +151,9 @@ class _Hub:
         complete_until_ns = self.buffers.oldest_loan_ns()
         release = cupti().release
         records = joined([decode(words, release) for words in self.buffers.full()])
-        if self._submits.count(len(records.work)):
-            with self.switching:
-                self.switch()
         records = replace(records, lost=records.lost + _dropped())
-        if self._held.clock_offset_ns:
-            _shift(records, self._held.clock_offset_ns)
+        if self._clock_offset_ns:
+            _shift(records, self._clock_offset_ns)
         # Kernels that were replayed one at a time for their counters are no part of anyone's timeline.
         for listener in [each for each in self._listeners if each.serial] or self._listeners:
             listener.inbox.append(records)
@@ -207,7 +184,7 @@ def _dropped() -> int:
 
 def _shift(records: Records, offset_ns: int) -> None:
     work, calls = records.work, records.calls
-    for times in (work["start"], work["end"], work["queued"], calls["start"], calls["end"]):
+    for times in (work["start"], work["end"], calls["start"], calls["end"]):
         times[times > 0] += offset_ns
     records.markers["time"] += offset_ns
 
@@ -238,17 +215,15 @@ if hasattr(os, "register_at_fork"):
 
 @contextmanager
 def listen(
-    detail: Detail = Detail.WORK, *, nvtx: bool = False, serial: bool = False, dozing: bool = False
+    detail: Detail = Detail.LAUNCHES, *, nvtx: bool = False, serial: bool = False
 ) -> Iterator[Listener]:
     """Trace kernels, copies and memsets inside the block.
 
     `serial` is for counter passes: kernels run one at a time, without the instructions that concurrent
     tracing adds to them, and only this listener hears of them.
-
-    A `dozing` one goes up to `Detail.LAUNCHES` in time for the first call that is no kernel launch.
     """
     hub = _hub
-    listener = Listener(hub, detail, nvtx, serial, dozing)
+    listener = Listener(hub, detail, nvtx, serial)
     try:
         hub.add(listener)
         yield listener

@@ -1,4 +1,8 @@
-"""The host's calls into CUDA that leave a record at each level of detail."""
+"""Which of the host's calls into CUDA leave a record. Those records give work its submit time and thread.
+
+cuptiActivityEnableLatencyTimestamps would give kernels a submit time for a tenth of the cost. But once it has
+been on, CUPTI 13.0 never reuses its buffers, and the process grows by 45 to 96 bytes with each traced launch.
+"""
 
 import functools
 import re
@@ -7,35 +11,31 @@ from enum import IntEnum
 import numpy as np
 
 from gpugauge.backends.cuda.layouts import Kind
-from gpugauge.backends.cuda.names import CALLBACK_DOMAINS, api_functions
+from gpugauge.backends.cuda.library import cupti
+from gpugauge.backends.cuda.names import api_functions
 from gpugauge.backends.cuda.records import Rows
 from gpugauge.model.arrays import Bools
 
 
 class Detail(IntEnum):
-    """Any level above the first about doubles what tracing adds to a kernel launch.
+    """Any level above the first doubles what tracing adds to a launch: CUPTI then intercepts every call."""
 
-    CUPTI then intercepts every call, recorded or not, and goes on intercepting the driver's for good.
-    """
-
-    WORK = 0  # no calls; only kernels outside graphs have a submit time
-    SUBMITS = 1  # copies, memsets, graph launches and synchronisations, so that all work has one
-    LAUNCHES = 2  # kernel launches too, so that all work has a thread
-    EVERYTHING = 3
+    WORK = 0  # no calls
+    LAUNCHES = 1  # those that submit work or wait for it
+    EVERYTHING = 2
 
 
-_SUBMITS = "^cu(da)?(Memcpy|Memset|GraphLaunch)|Synchronize$"
 _FUNCTIONS = {
     Detail.WORK: "^$",
-    Detail.SUBMITS: _SUBMITS,
-    Detail.LAUNCHES: f"{_SUBMITS}|^cu(da)?Launch",
+    Detail.LAUNCHES: "^cu(da)?(Launch|GraphLaunch|Memcpy|Memset)|Synchronize$",
     Detail.EVERYTHING: "",
 }
 _WAITS = re.compile("Synchronize$|^cudaMemcpy$")
+_SWITCHES = {Kind.DRIVER: "cuptiActivityEnableDriverApi", Kind.RUNTIME: "cuptiActivityEnableRuntimeApi"}
 
 
 @functools.cache
-def traced(kind: Kind, detail: Detail) -> frozenset[int]:
+def _traced(kind: Kind, detail: Detail) -> frozenset[int]:
     pattern = re.compile(_FUNCTIONS[detail])
     return frozenset(number for number, name in api_functions(kind).items() if pattern.search(name))
 
@@ -48,6 +48,23 @@ def _waiting(kind: Kind) -> list[int]:
 def waits(calls: Rows) -> Bools:
     """Which of the calls hold the host until the device has caught up."""
     found = np.zeros(len(calls), np.bool_)
-    for kind in CALLBACK_DOMAINS if len(calls) else ():
+    for kind in _SWITCHES if len(calls) else ():
         found |= (calls["kind"] == kind) & np.isin(calls["function"], _waiting(kind))
     return found
+
+
+def change_detail(old: Detail, new: Detail) -> None:
+    if old == new:
+        return
+    library = cupti()
+    for kind, switch_name in _SWITCHES.items():
+        was_on = _traced(kind, old)
+        if old == Detail.WORK:
+            # Single functions give no records unless their kind is on, which switches on them all.
+            library.call("cuptiActivityEnable", kind)
+            was_on = _traced(kind, Detail.EVERYTHING)
+        switch, wanted = getattr(library.functions, switch_name), _traced(kind, new)
+        for number in was_on ^ wanted:
+            switch(number, number in wanted)
+        if new == Detail.WORK:
+            library.call("cuptiActivityDisable", kind)

@@ -49,7 +49,6 @@ FIELDS = {
         "dynamic_shared": ("i4", 80, "dynamicSharedMemory"),
         "correlation": ("u4", 92, "correlationId"),
         "name": ("u8", 104, "name"),
-        "queued": ("i8", 120, "queued"),
         "graph": ("u4", 156, "graphId"),
     },
     "Memcpy": _COPY,

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gpugauge.backends.cuda.layouts import Kind
 from gpugauge.backends.cuda.library import cupti
 
-CALLBACK_DOMAINS = {Kind.DRIVER: 1, Kind.RUNTIME: 2}
+_CALLBACK_DOMAINS = {Kind.DRIVER: 1, Kind.RUNTIME: 2}
 # CUPTI does not say how many functions it knows. Release 13.5 numbers fewer than 1,000 in each domain.
 _MOST_FUNCTIONS = 1200
 _kept: dict[str, Any] = {}
@@ -58,5 +58,5 @@ def api_functions(kind: int) -> dict[int, str]:
     return {
         number: name.value.decode().lstrip("_").partition("_")[0]
         for number in range(1, _MOST_FUNCTIONS)
-        if get_name(CALLBACK_DOMAINS[Kind(kind)], number, ctypes.byref(name)) == 0 and name.value
+        if get_name(_CALLBACK_DOMAINS[Kind(kind)], number, ctypes.byref(name)) == 0 and name.value
     }

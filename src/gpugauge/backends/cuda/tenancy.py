@@ -1,11 +1,11 @@
 """Taking CUPTI over for a while, and leaving it as other profilers expect to find it."""
 
+import ctypes
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from ctypes import byref, c_int, c_uint64, c_void_p
-from dataclasses import dataclass
+from ctypes import byref, c_int, c_uint32, c_uint64, c_void_p
 
 from gpugauge.backends.cuda.layouts import Kind
 from gpugauge.backends.cuda.library import CuptiError, cupti
@@ -20,12 +20,7 @@ _INJECTIONS = ("CUDA_INJECTION64_PATH", "NV_NSIGHT_INJECTION_PORT_BASE", "NV_SAN
 # CUPTI wants a native function that returns nanoseconds. These are std::chrono's monotonic and wall clocks.
 _MONOTONIC_CLOCK = "_ZNSt6chrono3_V212steady_clock3nowEv"
 _WALL_CLOCK = "_ZNSt6chrono3_V212system_clock3nowEv"
-
-
-@dataclass(frozen=True)
-class Tenancy:
-    clock_offset_ns: int = 0  # puts CUPTI's times on the clock of `time.perf_counter_ns`
-    subscriber: c_void_p | None = None  # none if torch.profiler has kept the one place
+_IGNORE = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_uint32, c_void_p)(lambda *_: None)
 
 
 def another_client() -> DeviceError:
@@ -52,11 +47,11 @@ def traces_kernels() -> bool:
 
 
 @contextmanager
-def tenancy(callback: object) -> Iterator[Tenancy]:
-    """`callback` is the native function that CUPTI calls for whatever the subscriber asks to hear of."""
+def tenancy() -> Iterator[int]:
+    """Gives what to add to CUPTI's times to put them on the clock of `time.perf_counter_ns`."""
     library = cupti()
     with ExitStack() as undo:
-        subscriber = _subscribe(callback, undo)
+        _subscribe(undo)
         if traces_kernels():
             raise another_client()
 
@@ -69,24 +64,24 @@ def tenancy(callback: object) -> Iterator[Tenancy]:
         if (monotonic := cpp_function(_MONOTONIC_CLOCK)) is not None:
             library.call("cuptiActivityRegisterTimestampCallback", monotonic)
             undo.callback(library.call, "cuptiActivityRegisterTimestampCallback", cpp_function(_WALL_CLOCK))
-            yield Tenancy(0, subscriber)
+            yield 0
         else:
             pair = read_pair(_timestamp)
-            yield Tenancy(pair.host_ns - pair.device_ns, subscriber)
+            yield pair.host_ns - pair.device_ns
 
 
-def _subscribe(callback: object, undo: ExitStack) -> c_void_p | None:
+def _subscribe(undo: ExitStack) -> None:
     subscriber = c_void_p()
     try:
-        cupti().call("cuptiSubscribe", byref(subscriber), callback, None)
+        cupti().call("cuptiSubscribe", byref(subscriber), _IGNORE, None)
     except CuptiError as error:
+        if error.code != _MULTIPLE_SUBSCRIBERS:
+            return  # `traces_kernels` fails next, and explains
         # Once torch.profiler has run, it stays subscribed but idle for the life of the process.
-        foreign = "torch" not in sys.modules or any(name in os.environ for name in _INJECTIONS)
-        if error.code == _MULTIPLE_SUBSCRIBERS and foreign:
+        if "torch" not in sys.modules or any(name in os.environ for name in _INJECTIONS):
             raise another_client() from None
-        return None  # after any other error, `traces_kernels` fails next, and explains
-    undo.callback(cupti().functions.cuptiUnsubscribe, subscriber)
-    return subscriber
+    else:
+        undo.callback(cupti().functions.cuptiUnsubscribe, subscriber)
 
 
 def _timestamp() -> int:

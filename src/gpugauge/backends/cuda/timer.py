@@ -9,10 +9,9 @@ import pyarrow as pa
 
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.activity import listen
-from gpugauge.backends.cuda.calls import Detail
 from gpugauge.backends.cuda.context import Context, clearing_streams
 from gpugauge.backends.cuda.records import MEMSET, Rows, chosen
-from gpugauge.backends.cuda.work import lacks_queued_times, latest_submits, launches, work_columns
+from gpugauge.backends.cuda.work import latest_submits, launches, work_columns
 from gpugauge.backends.protocols import Timings
 from gpugauge.model.arrays import Ints
 from gpugauge.model.columns import column
@@ -34,7 +33,7 @@ class CudaTimer:
         self._resources = resources
         self._context = None if index is None else Context(index, resources)
         driver.synchronise_all()
-        self._listener = resources.enter_context(listen(Detail.SUBMITS if back_to_back else Detail.WORK))
+        self._listener = resources.enter_context(listen())
         self._queues_ahead = back_to_back
         self._first_mark = True
         self._last_mark = 0
@@ -62,9 +61,6 @@ class CudaTimer:
     def submit(self) -> None:
         self._lasts.append(self._last_mark)
 
-    def tell_threads_apart(self) -> None:
-        self._listener.want_at_least(Detail.LAUNCHES)
-
     def poll(self, wait: bool) -> Timings:
         driver.synchronise_all()
         records = self._listener.take(wait)
@@ -72,9 +68,7 @@ class CudaTimer:
         submit, thread = launches(work, records.calls)
         marks = submit
         if (submit < 0).any():
-            # The first copy or graph. The cheap tracing that plain kernels allow cannot say when it was
-            # submitted, so this once it is placed by when it ran.
-            self._listener.want_at_least(Detail.LAUNCHES if lacks_queued_times(work) else Detail.SUBMITS)
+            # Work that no traced call launched, such as a copy of the driver's own, is placed by when it ran.
             ran = latest_submits(work, submit)
             last = np.array([self._firsts[0], *self._lasts])[np.searchsorted(self._firsts, ran, side="right")]
             marks = np.where(submit < 0, np.minimum(ran, last - 1), submit)

@@ -11,7 +11,6 @@ import pyarrow as pa
 from gpugauge.backends.cuda import driver, nvml, nvtx
 from gpugauge.backends.cuda.activity import Listener, listen
 from gpugauge.backends.cuda.calls import Detail, waits
-from gpugauge.backends.cuda.library import cupti
 from gpugauge.backends.cuda.records import CALL, WORK, chosen, concatenated
 from gpugauge.backends.cuda.work import call_columns, latest_submits, launches, work_columns
 from gpugauge.backends.tracing import Traced, Tracer
@@ -30,16 +29,12 @@ _BACKLOG_BYTES = 12 << 20
 
 
 class CudaTracer:
-    def __init__(self, listener: Listener, all_calls: bool) -> None:
+    def __init__(self, listener: Listener) -> None:
         self._listener = listener
-        self._all_calls = all_calls
         self._ranges = nvtx.Ranges()
         self._held = np.empty(0, WORK)
         self._calls = np.empty(0, CALL)
         self._devices: set[int] = set()
-
-    def tell_threads_apart(self) -> None:
-        self._listener.want_at_least(Detail.LAUNCHES)
 
     def has_backlog(self) -> bool:
         return self._listener.unread_bytes() > _BACKLOG_BYTES
@@ -63,7 +58,7 @@ class CudaTracer:
 
         self._devices.update(np.flatnonzero(np.bincount(records.work["device"])).tolist())
         theirs = records.calls["thread"] != threading.get_native_id()
-        kept = theirs if self._all_calls else theirs & waits(records.calls)
+        kept = theirs if self._listener.detail == Detail.EVERYTHING else theirs & waits(records.calls)
         return Traced(
             work=pa.table(work_columns(chosen(work, rows), submit[rows], thread[rows])),
             launched_ns=launched[rows],
@@ -86,7 +81,7 @@ class CudaTracer:
 
 
 @contextmanager
-def tracing(all_calls: bool = False) -> Iterator[Tracer]:
+def tracing(detail: Detail) -> Iterator[Tracer]:
     """It neither initialises CUDA nor makes a context. One thread drains it, and its calls are left out."""
     driver.load_driver_library()
     nvtx.route_to_cupti()
@@ -94,7 +89,6 @@ def tracing(all_calls: bool = False) -> Iterator[Tracer]:
     for index in driver.devices_in_use():
         nvml.describe(index)
         nvml.read_all(index)
-    # Records of calls double the cost of a launch. Kernels can do without where they are known to get stamps.
-    least = Detail.WORK if cupti().release == "13.0" else Detail.LAUNCHES
-    with listen(Detail.EVERYTHING if all_calls else least, nvtx=True, dozing=True) as listener:
-        yield CudaTracer(listener, all_calls)
+    # Without the times of launches, NVTX ranges could be given no work.
+    with listen(detail, nvtx=detail > Detail.WORK) as listener:
+        yield CudaTracer(listener)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gpugauge.backends.cuda.layouts import DIRECTIONS
 from gpugauge.backends.cuda.names import api_functions, demangled, text_at
 from gpugauge.backends.cuda.records import COPY, KERNEL, Rows
-from gpugauge.model.arrays import Bools, Ints
+from gpugauge.model.arrays import Ints
 from gpugauge.model.columns import column, labels, labels_by, triples
 
 _KINDS = ("kernel", "copy", "memset")
@@ -21,20 +21,9 @@ _DIRECTION_CODES[list(DIRECTIONS)] = [_DIRECTION_NAMES.index(name) for name in D
 _MEMSET_KEY = 256
 
 
-def plain_kernels(work: Rows) -> Bools:
-    """Those that carry their own submit time. A graph's have that of whatever was launched before it."""
-    return np.asarray((work["kind"] == KERNEL) & (work["graph"] == 0))
-
-
-def lacks_queued_times(work: Rows) -> bool:
-    """CUPTI may leave them out if they were asked for after CUDA started."""
-    return bool((plain_kernels(work) & (work["queued"] <= 0)).any())
-
-
 def launches(work: Rows, calls: Rows) -> tuple[Ints, Ints]:
     """When, and by which thread, each piece of work was submitted; -1 where no record tells."""
-    submit = np.where(plain_kernels(work) & (work["queued"] > 0), work["queued"], -1)
-    thread = np.full(len(work), -1)
+    submit, thread = np.full((2, len(work)), -1)
     if len(calls):
         order = np.argsort(calls["correlation"], kind="stable")
         known = calls["correlation"][order]

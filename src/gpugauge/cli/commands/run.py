@@ -25,6 +25,9 @@ def command(
     torch: Annotated[
         bool, typer.Option("--torch", help="Make scopes of PyTorch's operators. It costs much more.")
     ] = False,
+    light: Annotated[
+        bool, typer.Option("--light", help="Half the cost, without submit times, scopes, frames or waits.")
+    ] = False,
     delay: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="Begin recording after this.")] = 0,
     duration: Annotated[
         float | None, typer.Option(min=0, metavar="SECONDS", help="Record for this long.")
@@ -40,7 +43,17 @@ def command(
 
     path = output or fresh_path("run", ".gauge")
     window = Window(paused, delay, duration)
-    status = run(program, path, window, api=api, torch=torch, frame_on=frame_on, append=append, force=force)
+    status = run(
+        program,
+        path,
+        window,
+        api=api,
+        torch=torch,
+        frame_on=frame_on,
+        light=light,
+        append=append,
+        force=force,
+    )
     _summarise(path)
     raise typer.Exit(status)
 

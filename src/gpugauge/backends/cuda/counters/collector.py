@@ -14,7 +14,6 @@ import numpy as np
 from gpugauge.backends.counting import Readings, different_work, refuse_collectives
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.activity import listen
-from gpugauge.backends.cuda.calls import Detail
 from gpugauge.backends.cuda.counters.eviction import Eviction
 from gpugauge.backends.cuda.counters.native import AUTO_RANGE, USER_RANGE
 from gpugauge.backends.cuda.counters.readings import readings_of
@@ -39,7 +38,7 @@ class RangeCollector:
         self._configuration = self._catalogue.configuration(names)
         self._context = resources.enter_context(driver.context_of(index))
         self._eviction: Eviction | None = None
-        self._listener = resources.enter_context(listen(Detail.LAUNCHES, serial=True))
+        self._listener = resources.enter_context(listen(serial=True))
         self._rehearsed = False
         self._marking = threading.Lock()
         self._mark = 0
