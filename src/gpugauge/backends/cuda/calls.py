@@ -1,7 +1,7 @@
 """Which of the host's calls into CUDA leave a record. Those records give work its submit time and thread.
 
 cuptiActivityEnableLatencyTimestamps would give kernels a submit time for a tenth of the cost. But once it has
-been on, CUPTI 13.0 never reuses its buffers, and the process grows by 45 to 96 bytes with each traced launch.
+been on, CUPTI 13.0 leaks with each traced launch: 96 bytes while it is on, and 45 for good after that.
 """
 
 import functools
