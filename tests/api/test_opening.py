@@ -75,7 +75,9 @@ def test_litter_is_passed_over_and_what_might_be_a_trace_is_named(ranks):
     assert ["config.json" in warning for warning in warnings(capture)] == [True]
 
 
-@pytest.mark.parametrize("data", [b"", b"garbage", FAILS_WHEN_READ, gzip.compress(b"x")[:-8] + bytes(8)])
+@pytest.mark.parametrize(
+    "data", [b"", b"garbage", FAILS_WHEN_READ, gzip.compress(b"x", mtime=0)[:-8] + bytes(8)]
+)
 def test_one_bad_file_among_many_is_named_and_nothing_is_left(ranks, scratch, data):
     (ranks / "rank-17.json").write_bytes(data)
     with pytest.raises(gg.InputError, match=r"rank-17\.json"):
