@@ -102,6 +102,15 @@ def test_work_waits_for_the_record_of_its_launch_in_a_buffer_that_is_stuck(rig, 
     assert r.rows("work", "scope", "thread") == [("launched", 5)]
 
 
+def test_light_work_does_not_wait_for_records_that_never_come(rig, monkeypatch):
+    monkeypatch.setattr(tracer, "_LONGEST_HOLD_NS", 0)
+    r = rig(light=True)
+    r.cupti.stuck_since_ns = now()
+    r.cupti.waiting += r.launch("beside a kernel that never ends")
+    r.collect()
+    assert r.rows("work", "name") == [("beside a kernel that never ends",)]
+
+
 def test_scopes_that_outlast_many_collections_are_stored_once(rig):
     r = rig()
     with gg.scope("epoch"):

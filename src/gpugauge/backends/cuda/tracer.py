@@ -49,7 +49,8 @@ class CudaTracer:
 
         settled_ns = self._listener.complete_until_ns - _CALL_LAG_NS
         # The record of a launch can lie in a later buffer than its work, behind work that still runs.
-        held_since_ns = asked_ns - np.where(submit < 0, _LONGEST_BACKLOG_NS, _LONGEST_HOLD_NS)
+        awaits_call = (submit < 0) & (self._listener.detail > Detail.WORK)
+        held_since_ns = asked_ns - np.where(awaits_call, _LONGEST_BACKLOG_NS, _LONGEST_HOLD_NS)
         ready = final | (work["end"] < np.maximum(settled_ns, held_since_ns))
         horizon_ns = max(int(launched[~ready].min(initial=settled_ns)), asked_ns - _LONGEST_BACKLOG_NS)
         self._held, self._calls = chosen(work, ~ready), chosen(calls, calls["end"] >= horizon_ns)
