@@ -109,9 +109,10 @@ def test_memory_stays_level_even_after_a_measurement(program):
             return psutil.Process().memory_info().rss
         ready()
         with gg.record("t.gauge"):
-            gg.measure(lambda: x.add_(1), iterations=8)
+            measured = gg.measure(lambda: torch.cuda._sleep(100_000), iterations=8)
             before = after(500_000)
             grown = after(1_500_000) - before
+        assert 4e4 < measured.time.value < 9e4, measured
         assert grown < 40e6, grown
     """)
 

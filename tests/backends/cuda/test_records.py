@@ -54,6 +54,7 @@ def test_kernels_graphs_copies_memsets_and_calls_in_one_buffer():
     ]
     eager, first, second, *transfers = (row["submit_ns"] for row in found)
     assert eager < first == second < transfers[0] < transfers[1] < transfers[2]
+    assert all(row["submit_ns"] < row["start_ns"] for row in found)
 
 
 def test_work_that_had_not_ended_is_counted_as_lost():
