@@ -11,7 +11,6 @@ import os
 import resource
 import sys
 import tempfile
-import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -79,15 +78,6 @@ def ours(folder, **options):
 
 
 @contextmanager
-def ours_with_two_threads(folder):
-    with ours(folder), gg.scope("main"):
-        other = threading.Thread(target=gg.scope("other")(lambda: None))
-        other.start()
-        other.join()
-        yield
-
-
-@contextmanager
 def torch_profiler(folder):
     with torch.profiler.profile(activities=CUDA_ONLY) as profile:
         yield
@@ -107,7 +97,6 @@ def proton(folder):
 TRACERS = {
     "gg.record": ours,
     "gg.record, light=True": lambda folder: ours(folder, light=True),
-    "gg.record, two threads in scopes": ours_with_two_threads,
     "gg.record, api=True": lambda folder: ours(folder, api=True),
     "gg.record, torch=True": lambda folder: ours(folder, torch=True),
     "torch.profiler, CUDA only": torch_profiler,
@@ -137,8 +126,7 @@ def launch_cost(folder, name, launches=LAUNCHES):
     finish_s, size = time.perf_counter() - stopped, bytes_in(folder)
     summary_mb, left_us = peak_mb(), untraced_us() - base_us
     if name.startswith("gg"):
-        kernels = gg.open(f"{folder}/t.gauge").sql("select count(*) from work where kind = 'kernel'")
-        assert kernels[0][0].as_py() == launches
+        assert gg.open(f"{folder}/t.gauge").sql("select count(*) from work")[0][0].as_py() == launches
     yield [
         f"{left_us:.2f}",
         f"{finish_s:.2f}",

@@ -1,7 +1,6 @@
 """What each fuzzer starts from: the files that the tests write, and cuts of real traces if they are here."""
 
 import gzip
-import io
 import json
 import zipfile
 from pathlib import Path
@@ -16,6 +15,7 @@ from tests.importers import (
     test_rocprof,
 )
 from tests.importers.etl.writer import busy_game
+from tests.importers.test_files import zipped
 
 CAPTURE = Path(__file__).parents[1] / "capture" / "versions" / "1.gauge"
 CAPTURE_FILES = sorted(path.relative_to(CAPTURE) for path in CAPTURE.rglob("*.*"))
@@ -36,14 +36,6 @@ def _lines(pattern, count):
 
 def _as_bytes(texts):
     return [text.encode() if isinstance(text, str) else text for text in texts]
-
-
-def _zipped(files, method=zipfile.ZIP_DEFLATED):
-    out = io.BytesIO()
-    with zipfile.ZipFile(out, "w", method) as archive:
-        for name, data in files.items():
-            archive.writestr(name, data)
-    return out.getvalue()
 
 
 def etl():
@@ -95,10 +87,10 @@ def archive():
     packed = gzip.compress(trace)
     capture = {f"a.gauge/{name.as_posix()}": (CAPTURE / name).read_bytes() for name in CAPTURE_FILES}
     zips = [
-        _zipped({"a/0.json": trace, "a/1.json.gz": packed}),
-        _zipped(test_rocprof.RUN, zipfile.ZIP_STORED),
+        zipped({"a/0.json": trace, "a/1.json.gz": packed}),
+        zipped(test_rocprof.RUN, zipfile.ZIP_STORED),
     ]
-    return [packed, gzip.compress(packed), packed + gzip.compress(b" "), *zips, _zipped(capture)]
+    return [packed, gzip.compress(packed), packed + gzip.compress(b" "), *zips, zipped(capture)]
 
 
 def capture():
