@@ -20,7 +20,7 @@ from pathlib import Path
 
 import gpugauge as gg
 from benchmarks.harness import print_table
-from gpugauge.analysis.diff.sides import diff_sides
+from gpugauge.analysis.diff.captures import diff_sides
 from gpugauge.api.diff import side_of
 from gpugauge.api.saving import save_measurements
 

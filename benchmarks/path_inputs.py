@@ -13,9 +13,9 @@ import pyarrow as pa
 
 import gpugauge as gg
 from gpugauge.capture.writer import SourceWriter
-from gpugauge.model.columns import labels, same_label, triples
-from gpugauge.model.schemas import Batch
+from gpugauge.columns.arrow import labels, same_label, triples
 from gpugauge.model.source import Clock, Device, Source
+from gpugauge.model.tables import Batch
 from tests.simulated import Simulated
 
 # At scale 1.

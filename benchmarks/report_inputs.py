@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from gpugauge.capture.writer import SourceWriter
-from gpugauge.model.columns import labels, same_label, triples
-from gpugauge.model.schemas import Batch
+from gpugauge.columns.arrow import labels, same_label, triples
 from gpugauge.model.source import Device, Source
+from gpugauge.model.tables import Batch
 
 STEP_ROWS, SCOPE_ROWS, BATCH_ROWS = 1_000, 50, 250_000
 NAMES = [f"void library::kernel_{n}<float, {n % 7}>(float const*, float*, int)" for n in range(500)]

@@ -40,8 +40,8 @@ def _batches(ids, random):
     import numpy as np
     import pyarrow as pa
 
-    from gpugauge.model.columns import labels, same_label
-    from gpugauge.model.schemas import Batch
+    from gpugauge.columns.arrow import labels, same_label
+    from gpugauge.model.tables import Batch
 
     names = [f"void library::kernel_{n}<float, {n % 7}>(float const*, float*, int)" for n in range(299)]
     paths = [f"{phase}/layer {n}" for phase in ("forward", "backward") for n in range(10)]

@@ -2,11 +2,11 @@
 
 import pyarrow as pa
 
-from gpugauge.analysis.summary import summarise
+from gpugauge.analysis.summary.build import summarise
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.capture.writer import SourceWriter
-from gpugauge.model.schemas import SCHEMAS, Batch, plain
 from gpugauge.model.source import Source
+from gpugauge.model.tables import SCHEMAS, Batch, plain
 
 US, MS = 1_000, 1_000_000
 ALL_REDUCE = "ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevKernelArgsStorage<4096ul>)"

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from gpugauge.model.schemas import SCHEMAS
 from gpugauge.model.source import Clock, Device, Source
+from gpugauge.model.tables import SCHEMAS
 
 PAGE = (Path(__file__).parents[2] / "docs" / "capture.md").read_text(encoding="utf-8")
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import gpugauge as gg
 from gpugauge.capture.measurements import params_text
-from gpugauge.model.schemas import SCHEMAS, plain
+from gpugauge.model.tables import SCHEMAS, plain
 from tests.capture.odd_captures import STORED, copy, part_of, set_column, set_fields
 
 
@@ -32,6 +32,7 @@ def odd_values(kind):
 CHANGES = [
     (table, field.name, value)
     for table, schema in SCHEMAS.items()
+    if (STORED / table).exists()
     for field in plain(schema)
     for value in odd_values(field.type)
 ]

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from gpugauge import InputError
 from gpugauge.capture.outputs import staged_capture
 from gpugauge.capture.reader import CaptureReader
-from gpugauge.capture.sql import query
 from gpugauge.capture.writer import SourceWriter
-from gpugauge.model.columns import labels, triples
-from gpugauge.model.schemas import SCHEMAS, Batch, plain
+from gpugauge.columns.arrow import labels, triples
 from gpugauge.model.source import Device, Source
+from gpugauge.model.tables import SCHEMAS, Batch, plain
+from gpugauge.query.sql import query
 
 
 def write(root, names=("a", "b")):

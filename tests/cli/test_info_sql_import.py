@@ -1,8 +1,8 @@
 import pytest
 
 import gpugauge as gg
-from tests.api.rank_files import FAILS_WHEN_READ, kernels_by_rank, rank_trace, write_ranks
 from tests.importers.ftrace_files import Event, as_text
+from tests.parallel.rank_files import FAILS_WHEN_READ, kernels_by_rank, rank_trace, write_ranks
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ import pytest
 import gpugauge as gg
 from gpugauge.capture.measurements import to_table
 from gpugauge.capture.writer import SourceWriter
-from gpugauge.cli.window import parse_window
+from gpugauge.cli.options import parse_window
 from gpugauge.model.measurement import Conditions, Estimate, Figures
-from gpugauge.model.schemas import Batch
 from gpugauge.model.source import Device, Process, Source
+from gpugauge.model.tables import Batch
 from tests.analysis.captures import MS, add_source, kernel
 
 

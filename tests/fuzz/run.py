@@ -29,13 +29,13 @@ with atheris.instrument_imports(include=["gpugauge"]):
 
     # Parsers are loaded on first use, which would be too late to be instrumented.
     parsers = [found.name for found in pkgutil.walk_packages(importers.__path__, "gpugauge.importers.")]
-    for module in (*parsers, "gpugauge.api.importing", "gpugauge.capture.measurements"):
+    for module in (*parsers, "gpugauge.importing.filling", "gpugauge.capture.measurements"):
         import_module(module)
 
-from gpugauge.importers import table
-from gpugauge.importers.files import FoundFile
-from gpugauge.model.schemas import SCHEMAS, conform
+from gpugauge.importers import formats
+from gpugauge.importers.plumbing.files import FoundFile
 from gpugauge.model.source import Source
+from gpugauge.model.tables import SCHEMAS, conform
 from tests.fuzz import seeds
 
 # In CPU seconds, so that a busy machine does not look like a hang.
@@ -50,9 +50,9 @@ def trace(format, data, folder):
     for name, piece in zip(seeds.RUN_FILES, pieces, strict=False):
         (folder / name).write_bytes(piece)
     file = FoundFile(folder / seeds.RUN_FILES[0], "trace")
-    if not table.importer(format).recognises(file.head):
+    if not formats.importer(format).recognises(file.head):
         return
-    for name, rows in table.importer(format).read(file, Source(complete=True)):
+    for name, rows in formats.importer(format).read(file, Source(complete=True)):
         conform(rows, SCHEMAS[name]).validate(full=True)
     if zlib.crc32(data) % SUMMARY_EVERY == 0:
         use(file.path)
@@ -77,7 +77,7 @@ def use(path):
         repr(opened.summary())
 
 
-TARGETS = {name: partial(trace, name) for name in table.FORMATS} | {"archive": archive, "capture": capture}
+TARGETS = {name: partial(trace, name) for name in formats.FORMATS} | {"archive": archive, "capture": capture}
 
 
 def attempt(target, data, findings):

@@ -5,6 +5,8 @@ import json
 import zipfile
 from pathlib import Path
 
+from tests.importers.test_files import zipped
+
 from tests.importers import (
     test_ftrace_dat,
     test_ftrace_text,
@@ -15,7 +17,6 @@ from tests.importers import (
     test_rocprof,
 )
 from tests.importers.etl.writer import busy_game
-from tests.importers.test_files import zipped
 
 CAPTURE = Path(__file__).parents[1] / "capture" / "versions" / "1.gauge"
 CAPTURE_FILES = sorted(path.relative_to(CAPTURE) for path in CAPTURE.rglob("*.*"))

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import gpugauge as gg
 from gpugauge.model.errors import InputError
-from gpugauge.model.schemas import SCHEMAS, conform
 from gpugauge.model.source import Source
+from gpugauge.model.tables import SCHEMAS, conform
 
 
 def opened(folder, data, name="trace"):

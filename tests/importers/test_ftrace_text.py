@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import gpugauge as gg
 from gpugauge.importers.ftrace_text.reader import MAX_LINE_BYTES, read_text
-from gpugauge.model.schemas import SCHEMAS, conform
 from gpugauge.model.source import Source
+from gpugauge.model.tables import SCHEMAS, conform
 from tests.importers.ftrace_files import as_text, job
 
 EVENTS = job("new", 1, (1000, 2000, 9000)) + job("old", 2, (3000, 4000, 12_000), ring="sdma0")

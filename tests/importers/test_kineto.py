@@ -3,8 +3,8 @@ import json
 import pytest
 from hypothesis import given, settings
 
-from gpugauge.importers import json_stream
 from gpugauge.importers import kineto as importer
+from gpugauge.importers.plumbing import json_stream
 from gpugauge.model.errors import InputError
 from tests.importers.profiler_files import (
     contents,

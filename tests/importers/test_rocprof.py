@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 
 import gpugauge as gg
-from gpugauge.importers import csv_table, rocprof_csv, rocprof_json
+from gpugauge.importers import rocprof_csv, rocprof_json
+from gpugauge.importers.plumbing import csv_table
 from gpugauge.model.errors import InputError
 from tests.importers.profiler_files import contents, damaged, gives_rows_or_an_input_error, opened, rows
 

@@ -5,10 +5,10 @@ import pyarrow as pa
 
 from gpugauge.capture.measurements import to_table
 from gpugauge.capture.writer import SourceWriter
-from gpugauge.model.columns import labels, same_label
+from gpugauge.columns.arrow import labels, same_label
 from gpugauge.model.measurement import Conditions, Dispatch, Estimate, Figures, Missing, ScopeFigures
-from gpugauge.model.schemas import Batch
 from gpugauge.model.source import Device, Source
+from gpugauge.model.tables import Batch
 
 HOSTILE = "</script><img src=x onerror=alert(1)><!-- \"'&amp; {{ 7*7 }} \\ \x1b[31m\u2028😀"
 PEAK = ".avg.pct_of_peak_sustained_elapsed"

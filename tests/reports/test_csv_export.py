@@ -2,8 +2,8 @@ import csv
 
 import pytest
 
-from gpugauge.api.opening import open_reader
 from gpugauge.api.outputs import export
+from gpugauge.importing.opening import open_reader
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Clock, Source
 from tests.analysis.captures import add_source, between, kernel

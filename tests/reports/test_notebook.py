@@ -1,8 +1,8 @@
 import re
 
-from gpugauge.api.opening import open_reader
 from gpugauge.api.outputs import capture_html
-from gpugauge.model.comparison import Compared, Contrast
+from gpugauge.importing.opening import open_reader
+from gpugauge.model.measurement import Compared, Contrast
 from gpugauge.model.source import Source
 from gpugauge.reports.notebook import comparison_html, measurement_html
 from tests.analysis.captures import add_source, kernel

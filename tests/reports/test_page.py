@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import pytest
 
-from gpugauge.api.opening import open_reader
 from gpugauge.api.outputs import write_report
+from gpugauge.importing.opening import open_reader
 from gpugauge.model.source import Device, Process, Source
 from gpugauge.reports.html import page as page_module
 from gpugauge.reports.html import timeline
@@ -222,7 +222,7 @@ def test_steps_get_their_gpu_time_from_their_work(show, tmp_path):
 def test_too_many_slices_are_merged_and_the_window_shown_gives_them_back(show, cli, tmp_path, monkeypatch):
     monkeypatch.setattr(timeline, "_MOST_SLICES", 10_000)
     monkeypatch.setattr(timeline, "_MOST_BLOCKS", 1_000)
-    monkeypatch.setattr("gpugauge.analysis.sweep.SLAB_ROWS", 4_000)
+    monkeypatch.setattr("gpugauge.query.sweep.CHUNK_ROWS", 4_000)
     total_ns = many_kernels(root := tmp_path / "long.gauge", 30_000, part_rows=4_000)
     seen = show(root)
     assert "are merged into blocks" in seen.page.inner_text("#merged")

@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from gpugauge.analysis.groups import source_tags
 from gpugauge.analysis.results import DeviceSummary, MeasurementSummary, WorkSummary
-from gpugauge.model.patterns import name_pattern
+from gpugauge.model.names import name_pattern
 from gpugauge.model.source import BUSY_IS_UPPER_BOUND, Source
 from gpugauge.model.units import counted, listed
+from gpugauge.query.groups import source_tags
 
 # A thousand ranks can each have a warning of their own.
 _MOST_FROM_SOURCES = 20

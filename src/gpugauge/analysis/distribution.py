@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gpugauge.analysis.codes import Codes, Totals
 from gpugauge.analysis.results import Quantiles
-from gpugauge.analysis.selection import FOREVER
-from gpugauge.model.arrays import Ints
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.codes import Codes, Totals
+from gpugauge.query.selection import FOREVER
 
 # Each distinct value is counted, until there are this many. From then on they are rounded to 0.05%.
 EXACT_VALUES = 1 << 19

@@ -113,7 +113,7 @@ class WorkSummary(Struct, frozen=True, kw_only=True):
     max_ns: int
 
 
-class Rival(Struct, frozen=True, kw_only=True):
+class Contender(Struct, frozen=True, kw_only=True):
     """Another process that had the GPU during a frame."""
 
     pid: int | None
@@ -128,7 +128,7 @@ class Stutter(Struct, frozen=True, kw_only=True):
     typical_ns: int
     gpu_busy_ns: int | None
     cause: Cause
-    others: list[Rival]
+    others: list[Contender]
 
 
 class FrameSummary(Struct, frozen=True, kw_only=True):

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from gpugauge.api import opening, workers
-from gpugauge.api.opening import PathLike
 from gpugauge.capture.outputs import staged_capture
 from gpugauge.capture.reader import CaptureReader
+from gpugauge.importing import opening
+from gpugauge.importing.opening import PathLike
 from gpugauge.model.errors import InputError
-from gpugauge.model.schemas import SCHEMAS
 from gpugauge.model.source import Source
+from gpugauge.model.tables import SCHEMAS
+from gpugauge.parallel.local import mapper
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -29,7 +30,7 @@ def open(
     listed: list[PathLike] = []
     for given in paths:
         listed += [given] if isinstance(given, str | os.PathLike) else given
-    with workers.mapper(cluster, jobs) as map:
+    with mapper(cluster, jobs) as map:
         return Capture(opening.open_reader(listed, map), cluster, jobs)
 
 
@@ -73,13 +74,13 @@ class Capture:
         """
         from gpugauge.api.summary import summary_of
 
-        with workers.mapper(self._cluster, self._jobs) as map:
+        with mapper(self._cluster, self._jobs) as map:
             return summary_of(self.reader, from_ns, to_ns, process, communication, map)
 
     def table(self, name: str, columns: Sequence[str] | None = None) -> "pa.Table":
         """A whole table, such as "work" or "frames"."""
         if name == "sources":
-            from gpugauge.capture.sql import sources_table
+            from gpugauge.query.sql import sources_table
 
             rows = sources_table(self.sources)
             return rows.select(_known_columns(name, rows.schema, columns))
@@ -89,13 +90,13 @@ class Capture:
 
     def sql(self, query: str) -> "pa.Table":
         """The result of DuckDB SQL over the tables and `sources`."""
-        from gpugauge.capture import sql
+        from gpugauge.query import sql
 
         return sql.query(self.reader, query)
 
     def save(self, path: PathLike, force: bool = False) -> Path:
         """Store it as a capture folder, which opens without importing again."""
-        from gpugauge.api.importing import copy_sources
+        from gpugauge.importing.filling import copy_sources
 
         opening.check_keeps(Path(path), [Path(self._name)])
         with staged_capture(Path(path), force) as stage:
@@ -114,7 +115,7 @@ class Capture:
         """Write one self-contained HTML page."""
         from gpugauge.api.outputs import write_report
 
-        with workers.mapper(self._cluster, self._jobs) as map:
+        with mapper(self._cluster, self._jobs) as map:
             return write_report(
                 self.reader,
                 path,

@@ -10,9 +10,8 @@ from gpugauge.api.measurement import Measurement
 from gpugauge.api.measuring import MeasureOptions, measure_together
 from gpugauge.measuring.contrasts import contrast, ratios_converged
 from gpugauge.measuring.options import Workload
-from gpugauge.model.comparison import Compared, Contrast
 from gpugauge.model.errors import InputError
-from gpugauge.model.measurement import Estimate, Verdict
+from gpugauge.model.measurement import Compared, Contrast, Estimate, Verdict
 
 
 @dataclass(frozen=True, repr=False, eq=False)

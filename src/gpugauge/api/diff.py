@@ -6,13 +6,13 @@ from typing import Any, cast
 import msgspec
 
 from gpugauge.analysis.diff import results
+from gpugauge.analysis.diff.captures import Side, diff_sides, read_side
 from gpugauge.analysis.diff.gate import parse_limit
-from gpugauge.analysis.diff.sides import Side, diff_sides, read_side
 from gpugauge.api.capture import Capture, open
 from gpugauge.api.measurement import Measurement
-from gpugauge.api.opening import PathLike
-from gpugauge.api.workers import local_map
 from gpugauge.capture.measurements import Stored
+from gpugauge.importing.opening import PathLike
+from gpugauge.parallel.local import local_map
 
 Run = PathLike | Capture | Measurement | Sequence[Measurement]
 

@@ -20,11 +20,11 @@ from gpugauge.model.measurement import (
     Missing,
     ScopeFigures,
 )
-from gpugauge.model.schemas import SCHEMAS, conform, plain
 from gpugauge.model.source import Device, Source
+from gpugauge.model.tables import SCHEMAS, conform, plain
 
 if TYPE_CHECKING:
-    from gpugauge.analysis.verdicts import KernelVerdict
+    from gpugauge.analysis.kernels.verdicts import KernelVerdict
 
 
 class Scopes(dict[str, ScopeFigures]):
@@ -97,7 +97,7 @@ class Measurement:
     @property
     def verdicts(self) -> "Sequence[KernelVerdict]":
         """What limits each kernel, where the counters tell."""
-        from gpugauge.analysis.verdicts import verdicts
+        from gpugauge.analysis.kernels.verdicts import verdicts
 
         return verdicts(self.figures)
 

@@ -4,11 +4,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpugauge.api.workers import local_map
 from gpugauge.capture.outputs import check_replaceable, fresh_path, staged_file
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.model.errors import InputError, NoWorkError
-from gpugauge.model.maps import Map
+from gpugauge.parallel.local import Map, local_map
 
 _PAGE_SUFFIXES = (".html", ".htm")
 
@@ -24,9 +23,9 @@ def write_report(
     map: Map = local_map,
 ) -> Path:
     """Write one HTML file that works offline. `communication` holds patterns, as for a summary."""
-    from gpugauge.analysis.selection import select
-    from gpugauge.analysis.summary import summarise
+    from gpugauge.analysis.summary.build import summarise
     from gpugauge.capture.measurements import read_measurements
+    from gpugauge.query.selection import select
     from gpugauge.reports.html.page import render_page
 
     path = Path(path)
@@ -64,7 +63,7 @@ def capture_html(reader: CaptureReader) -> str:
     """Findings and the main tables, for a notebook."""
     from markupsafe import Markup
 
-    from gpugauge.analysis.summary import summarise
+    from gpugauge.analysis.summary.build import summarise
     from gpugauge.capture.measurements import read_measurements
     from gpugauge.reports.notebook import summary_html
 

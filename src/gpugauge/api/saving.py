@@ -13,9 +13,9 @@ from gpugauge.api.measurement import Measurement
 from gpugauge.capture.measurements import to_table
 from gpugauge.capture.outputs import fresh_path, staged_capture
 from gpugauge.capture.writer import SourceWriter
-from gpugauge.model.columns import column
+from gpugauge.columns.arrow import column
 from gpugauge.model.errors import InputError
-from gpugauge.model.schemas import SCHEMAS, Batch
+from gpugauge.model.tables import SCHEMAS, Batch
 
 
 def save_measurements(

@@ -6,10 +6,9 @@ from typing import Any
 import msgspec
 
 from gpugauge.analysis import results
-from gpugauge.analysis.summary import summarise
-from gpugauge.api.workers import local_map
+from gpugauge.analysis.summary.build import summarise
 from gpugauge.capture.reader import CaptureReader
-from gpugauge.model.maps import Map
+from gpugauge.parallel.local import Map, local_map
 
 
 class Summary(results.Summary, frozen=True, kw_only=True):

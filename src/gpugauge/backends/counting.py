@@ -7,11 +7,11 @@ from typing import Any, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
-from gpugauge.model.arrays import Floats, Ints
-from gpugauge.model.communication import COMMUNICATION
+from gpugauge.columns.arrays import Floats, Ints
 from gpugauge.model.counters import Counter
 from gpugauge.model.derived import Derived
 from gpugauge.model.errors import InputError
+from gpugauge.model.names import COMMUNICATION
 
 
 @dataclass(frozen=True)

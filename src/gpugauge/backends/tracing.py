@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import pyarrow as pa
 
 from gpugauge.backends.protocols import Timings
-from gpugauge.model.arrays import Ints
+from gpugauge.columns.arrays import Ints
 from gpugauge.model.source import ClockPair, Source
 
 

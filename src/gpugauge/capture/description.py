@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.model.errors import InputError
-from gpugauge.model.schemas import SCHEMAS
 from gpugauge.model.source import Source
+from gpugauge.model.tables import SCHEMAS
 
 
 class Info(Struct, frozen=True, kw_only=True):

@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from gpugauge.capture.reader import CaptureReader
-from gpugauge.model.columns import label_codes
+from gpugauge.columns.arrow import label_codes
 from gpugauge.model.errors import InputError
 from gpugauge.model.measurement import Conditions, Dispatch, Estimate, Figures, Missing, ScopeFigures
-from gpugauge.model.schemas import LABEL, SCHEMAS
 from gpugauge.model.source import Source
+from gpugauge.model.tables import LABEL, SCHEMAS
 
 Row = dict[str, Any]
 

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gpugauge.model.columns import integers
+from gpugauge.columns.arrow import integers
 from gpugauge.model.errors import InputError
 from gpugauge.model.expansion import ALLOWANCE_BYTES, MAX_EXPANSION
-from gpugauge.model.schemas import LABEL, SCHEMAS, conform
+from gpugauge.model.tables import LABEL, SCHEMAS, conform
 
 _ROWS_WORTH_THREADS = 50_000
 # A row of `work` in memory. The columns that a part lacks take their room too.

@@ -10,8 +10,8 @@ import pyarrow as pa
 from gpugauge.capture import layout
 from gpugauge.capture.parts import read_part
 from gpugauge.model.errors import InputError
-from gpugauge.model.schemas import SCHEMAS, conform, plain
 from gpugauge.model.source import Source
+from gpugauge.model.tables import SCHEMAS, conform, plain
 
 # 36 years. Within it, a time with its source's shift added still fits 64 bits.
 _FARTHEST_NS = 1 << 60

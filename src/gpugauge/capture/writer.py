@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpugauge.capture import layout
-from gpugauge.model.columns import column, same_label
-from gpugauge.model.schemas import SCHEMAS, Batch, conform
+from gpugauge.columns.arrow import column, same_label
 from gpugauge.model.source import Source
+from gpugauge.model.tables import SCHEMAS, Batch, conform
 
 # Large enough to compress well, and small enough that a buffered part stays near 60 MB.
 PART_ROWS = 1 << 18

@@ -26,7 +26,7 @@ def print_warnings(reader: "CaptureReader") -> None:
 
 def print_summary(summary: "Summary | None", as_json: bool, most_rows: int = 10) -> None:
     if as_json:
-        from gpugauge.reports.json_text import print_json
+        from gpugauge.reports.text import print_json
 
         print_json(summary)
     elif summary is not None:

@@ -5,9 +5,9 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.importers.labelling import relabelled
-from gpugauge.model.arrays import Ints
-from gpugauge.model.columns import label_codes, same_label, triples
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrow import label_codes, same_label, triples
+from gpugauge.columns.labelling import relabelled
 from gpugauge.model.source import VENDORS
 
 VENDOR_ID = 0x1002

@@ -11,8 +11,8 @@ import numpy as np
 
 from gpugauge.importers.protocol import TraceFile
 from gpugauge.model.errors import InputError
-from gpugauge.model.schemas import Batch
 from gpugauge.model.source import VENDORS, Clock, Device, Source
+from gpugauge.model.tables import Batch
 
 _WATERMARK = b"GPA\0"
 _FRAME_FILE = b"IGPA"

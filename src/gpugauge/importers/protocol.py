@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
-from gpugauge.model.schemas import Batch
 from gpugauge.model.source import Source
+from gpugauge.model.tables import Batch
 
 HEAD_BYTES = 1 << 16
 

@@ -6,22 +6,21 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.importers.labelling import relabelled
-from gpugauge.importers.launches import (
+from gpugauge.attribution.launches import (
     frames_of,
     steps_and_scopes,
     with_column,
     with_context,
     with_launches,
 )
-from gpugauge.model.arrays import Bools
-from gpugauge.model.columns import UNKNOWN, integers, label_codes, nullable
+from gpugauge.columns.arrays import Bools
+from gpugauge.columns.arrow import UNKNOWN, integers, label_codes, nullable
+from gpugauge.columns.labelling import relabelled
 from gpugauge.model.errors import InputError
-from gpugauge.model.schemas import LABEL, SCHEMAS, Batch, conform
 from gpugauge.model.source import Clock, Device, Process, Source
+from gpugauge.model.tables import LABEL, SCHEMAS, TABLES, Batch, conform
 
 _BATCH_ROWS = 1 << 17
-_TIMES = {"submit_ns", "start_ns", "end_ns"}
 # Drivers write 0 for a time that they missed. It stands out if the clock has run this long otherwise.
 _LONG_RUNNING_NS = 10**12
 _I64 = pa.int64()
@@ -155,6 +154,6 @@ def _set_origin(source: Source, work: pa.Table, *host: pa.Table) -> int:
 def _from_origin(table: str, rows: pa.Table, origin_ns: int) -> Iterator[Batch]:
     for first in range(0, len(rows), _BATCH_ROWS):
         part = rows.slice(first, _BATCH_ROWS)
-        for column in _TIMES.intersection(part.column_names):
+        for column in set(TABLES[table].moments).intersection(part.column_names):
             part = with_column(part, column, nullable(integers(part[column], UNKNOWN), origin_ns))
         yield Batch(table, part)

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from gpugauge.measuring.history import History
-from gpugauge.model.comparison import Compared, Contrast
-from gpugauge.model.measurement import Figures
+from gpugauge.model.measurement import Compared, Contrast, Figures
 from gpugauge.stats.paired import ratio, verdict
 from gpugauge.stats.stopping import reaches
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.model.arrays import Ints
-from gpugauge.model.columns import column, label_codes
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrow import column, label_codes
 
 _DESCRIBED = ("name", "kind", "grid", "block", "registers", "shared_bytes")
 

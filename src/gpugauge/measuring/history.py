@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpugauge.backends.protocols import Backend, ClockReading
+from gpugauge.columns.arrays import Floats, Ints
 from gpugauge.measuring.options import Options
 from gpugauge.measuring.rounds import Round, RoundReader
 from gpugauge.measuring.series import Place, Series
-from gpugauge.model.arrays import Floats, Ints
 from gpugauge.model.errors import NoWorkError
 from gpugauge.model.measurement import Conditions, Dispatch, Estimate, Figures, ScopeFigures
 from gpugauge.stats.estimates import estimate_columns
@@ -59,7 +59,7 @@ class History:
         paths, described = list(self._reader.paths), self._reader.dispatches.described
         scope_calls = self._columns(workload, "scope_calls", len(paths)).mean(axis=0)
         dispatch_calls = self._columns(workload, "dispatch_calls", len(described)).mean(axis=0)
-        # Rivals and the first call have scopes and dispatches of their own.
+        # Contenders and the first call have scopes and dispatches of their own.
         scopes, dispatches = np.flatnonzero(scope_calls), np.flatnonzero(dispatch_calls)
         if self._kept[0].round.seen is not None and not len(dispatches):
             raise NoWorkError(

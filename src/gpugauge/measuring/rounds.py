@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from gpugauge.backends.protocols import Backend, Timings
+from gpugauge.columns.arrays import Bools, Floats, Ints
+from gpugauge.columns.arrow import column, integers, label_codes
 from gpugauge.measuring.dispatches import DispatchBook
 from gpugauge.measuring.options import Options
-from gpugauge.model.arrays import Bools, Floats, Ints
-from gpugauge.model.columns import column, integers, label_codes
 from gpugauge.model.errors import DeviceError, InputError
-from gpugauge.model.patterns import name_pattern
+from gpugauge.model.names import name_pattern
 from gpugauge.timeline.assign import assign_scopes
 from gpugauge.timeline.intervals import busy_by_group, extent_by_group
 

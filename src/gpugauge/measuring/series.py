@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.model.arrays import Floats, Ints
-from gpugauge.model.columns import column, labels
-from gpugauge.model.schemas import SCHEMAS, conform
+from gpugauge.columns.arrays import Floats, Ints
+from gpugauge.columns.arrow import column, labels
+from gpugauge.model.tables import SCHEMAS, conform
 
 
 class Place(NamedTuple):

@@ -12,9 +12,8 @@ from gpugauge.measuring.options import Options, Workload
 from gpugauge.measuring.pacing import Pacer, read_clock
 from gpugauge.measuring.rounds import Round
 from gpugauge.measuring.sampler import Sampler
-from gpugauge.model.communication import COMMUNICATION
 from gpugauge.model.errors import InputError, NoWorkError
-from gpugauge.model.names import short_name
+from gpugauge.model.names import COMMUNICATION, short_name
 from gpugauge.stats.stopping import MOST_SAMPLES, SHORT_COUNT, Stopping
 
 # An H100 holds its clock through about 30 ms of its heaviest work.

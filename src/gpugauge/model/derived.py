@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gpugauge.model.arrays import Floats
+from gpugauge.columns.arrays import Floats
 from gpugauge.model.errors import InputError
 
 # In a formula: the measured time in nanoseconds of the dispatch, the scope or the whole.

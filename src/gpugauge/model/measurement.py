@@ -130,3 +130,34 @@ class Figures:
             1e9 * amount / ns if ns > 0 else math.inf for ns in (time.value, time.high, time.low)
         )
         return Estimate(value, low, high, time.count, time.converged, warm_up=time.warm_up)
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """One candidate against the baseline. Ratios are its time over the baseline's."""
+
+    figures: Figures
+    ratio: Estimate
+    verdict: Verdict
+    span_ratio: Estimate
+    span_verdict: Verdict
+
+    @property
+    def span_differs(self) -> bool:
+        """Busy time hides launch gaps, so the span can tell another story."""
+        return self.span_verdict not in (self.verdict, "undecided")
+
+
+@dataclass(frozen=True)
+class Compared:
+    baseline: Figures
+    contrasts: tuple[Contrast, ...]
+
+
+def listed_params(params: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in params.items())
+
+
+def title_text(figures: Figures) -> str:
+    params = listed_params(figures.params)
+    return f"{figures.name} [{params}]" if params else figures.name

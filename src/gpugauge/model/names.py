@@ -1,5 +1,6 @@
 """Names of kernels and processes that people can read."""
 
+import fnmatch
 import functools
 import re
 from collections import Counter, defaultdict
@@ -100,3 +101,18 @@ def _mangled_function(name: str) -> str | None:
         at = length.end() + int(length[1])
         function = name[length.end() : at]
     return function
+
+
+def name_pattern(text: str) -> re.Pattern[str]:
+    """To `search` names with. The text may be a regular expression, a glob, or a plain part of a name."""
+    forms = [re.escape(text), f"^{fnmatch.translate(text)}"]
+    try:
+        return re.compile("|".join([text, *forms]))
+    except re.error:
+        return re.compile("|".join(forms))
+
+
+# NCCL and RCCL with MSCCL, and the all-reduces of vLLM.
+COMMUNICATION = re.compile(
+    r"(?<![a-z])(nccl|rccl|msccl)|\d(nccl|rccl)|cross_device_reduce|quickreduce", re.IGNORECASE
+)

@@ -101,6 +101,8 @@ class Source(Struct, kw_only=True):
     frames: int | None = None
     records: int | None = None
     lost: int | None = None
+    # What tracing added to the host's time for each launch, where the recorder measured that.
+    launch_overhead_ns: int | None = None
     flags: list[str] = []
     warnings: list[str] = []
     # Why there is no GPU work, and how to record some, where the writer can tell.

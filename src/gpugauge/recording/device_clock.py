@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from gpugauge.model.arrays import Ints
+from gpugauge.columns.arrays import Ints
 from gpugauge.model.source import ClockPair
 from gpugauge.timeline.clocks import to_host
 

@@ -10,16 +10,16 @@ from typing import Protocol, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from gpugauge.attribution.host_timeline import STILL_OPEN, Frames
 from gpugauge.backends.protocols import Backend
 from gpugauge.backends.tracing import Marking
-from gpugauge.model.arrays import Ints
-from gpugauge.model.columns import column, integers, same_label
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrow import column, integers, same_label
 from gpugauge.model.errors import GaugeError
-from gpugauge.model.schemas import Batch
 from gpugauge.model.source import Source
+from gpugauge.model.tables import Batch
 from gpugauge.recording import marked_ranges as at
 from gpugauge.recording.device_clock import DeviceClock
-from gpugauge.recording.host_timeline import STILL_OPEN, Frames
 from gpugauge.recording.mark_log import MarkLog
 from gpugauge.recording.marked_ranges import MarkedRanges
 from gpugauge.recording.recorder import tell

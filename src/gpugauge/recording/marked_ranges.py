@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.model.arrays import Ints
-from gpugauge.model.columns import column, labels_by
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrow import column, labels_by
 from gpugauge.recording.mark_log import FIELDS
 
 # The rows of an array of scopes, in which each scope is a column.

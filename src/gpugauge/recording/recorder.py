@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import Protocol, Self
 
 from gpugauge.model.errors import GaugeError
-from gpugauge.model.schemas import Batch
 from gpugauge.model.source import Source
+from gpugauge.model.tables import Batch
 from gpugauge.recording.sink import Sink
 
 # Short at first, so that a short recording has readings of the clocks and the power too.

@@ -8,11 +8,9 @@ import numpy as np
 
 from gpugauge.capture.host import rank_and_world_size
 from gpugauge.capture.writer import SourceWriter
-from gpugauge.model.columns import UNKNOWN, column, integers, nullable
-from gpugauge.model.schemas import SCHEMAS, Batch
+from gpugauge.columns.arrow import UNKNOWN, column, integers, nullable
 from gpugauge.model.source import Source
-
-_MOMENTS = ("submit_ns", "start_ns", "end_ns", "time_ns")
+from gpugauge.model.tables import SCHEMAS, TABLES, Batch
 
 
 class Sink:
@@ -36,7 +34,7 @@ class Sink:
         if not len(rows):
             return
         for place, name in enumerate(rows.column_names):
-            if name in _MOMENTS:
+            if name in TABLES[table].moments:
                 rows = rows.set_column(place, name, nullable(integers(rows[name], UNKNOWN), self.origin_ns))
         if "pid" in SCHEMAS[table].names:
             rows = rows.append_column("pid", column(np.full(len(rows), self.source.pid)))

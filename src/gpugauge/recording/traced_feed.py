@@ -9,13 +9,13 @@ import numpy as np
 import numpy.ma  # np.unique would import it in mid-recording, and stall the program
 import pyarrow as pa
 
+from gpugauge.attribution.host_timeline import STILL_OPEN, Frames, Ranges, Scopes
 from gpugauge.backends.tracing import Traced, Tracer
-from gpugauge.model.columns import column, integers, label_codes, labels, labels_by
-from gpugauge.model.patterns import name_pattern
-from gpugauge.model.schemas import Batch
+from gpugauge.columns.arrow import column, integers, label_codes, labels, labels_by
+from gpugauge.model.names import name_pattern
 from gpugauge.model.scopes import ScopeLog
 from gpugauge.model.source import Source
-from gpugauge.recording.host_timeline import STILL_OPEN, Frames, Ranges, Scopes
+from gpugauge.model.tables import Batch
 
 # Each drain takes the GIL from the program hundreds of times, however few its rows. So they are rare.
 _DRAIN_EVERY_NS = 900_000_000

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from rich.console import RenderableType
 
-from gpugauge.analysis.verdicts import KernelVerdict, verdicts
+from gpugauge.analysis.kernels.verdicts import KernelVerdict, verdicts
 from gpugauge.model.counters import Counter
 from gpugauge.model.measurement import Counters, Estimate, Figures, Missing
 from gpugauge.model.names import short_name

@@ -1,7 +1,7 @@
 """What a summary is of, in a few words."""
 
-from gpugauge.analysis.frames import STEPS
 from gpugauge.analysis.results import Summary
+from gpugauge.model.tables import STEPS
 from gpugauge.model.units import counted, duration
 
 

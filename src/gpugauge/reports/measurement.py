@@ -7,11 +7,9 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from gpugauge.model.comparison import Compared, Contrast
-from gpugauge.model.measurement import Conditions, Dispatch, Estimate, Figures
+from gpugauge.model.measurement import Compared, Conditions, Contrast, Dispatch, Estimate, Figures, title_text
 from gpugauge.model.names import short_name
 from gpugauge.model.source import Device
-from gpugauge.model.titles import title_text
 from gpugauge.model.units import counted, duration, percent, quantity
 from gpugauge.reports.console import table, text
 from gpugauge.reports.counters import counter_parts

@@ -6,10 +6,8 @@ import pyarrow as pa
 
 from gpugauge.analysis.results import Summary
 from gpugauge.capture.measurements import Stored
-from gpugauge.model.comparison import Compared
-from gpugauge.model.measurement import Figures
+from gpugauge.model.measurement import Compared, Figures, title_text
 from gpugauge.model.source import Device
-from gpugauge.model.titles import title_text
 from gpugauge.reports import trace_tables
 from gpugauge.reports.headline import facts
 from gpugauge.reports.html import measurement_tables, page

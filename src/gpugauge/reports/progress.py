@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Self
 
-from gpugauge.model.arrays import Floats
+from gpugauge.columns.arrays import Floats
 from gpugauge.model.units import duration
 from gpugauge.reports.text import printable
 from gpugauge.stats.estimates import estimate

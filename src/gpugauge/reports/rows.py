@@ -8,8 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpugauge.reports.exports.pieces import Piece, concatenate
-from gpugauge.reports.json_text import ENCODER
-from gpugauge.reports.text import printable
+from gpugauge.reports.text import ENCODER, printable
 
 _BATCH_ROWS = 1 << 15
 # A longer cell is printed whole, but pushes its row's other cells along instead of widening every row.

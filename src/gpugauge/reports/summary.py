@@ -7,7 +7,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from gpugauge.analysis.results import Summary
-from gpugauge.model.titles import listed_params
+from gpugauge.model.measurement import listed_params
 from gpugauge.model.units import duration
 from gpugauge.reports import console, tables, trace_tables
 from gpugauge.reports.console import text

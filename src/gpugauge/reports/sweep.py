@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from rich.console import RenderableType
 
-from gpugauge.model.measurement import Figures
+from gpugauge.model.measurement import Figures, title_text
 from gpugauge.model.source import Device
-from gpugauge.model.titles import title_text
 from gpugauge.model.units import duration, quantity
 from gpugauge.reports.console import table, text
 from gpugauge.reports.measurement import conditions_text, interval_text

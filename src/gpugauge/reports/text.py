@@ -3,6 +3,8 @@
 import re
 import sys
 
+import msgspec
+
 # Control characters, and the marks that reorder text on a terminal.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # A tooltip has room for no more, and some C++ names run to many kilobytes.
@@ -23,3 +25,13 @@ def clipped(text: str) -> str:
 def tell(message: str) -> None:
     """Messages go to stderr, which leaves stdout to the data."""
     print(printable(message, keep_lines=True), file=sys.stderr)
+
+
+ENCODER = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
+
+
+def print_json(value: object) -> None:
+    """Print structs, dataclasses and plain values. NaN and infinity become null."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(msgspec.json.format(ENCODER.encode(value)) + b"\n")
+    sys.stdout.buffer.flush()

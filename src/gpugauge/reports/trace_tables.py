@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from gpugauge.analysis.frames import STEPS
 from gpugauge.analysis.results import DeviceSummary, ScopeSummary, Stutter, Summary
 from gpugauge.model.names import process_name
+from gpugauge.model.tables import STEPS
 from gpugauge.model.units import duration
 from gpugauge.reports.tables import MOST_ROWS, Cell, Minor, Table, number, share, table, text, time
 from gpugauge.reports.text import clipped

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpugauge.model.arrays import Bools, Floats
+from gpugauge.columns.arrays import Bools, Floats
 
 # Few and long batches outlast more correlation; fewer than eight would widen the interval too much.
 BATCHES = 8

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpugauge.model.arrays import Bools, Floats
+from gpugauge.columns.arrays import Bools, Floats
 from gpugauge.model.errors import InputError
 from gpugauge.model.measurement import Estimate
 from gpugauge.stats.batches import Window, window

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpugauge.model.arrays import Floats
+from gpugauge.columns.arrays import Floats
 
 # In pooled standard deviations. The best split of a normal series gives 2.7, and of a uniform one 3.5.
 _CLEAR_GAP = 5.0

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpugauge.model.arrays import Floats
+from gpugauge.columns.arrays import Floats
 from gpugauge.model.errors import InputError
 from gpugauge.model.measurement import Estimate, Verdict
 from gpugauge.stats.estimates import PRECISION, as_series, estimate

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpugauge.model.arrays import Floats
+from gpugauge.columns.arrays import Floats
 from gpugauge.model.errors import InputError
 from gpugauge.model.measurement import Estimate
 from gpugauge.stats.estimates import PRECISION, as_series, assess, check_precision, estimate

@@ -13,15 +13,15 @@ import pytest
 from rich.console import RenderableType
 
 from gpugauge.analysis.diff import gate
+from gpugauge.analysis.diff.captures import diff_sides
 from gpugauge.analysis.diff.measurements import Identity, by_identity, identity, measurement_changes
 from gpugauge.analysis.diff.results import Diff, Failure
-from gpugauge.analysis.diff.sides import diff_sides
 from gpugauge.api.diff import side_of
 from gpugauge.api.measurement import Measurement
 from gpugauge.api.saving import save_measurements
 from gpugauge.capture.outputs import fresh_path
 from gpugauge.model.errors import GaugeError, InputError
-from gpugauge.model.titles import title_text
+from gpugauge.model.measurement import title_text
 from gpugauge.model.units import listed
 from gpugauge.reports.console import render, text
 from gpugauge.reports.diff import diff_parts

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from gpugauge.analysis.diff.captures import Side
 from gpugauge.analysis.diff.gate import parse_limit
-from gpugauge.analysis.diff.sides import Side
 from gpugauge.api.diff import side_of
-from gpugauge.api.opening import check_keeps
 from gpugauge.capture.outputs import check_replaceable
+from gpugauge.importing.opening import check_keeps
 from gpugauge.model.errors import GaugeError, InputError
 from gpugauge.reports.text import printable
 

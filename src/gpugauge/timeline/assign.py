@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gpugauge.model.arrays import Ints
-from gpugauge.timeline.grouping import paired_rows, rows_by_key
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.codes import paired_rows, rows_by_key
 from gpugauge.timeline.intervals import merge
 
 

@@ -1,11 +1,12 @@
 """Merging slices that are too many to draw into blocks."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpugauge.model.arrays import Ints
+from gpugauge.columns.arrays import Ints
 
 
 class Blocks(NamedTuple):
@@ -92,3 +93,16 @@ class Pile:
         if len(tags) < before:
             self.cell_ns, self._pieces, self._count = cell_ns, [(blocks, tags)], len(tags)
         return len(tags) < before
+
+
+def peaks(values: NDArray[Any], most: int) -> Ints:
+    """The index of the largest value in each of at most `most` equal runs, so that no spike is lost."""
+    run = max(1, -(-len(values) // most))
+    padded = np.pad(values, (0, -len(values) % run), mode="edge") if len(values) else values
+    found: Ints = padded.reshape(-1, run).argmax(axis=1) + np.arange(0, len(padded), run)
+    return found
+
+
+def evenly(count: int, most: int) -> Ints:
+    """At most `most` indices below `count`, equally far apart, which keeps a distribution's shape."""
+    return np.arange(0, count, max(1, -(-count // most)))

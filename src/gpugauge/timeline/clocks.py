@@ -5,7 +5,7 @@ from time import perf_counter_ns
 
 import numpy as np
 
-from gpugauge.model.arrays import Ints
+from gpugauge.columns.arrays import Ints
 from gpugauge.model.source import ClockPair
 
 

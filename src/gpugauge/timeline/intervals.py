@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gpugauge.model.arrays import Ints
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.codes import Codes, in_order, sums
 
 
 def merge(start: Ints, end: Ints) -> tuple[Ints, Ints]:
@@ -45,3 +46,59 @@ def busy_by_group(group: Ints, start: Ints, end: Ints, groups: int) -> Ints:
     total = np.zeros(groups, np.int64)
     np.add.at(total, np.searchsorted(base, start, side="right") - 1, end - start)
     return total
+
+
+def unions(codes: Codes, start: Ints, end: Ints) -> Ints:
+    """The busy time of each code. It is quickest for rows that are sorted by start."""
+    if len(codes) and not codes.any():
+        return np.array([busy(start, end)])
+    if (start[1:] >= end[:-1]).all():
+        return sums(codes, end - start)
+    order = in_order(codes)
+    return busy_by_group(codes[order].astype(np.int64), start[order], end[order], int(codes.max()) + 1)
+
+
+class IntervalSet:
+    """The union of some intervals, ready for many questions."""
+
+    def __init__(self, start: Ints, end: Ints) -> None:
+        self.start, self.end = merge(start, end)
+        self._before = np.append(0, np.cumsum(self.end - self.start))
+
+    @property
+    def length(self) -> int:
+        return int(self._before[-1])
+
+    def until(self, at: Ints) -> Ints:
+        """The covered time before each moment. On that axis, all that is not covered has no length."""
+        if not len(self.start):
+            return np.zeros_like(at)
+        last = np.searchsorted(self.start[1:], at, side="right")
+        start = self.start[last]
+        covered: Ints = self._before[last] + np.clip(at, start, self.end[last]) - start
+        return covered
+
+    def within(self, start: Ints, end: Ints) -> Ints:
+        return self.until(end) - self.until(start)
+
+    def between(self, start: int, end: int) -> int:
+        return int(self.within(np.array([start]), np.array([end]))[0])
+
+    def cut(self, start: int, end: int) -> "IntervalSet":
+        """The part between two moments."""
+        return IntervalSet(np.clip(self.start, start, end), np.clip(self.end, start, end))
+
+
+def running_starts(queue: Ints, queued_ns: Ints, end_ns: Ints) -> Ints:
+    """When each job began to run, given that a queue runs one at a time, in the order that they end.
+
+    Schedulers log when a job is handed over, often while its predecessor still runs. It starts at the
+    later of that time and the previous end on its queue.
+    """
+    order = np.lexsort((queued_ns, end_ns, queue))
+    start, end = queued_ns[order], end_ns[order]
+    follows = queue[order][1:] == queue[order][:-1]
+    start[1:] = np.where(follows, np.maximum(start[1:], end[:-1]), start[1:])
+    result = np.empty_like(start)
+    result[order] = np.minimum(start, end)
+    return result

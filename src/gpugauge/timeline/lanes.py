@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpugauge.model.arrays import Bools, Ints
+from gpugauge.columns.arrays import Bools, Ints
 
 
 class Lanes:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gpugauge.model.arrays import Ints
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.codes import rows_by_key
 from gpugauge.timeline.assign import previous_that_ends_later
-from gpugauge.timeline.grouping import rows_by_key
 
 # Ranges that lie deeper keep only these outer levels and their own name, so paths cannot grow without end.
 DEEPEST = 64

@@ -1,11 +1,11 @@
 """Runs with known times, in microseconds, for the tests of diff."""
 
-from gpugauge.analysis.diff.sides import Side, diff_sides
+from gpugauge.analysis.diff.captures import Side, diff_sides
 from gpugauge.capture.measurements import Stored, to_table
 from gpugauge.capture.writer import SourceWriter
 from gpugauge.model.measurement import Conditions, Dispatch, Estimate, Figures, ScopeFigures
-from gpugauge.model.schemas import Batch
 from gpugauge.model.source import Device, Source
+from gpugauge.model.tables import Batch
 
 
 def known(us, within=0.005):

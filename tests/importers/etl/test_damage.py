@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gpugauge.model.errors import InputError
-from gpugauge.model.schemas import SCHEMAS, conform
+from gpugauge.model.tables import SCHEMAS, conform
 from tests.importers.etl import container
 from tests.importers.etl.writer import KERNEL, Trace, busy_game
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from gpugauge.importers import etl
-from gpugauge.importers.files import find_files
+from gpugauge.importers.plumbing.files import find_files
 from gpugauge.model.source import Source
 from tests.importers.etl.container import Session, event_record, pointer, system_record
 

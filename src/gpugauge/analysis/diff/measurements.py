@@ -17,9 +17,8 @@ from gpugauge.analysis.diff.ratios import (
 )
 from gpugauge.analysis.diff.results import Change, SpanChange
 from gpugauge.capture.measurements import Stored, params_text
-from gpugauge.model.measurement import Estimate, Figures
+from gpugauge.model.measurement import Estimate, Figures, title_text
 from gpugauge.model.names import distinct_short_names
-from gpugauge.model.titles import title_text
 from gpugauge.stats.paired import verdict
 
 Identity = tuple[str, str]

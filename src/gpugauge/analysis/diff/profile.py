@@ -7,18 +7,19 @@ from itertools import accumulate
 
 import numpy as np
 
-from gpugauge.analysis.catalogue import TIMES, Catalogue, has_times, intervals
-from gpugauge.analysis.codes import Codes, Totals, in_order, map_rows
-from gpugauge.analysis.frames import STEPS, Frames
-from gpugauge.analysis.groups import Group, plan_groups
+from gpugauge.analysis.frames.streams import Frames
 from gpugauge.analysis.results import Summary
-from gpugauge.analysis.selection import FOREVER, Selection
-from gpugauge.analysis.sweep import Bundle, Rows, Sweep, bundles, read_columns, take
-from gpugauge.analysis.top_work import readable
+from gpugauge.analysis.summary.top_work import readable
 from gpugauge.capture.reader import CaptureReader
-from gpugauge.model.arrays import Floats, Ints
-from gpugauge.model.columns import column, label_codes
+from gpugauge.columns.arrays import Floats, Ints
+from gpugauge.columns.arrow import column, label_codes
+from gpugauge.columns.codes import Codes, Totals, in_order, map_rows
 from gpugauge.model.measurement import Estimate
+from gpugauge.model.tables import STEPS
+from gpugauge.query.catalogue import TIMES, Catalogue, has_times, intervals
+from gpugauge.query.groups import Group, plan_groups
+from gpugauge.query.selection import FOREVER, Selection
+from gpugauge.query.sweep import Bundle, Rows, Sweep, bundles, read_columns, take
 from gpugauge.stats.batches import BATCHES, window
 from gpugauge.stats.estimates import PRECISION
 
@@ -157,7 +158,7 @@ def _work(group: Group, catalogue: Catalogue, kernels: _Batches) -> Iterator[Row
         process = map_rows(lambda pid: catalogue.process(member, pid), work["pid"])
         return take(rows, has_times(rows) & catalogue.wanted_processes()[process])
 
-    return (take(slab.rows, slab.fresh) for slab in Sweep(bundles(group, "work"), load).slabs())
+    return (take(chunk.rows, chunk.fresh) for chunk in Sweep(bundles(group, "work"), load).chunks())
 
 
 def _frame_times(groups: Sequence[Group], selection: Selection) -> dict[str, Estimate]:

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from gpugauge.analysis.diff.profile import Cost, Profile
 from gpugauge.analysis.diff.ratios import change_of, scaled, summed
 from gpugauge.analysis.diff.results import Change, Difference, Kind, Length
-from gpugauge.analysis.frames import STEPS
 from gpugauge.model.measurement import Estimate
 from gpugauge.model.names import distinct_short_names
+from gpugauge.model.tables import STEPS
 
 # With this many calls, a count says as much of a trace's length as a larger one.
 _TELLING_CALLS = 100

@@ -14,11 +14,11 @@ from dataclasses import replace
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.buffers import Buffers
 from gpugauge.backends.cuda.calls import Detail, change_detail
+from gpugauge.backends.cuda.cupti_ownership import another_client, tenancy, traces_kernels
 from gpugauge.backends.cuda.layouts import Kind, layouts
 from gpugauge.backends.cuda.library import cupti
 from gpugauge.backends.cuda.names import keep_texts
 from gpugauge.backends.cuda.records import Records, decode, joined
-from gpugauge.backends.cuda.tenancy import another_client, tenancy, traces_kernels
 from gpugauge.model.errors import DeviceError
 
 _FORCED = 1

@@ -14,7 +14,7 @@ from gpugauge.backends.cuda.layouts import Kind
 from gpugauge.backends.cuda.library import cupti
 from gpugauge.backends.cuda.names import api_functions
 from gpugauge.backends.cuda.records import Rows
-from gpugauge.model.arrays import Bools
+from gpugauge.columns.arrays import Bools
 
 
 class Detail(IntEnum):

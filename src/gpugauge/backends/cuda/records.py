@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpugauge.backends.cuda.layouts import FIELDS, STRUCT_OF, Kind, layouts
-from gpugauge.model.arrays import Bools, Ints
+from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.model.errors import DeviceError
 
 Rows = NDArray[np.void]

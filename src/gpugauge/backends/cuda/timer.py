@@ -13,8 +13,8 @@ from gpugauge.backends.cuda.context import Context, clearing_streams
 from gpugauge.backends.cuda.records import MEMSET, Rows, chosen
 from gpugauge.backends.cuda.work import latest_submits, launches, work_columns
 from gpugauge.backends.protocols import Timings
-from gpugauge.model.arrays import Ints
-from gpugauge.model.columns import column
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrow import column
 from gpugauge.model.errors import InputError
 
 _NO_MARKS: Ints = np.empty(0, np.int64)

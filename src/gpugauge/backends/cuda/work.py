@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from gpugauge.backends.cuda.layouts import DIRECTIONS
 from gpugauge.backends.cuda.names import api_functions, demangled, text_at
 from gpugauge.backends.cuda.records import COPY, KERNEL, Rows
-from gpugauge.model.arrays import Ints
-from gpugauge.model.columns import column, labels, labels_by, triples
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrow import column, labels, labels_by, triples
 
 _KINDS = ("kernel", "copy", "memset")
 _DIRECTION_NAMES = sorted(set(DIRECTIONS.values()))

@@ -9,7 +9,7 @@ from gpugauge.backends.vulkan.device import LogicalDevice
 from gpugauge.backends.vulkan.native import constants as c
 from gpugauge.backends.vulkan.native import structs as s
 from gpugauge.backends.vulkan.timestamps import Ticks, Timestamps, check_timestamps
-from gpugauge.model.arrays import Ints
+from gpugauge.columns.arrays import Ints
 from gpugauge.model.source import ClockPair
 from gpugauge.timeline.clocks import read_pair
 

@@ -22,7 +22,7 @@ from gpugauge.backends.vulkan.native import constants as c
 from gpugauge.backends.vulkan.native.loader import bare_argument
 from gpugauge.backends.vulkan.slots import Slots
 from gpugauge.backends.vulkan.timestamps import STAGE, WITH_AVAILABILITY, Timestamps, bare_writer
-from gpugauge.model.arrays import Ints
+from gpugauge.columns.arrays import Ints
 from gpugauge.model.source import ClockPair
 
 MOST_LIVE_MARKS = 32768

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpugauge.model.arrays import Bools, Ints
+from gpugauge.columns.arrays import Bools, Ints
 
 _NOBODY = -2
 _EARLIER = -1  # a mark of an earlier recording

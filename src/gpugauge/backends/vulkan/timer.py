@@ -14,7 +14,7 @@ from gpugauge.backends.vulkan.device import LogicalDevice
 from gpugauge.backends.vulkan.handles import address_of
 from gpugauge.backends.vulkan.native.loader import bare_argument
 from gpugauge.backends.vulkan.timestamps import STAGE, Ticks, Timestamps, bare_writer
-from gpugauge.model.arrays import Ints
+from gpugauge.columns.arrays import Ints
 from gpugauge.model.errors import DeviceError, InputError
 
 _FIRST_POOL_MARKS = 64

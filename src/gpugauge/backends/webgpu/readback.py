@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpugauge.backends.webgpu import native
-from gpugauge.model.arrays import Ints
+from gpugauge.columns.arrays import Ints
 from gpugauge.model.errors import DeviceError
 
 BLOCK = 32  # slots: queries are resolved to multiples of 256 bytes

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from gpugauge.backends.protocols import Timings
 from gpugauge.backends.webgpu import native, timestamps
-from gpugauge.model.columns import column, labels_by
+from gpugauge.columns.arrow import column, labels_by
 from gpugauge.model.errors import InputError, UnavailableError
 
 PASSES = {"begin_compute_pass": "compute pass", "begin_render_pass": "render pass"}

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpugauge.backends.webgpu import native
-from gpugauge.model.arrays import Ints
+from gpugauge.columns.arrays import Ints
 from gpugauge.model.errors import DeviceError, UnavailableError
 
 Slot = tuple[Any, int]  # a query set, and an index into it

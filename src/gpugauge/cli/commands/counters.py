@@ -35,8 +35,7 @@ def command(
     from gpugauge.measuring.counters.request import nearest, resolve
     from gpugauge.measuring.counters.search import search
     from gpugauge.reports.counters import catalogue_text
-    from gpugauge.reports.json_text import print_json
-    from gpugauge.reports.text import printable
+    from gpugauge.reports.text import print_json, printable
 
     if plan and pattern:
         raise InputError("Give a pattern to search for or --plan, not both. --plan takes A,B without spaces.")

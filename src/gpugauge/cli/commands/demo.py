@@ -18,13 +18,13 @@ def command(
 
     from gpugauge.api.demo import run_demo
     from gpugauge.api.measurement import Measurement
-    from gpugauge.api.opening import open_reader
     from gpugauge.api.outputs import write_report
     from gpugauge.api.summary import summary_of
     from gpugauge.capture.outputs import fresh_path
+    from gpugauge.importing.opening import open_reader
     from gpugauge.reports.console import show, text
-    from gpugauge.reports.json_text import print_json
     from gpugauge.reports.measurement import measurement_parts
+    from gpugauge.reports.text import print_json
 
     def show_measured(measured: Measurement) -> None:
         if not json:

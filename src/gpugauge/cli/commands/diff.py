@@ -55,7 +55,7 @@ def command(
 
 def _print(found: "Diff", top: int, as_json: bool, markdown: bool) -> None:
     if as_json:
-        from gpugauge.reports.json_text import print_json
+        from gpugauge.reports.text import print_json
 
         print_json(found)
     elif markdown:

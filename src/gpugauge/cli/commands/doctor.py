@@ -13,7 +13,7 @@ def command(json: Json = False) -> None:
     from gpugauge.api.doctor import SELF_TEST, examine_all
     from gpugauge.reports.console import show
     from gpugauge.reports.doctor import doctor_parts
-    from gpugauge.reports.json_text import print_json
+    from gpugauge.reports.text import print_json
 
     found = examine_all()
     working = [name for name, checks in found.items() if any(c.subject == SELF_TEST and c.ok for c in checks)]

@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from gpugauge.cli.options import Force, TracePaths
+from gpugauge.cli.options import Force, From, To, TracePaths, parse_window
 from gpugauge.cli.printing import print_warnings
-from gpugauge.cli.window import From, To, parse_window
 from gpugauge.reports.text import tell
 
 
@@ -31,8 +30,8 @@ def command(
 ) -> None:
     """Write a timeline for Perfetto or Chrome's viewer, or a table as CSV."""
 
-    from gpugauge.api.opening import open_reader
     from gpugauge.api.outputs import check_output, default_output, export
+    from gpugauge.importing.opening import open_reader
     from gpugauge.reports.exports.formats import check_format
 
     from_ns, to_ns = parse_window(start, end)

@@ -11,7 +11,7 @@ from gpugauge.reports.text import tell
 
 if TYPE_CHECKING:
     from gpugauge.capture.reader import CaptureReader
-    from gpugauge.model.maps import Map
+    from gpugauge.parallel.local import Map
 
 
 def command(
@@ -32,9 +32,9 @@ def command(
     """Store outside traces as one capture, and summarise it."""
     import shlex
 
-    from gpugauge.api.opening import import_into
     from gpugauge.api.outputs import default_output
-    from gpugauge.api.workers import mapper
+    from gpugauge.importing.opening import import_into
+    from gpugauge.parallel.local import mapper
 
     output = output or default_output(files[0], ".gauge")
     with mapper(cluster, jobs) as map:

@@ -5,12 +5,12 @@ from gpugauge.cli.options import Json, TracePath
 
 def command(path: TracePath, as_json: Json = False) -> None:
     """Show a capture's or a trace's header: machine, GPUs, clock, and counts of records and losses."""
-    from gpugauge.api.opening import open_reader
     from gpugauge.capture.description import info_of
+    from gpugauge.importing.opening import open_reader
 
     info = info_of(open_reader([path]))
     if as_json:
-        from gpugauge.reports.json_text import print_json
+        from gpugauge.reports.text import print_json
 
         print_json(info)
     else:

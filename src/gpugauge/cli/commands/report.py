@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gpugauge.cli.options import Cluster, Communication, Force, Jobs, TracePaths
-from gpugauge.cli.window import From, To, parse_window
+from gpugauge.cli.options import Cluster, Communication, Force, From, Jobs, To, TracePaths, parse_window
 from gpugauge.reports.text import tell
 
 
@@ -24,9 +23,9 @@ def command(
 ) -> None:
     """Write one page that works offline: findings, timeline, tables and charts."""
 
-    from gpugauge.api.opening import open_reader
     from gpugauge.api.outputs import check_output, check_page_name, default_output, write_report
-    from gpugauge.api.workers import mapper
+    from gpugauge.importing.opening import open_reader
+    from gpugauge.parallel.local import mapper
 
     from_ns, to_ns = parse_window(start, end)
     output = output or default_output(paths[0], ".html")

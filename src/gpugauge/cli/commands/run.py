@@ -64,8 +64,8 @@ def _summarise(path: Path) -> None:
     import sys
     from contextlib import redirect_stdout, suppress
 
-    from gpugauge.api.opening import open_reader
     from gpugauge.api.summary import summary_of
+    from gpugauge.importing.opening import open_reader
     from gpugauge.model.errors import GaugeError
     from gpugauge.reports.console import show, text
     from gpugauge.reports.summary import summary_parts

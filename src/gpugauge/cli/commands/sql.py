@@ -14,9 +14,9 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Run SQL over work, scopes, calls, frames, telemetry, measurements, samples, counters and sources."""
-    from gpugauge.api.opening import open_reader
-    from gpugauge.capture import sql
+    from gpugauge.importing.opening import open_reader
     from gpugauge.model.errors import InputError
+    from gpugauge.query import sql
     from gpugauge.reports import rows
 
     if not query.strip():

@@ -4,9 +4,8 @@ from typing import Annotated
 
 import typer
 
-from gpugauge.cli.options import Cluster, Communication, Jobs, Json, TracePaths
+from gpugauge.cli.options import Cluster, Communication, From, Jobs, Json, To, TracePaths, parse_window
 from gpugauge.cli.printing import print_summary
-from gpugauge.cli.window import From, To, parse_window
 
 
 def command(
@@ -23,10 +22,10 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Say where the GPU's time went, and what wastes it."""
-    from gpugauge.analysis.selection import select
-    from gpugauge.api.opening import open_reader
     from gpugauge.api.summary import summary_of
-    from gpugauge.api.workers import mapper
+    from gpugauge.importing.opening import open_reader
+    from gpugauge.parallel.local import mapper
+    from gpugauge.query.selection import select
 
     choice = (*parse_window(start, end), process, communication or ())
     select(*choice)  # A mistyped option is refused before a long import, not after.

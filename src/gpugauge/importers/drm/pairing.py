@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.importers.drm.events import END, EVENT, RUN, SUBMIT, Events, joined, where
-from gpugauge.model.arrays import Bools, Ints
 
 # Real queues hold tens of jobs. Beyond this many events, the oldest are of jobs whose end was lost.
 _MAX_OPEN_EVENTS = 1 << 16

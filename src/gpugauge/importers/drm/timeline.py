@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from gpugauge.columns.arrays import Bools, Ints
+from gpugauge.columns.arrow import labels, same_label
 from gpugauge.importers.drm.events import UNNAMED_RING, VBLANK, Events, joined, where
 from gpugauge.importers.drm.pairing import Ended, Pairer
 from gpugauge.importers.drm.trace import Trace, describe, why_no_work
-from gpugauge.model.arrays import Bools, Ints
-from gpugauge.model.columns import labels, same_label
-from gpugauge.model.schemas import Batch
 from gpugauge.model.source import Source
-from gpugauge.timeline.queues import running_starts
+from gpugauge.model.tables import Batch
+from gpugauge.timeline.intervals import running_starts
 
 # Open jobs are sorted again with each lot, so a lot should outnumber them.
 EVENTS_AT_ONCE = 1 << 17

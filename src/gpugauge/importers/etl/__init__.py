@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from gpugauge.importers.etl.header import recognises
 from gpugauge.importers.protocol import TraceFile
-from gpugauge.model.schemas import Batch
 from gpugauge.model.source import Source
+from gpugauge.model.tables import Batch
 
 __all__ = ["read", "recognises"]
 

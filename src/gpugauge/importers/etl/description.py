@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
+from gpugauge.columns.arrow import UNKNOWN
 from gpugauge.importers.etl.engines import Engines
 from gpugauge.importers.etl.packets import PacketCounts
 from gpugauge.importers.etl.scan import Scan
 from gpugauge.importers.etl.spool import ALL_TIME_NS
-from gpugauge.model.columns import UNKNOWN
 from gpugauge.model.source import BUSY_IS_UPPER_BOUND, Clock, Source
 from gpugauge.model.units import counted
 

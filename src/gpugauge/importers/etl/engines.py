@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrow import UNKNOWN, labels
 from gpugauge.importers.etl.layouts import START, STOP
 from gpugauge.importers.etl.rows import Rows, around, concatenate, distinct, first_known, nearest, pick
 from gpugauge.importers.etl.scan import Scan
-from gpugauge.model.arrays import Ints
-from gpugauge.model.columns import UNKNOWN, labels
 from gpugauge.model.source import VENDORS, Device
 
 _ENGINE_TYPES = {

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpugauge.columns.arrays import Bools, Ints
+from gpugauge.columns.arrow import UNKNOWN
 from gpugauge.importers.etl.buffers import Damage
 from gpugauge.importers.etl.header import Header
 from gpugauge.importers.etl.layouts import DXGKRNL, LAYOUTS, PROVIDERS, Layout, columns_of, stretches
 from gpugauge.importers.etl.records import EVENT, POINTER_BYTES, TIME_AT, Memory, payload_starts
 from gpugauge.importers.etl.rows import Rows
-from gpugauge.model.arrays import Bools, Ints
-from gpugauge.model.columns import UNKNOWN
 
 _LAYOUTS = {(each.provider, each.event, version): each for each in LAYOUTS for version in each.versions}
 _WANTED = {provider: np.zeros(1 << 16, np.bool_) for provider in PROVIDERS}

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrow import UNKNOWN
 from gpugauge.importers.etl.packets import CARRIED_ROWS
 from gpugauge.importers.etl.rows import Rows, concatenate, first_known, group_starts, pick
-from gpugauge.model.arrays import Ints
-from gpugauge.model.columns import UNKNOWN
 from gpugauge.timeline.intervals import busy_by_group
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from gpugauge.columns.arrow import UNKNOWN, labels, nullable
 from gpugauge.importers.etl.frame_work import FrameWork
 from gpugauge.importers.etl.presents import STREAM, stream_name
 from gpugauge.importers.etl.rows import Rows, concatenate, distinct, pick, previous_in_group
 from gpugauge.importers.etl.spool import Spool
-from gpugauge.model.columns import UNKNOWN, labels, nullable
 
 # DXGI's intervals are 0 to 4. The kernel's 5 means at once, with tearing allowed.
 _TEARING_INTERVAL = 5

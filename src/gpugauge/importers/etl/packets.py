@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpugauge.importers.etl import handovers
+from gpugauge.importers.etl import submissions
 from gpugauge.importers.etl.engines import Engines
-from gpugauge.importers.etl.handovers import QUEUE_WORK, REFUSED, START_COLUMNS, WORK, Handovers
 from gpugauge.importers.etl.pairing import pair
 from gpugauge.importers.etl.rows import Rows, concatenate, distinct, first_known, latest, nearest, pick
 from gpugauge.importers.etl.scan import Scan
-from gpugauge.timeline.queues import running_starts
+from gpugauge.importers.etl.submissions import QUEUE_WORK, REFUSED, START_COLUMNS, WORK, Submissions
+from gpugauge.timeline.intervals import running_starts
 
 # How many packets are remembered from one slice to the next. Far fewer are ever in flight.
 CARRIED_ROWS = 1 << 15
@@ -63,7 +63,7 @@ class Packets:
             self._engines.advance(events["selections"])
             arrived = events["queue_starts"]
             self._queued = concatenate([self._queued, arrived.having(due=np.isin(arrived.type, QUEUE_WORK))])
-            ran = concatenate([self._run(each) for each in self._handovers(events)])
+            ran = concatenate([self._run(each) for each in self._submissions(events)])
             self._forget(keep=CARRIED_ROWS)
             yield ran, self._take_untimed()
 
@@ -72,14 +72,14 @@ class Packets:
         self._forget(keep=0)
         return self._take_untimed()
 
-    def _handovers(self, events: Mapping[str, Rows]) -> list[Handovers]:
+    def _submissions(self, events: Mapping[str, Rows]) -> list[Submissions]:
         if self._queue_packets_only:
-            others = handovers.hardware_queue_packets(events, self._engines.hardware_queues.handle)
+            others = submissions.hardware_queue_packets(events, self._engines.hardware_queues.handle)
         else:
-            others = handovers.hardware_packets(events)
-        return [handovers.dma_packets(events), others]
+            others = submissions.hardware_packets(events)
+        return [submissions.dma_packets(events), others]
 
-    def _run(self, new: Handovers) -> Rows:
+    def _run(self, new: Submissions) -> Rows:
         hardware = new.on_hardware_queues
         starts = concatenate([self._waiting[hardware], self._describe(new)])
         pairs = pair(starts, new.ends, "handle", "id", keys_collide=hardware)
@@ -98,7 +98,7 @@ class Packets:
         self.counts.preempted += int((whole.interrupt == _PREEMPTED).sum())
         return whole.having(preempted=whole.interrupt == _PREEMPTED)
 
-    def _describe(self, new: Handovers) -> Rows:
+    def _describe(self, new: Submissions) -> Rows:
         """Starts with their lane and process. Their own header names the system process, whoever asked."""
         if not len(new.starts):
             return Rows.empty(*_STARTED)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpugauge.columns.arrays import Ints
 from gpugauge.importers.etl.rows import Rows, group_starts, interleave
-from gpugauge.model.arrays import Ints
 
 
 class Pairs(NamedTuple):

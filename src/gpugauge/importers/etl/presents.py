@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from gpugauge.importers.etl.handovers import failed
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrow import UNKNOWN
 from gpugauge.importers.etl.pairing import pair
 from gpugauge.importers.etl.rows import (
     Rows,
@@ -22,8 +23,7 @@ from gpugauge.importers.etl.rows import (
     previous_in_group,
 )
 from gpugauge.importers.etl.scan import Scan
-from gpugauge.model.arrays import Ints
-from gpugauge.model.columns import UNKNOWN
+from gpugauge.importers.etl.submissions import failed
 
 # The columns that tell one stream of presents from another.
 STREAM = ("pid", "stream_kind", "stream")

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.importers.etl.buffers import Chunk, Damage
 from gpugauge.importers.etl.rows import Rows
-from gpugauge.model.arrays import Bools, Ints
 
 _MARKER, _MESSAGE_MARKER, _END_OF_BUFFER = 0xC0, 0x90, 0xFFFF_FFFF
 _HAS_EXTENDED_DATA = 0x1

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpugauge.model.arrays import Bools, Ints
-from gpugauge.model.columns import UNKNOWN
+from gpugauge.columns.arrays import Bools, Ints
+from gpugauge.columns.arrow import UNKNOWN
 
 
 class Rows:

@@ -6,16 +6,16 @@ from typing import IO, BinaryIO
 
 import numpy as np
 
+from gpugauge.columns.arrow import UNKNOWN
 from gpugauge.importers.etl.buffers import Chunk, Damage, read_chunks
 from gpugauge.importers.etl.events import Decoder, times_ns
-from gpugauge.importers.etl.handovers import QUEUE_FLIP
 from gpugauge.importers.etl.header import Header
 from gpugauge.importers.etl.layouts import LAYOUTS, columns_of
 from gpugauge.importers.etl.processes import ProcessNames
 from gpugauge.importers.etl.records import Memory, find_records, spread
 from gpugauge.importers.etl.rows import Rows, concatenate
 from gpugauge.importers.etl.spool import Spool
-from gpugauge.model.columns import UNKNOWN
+from gpugauge.importers.etl.submissions import QUEUE_FLIP
 
 # The kinds of event that say who is who. They are few, and may come before or after what they explain.
 _IDENTITIES = {"adapters", "hardware", "devices", "contexts", "hardware_queues"}

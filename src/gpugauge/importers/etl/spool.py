@@ -13,8 +13,8 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
+from gpugauge.columns.arrays import Ints
 from gpugauge.importers.etl.rows import Rows, concatenate
-from gpugauge.model.arrays import Ints
 
 # In a run, and in a slice. A trace with fewer events than this never touches the disk.
 SLICE_ROWS = 1 << 18

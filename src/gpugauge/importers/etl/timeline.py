@@ -6,21 +6,21 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrow import UNKNOWN, labels, nullable, same_label
 from gpugauge.importers.etl import description
 from gpugauge.importers.etl.engines import Engines
 from gpugauge.importers.etl.frame_work import FrameWork
 from gpugauge.importers.etl.frames import Frames
-from gpugauge.importers.etl.handovers import HARDWARE_QUEUE, PACKET_TYPES
 from gpugauge.importers.etl.header import parse_header
 from gpugauge.importers.etl.packets import Packets
 from gpugauge.importers.etl.presents import presents_and_vsyncs
 from gpugauge.importers.etl.rows import Rows, first_known
 from gpugauge.importers.etl.scan import Scan, scan_file
+from gpugauge.importers.etl.submissions import HARDWARE_QUEUE, PACKET_TYPES
 from gpugauge.importers.protocol import TraceFile
-from gpugauge.model.arrays import Ints
-from gpugauge.model.columns import UNKNOWN, labels, nullable, same_label
-from gpugauge.model.schemas import Batch
 from gpugauge.model.source import Source
+from gpugauge.model.tables import Batch
 from gpugauge.timeline.intervals import extent_by_group
 
 _NAMES = ("render", "client paging", "system paging", "command buffer", "other", "present")

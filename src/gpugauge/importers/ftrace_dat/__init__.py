@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from gpugauge.importers.protocol import TraceFile
-from gpugauge.model.schemas import Batch
 from gpugauge.model.source import Source
+from gpugauge.model.tables import Batch
 
 MAGIC = b"\x17\x08\x44tracing"
 

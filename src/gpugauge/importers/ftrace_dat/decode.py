@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from gpugauge.columns.arrays import Ints
 from gpugauge.importers.drm.events import TRACEPOINTS, UNNAMED_RING, Events, Names, joined, make_events
 from gpugauge.importers.drm.trace import Trace
 from gpugauge.importers.ftrace_dat.formats import EventFormat, Field
 from gpugauge.importers.ftrace_dat.pages import Memory
-from gpugauge.model.arrays import Ints
 
 _LONGEST_NAME = 64
 _THREAD = "common_pid"

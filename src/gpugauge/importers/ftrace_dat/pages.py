@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpugauge.model.arrays import Bools, Ints
+from gpugauge.columns.arrays import Bools, Ints
 
 # A record's 5-bit type is its length in words, up to these. Type 0 has its length in the next word.
 _PADDING, _TIME_EXTEND, _TIME_STAMP = 29, 30, 31

@@ -6,6 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from gpugauge.columns.arrays import Ints
 from gpugauge.importers.drm.events import Events, joined, where
 from gpugauge.importers.drm.timeline import read_timeline
 from gpugauge.importers.drm.trace import Trace
@@ -14,10 +15,9 @@ from gpugauge.importers.ftrace_dat.cursor import Cursor, DamageError
 from gpugauge.importers.ftrace_dat.decode import decode
 from gpugauge.importers.ftrace_dat.layout import CpuData, Layout, read_layout
 from gpugauge.importers.ftrace_dat.pages import Memory, find_records
-from gpugauge.model.arrays import Ints
 from gpugauge.model.errors import InputError
-from gpugauge.model.schemas import Batch
 from gpugauge.model.source import Source
+from gpugauge.model.tables import Batch
 
 # All the CPUs' pages in hand together, and the most for one: enough pages for numpy to pay.
 ALL_CPUS_BYTES = 64 << 20

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from gpugauge.importers.encoding import head_text
+from gpugauge.importers.plumbing.encoding import head_text
 from gpugauge.importers.protocol import TraceFile
-from gpugauge.model.schemas import Batch
 from gpugauge.model.source import Source
+from gpugauge.model.tables import Batch
 
 _SIGNS = re.compile(
     r"^# tracer: \w|\Acpus=\d+$"

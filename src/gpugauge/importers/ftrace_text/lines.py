@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpugauge.model.arrays import Ints
+from gpugauge.columns.arrays import Ints
 
 # A thread's name may hold spaces, colons and digits, so a line is cut at its time.
 _TIME = r" \d{1,10}\.\d{1,9}: +\S"

@@ -11,15 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from gpugauge.columns.arrays import Ints
 from gpugauge.importers.drm.events import TRACEPOINTS, Events, joined, make_events
 from gpugauge.importers.drm.timeline import read_timeline
 from gpugauge.importers.drm.trace import Trace
-from gpugauge.importers.encoding import utf8_blocks
 from gpugauge.importers.ftrace_text.lines import Lines, split_lines
-from gpugauge.model.arrays import Ints
+from gpugauge.importers.plumbing.encoding import utf8_blocks
 from gpugauge.model.errors import InputError
-from gpugauge.model.schemas import Batch
 from gpugauge.model.source import Source
+from gpugauge.model.tables import Batch
 
 BLOCK_BYTES = 4 << 20
 # The kernel's longest event is one page.

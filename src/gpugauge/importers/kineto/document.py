@@ -6,13 +6,13 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from gpugauge.importers.decimals import LARGEST
-from gpugauge.importers.json_stream import JsonStream, open_json
 from gpugauge.importers.kineto.events import USUAL_EVENT, Events
 from gpugauge.importers.kineto.fields import Event
+from gpugauge.importers.plumbing.decimals import LARGEST
+from gpugauge.importers.plumbing.json_stream import JsonStream, open_json
 from gpugauge.importers.protocol import TraceFile
-from gpugauge.model.schemas import Batch
 from gpugauge.model.source import VENDORS, Clock, Device, Process, Source
+from gpugauge.model.tables import Batch
 
 _VENDOR_IDS: dict[str | None, int] = {"CUDA": 0x10DE, "HIP": 0x1002}
 # Older traces count from the epoch. Newer ones count from a base that is at most three months back.

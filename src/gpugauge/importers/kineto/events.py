@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.importers.decimals import scaled, scaled_floats
+from gpugauge.columns.arrow import integers, same_label
+from gpugauge.columns.labelling import named, relabelled, stream_names
 from gpugauge.importers.kineto import fields
 from gpugauge.importers.kineto.fields import CallArgs, Event, Fields, WorkArgs
-from gpugauge.importers.labelling import named, relabelled, stream_names
+from gpugauge.importers.plumbing.decimals import scaled, scaled_floats
 from gpugauge.importers.records import Records
-from gpugauge.model.columns import integers, same_label
 from gpugauge.model.errors import InputError
 
 

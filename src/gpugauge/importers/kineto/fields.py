@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, TypeVar
 import pyarrow as pa
 from msgspec import Meta, Raw, Struct, defstruct, field, structs
 
-from gpugauge.importers.json_stream import decode_all
-from gpugauge.model.schemas import LABEL
+from gpugauge.importers.plumbing.json_stream import decode_all
+from gpugauge.model.tables import LABEL
 
 T = TypeVar("T")
 Fields = dict[str, pa.Array]

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from gpugauge.importers.protocol import TraceFile
 from gpugauge.model.errors import InputError
-from gpugauge.model.schemas import Batch
 from gpugauge.model.source import Source
+from gpugauge.model.tables import Batch
 
 _SQLITE = b"SQLite format 3\0"
 # An .nsys-rep or .qdrep begins with the name of the product that Nsight Systems grew out of.

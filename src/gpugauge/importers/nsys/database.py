@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpugauge.importers.decimals import LARGEST
+from gpugauge.importers.plumbing.decimals import LARGEST
 from gpugauge.model.errors import InputError
 
 _ROWS_PER_PART = 1 << 15

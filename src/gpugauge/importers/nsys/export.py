@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpugauge.importers.labelling import relabelled, stream_names
-from gpugauge.importers.launches import with_column
+from gpugauge.attribution.launches import with_column
+from gpugauge.columns.arrow import integers, same_label, triples
+from gpugauge.columns.labelling import relabelled, stream_names
 from gpugauge.importers.nsys.database import Database
 from gpugauge.importers.nsys.machine import GpuNumbers, describe
 from gpugauge.importers.protocol import TraceFile
 from gpugauge.importers.records import Records
-from gpugauge.model.columns import integers, same_label, triples
 from gpugauge.model.errors import InputError
-from gpugauge.model.schemas import Batch
 from gpugauge.model.source import Source
+from gpugauge.model.tables import Batch
 
 Columns = dict[str, pa.Array]
 

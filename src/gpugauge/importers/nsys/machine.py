@@ -5,10 +5,10 @@ from pathlib import PureWindowsPath
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.importers.decimals import LARGEST
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrow import integers
 from gpugauge.importers.nsys.database import Database
-from gpugauge.model.arrays import Ints
-from gpugauge.model.columns import integers
+from gpugauge.importers.plumbing.decimals import LARGEST
 from gpugauge.model.source import VENDORS, Clock, Device, Process, Source
 
 _NVIDIA = 0x10DE

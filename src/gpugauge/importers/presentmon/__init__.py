@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from gpugauge.importers.csv_table import Header, find_header
+from gpugauge.importers.plumbing.csv_table import Header, find_header
 from gpugauge.importers.protocol import TraceFile
-from gpugauge.model.schemas import Batch
 from gpugauge.model.source import Source
+from gpugauge.model.tables import Batch
 
 _SIGNS = {"processid", "swapchainaddress", "presentmode", "presentflags", "syncinterval", "msbetweenpresents"}
 

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpugauge.importers.csv_cells import Cells
-from gpugauge.model.arrays import Floats
-from gpugauge.model.columns import integers
+from gpugauge.columns.arrays import Floats
+from gpugauge.columns.arrow import integers
+from gpugauge.importers.plumbing.csv_cells import Cells
 from gpugauge.model.source import Clock, Source
 
 _SECOND_MS, _USUAL_TICK_MS = 1e3, 1e-4

@@ -6,16 +6,16 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.importers.csv_cells import Cells
-from gpugauge.importers.csv_table import Header, read_cells
-from gpugauge.importers.decimals import scaled_floats
+from gpugauge.columns.arrays import Floats, Ints
+from gpugauge.columns.arrow import integers, label_codes
+from gpugauge.importers.plumbing.csv_cells import Cells
+from gpugauge.importers.plumbing.csv_table import Header, read_cells
+from gpugauge.importers.plumbing.decimals import scaled_floats
 from gpugauge.importers.presentmon.clock import CPU_START_TIMES, PRESENT_TIMES, TimeColumn
 from gpugauge.importers.protocol import TraceFile
-from gpugauge.model.arrays import Floats, Ints
-from gpugauge.model.columns import integers, label_codes
 from gpugauge.model.errors import InputError
-from gpugauge.model.schemas import Batch
 from gpugauge.model.source import Process, Source
+from gpugauge.model.tables import Batch
 
 # Each figure, and the columns that hold it in one version or another. All but `dropped` are milliseconds.
 _FIGURES = {

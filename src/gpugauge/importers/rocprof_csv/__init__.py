@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from gpugauge.importers.protocol import TraceFile
 from gpugauge.importers.rocprof_csv.kinds import Kind, kind_of
-from gpugauge.model.schemas import Batch
 from gpugauge.model.source import Source
+from gpugauge.model.tables import Batch
 
 
 def recognises(head: bytes) -> bool:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from enum import Enum
 from typing import NamedTuple
 
-from gpugauge.importers.csv_table import Header, find_header, read_cells
+from gpugauge.importers.plumbing.csv_table import Header, find_header, read_cells
 from gpugauge.importers.protocol import TraceFile
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source

@@ -6,18 +6,18 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrow import integers, label_codes, same_label
+from gpugauge.columns.labelling import relabelled
 from gpugauge.importers import amd
-from gpugauge.importers.csv_cells import Cells
-from gpugauge.importers.csv_table import Header, read_cells
-from gpugauge.importers.labelling import relabelled
+from gpugauge.importers.plumbing.csv_cells import Cells
+from gpugauge.importers.plumbing.csv_table import Header, read_cells
 from gpugauge.importers.protocol import TraceFile
 from gpugauge.importers.records import Records
 from gpugauge.importers.rocprof_csv.kinds import Kind, companions, kind_of
-from gpugauge.model.arrays import Ints
-from gpugauge.model.columns import integers, label_codes, same_label
 from gpugauge.model.errors import InputError
-from gpugauge.model.schemas import Batch
 from gpugauge.model.source import Device, Source
+from gpugauge.model.tables import Batch
 
 # Each field's column in version 3, then in the older versions.
 _START, _END = ("starttimestamp", "beginns"), ("endtimestamp", "endns")

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrow import integers, label_codes, same_label
+from gpugauge.columns.labelling import relabelled
 from gpugauge.importers import amd
-from gpugauge.importers.json_stream import JsonStream, open_json
-from gpugauge.importers.labelling import relabelled
+from gpugauge.importers.plumbing.json_stream import JsonStream, open_json
 from gpugauge.importers.protocol import TraceFile
 from gpugauge.importers.records import Records
 from gpugauge.importers.rocprof_json import shapes
-from gpugauge.model.arrays import Ints
-from gpugauge.model.columns import integers, label_codes, same_label
-from gpugauge.model.schemas import Batch
 from gpugauge.model.source import Device, Source
+from gpugauge.model.tables import Batch
 
 _RECORDS: dict[str, type[shapes.Record]] = {
     "kernel_dispatch": shapes.Dispatch,

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from gpugauge.importers.decimals import LARGEST
+from gpugauge.importers.plumbing.decimals import LARGEST
 
 Number = Annotated[int, Meta(ge=0, lt=LARGEST)]
 

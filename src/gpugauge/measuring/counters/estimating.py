@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpugauge.columns.arrays import Floats
 from gpugauge.measuring.counters.merging import Round, why_missing, with_derived
 from gpugauge.measuring.counters.request import Request
-from gpugauge.model.arrays import Floats
 from gpugauge.model.derived import TIME
 from gpugauge.model.measurement import Estimate, Missing
 from gpugauge.stats.estimates import estimate_columns

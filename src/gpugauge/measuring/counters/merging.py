@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpugauge.backends.counting import Readings
+from gpugauge.columns.arrays import Floats
 from gpugauge.measuring.counters.places import Places
 from gpugauge.measuring.counters.request import Request
-from gpugauge.model.arrays import Floats
 from gpugauge.model.counters import CYCLES, Counter
 from gpugauge.model.derived import TIME
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpugauge.backends.counting import Readings, different_work
-from gpugauge.model.arrays import Floats, Ints
+from gpugauge.columns.arrays import Floats, Ints
 from gpugauge.model.errors import InputError
 from gpugauge.model.measurement import Figures
 from gpugauge.model.names import short_name

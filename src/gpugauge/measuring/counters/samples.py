@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from gpugauge.columns.arrays import Bools
+from gpugauge.columns.arrow import column, labels, same_label
 from gpugauge.measuring.counters.merging import Round
 from gpugauge.measuring.counters.request import Request
-from gpugauge.model.arrays import Bools
-from gpugauge.model.columns import column, labels, same_label
 from gpugauge.model.measurement import Figures
-from gpugauge.model.schemas import SCHEMAS, conform
+from gpugauge.model.tables import SCHEMAS, conform
 
 Columns = dict[str, pa.Array]
 

@@ -5,7 +5,7 @@ import re
 from gpugauge.backends.counting import Catalogue
 from gpugauge.measuring.counters.request import built_in, describe, resolve
 from gpugauge.model.counters import PRESETS, Counter
-from gpugauge.model.patterns import name_pattern
+from gpugauge.model.names import name_pattern
 
 
 def search(catalogue: Catalogue, pattern: str | None) -> list[Counter]:

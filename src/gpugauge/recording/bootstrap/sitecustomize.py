@@ -9,7 +9,7 @@ def _begin() -> None:
     here = os.path.dirname(__file__)  # noqa: PTH120 - pathlib would slow the start of every process
     sys.path[:] = [entry for entry in sys.path if entry != here]
     try:
-        from gpugauge.recording.arming import arm
+        from gpugauge.recording.deferred_start import arm
     except (ImportError, SyntaxError):
         print(
             f"gpugauge: not installed for {sys.executable}, so this process is not traced.", file=sys.stderr

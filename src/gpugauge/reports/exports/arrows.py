@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpugauge.analysis.groups import Member
-from gpugauge.analysis.selection import Selection
-from gpugauge.model.columns import column, integers
-from gpugauge.model.distinct import distinct_rows
-from gpugauge.reports.timed_rows import rows_by_start
+from gpugauge.columns.arrow import column, integers
+from gpugauge.columns.distinct import distinct_rows
+from gpugauge.query.groups import Member
+from gpugauge.query.selection import Selection
+from gpugauge.query.timed_rows import rows_by_start
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads small numbers over all 64 bits
 

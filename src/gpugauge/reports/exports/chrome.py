@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpugauge.model.arrays import Ints
+from gpugauge.columns.arrays import Ints
 from gpugauge.reports.exports.events import Events, Lane
 from gpugauge.reports.exports.pieces import Piece, concatenate, of_cells, optional
 from gpugauge.reports.exports.writing import Chunks, write_encoded

@@ -7,13 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from gpugauge.analysis.axis import shifts_ns
-from gpugauge.analysis.selection import Selection
 from gpugauge.capture.reader import CaptureReader
-from gpugauge.model.columns import integers
-from gpugauge.model.distinct import compact
+from gpugauge.columns.arrow import integers
+from gpugauge.columns.distinct import compact
+from gpugauge.query.groups import shifts_ns
+from gpugauge.query.selection import Selection
+from gpugauge.query.timed_rows import in_window, time_columns
 from gpugauge.reports.exports.writing import Chunks, write_encoded
-from gpugauge.reports.timed_rows import in_window, time_columns
 
 # Spreadsheets skip white space before they look for a formula's first sign.
 _FORMULA = r"^([\t\r\n]|\s*[-=+@])"

@@ -8,17 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpugauge.analysis.catalogue import NEVER, times
-from gpugauge.analysis.groups import Member
-from gpugauge.analysis.selection import Selection
 from gpugauge.capture.parts import read_part
-from gpugauge.model.arrays import Ints
-from gpugauge.model.columns import integers, labels, same_label
-from gpugauge.model.distinct import compact, distinct_rows
-from gpugauge.model.schemas import SCHEMAS
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrow import integers, labels, same_label
+from gpugauge.columns.distinct import compact, distinct_rows
+from gpugauge.model.tables import SCHEMAS
+from gpugauge.query.catalogue import NEVER, times
+from gpugauge.query.groups import Member
+from gpugauge.query.selection import Selection
+from gpugauge.query.timed_rows import rows_by_start, time_columns
+from gpugauge.query.tracks import TRACK_COLUMNS, Track, Tracks
 from gpugauge.reports.exports.arrows import arrows_from_calls, arrows_to_work
-from gpugauge.reports.timed_rows import rows_by_start, time_columns
-from gpugauge.reports.tracks import TRACK_COLUMNS, Track, Tracks
 
 # Few enough that a batch's pieces stay in the processor's cache, and enough to hide Python's overhead.
 _BATCH_ROWS = 1 << 15

@@ -6,16 +6,16 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
-from gpugauge.analysis.groups import plan_groups
-from gpugauge.analysis.selection import select
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.model.errors import InputError, NoWorkError
-from gpugauge.model.schemas import SCHEMAS
+from gpugauge.model.tables import SCHEMAS
+from gpugauge.query.groups import plan_groups
+from gpugauge.query.selection import select
+from gpugauge.query.timed_rows import time_columns
 from gpugauge.reports.exports.chrome import write_chrome
 from gpugauge.reports.exports.csv import csv_rows, write_csv
 from gpugauge.reports.exports.events import EventStream
 from gpugauge.reports.exports.perfetto import write_perfetto
-from gpugauge.reports.timed_rows import time_columns
 
 T = TypeVar("T")
 Writer = Callable[[BinaryIO], None]

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpugauge.model.arrays import Ints
+from gpugauge.columns.arrays import Ints
 from gpugauge.reports.exports.events import Events, Lane
 from gpugauge.reports.exports.pieces import Piece, concatenate, optional
 from gpugauge.reports.exports.protobuf import fixed64, message, string, varint

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from gpugauge.analysis.frame_series import frame_series
-from gpugauge.analysis.frames import STEPS
-from gpugauge.analysis.groups import Group, Member
-from gpugauge.analysis.rank_activity import rank_activity
+from gpugauge.analysis.distributed.ranks import rank_activity
+from gpugauge.analysis.frames.times import frame_series
 from gpugauge.analysis.results import FrameSummary, Summary
-from gpugauge.analysis.selection import Selection
-from gpugauge.analysis.sweep import Rows, take
 from gpugauge.model.names import process_name
+from gpugauge.model.tables import STEPS
 from gpugauge.model.units import duration
-from gpugauge.reports.tracks import stream_name
-from gpugauge.timeline.thinning import peaks
+from gpugauge.query.groups import Group, Member
+from gpugauge.query.selection import Selection
+from gpugauge.query.sweep import Rows, take
+from gpugauge.query.tracks import stream_name
+from gpugauge.timeline.blocks import peaks
 
 _MOST_STREAMS = 4
 _FEWEST_FRAMES = 3

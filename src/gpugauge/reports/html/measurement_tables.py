@@ -2,13 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from gpugauge.analysis.verdicts import verdicts
+from gpugauge.analysis.kernels.verdicts import verdicts
 from gpugauge.capture.measurements import Stored
-from gpugauge.model.comparison import Compared
 from gpugauge.model.counters import Counter
-from gpugauge.model.measurement import Estimate, Figures, Missing
+from gpugauge.model.measurement import Compared, Estimate, Figures, Missing, title_text
 from gpugauge.model.names import short_name
-from gpugauge.model.titles import title_text
 from gpugauge.model.units import UNKNOWN, duration, quantity
 from gpugauge.reports.measurement import interval_text, ratio_text
 from gpugauge.reports.tables import MOST_ROWS, Cell, Table, number, share, table, text, time

@@ -8,21 +8,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpugauge.analysis.verdicts import KernelVerdict, verdicts
+from gpugauge.analysis.kernels.verdicts import KernelVerdict, verdicts
 from gpugauge.capture.measurements import Stored
 from gpugauge.capture.reader import CaptureReader
-from gpugauge.model.columns import integers
+from gpugauge.columns.arrow import integers
 from gpugauge.model.counters import Counter
-from gpugauge.model.measurement import Figures
+from gpugauge.model.measurement import Figures, title_text
 from gpugauge.model.names import short_name
 from gpugauge.model.source import Device
-from gpugauge.model.titles import title_text
 from gpugauge.model.units import duration, quantity
 from gpugauge.reports.html import measurement_tables as tables
 from gpugauge.reports.html.charts import Chart
 from gpugauge.reports.measurement import conditions_text
 from gpugauge.reports.tables import Table
-from gpugauge.timeline.thinning import evenly
+from gpugauge.timeline.blocks import evenly
 
 # A sweep's overview lists all its measurements. These limits are for their details, all together.
 _MOST_DETAILED = 200

@@ -7,8 +7,8 @@ import msgspec
 import numpy as np
 from isal import isal_zlib
 
-from gpugauge.analysis.catalogue import NEVER
-from gpugauge.model.arrays import Ints
+from gpugauge.columns.arrays import Ints
+from gpugauge.query.catalogue import NEVER
 
 
 def pack(data: bytes) -> str:

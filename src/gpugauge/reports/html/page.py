@@ -11,13 +11,13 @@ from typing import Any
 
 from markupsafe import Markup
 
-from gpugauge.analysis.groups import Member, plan_groups
 from gpugauge.analysis.results import Summary
-from gpugauge.analysis.selection import Selection
 from gpugauge.capture.measurements import Stored
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.model.errors import UnavailableError
 from gpugauge.model.version import VERSION
+from gpugauge.query.groups import Member, plan_groups
+from gpugauge.query.selection import Selection
 from gpugauge.reports import trace_tables
 from gpugauge.reports.headline import facts
 from gpugauge.reports.html import measurement_tables

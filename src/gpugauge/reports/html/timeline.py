@@ -6,16 +6,16 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.analysis.catalogue import NEVER, times
-from gpugauge.analysis.frames import STEPS
-from gpugauge.analysis.groups import Member
-from gpugauge.analysis.selection import Selection
-from gpugauge.model.arrays import Ints
-from gpugauge.model.columns import integers
-from gpugauge.reports.html.looks import LOOK_COLUMNS, Looks
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrow import integers
+from gpugauge.model.tables import STEPS
+from gpugauge.query.catalogue import NEVER, times
+from gpugauge.query.groups import Member
+from gpugauge.query.selection import Selection
+from gpugauge.query.timed_rows import rows_by_start
+from gpugauge.query.tracks import TRACK_COLUMNS, Track, Tracks
 from gpugauge.reports.html.packing import pack_columns
-from gpugauge.reports.timed_rows import rows_by_start
-from gpugauge.reports.tracks import TRACK_COLUMNS, Track, Tracks
+from gpugauge.reports.html.slice_details import DETAIL_COLUMNS, SliceDetails
 from gpugauge.timeline.blocks import Blocks, Pile
 
 # A million slices take about 10 MB of the page. Merged ones are for an overview, so fewer will do.
@@ -36,7 +36,7 @@ _NUMBER_COLUMNS = {
 
 class Timeline:
     def __init__(self, members: list[Member], window: Selection) -> None:
-        self._tracks, self._looks = Tracks(), Looks()
+        self._tracks, self._looks = Tracks(), SliceDetails()
         self._piles = {table: Pile(_MOST_SLICES, _MOST_BLOCKS) for table in _NUMBER_COLUMNS}
         self._window = window
         self._with_waits = True
@@ -98,7 +98,7 @@ class Timeline:
         return header, columns
 
     def _add(self, member: Member, table: str) -> None:
-        columns = [*TRACK_COLUMNS[table], *LOOK_COLUMNS[table], *_NUMBER_COLUMNS[table].values()]
+        columns = [*TRACK_COLUMNS[table], *DETAIL_COLUMNS[table], *_NUMBER_COLUMNS[table].values()]
         for rows in rows_by_start(member, table, columns, self._window):
             start, end = integers(rows["start"]), integers(rows["end"])
             track = self._tracks.of_rows(member, table, rows)

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from gpugauge.backends.cuda.counters.catalogue import catalogue_of
+from gpugauge.backends.cuda.counters.dry_run import Rehearsal
 from gpugauge.backends.cuda.counters.readings import readings_of
-from gpugauge.backends.cuda.counters.rehearsal import Rehearsal
 from gpugauge.measuring.counters.merging import merge
 from gpugauge.measuring.counters.places import find_places
 from gpugauge.measuring.counters.request import resolve

@@ -19,7 +19,7 @@ from gpugauge.backends.cuda.counters.native import (
 )
 from gpugauge.backends.cuda.counters.presets import presets_of
 from gpugauge.backends.cuda.library import CuptiError, cupti
-from gpugauge.model.arrays import Floats
+from gpugauge.columns.arrays import Floats
 from gpugauge.model.counters import Counter
 from gpugauge.model.derived import Derived
 from gpugauge.model.errors import InputError, UnavailableError

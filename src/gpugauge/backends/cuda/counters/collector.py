@@ -14,10 +14,10 @@ import numpy as np
 from gpugauge.backends.counting import Readings, different_work, refuse_collectives
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.activity import listen
+from gpugauge.backends.cuda.counters.dry_run import Rehearsal, launch_times, rehearse
 from gpugauge.backends.cuda.counters.eviction import Eviction
 from gpugauge.backends.cuda.counters.native import AUTO_RANGE, USER_RANGE
 from gpugauge.backends.cuda.counters.readings import readings_of
-from gpugauge.backends.cuda.counters.rehearsal import Rehearsal, launch_times, rehearse
 from gpugauge.backends.cuda.counters.session import Session, device_catalogue, session
 from gpugauge.model.errors import DeviceError
 

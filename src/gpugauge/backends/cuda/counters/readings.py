@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from gpugauge.backends.counting import Readings
 from gpugauge.backends.cuda.counters.catalogue import ChipCatalogue
-from gpugauge.backends.cuda.counters.rehearsal import Rehearsal
-from gpugauge.model.arrays import Floats
+from gpugauge.backends.cuda.counters.dry_run import Rehearsal
+from gpugauge.columns.arrays import Floats
 
 # A range between marks lasts 100 µs or more beyond its work. Peak rates do not depend on that.
 _USES_DURATION = re.compile(r"gpu__time|_idle|_in_frame|_in_region|elapsed|per_second")

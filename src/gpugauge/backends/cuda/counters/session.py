@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.counters.catalogue import ChipCatalogue, Configuration, catalogue_of, chips
-from gpugauge.backends.cuda.counters.keeping import Keeper
 from gpugauge.backends.cuda.counters.native import USER_RANGE, USER_REPLAY, invoke
 from gpugauge.backends.cuda.counters.refusals import explaining_refusals
+from gpugauge.backends.cuda.counters.session_cache import Keeper
 from gpugauge.model.errors import DeviceError, InputError
 
 # Each range takes about 1 MB of GPU memory. A session with more than these is not kept.

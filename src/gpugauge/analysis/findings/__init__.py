@@ -1,0 +1,1 @@
+"""What wastes time, with evidence and a next step."""

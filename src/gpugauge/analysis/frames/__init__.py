@@ -1,0 +1,1 @@
+"""Frames and steps: their times and their stutters."""

@@ -1,0 +1,138 @@
+"""Which frames took far longer than those around them, and what held each one up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from gpugauge.analysis.frames.streams import Stream
+from gpugauge.analysis.results import Cause, Contender, Stutter
+from gpugauge.columns.arrays import Bools, Floats, Ints
+from gpugauge.query.catalogue import ProcessInfo
+from gpugauge.query.sweep import CHUNK_ROWS, Rows, take
+
+CAUSES: tuple[Cause, ...] = ("cpu", "gpu", "vsync", "unknown")
+_FEWEST_FRAMES = 8
+# A frame is judged against those around it, so that a change of scene is no stutter.
+_NEIGHBOURS, _STRIDE = 32, 4
+# A missed refresh doubles a frame's time; this leaves room for jitter.
+_TIMES_THE_MEDIAN = 1.75
+# 90 frames a second on a 144 Hz display take one refresh and two by turns. That is a cadence, not a stutter.
+_TIMES_THE_UPPER_QUARTILE = 1.4
+# One refresh at 240 Hz.
+_LEAST_EXCESS_NS = 4_000_000
+# With quartiles further apart than this, a program draws on demand and has no pace to miss.
+_UNSTEADY = 3
+# Windows' compositor presents only when something on the screen has changed.
+_DRAWS_ON_DEMAND = "dwm.exe"
+
+
+@dataclass
+class Stutters:
+    """A stream's stutters. `rows` has their start, end, typical time, and figures with their typical ones."""
+
+    stream: Stream
+    rows: Rows
+    contenders: dict[int, Ints] = field(default_factory=dict)  # each one's busy time in each stutter
+    usual_contention: float = 0.0  # the share of all time in which other processes had the GPU
+
+    @property
+    def excess_ns(self) -> Ints:
+        excess: Ints = self.rows["end"] - self.rows["start"] - self.rows["typical"]
+        return excess
+
+    def add_contender(self, process: int, busy_ns: Ints, share_of_all_time: float) -> None:
+        if process != self.stream.process:
+            self.contenders[process] = self.contenders.get(process, 0) + busy_ns
+            self.usual_contention += share_of_all_time
+
+
+def find_stutters(stream: Stream, process: ProcessInfo) -> Stutters | None:
+    rows = stream.delivered()
+    time = rows["end"] - rows["start"]
+    if len(time) < _FEWEST_FRAMES or (process.name or "").lower() == _DRAWS_ON_DEMAND:
+        return None
+    chunks = (
+        np.arange(first, min(first + CHUNK_ROWS, len(time))) for first in range(0, len(time), CHUNK_ROWS)
+    )
+    slow = np.concatenate([at[_is_slow(time, at) & rows["chosen"][at]] for at in chunks])
+    if not len(slow):
+        return None
+    typical = {f"typical_{name}": _nearby(rows[name], slow, 0.5)[0] for name in ("gpu", "cpu", "wait")}
+    return Stutters(stream, take(rows, slow) | typical | {"typical": _nearby(time, slow, 0.5)[0]})
+
+
+def _is_slow(time: Ints, at: Ints) -> Bools:
+    low, median, high = _nearby(time, at, 0.25, 0.5, 0.75)
+    least = np.maximum(_TIMES_THE_MEDIAN * median, _TIMES_THE_UPPER_QUARTILE * high)
+    slow: Bools = (time[at] >= np.maximum(least, median + _LEAST_EXCESS_NS)) & (high <= _UNSTEADY * low)
+    return slow
+
+
+def _nearby(values: Ints, at: Ints, *levels: float) -> Ints:
+    """For each level, that quantile of the values around each of the places `at`."""
+    windows = sliding_window_view(values, min(_NEIGHBOURS, len(values)))[::_STRIDE]
+    nearest = np.clip((at - (_NEIGHBOURS - _STRIDE) // 2) // _STRIDE, 0, len(windows) - 1)
+    used, places = np.unique(nearest, return_inverse=True)
+    ranks = [round(level * (windows.shape[1] - 1)) for level in levels]
+    quantiles: Ints = np.sort(windows[used], axis=1)[:, ranks].T[:, places]
+    return quantiles
+
+
+def causes(stutters: Stutters) -> Ints:
+    """For each stutter, an index into CAUSES."""
+    rows, excess = stutters.rows, stutters.excess_ns
+    time = rows["end"] - rows["start"]
+
+    def growth(name: str) -> Floats:
+        """By how much a figure grew, if that explains the stutter, and else 0."""
+        grown = np.where(rows[f"typical_{name}"] < 0, 0, rows[name] - rows[f"typical_{name}"])
+        # Under vsync, a little more than the frame's budget costs a whole refresh.
+        overran = (rows[name] > rows["typical"]) & (grown >= excess / 20) & (rows["sync_interval"] != 0)
+        return np.where((grown >= excess / 2) | (overran & (name != "wait")), grown, 0.0)
+
+    gpu, cpu, wait = growth("gpu"), growth("cpu"), growth("wait")
+    others = sum(stutters.contenders.values(), np.zeros_like(time))
+    saturated = (others + np.maximum(rows["gpu"], 0) >= 0.9 * time) & (others >= excess / 2)
+    crowded_out = saturated | (others - stutters.usual_contention * time >= excess / 2)
+    verdicts: list[tuple[object, Cause]] = [
+        # A host that waits for the GPU outside Present counts as busy, so the GPU's word weighs more.
+        ((gpu > 0) & (gpu >= cpu / 2), "gpu"),
+        (cpu > 0, "cpu"),
+        (crowded_out, "gpu"),
+        ((wait > 0) & (rows["sync_interval"] != 0), "vsync"),
+        # The GPU had time to spare and nothing waited for the display, so the work came late.
+        ((rows["gpu"] >= 0) & (rows["cpu"] < 0) & (wait == 0), "cpu"),
+    ]
+    return np.select(
+        [np.asarray(when) for when, _ in verdicts],
+        [CAUSES.index(cause) for _, cause in verdicts],
+        CAUSES.index("unknown"),
+    )
+
+
+def describe(stutters: Stutters, processes: Sequence[ProcessInfo]) -> list[Stutter]:
+    """The worst first."""
+    rows, cause = stutters.rows, causes(stutters)
+
+    def contenders(at: int) -> list[Contender]:
+        found = [
+            Contender(pid=processes[contender].pid, name=processes[contender].name, busy_ns=int(busy_ns[at]))
+            for contender, busy_ns in stutters.contenders.items()
+            if busy_ns[at]
+        ]
+        return sorted(found, key=lambda contender: (-contender.busy_ns, contender.pid or 0))
+
+    return [
+        Stutter(
+            frame=int(rows["id"][at]),
+            start_ns=int(rows["start"][at]),
+            time_ns=int(rows["end"][at] - rows["start"][at]),
+            typical_ns=int(rows["typical"][at]),
+            gpu_busy_ns=int(rows["gpu"][at]) if rows["gpu"][at] >= 0 else None,
+            cause=CAUSES[cause[at]],
+            others=contenders(at),
+        )
+        for at in np.argsort(-stutters.excess_ns, kind="stable").tolist()
+    ]

@@ -1,0 +1,81 @@
+"""The figures of one stream of frames."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from gpugauge.analysis.distribution import quantiles_of
+from gpugauge.analysis.frames.streams import Frames, Stream
+from gpugauge.analysis.frames.stutters import Stutters, describe
+from gpugauge.analysis.results import FrameSummary
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrow import integers
+from gpugauge.query.catalogue import TIMES, Catalogue, ProcessInfo, has_times, intervals
+from gpugauge.query.groups import Group
+from gpugauge.query.selection import Selection
+from gpugauge.query.sweep import Bundle, Rows, Sweep, bundles, read_columns, take
+
+
+def frame_summary(
+    stream: Stream, stutters: Stutters | None, processes: Sequence[ProcessInfo]
+) -> FrameSummary | None:
+    """None if no frame in the user's window has both its times."""
+    rows = take({name: stream.rows[name] for name in ("start", "end", "gpu")}, stream.rows["chosen"])
+    if (time := quantiles_of(rows["end"] - rows["start"])) is None:
+        return None
+    paced = stream.delivered()
+    time_ns = (paced["end"] - paced["start"])[paced["chosen"]]
+    process = processes[stream.process]
+    slowest = -(-len(time_ns) // 100)
+    return FrameSummary(
+        pid=process.pid,
+        process=process.name,
+        rank=process.rank,
+        stream=stream.name,
+        count=stream.count,
+        time=time,
+        fps=_rate(time_ns),
+        low_1_percent_fps=_rate(np.sort(time_ns)[-slowest:]),
+        gpu_busy=quantiles_of(rows["gpu"][rows["gpu"] >= 0]),
+        dropped=stream.dropped,
+        stutter_count=len(stutters.excess_ns) if stutters else 0,
+        stutter_ns=int(stutters.excess_ns.sum()) if stutters else 0,
+        stutters=describe(stutters, processes) if stutters else [],
+    )
+
+
+def _rate(time_ns: Ints) -> float | None:
+    return 1e9 * len(time_ns) / int(time_ns.sum()) if time_ns.any() else None
+
+
+def frame_series(
+    groups: Sequence[Group], selection: Selection, wanted: Sequence[FrameSummary]
+) -> Iterator[tuple[FrameSummary, Rows]]:
+    """The frames behind each of these summaries, with "start", "end" and "gpu", which is -1 if unknown."""
+    keys = [(one.rank, one.pid, one.stream, one.count) for one in wanted]
+    found: dict[int, Rows] = {}
+    for group in groups:
+        ranks = {key[0] for at, key in enumerate(keys) if at not in found}
+        if not any(member.parts["frames"] and member.source.rank in ranks for member in group):
+            continue
+        catalogue = Catalogue(selection)
+        for stream in _with_work(group, catalogue).streams():
+            process = catalogue.processes.keys[stream.process]
+            key = process.rank, process.pid, stream.name, stream.count
+            for at in [at for at, own in enumerate(keys) if own == key and at not in found][:1]:
+                found[at] = take(stream.rows, stream.rows["chosen"])
+    return ((wanted[at], found[at]) for at in sorted(found))
+
+
+def _with_work(group: Group, catalogue: Catalogue) -> Frames:
+    frames = Frames(group, catalogue)
+
+    def load(bundle: Bundle) -> Rows:
+        work = read_columns(bundle.parts, "work", ["frame", *TIMES])
+        rows = intervals(bundle.member, work)
+        rows["frame"] = frames.numbers(bundle.member, integers(work["frame"]))
+        return take(rows, has_times(rows))
+
+    for chunk in Sweep(bundles(group, "work"), load).chunks():
+        frames.add_work(chunk)
+    return frames

@@ -1,0 +1,1 @@
+"""Where a capture's GPU time went."""

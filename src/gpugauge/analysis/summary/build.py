@@ -1,0 +1,181 @@
+"""From a capture to its summary: analyse each group of sources, and fold the results together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from gpugauge.analysis import caveats
+from gpugauge.analysis.distributed.collectives import Collectives
+from gpugauge.analysis.distributed.ranks import missing_ranks, rank_table
+from gpugauge.analysis.findings.whole_run import find_straggler, ranked, straggler_finding, stutter_finding
+from gpugauge.analysis.results import (
+    DeviceSummary,
+    Finding,
+    FrameSummary,
+    MeasurementSummary,
+    ProcessSummary,
+    QueueSummary,
+    ScopeSummary,
+    Summary,
+)
+from gpugauge.analysis.summary.group_figures import GroupFigures, analyse_group
+from gpugauge.analysis.summary.top_work import WorkByName
+from gpugauge.capture.measurements import Stored, read_measurements
+from gpugauge.capture.reader import CaptureReader
+from gpugauge.model.errors import NoWorkError
+from gpugauge.model.names import process_name
+from gpugauge.model.source import Device
+from gpugauge.model.units import duration, listed
+from gpugauge.parallel.local import Map
+from gpugauge.query.catalogue import ProcessInfo
+from gpugauge.query.groups import plan_groups
+from gpugauge.query.selection import FOREVER, Selection, select
+
+
+def summarise(
+    capture: CaptureReader,
+    from_ns: int | None = None,
+    to_ns: int | None = None,
+    process: int | str | None = None,
+    communication: str | Sequence[str] = (),
+    map: Map = map,
+    stored: Sequence[Stored] | None = None,
+) -> Summary:
+    """`process` is an id or a name, and `communication` holds patterns for more communication kernels.
+
+    `map` may run the groups anywhere, but must give their results in order. `stored` are the capture's
+    measurements, if the caller has read them.
+    """
+    selection, sources = select(from_ns, to_ns, process, communication), capture.sources
+    rank_count = len({source.rank for source in sources} - {None})
+    whole = _Whole()
+    for figures in map(partial(analyse_group, selection, rank_count > 1), plan_groups(capture)):
+        whole.add(figures)
+    stored = read_measurements(capture) if stored is None else stored
+    measurements = [
+        _measurement(one) for one in stored if selection.wants(one.source.pid, one.source.program)
+    ]
+    if not whole.processes and not measurements:
+        raise NoWorkError(_why_nothing(capture, selection, whole))
+
+    lateness, missing = whole.collectives.lateness(), missing_ranks(sources)
+    ranks = rank_table(sources, whole.devices, whole.processes, lateness)
+    straggler, work = find_straggler(ranks), whole.work.summaries()
+    findings = [
+        stutter_finding(whole.frames),
+        straggler_finding(straggler, ranks, lateness) if straggler else None,
+    ]
+    return Summary(
+        name=capture.name,
+        from_ns=None if from_ns is None else selection.from_ns,
+        to_ns=None if to_ns is None else selection.to_ns,
+        process=selection.process,
+        work_count=sum(device.work_count for device in whole.devices),
+        warnings=[
+            *caveats.software_warnings(sources),
+            *caveats.source_warnings(sources),
+            *caveats.work_warnings(whole.devices, whole.without_times),
+            *caveats.rank_warnings(missing, rank_count, whole.collectives.ranks, lateness.compared),
+            *caveats.pattern_warnings(selection.communication, work),
+            *caveats.measurement_warnings(measurements),
+        ],
+        findings=ranked([*whole.findings, *filter(None, findings)], len(whole.devices)),
+        devices=whole.devices,
+        queues=whole.queues,
+        processes=sorted(whole.processes, key=lambda p: (-(p.busy_ns or 0), -(p.frames or 0), p.pid or 0)),
+        scopes=sorted(whole.scopes.values(), key=lambda scope: (-scope.busy_ns, scope.path)),
+        work=work,
+        frames=sorted(whole.frames, key=lambda stream: (-stream.count, stream.pid or 0, stream.stream or "")),
+        ranks=ranks,
+        missing_ranks=missing,
+        collectives=lateness.collectives or None,
+        collectives_matched_by=lateness.matched_by,
+        straggler=straggler.rank if straggler else None,
+        measurements=measurements,
+    )
+
+
+@dataclass
+class _Whole:
+    """Keeps a few rows for each group, and merges what is large."""
+
+    devices: list[DeviceSummary] = field(default_factory=list)
+    queues: list[QueueSummary] = field(default_factory=list)
+    processes: list[ProcessSummary] = field(default_factory=list)
+    frames: list[FrameSummary] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    scopes: dict[str, ScopeSummary] = field(default_factory=dict)
+    work: WorkByName = field(default_factory=WorkByName)
+    collectives: Collectives = field(default_factory=Collectives)
+    without_times: int = 0
+    all_processes: list[ProcessInfo] = field(default_factory=list)
+    edges_ns: list[int] = field(default_factory=list)
+
+    def add(self, group: GroupFigures) -> None:
+        self.devices += group.devices
+        self.queues += group.queues
+        self.processes += group.processes
+        self.frames += group.frames
+        self.findings += group.findings
+        for scope in group.scopes:
+            self.scopes[scope.path] = (
+                _add_scopes(self.scopes[scope.path], scope) if scope.path in self.scopes else scope
+            )
+        self.work.merge(group.work)
+        for rank, rows in group.collectives.items():
+            self.collectives.add(rank, rows)
+        self.without_times += group.without_times
+        self.all_processes += group.all_processes
+        self.edges_ns += group.edges_ns
+
+
+def _add_scopes(one: ScopeSummary, other: ScopeSummary) -> ScopeSummary:
+    def known_sum(a: int | None, b: int | None) -> int | None:
+        return None if a is None and b is None else (a or 0) + (b or 0)
+
+    return ScopeSummary(
+        path=one.path,
+        calls=known_sum(one.calls, other.calls),
+        host_ns=known_sum(one.host_ns, other.host_ns),
+        work_count=one.work_count + other.work_count,
+        busy_ns=one.busy_ns + other.busy_ns,
+        idle_ns=known_sum(one.idle_ns, other.idle_ns),
+    )
+
+
+def _measurement(stored: Stored) -> MeasurementSummary:
+    figures = stored.figures
+    device = next(iter(stored.source.devices), Device())
+    return MeasurementSummary(
+        name=figures.name,
+        params=dict(figures.params),
+        device=device.name,
+        software=device.software,
+        time=figures.time,
+        span=figures.span,
+        host=figures.host,
+        converged=figures.converged,
+        conditions=figures.conditions,
+        counters={name: counter.value for name, counter in figures.counters.items()},
+        notes=list(figures.notes),
+    )
+
+
+def _why_nothing(capture: CaptureReader, selection: Selection, whole: _Whole) -> str:
+    known = whole.all_processes
+    if known and not any(selection.wants(process.pid, process.name) for process in known):
+        names = (process_name(p.name, p.pid) for p in known if p.name or p.pid is not None)
+        choice = listed(list(dict.fromkeys(names)), 30) or "none that it can name"
+        return f"{capture.name} has no process {selection.process!r} that used the GPU. It has: {choice}."
+    of_process = f" of {selection.process}" if selection.process else ""
+    if whole.edges_ns and (selection.from_ns, selection.to_ns) != (-FOREVER, FOREVER):
+        return (
+            f"{capture.name} has no GPU work or whole frame{of_process} in that window. "
+            f"It runs from {duration(min(whole.edges_ns))} to {duration(max(whole.edges_ns))}."
+        )
+    reasons = dict.fromkeys(source.no_work_reason for source in capture.sources if source.no_work_reason)
+    caveat = [*caveats.source_warnings(capture.sources), *caveats.work_warnings([], whole.without_times)]
+    said = [] if whole.edges_ns else list(reasons)[:3]
+    return "\n".join(
+        [f"{capture.name} holds no GPU work, frames or measurements{of_process}.", *said, *caveat]
+    )

@@ -1,0 +1,108 @@
+"""Busy and idle time of devices, queues and processes."""
+
+import numpy as np
+
+from gpugauge.analysis.distribution import Distribution
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.codes import Codes, Totals, rows_of_each
+from gpugauge.query.catalogue import NEVER, Role
+from gpugauge.query.selection import FOREVER
+from gpugauge.query.sweep import Chunk, Rows, join, take
+from gpugauge.timeline.intervals import IntervalSet, unions
+
+# Depth is exact up to this many. Drivers make the host wait at about a thousand.
+_REMEMBERED_ROWS = 1 << 14
+
+
+class Occupancy:
+    """For each code: how much work, its union, and the part of that inside the window."""
+
+    def __init__(self, window: IntervalSet) -> None:
+        self.count, self.busy_ns, self._inside_ns = Totals(), Totals(), Totals()
+        self._window = window
+
+    def add(self, codes: Codes, chunk: Chunk) -> None:
+        start, end = chunk.times()
+        if not len(start):
+            return
+        self.count.add(np.bincount(codes[chunk.fresh]))
+        busy = unions(codes, start, end)
+        self.busy_ns.add(busy)
+        first, last = int(start[0]), int(end.max())
+        if self._window.between(first, last) < last - first:
+            busy = unions(codes, self._window.until(start), self._window.until(end))
+        self._inside_ns.add(busy)
+
+    def idle_ns(self, code: int) -> int | None:
+        return self._window.length - self._inside_ns[code] if self._window.length else None
+
+    def share(self, code: int) -> float | None:
+        return self._inside_ns[code] / self._window.length if self._window.length else None
+
+
+class DeviceMix:
+    """When each device worked, and for how long its kinds of work ran beside one another."""
+
+    def __init__(self) -> None:
+        self.first_ns, self.last_ns = Totals(np.minimum, FOREVER), Totals(np.maximum, -FOREVER)
+        self.compute_ns, self.comm_ns, self.overlap_ns = Totals(), Totals(), Totals()
+        self.copy_ns, self.exposed_transfer_ns, self.transfers = Totals(), Totals(), Totals()
+
+    def add(self, chunk: Chunk) -> None:
+        start, end = chunk.times()
+        device, role = chunk.rows["device"], chunk.rows["role"]
+        self.first_ns.add_rows(device, start)
+        self.last_ns.add_rows(device, end)
+        size = int(device.max(initial=-1)) + 1
+
+        def busy(*roles: Role) -> Ints:
+            rows = np.flatnonzero(np.logical_or.reduce([role == wanted.value for wanted in roles]))
+            found = unions(device[rows], start[rows], end[rows])
+            return np.append(found, np.zeros(size - len(found), np.int64))
+
+        compute, comm = busy(Role.COMPUTE), busy(Role.COMMUNICATION)
+        kernels = busy(Role.COMPUTE, Role.COMMUNICATION) if comm.any() else compute
+        self.compute_ns.add(compute)
+        self.comm_ns.add(comm)
+        self.overlap_ns.add(compute + comm - kernels)
+        if (copies := busy(Role.TRANSFER, Role.DEVICE_COPY)).any():
+            self.copy_ns.add(copies)
+            self.exposed_transfer_ns.add(busy(Role.COMPUTE, Role.COMMUNICATION, Role.TRANSFER) - kernels)
+            self.transfers.add(np.bincount(device[chunk.fresh & (role == Role.TRANSFER.value)]))
+
+
+class Queueing:
+    """How long work waited on each queue, and how much of it was there at once."""
+
+    def __init__(self) -> None:
+        self.latency = Distribution()
+        self.max_depth = Totals(np.maximum)
+        self._stay_ns = Totals()
+        self._first_ns, self._last_ns = Totals(np.minimum, FOREVER), Totals(np.maximum, -FOREVER)
+        self._recent: dict[int, Rows] = {}
+
+    def add(self, chunk: Chunk) -> None:
+        known = chunk.fresh & (chunk.rows["submit"] != NEVER)
+        rows = take({name: chunk.rows[name] for name in ("queue", "role", "submit", "start", "end")}, known)
+        # The two clocks agree only to some microseconds, so work can seem to start before it was submitted.
+        submit = np.minimum(rows["submit"], rows["start"])
+        self.latency.add(rows["queue"], rows["start"] - submit)
+        rows = take(
+            {"queue": rows["queue"], "submit": submit, "end": rows["end"]}, rows["role"] != Role.RANGE.value
+        )
+        self._stay_ns.add_rows(rows["queue"], rows["end"] - rows["submit"])
+        self._first_ns.add_rows(rows["queue"], rows["submit"])
+        self._last_ns.add_rows(rows["queue"], rows["end"])
+        for queue, own in rows_of_each(rows["queue"]):
+            self._add_depth(queue, {"submit": rows["submit"][own], "end": rows["end"][own]})
+
+    def mean_depth(self, queue: int) -> float | None:
+        span_ns = self._last_ns[queue] - self._first_ns[queue]
+        return self._stay_ns[queue] / span_ns if span_ns > 0 else None
+
+    def _add_depth(self, queue: int, rows: Rows) -> None:
+        rows = join([self._recent[queue], rows]) if queue in self._recent else rows
+        submit, end = np.sort(rows["submit"], kind="stable"), np.sort(rows["end"], kind="stable")
+        depth = np.arange(1, len(submit) + 1) - np.searchsorted(end, submit, side="right")
+        self.max_depth.add_rows(np.array([queue]), depth.max(keepdims=True))
+        self._recent[queue] = {name: column[-_REMEMBERED_ROWS:].copy() for name, column in rows.items()}

@@ -1,0 +1,177 @@
+"""Everything that can be worked out from one group of sources. This is what runs on a worker."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpugauge.analysis.findings.device import Evidence, device_findings
+from gpugauge.analysis.frames.contention import contenders_from_frames, contenders_from_work
+from gpugauge.analysis.frames.streams import Stream
+from gpugauge.analysis.frames.stutters import find_stutters
+from gpugauge.analysis.frames.times import frame_summary
+from gpugauge.analysis.results import (
+    DeviceSummary,
+    Finding,
+    FrameSummary,
+    ProcessSummary,
+    QueueSummary,
+    ScopeSummary,
+)
+from gpugauge.analysis.summary.tallies import Tallies
+from gpugauge.analysis.summary.throttling import read_readings, throttling
+from gpugauge.analysis.summary.top_work import WorkByName
+from gpugauge.model.source import BUSY_IS_UPPER_BOUND, Device
+from gpugauge.query.catalogue import FARTHEST_NS, ProcessInfo
+from gpugauge.query.groups import Group
+from gpugauge.query.selection import Selection
+from gpugauge.query.sweep import Rows, join
+
+
+@dataclass(frozen=True)
+class GroupFigures:
+    devices: list[DeviceSummary]
+    queues: list[QueueSummary]
+    processes: list[ProcessSummary]
+    scopes: list[ScopeSummary]
+    work: WorkByName
+    frames: list[FrameSummary]
+    findings: list[Finding]
+    collectives: dict[int, Rows]  # by rank
+    without_times: int
+    # These two ignore the user's choice, for the message when that leaves nothing.
+    all_processes: list[ProcessInfo]
+    edges_ns: list[int]
+
+
+def analyse_group(selection: Selection, several_ranks: bool, group: Group) -> GroupFigures:
+    tallies = Tallies(group, selection, several_ranks)
+    tallies.count()
+    used = [code for code in tallies.catalogue.users if tallies.devices.count[code]]
+    found = [(code, _device(tallies, code)) for code in used]
+    devices = dict(sorted(found, key=lambda pair: (pair[1].rank or 0, pair[1].index or 0, pair[1].label)))
+    streams = tallies.frames.streams()
+    return GroupFigures(
+        devices=list(devices.values()),
+        queues=_queues(tallies, devices),
+        processes=_processes(tallies, streams),
+        scopes=tallies.scopes.summaries(),
+        work=tallies.work,
+        frames=_frames(tallies, streams),
+        findings=list(_findings(tallies, devices)),
+        collectives={rank: join(rows) for rank, rows in tallies.collectives.items()},
+        without_times=tallies.without_times,
+        all_processes=tallies.catalogue.processes.keys,
+        edges_ns=_edges(tallies, streams),
+    )
+
+
+def _device(tallies: Tallies, code: int) -> DeviceSummary:
+    users, mix = list(tallies.catalogue.users[code].values()), tallies.mix
+    member, index = users[0]
+    device = member.device(index) or Device()
+    ranks = {user.source.rank for user, _ in users}
+    return DeviceSummary(
+        name=device.name,
+        label=tallies.catalogue.device_label(code),
+        rank=member.source.rank if len(ranks) == 1 else None,
+        host=member.source.host,
+        uuid=device.uuid,
+        index=index,
+        work_count=tallies.devices.count[code],
+        start_ns=mix.first_ns[code],
+        span_ns=mix.last_ns[code] - mix.first_ns[code],
+        busy_ns=tallies.devices.busy_ns[code],
+        window_ns=tallies.active.length,
+        idle_ns=tallies.whole_devices.idle_ns(code),
+        busy_share=tallies.devices.share(code),
+        comm_ns=mix.comm_ns[code],
+        overlap_ns=mix.overlap_ns[code],
+        copy_ns=mix.copy_ns[code],
+        busy_is_upper_bound=any(BUSY_IS_UPPER_BOUND in user.source.flags for user, _ in users),
+        software=device.software,
+    )
+
+
+def _queues(tallies: Tallies, devices: dict[int, DeviceSummary]) -> list[QueueSummary]:
+    keys, queues, queueing = tallies.catalogue.queues.keys, tallies.queues, tallies.queueing
+    latencies, places = queueing.latency.quantiles(len(keys)), list(devices)
+    used = [(code, device, name) for code, (device, name) in enumerate(keys) if queues.count[code]]
+    used.sort(key=lambda queue: (places.index(queue[1]), -queues.busy_ns[queue[0]], queue[2] or ""))
+    return [
+        QueueSummary(
+            name=name,
+            device=devices[device].label,
+            work_count=queues.count[code],
+            busy_ns=queues.busy_ns[code],
+            idle_ns=queues.idle_ns(code),
+            busy_share=queues.share(code),
+            latency=latencies[code],
+            mean_depth=queueing.mean_depth(code),
+            max_depth=queueing.max_depth[code] or None,
+        )
+        for code, device, name in used
+    ]
+
+
+def _processes(tallies: Tallies, streams: list[Stream]) -> list[ProcessSummary]:
+    """In a trace of frames alone, a process's busy time is what its frames say."""
+    frames: Counter[int] = Counter()
+    stated_ns: Counter[int] = Counter()
+    for stream in streams:
+        frames[stream.process] += stream.count
+        if (known := stream.rows["chosen"] & (stream.rows["gpu"] >= 0)).any():
+            stated_ns[stream.process] += int(stream.rows["gpu"].sum(where=known))
+    work, has_work, wanted = tallies.processes, bool(tallies.bundles), tallies.catalogue.wanted_processes()
+    return [
+        ProcessSummary(
+            **vars(process),
+            work_count=work.count[code],
+            busy_ns=work.busy_ns[code] if has_work else stated_ns.get(code),
+            idle_ns=work.idle_ns(code) if has_work else None,
+            busy_share=work.share(code) if has_work else None,
+            frames=frames[code] if streams else None,
+        )
+        for code, process in enumerate(tallies.catalogue.processes.keys)
+        if wanted[code] and (work.count[code] or frames[code])
+    ]
+
+
+def _frames(tallies: Tallies, streams: list[Stream]) -> list[FrameSummary]:
+    processes, wanted = tallies.catalogue.processes.keys, tallies.catalogue.wanted_processes()
+    judged = [(s, find_stutters(s, processes[s.process])) for s in streams if wanted[s.process]]
+    stutters = [found for _, found in judged if found]
+    if stutters and len(processes) > 1:
+        edges_ns = _edges(tallies, streams)
+        span_ns = max(edges_ns) - min(edges_ns)
+        if tallies.bundles:
+            contenders_from_work(stutters, tallies.read_again(), tallies.devices_of, span_ns)
+        else:
+            contenders_from_frames(stutters, streams, span_ns)
+    return [summary for stream, found in judged if (summary := frame_summary(stream, found, processes))]
+
+
+def _findings(tallies: Tallies, devices: dict[int, DeviceSummary]) -> Iterator[Finding]:
+    readings, long_gaps = read_readings(tallies.group, tallies.catalogue), tallies.scopes.long_gaps()
+    for code, device in devices.items():
+        first_ns, last_ns = device.start_ns, device.start_ns + device.span_ns
+        yield from device_findings(
+            Evidence(
+                device=device,
+                active_ns=tallies.window.between(first_ns, last_ns),
+                steady_ns=tallies.steady.between(first_ns, last_ns),
+                compute_ns=tallies.mix.compute_ns[code],
+                transfers=tallies.mix.transfers[code],
+                exposed_transfer_ns=tallies.mix.exposed_transfer_ns[code],
+                gaps=tallies.gaps.of_device[code],
+                long_gaps_by_scope=long_gaps,
+                throttling=throttling(readings[code], first_ns, last_ns) if code in readings else None,
+                catalogue=tallies.catalogue,
+            )
+        )
+
+
+def _edges(tallies: Tallies, streams: list[Stream]) -> list[int]:
+    edges = [edge for bundle in tallies.bundles for edge in (bundle.first_ns, bundle.last_ns)]
+    for rows in (stream.rows for stream in streams):
+        edges += [*rows["start"][:1].tolist(), *rows["end"][-1:].tolist()]
+    return [edge for edge in edges if abs(edge) < FARTHEST_NS]

@@ -1,0 +1,1 @@
+"""Joins GPU work to its launch, scope, operator, stack and step, for live and imported traces alike."""

@@ -1,0 +1,1 @@
+"""Pure functions of numpy and Arrow columns."""

@@ -1,0 +1,117 @@
+"""Small integers in place of names, and totals for each."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrow import integers, label_codes
+
+Key = TypeVar("Key", bound=Hashable)
+Codes = NDArray[np.integer[Any]]
+
+
+class Numbering(Generic[Key]):
+    """Numbers keys from 0 as they are first met."""
+
+    def __init__(self) -> None:
+        self.keys: list[Key] = []
+        self._numbers: dict[Key, int] = {}
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def number(self, key: Key) -> int:
+        if key not in self._numbers:
+            self._numbers[key] = len(self.keys)
+            self.keys.append(key)
+        return self._numbers[key]
+
+
+def map_rows(function: Callable[..., int], *columns: pa.ChunkedArray) -> NDArray[np.int32]:
+    """`function` of each row's values, with None for null. It is called once for each combination."""
+    codes, values = zip(*map(_distinct, columns), strict=True)
+    shape = [len(listed) + 1 for listed in values]
+    combined = codes[0] + 1
+    for more, size in zip(codes[1:], shape[1:], strict=True):
+        combined = combined * size + (more + 1)
+    used = np.flatnonzero(np.bincount(combined))
+    arguments = [
+        [listed[code - 1] if code else None for code in picked.tolist()]
+        for listed, picked in zip(values, np.unravel_index(used, shape), strict=True)
+    ]
+    results = np.zeros(used.max(initial=0) + 1, np.int32)
+    results[used] = list(map(function, *arguments))
+    mapped: NDArray[np.int32] = results[combined]
+    return mapped
+
+
+def _distinct(column: pa.ChunkedArray) -> tuple[Ints, Sequence[object]]:
+    """Most parts have one device and one process, which need no hashing."""
+    if column.null_count == len(column):
+        return np.full(len(column), -1), []
+    if pa.types.is_integer(column.type) and not column.null_count:
+        values = integers(column)
+        if (values == values[0]).all():
+            return np.zeros(len(values), np.int64), values[:1].tolist()
+    return label_codes(column)
+
+
+def in_order(codes: Codes) -> Ints:
+    """The rows sorted by code and otherwise as they were. numpy does that in linear time for 16 bits."""
+    return np.argsort(codes.astype(np.uint16) if codes.max(initial=0) < 1 << 16 else codes, kind="stable")
+
+
+def rows_of_each(codes: Codes) -> list[tuple[int, Ints | slice]]:
+    """Each code that occurs, with its rows."""
+    counts = np.bincount(codes)
+    used = np.flatnonzero(counts)
+    if len(used) < 2:
+        return [(code, slice(None)) for code in used.tolist()]
+    return list(zip(used.tolist(), np.split(in_order(codes), np.cumsum(counts[used])[:-1]), strict=True))
+
+
+def sums(codes: Codes, values: Ints) -> Ints:
+    totals = np.zeros(codes.max(initial=-1) + 1, np.int64)
+    np.add.at(totals, codes, values)
+    return totals
+
+
+class Totals:
+    """A figure for each code, which grows as codes appear: their sum, or whatever `fold` makes of them."""
+
+    def __init__(self, fold: np.ufunc = np.add, initial: int = 0) -> None:
+        self._fold, self._initial = fold, initial
+        self._values = np.zeros(0, np.int64)
+
+    def __getitem__(self, code: int) -> int:
+        return int(self._values[code]) if code < len(self._values) else self._initial
+
+    def array(self, size: int) -> Ints:
+        if (lacking := size - len(self._values)) > 0:
+            spare = len(self._values) // 4
+            self._values = np.append(self._values, np.full(lacking + spare, self._initial))
+        return self._values[:size]
+
+    def add(self, by_code: Ints, first_code: int = 0) -> None:
+        own = self.array(first_code + len(by_code))[first_code:]
+        self._fold(own, by_code, out=own)
+
+    def add_rows(self, codes: Codes, values: Ints) -> None:
+        self._fold.at(self.array(int(codes.max(initial=-1)) + 1), codes, values)
+
+
+def rows_by_key(key: Ints) -> dict[int, Ints]:
+    order = np.argsort(key, kind="stable")
+    ordered = key[order]
+    parts = np.split(order, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1)
+    return {int(key[rows[0]]): rows for rows in parts if len(rows)}
+
+
+def paired_rows(key: Ints, other_key: Ints) -> Iterator[tuple[Ints, Ints]]:
+    """For each key that both sides have, its rows on either."""
+    others = rows_by_key(other_key)
+    return ((rows, others[value]) for value, rows in rows_by_key(key).items() if value in others)

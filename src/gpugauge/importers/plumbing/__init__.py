@@ -1,0 +1,1 @@
+"""What importers share and no format owns: finding and unpacking files, and reading CSV and JSON."""

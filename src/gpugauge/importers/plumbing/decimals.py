@@ -1,0 +1,53 @@
+"""Decimal text to exact integers. A double cannot hold epoch microseconds to the nanosecond."""
+
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+
+from gpugauge.columns.arrays import Bools, Floats, Ints
+from gpugauge.columns.arrow import integers
+
+# Sums and differences of two values this large still fit 64 bits. As epoch nanoseconds it is the year 2116.
+LARGEST = 1 << 62
+
+
+def scaled(text: pa.Array, digits: int = 0) -> pa.Array:
+    """Each number times 10**digits, as int64. Null where it is null, not finite or beyond LARGEST.
+
+    Raises pyarrow.ArrowInvalid for text that is not a number.
+    """
+    if len(text) and (text[0].as_py() or "").isdigit():
+        with suppress(pa.ArrowInvalid):
+            whole = integers(text.cast(pa.int64()), LARGEST)
+            limit = LARGEST // 10**digits
+            return pa.array(whole * 10**digits, mask=(whole >= limit) | (whole <= -limit))
+    floats = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    values, unusable = _rounded(floats, digits)
+    with np.errstate(invalid="ignore", over="ignore"):
+        coarse = ~unusable & (np.spacing(np.abs(floats)) * 10**digits >= 1)
+    if coarse.any():
+        values[coarse] = _exact(text.filter(coarse), digits, values[coarse])
+    return pa.array(values, mask=unusable)
+
+
+def scaled_floats(floats: Floats, digits: int) -> pa.Array:
+    """The same for numbers that are short enough for a double, such as durations."""
+    values, unusable = _rounded(floats, digits)
+    return pa.array(values, mask=unusable)
+
+
+def _rounded(floats: Floats, digits: int) -> tuple[Ints, Bools]:
+    unusable = ~(np.abs(floats) < LARGEST / 10**digits)
+    # Multiplying the whole double would round a second time.
+    fraction, whole = np.modf(np.where(unusable, 0, floats))
+    return whole.astype(np.int64) * 10**digits + np.rint(fraction * 10**digits).astype(np.int64), unusable
+
+
+def _exact(text: pa.Array, digits: int, nearly: Ints) -> Ints:
+    decimals = text.cast(pa.decimal128(38, digits), safe=False)
+    values = np.frombuffer(decimals.buffers()[1], np.int64)[: 2 * len(text) : 2]
+    # Arrow lets a number with more than 38 digits wrap around.
+    if (np.abs(values - nearly) > 1024).any():
+        raise pa.ArrowInvalid("a number has too many digits")
+    return values

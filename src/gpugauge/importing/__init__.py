@@ -1,0 +1,1 @@
+"""Turns the paths that a user gives into one capture."""

@@ -1,0 +1,162 @@
+"""Sorts what the user named into captures, traces, and files that are neither."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+
+from gpugauge.capture import layout
+from gpugauge.importers import formats
+from gpugauge.importers.plumbing import packing
+from gpugauge.importers.plumbing.files import FoundFile, find_files
+from gpugauge.model.errors import InputError
+from gpugauge.model.units import listed
+
+_CAPTURE_HEADER = re.compile(rb'"format"\s*:\s*"%s"' % layout.WATERMARK.encode())
+# Other files beside traces, such as notes, logs and symbols, are passed over without a word.
+_TRACE_SUFFIXES = {".json", ".csv", ".etl", ".dat", ".sqlite", ".db", ".rpd", ".trace", ".gz", ".zip", ".tar"}
+_OTHER_PACKINGS = {b"\xfd7zXZ": "xz", b"BZh": "bzip2", b"\x28\xb5\x2f\xfd": "zstd", b"7z\xbc\xaf": "7z"}
+NAMES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Trace:
+    file: FoundFile
+    format: str
+
+
+@dataclass(frozen=True)
+class ZippedCapture:
+    name: str
+    files: dict[PurePath, FoundFile]  # by their place in the capture
+
+
+@dataclass
+class Inputs:
+    captures: list[Path] = field(default_factory=list)
+    zipped_captures: list[ZippedCapture] = field(default_factory=list)
+    traces: list[Trace] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)  # names, for a warning
+
+
+def sort_inputs(paths: Sequence[Path]) -> Inputs:
+    if not paths:
+        raise InputError("No file was named. Name a capture, a trace or a folder of traces.")
+    inputs = Inputs()
+    others: list[Path] = []
+    for path in paths:
+        (inputs.captures if looks_like_capture(path) else others).append(path)
+    files = find_files(others)
+    for path in others:
+        # A pattern that the shell expands to an empty folder must not pass for a rank without work.
+        if not files or (path.is_dir() and not any(path.iterdir())):
+            raise InputError(f"{path} holds no files. Name a capture, a trace or a folder of traces.")
+    inner_captures, loose = _split_off_captures(files)
+    inputs.traces, unknown = _recognise(loose)
+    _add_inner_captures(inputs, inner_captures)
+    _refuse_bad_files(inputs, unknown)
+    inputs.left_out += [file.name for file in unknown if _named_like_a_trace(file)]
+    return inputs
+
+
+def looks_like_capture(path: Path) -> bool:
+    """A capture with a damaged header counts too, so that the error is about that."""
+    return layout.is_capture(path) or ((path / layout.HEADER).exists() and (path / layout.SOURCES).is_dir())
+
+
+def _split_off_captures(
+    files: list[FoundFile],
+) -> tuple[dict[FoundFile, dict[PurePath, FoundFile]], list[FoundFile]]:
+    """The files of each capture, by its header, and the rest."""
+    headers = {
+        file.place.parent: file
+        for file in files
+        if file.place.name == layout.HEADER and not file.named and _CAPTURE_HEADER.search(file.head)
+    }
+    captures: defaultdict[FoundFile, dict[PurePath, FoundFile]] = defaultdict(dict)
+    loose = []
+    for file in files:
+        root = next((folder for folder in file.place.parents[:2] if folder in headers), None)
+        if root is None or file.named:
+            loose.append(file)
+        else:
+            captures[headers[root]][file.place.relative_to(root)] = file
+    return captures, loose
+
+
+def _add_inner_captures(inputs: Inputs, captures: dict[FoundFile, dict[PurePath, FoundFile]]) -> None:
+    trace_folders = {folder for t in inputs.traces if not t.file.named for folder in t.file.place.parents}
+    for header, files in captures.items():
+        name = str(Path(header.name).parent)
+        if header.entry is not None:
+            inputs.zipped_captures.append(ZippedCapture(name, files))
+        elif header.place.parent.parent in trace_folders:
+            # Most likely an earlier import of those very traces, whose rows would count twice.
+            inputs.left_out.append(name)
+        else:
+            inputs.captures.append(Path(name))
+
+
+def _recognise(files: list[FoundFile]) -> tuple[list[Trace], list[FoundFile]]:
+    traces: list[Trace] = []
+    companions: list[Trace] = []
+    unknown = []
+    seen = set()
+    for file in files:
+        head = file.head
+        # As `gunzip --keep` leaves them, a trace and its own gzip are one trace.
+        if (identity := (str(file.place).removesuffix(".gz"), hash(head))) in seen:
+            continue
+        seen.add(identity)
+        if (name := formats.format_of(head)) is None:
+            unknown.append(file)
+        else:
+            (companions if formats.is_companion(name, head) else traces).append(Trace(file, name))
+    # A companion without its trace goes to its importer all the same, which knows what to say.
+    homes = {(trace.format, trace.file.place.parent) for trace in traces}
+    traces += [c for c in companions if (c.format, c.file.place.parent) not in homes]
+    # A GPA stream is a folder, of which only the metadata file has a mark.
+    streams = {trace.file.place.parent for trace in traces if trace.format == "gpa"}
+    return traces, [file for file in unknown if file.named or file.place.parent not in streams]
+
+
+def _refuse_bad_files(inputs: Inputs, unknown: list[FoundFile]) -> None:
+    """A file is bad, and not just a bystander, if the user named it or it is named like the traces."""
+    patterns = {_name_pattern(trace.file) for trace in inputs.traces}
+    bad = [file for file in unknown if file.named or _name_pattern(file) in patterns]
+    if not (inputs.traces or inputs.captures or inputs.zipped_captures):
+        bad = bad or sorted(unknown, key=_named_like_a_trace, reverse=True)
+    if bad:
+        others = [file.name for file in bad[1:]]
+        also = f"\nNor can these be read: {listed(others, NAMES_SHOWN)}." if others else ""
+        raise InputError(f"{bad[0].name} {_why_unreadable(bad[0])}{also}")
+
+
+def _named_like_a_trace(file: FoundFile) -> bool:
+    return file.place.suffix.lower() in _TRACE_SUFFIXES and file.place.name.lower() != "thumbs.db"
+
+
+def _name_pattern(file: FoundFile) -> str:
+    return re.sub(r"\d+", "0", file.place.name.removesuffix(".gz"))
+
+
+def _why_unreadable(file: FoundFile) -> str:
+    head = file.head
+    if not head:
+        return "is empty. The program that wrote it may have been stopped; record it again or leave it out."
+    if head.startswith((packing.GZIP, *packing.ZIP)):
+        return "is an archive inside an archive. Unpack the outer one and open what it holds."
+    if head[257:262] == b"ustar":
+        return "is a tar archive. Unpack it with `tar -xf` and open the folder."
+    for magic, packer in _OTHER_PACKINGS.items():
+        if head.startswith(magic):
+            return f"is packed with {packer}, and gpugauge unpacks only gzip and zip. Unpack it first."
+    if file.place.suffix in (".nsys-rep", ".qdrep"):
+        return "is Nsight Systems' own format. Export it with `nsys export --type sqlite` and open that."
+    if file.place.name == layout.HEADER or head.startswith(b"PAR1"):
+        return "may be one file of a capture. Name the capture's folder."
+    return (
+        f"is not a capture or a trace that gpugauge knows: it begins {head[:24]!r}.\n"
+        f"It reads {', '.join(formats.FORMATS.values())}; plain, gzipped or zipped."
+    )

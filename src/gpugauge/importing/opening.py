@@ -1,0 +1,84 @@
+"""From the paths that a user gives to one capture."""
+
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from gpugauge.capture import layout
+from gpugauge.capture.outputs import check_replaceable, staged_capture
+from gpugauge.capture.reader import CaptureReader
+from gpugauge.model.errors import InputError
+from gpugauge.parallel.local import Map, local_map
+
+PathLike = str | os.PathLike[str]
+
+# Kept apart from the readers, so that a copy pickled to a worker owns nothing.
+_removers: weakref.WeakKeyDictionary[CaptureReader, Callable[[], object]] = weakref.WeakKeyDictionary()
+
+
+def open_reader(paths: PathLike | Sequence[PathLike], map: Map = local_map) -> CaptureReader:
+    """A capture is read in place. All else goes into a temporary one that lasts as long as the reader."""
+    given = _as_paths(paths)
+    if len(given) == 1 and layout.is_capture(given[0]):
+        return CaptureReader(given[0].absolute(), str(given[0]))
+    from gpugauge.importing.filling import fill_capture
+    from gpugauge.importing.inputs import sort_inputs
+
+    inputs = sort_inputs(given)
+    folder = Path(tempfile.mkdtemp(prefix="gpugauge-"))
+    try:
+        fill_capture(folder, inputs, map)
+        more = f" and {len(given) - 1:,} more" if len(given) > 1 else ""
+        reader = CaptureReader(folder, f"{given[0]}{more}")
+    except BaseException:
+        _remove(folder, os.getpid())
+        raise
+    _removers[reader] = weakref.finalize(reader, _remove, folder, os.getpid())
+    return reader
+
+
+def release(reader: CaptureReader) -> None:
+    """Delete the reader's capture now, if it is a temporary one."""
+    if remove := _removers.pop(reader, None):
+        remove()
+
+
+def import_into(
+    output: Path, paths: PathLike | Sequence[PathLike], force: bool = False, map: Map = local_map
+) -> CaptureReader:
+    """Store the inputs as one capture, which appears only once it is whole."""
+    from gpugauge.importing.filling import fill_capture
+    from gpugauge.importing.inputs import sort_inputs
+
+    check_replaceable(output, force, by_capture=True)
+    given = _as_paths(paths)
+    inputs = sort_inputs(given)
+    check_keeps(output, [*given, *(trace.file.path for trace in inputs.traces)])
+    with staged_capture(output, force) as stage:
+        fill_capture(stage, inputs, map)
+    return CaptureReader(output.absolute(), str(output))
+
+
+def check_keeps(output: Path, inputs: Sequence[Path]) -> None:
+    """Not even `force` lets a capture replace a trace that it was made from: it holds only part of it."""
+    if output.exists():
+        target = output.resolve()
+        for path in inputs:
+            if path.is_file() and path.resolve().is_relative_to(target):
+                raise InputError(f"The output {output} would replace the input {path}. Choose another name.")
+
+
+def _as_paths(paths: PathLike | Sequence[PathLike]) -> list[Path]:
+    listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if "" in listed:
+        raise InputError("A path is empty. Name a capture, a trace or a folder of traces.")
+    return [Path(path) for path in listed]
+
+
+def _remove(folder: Path, owner_pid: int) -> None:
+    # A forked child, such as a data loader, inherits the reader and must leave the files to its parent.
+    if os.getpid() == owner_pid:
+        shutil.rmtree(folder, ignore_errors=True)

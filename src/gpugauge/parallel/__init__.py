@@ -1,0 +1,1 @@
+"""Spreads work over local cores or a Dask cluster."""

@@ -1,0 +1,1 @@
+"""Reads a capture by window, in the order of time, or with SQL."""

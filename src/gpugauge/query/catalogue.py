@@ -1,0 +1,126 @@
+"""Numbers the devices, queues, processes, names and scopes of a group, and puts its work in those terms."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from gpugauge.columns.arrays import Bools, Ints
+from gpugauge.columns.arrow import integers
+from gpugauge.columns.codes import Numbering, map_rows
+from gpugauge.query.groups import Member
+from gpugauge.query.selection import FOREVER, Selection
+from gpugauge.query.sweep import Rows
+
+TIMES = ("start_ns", "end_ns")
+WORK_COLUMNS = ("device", "queue", "pid", "name", "kind", "direction", "scope", "frame", "submit_ns", *TIMES)
+NO_SCOPE = 0
+# Stands for a null time.
+NEVER = -FOREVER
+FARTHEST_NS = FOREVER // 2  # 73 years
+
+
+class Role(IntEnum):
+    COMPUTE = 0
+    COMMUNICATION = 1
+    TRANSFER = 2  # a copy to or from the host
+    DEVICE_COPY = 3
+    MEMSET = 4
+    SCHEDULED = 5  # a packet or a job of the operating system's scheduler
+    RANGE = 6  # the time between two timestamps; these nest
+
+
+_ROLES = {
+    "memset": Role.MEMSET,
+    "packet": Role.SCHEDULED,
+    "job": Role.SCHEDULED,
+    "pass": Role.RANGE,
+    "range": Role.RANGE,
+}
+
+
+@dataclass(frozen=True)
+class ProcessInfo:
+    pid: int | None
+    name: str | None
+    host: str | None
+    rank: int | None
+
+
+class Catalogue:
+    def __init__(self, selection: Selection) -> None:
+        self.selection = selection
+        self.devices: Numbering[Hashable] = Numbering()
+        self.queues: Numbering[tuple[int, str | None]] = Numbering()
+        self.processes: Numbering[ProcessInfo] = Numbering()
+        self.names: Numbering[tuple[str | None, str | None]] = Numbering()
+        self.scopes: Numbering[str | None] = Numbering()
+        self.scopes.number(None)
+        self.calls: Numbering[str] = Numbering()
+        # For each device, the sources with work on it by id, and the index that each has for it.
+        self.users: defaultdict[int, dict[str, tuple[Member, int | None]]] = defaultdict(dict)
+
+    def encode_work(self, member: Member, work: pa.Table) -> Rows:
+        queue = map_rows(partial(self._queue, member), work["device"], work["queue"])
+        return {
+            **intervals(member, work),
+            "submit": times(member, work["submit_ns"]),
+            "queue": queue,
+            "device": np.array([device for device, _ in self.queues.keys], np.int32)[queue],
+            "process": map_rows(partial(self.process, member), work["pid"]),
+            "name": map_rows(lambda *key: self.names.number(key), work["name"], work["kind"]),
+            "role": map_rows(self._role, work["name"], work["kind"], work["direction"]).astype(np.int8),
+            "scope": map_rows(self.scope, work["scope"]),
+        }
+
+    def device(self, member: Member, index: int | None) -> int:
+        return self.devices.number(member.device_key(member.device_index(index)))
+
+    def device_label(self, device: int) -> str:
+        (member, index), *others = self.users[device].values()
+        label = member.device_label(index)
+        return f"{label} and {len(others)} more" if others else label
+
+    def process(self, member: Member, pid: int | None) -> int:
+        source = member.source
+        pid = source.pid if pid is None else pid
+        return self.processes.number(ProcessInfo(pid, member.process_name(pid), source.host, source.rank))
+
+    def wanted_processes(self) -> Bools:
+        return np.array([self.selection.wants(p.pid, p.name) for p in self.processes.keys], np.bool_)
+
+    def scope(self, path: str | None) -> int:
+        return self.scopes.number(path or None)
+
+    def _queue(self, member: Member, index: int | None, name: str | None) -> int:
+        device = self.device(member, index)
+        self.users[device].setdefault(member.source.id, (member, member.device_index(index)))
+        return self.queues.number((device, name))
+
+    def _role(self, name: str | None, kind: str | None, direction: str | None) -> Role:
+        if kind == "copy":
+            return Role.DEVICE_COPY if direction in ("DtoD", "PtoP") else Role.TRANSFER
+        if kind in _ROLES:
+            return _ROLES[kind]
+        return Role.COMMUNICATION if self.selection.is_communication(name) else Role.COMPUTE
+
+
+def times(member: Member, column: pa.ChunkedArray) -> Ints:
+    """On the group's axis, with NEVER for null, and for a time so far out that differences would overflow."""
+    values = integers(column, NEVER)
+    if values.min(initial=0) > -FARTHEST_NS and values.max(initial=0) < FARTHEST_NS:
+        return values + member.shift_ns if member.shift_ns else values
+    return np.where((values > -FARTHEST_NS) & (values < FARTHEST_NS), values + member.shift_ns, NEVER)
+
+
+def intervals(member: Member, table: pa.Table) -> Rows:
+    return {"start": times(member, table["start_ns"]), "end": times(member, table["end_ns"])}
+
+
+def has_times(rows: Rows) -> Bools:
+    usable: Bools = (rows["start"] > NEVER) & (rows["start"] <= rows["end"])
+    return usable

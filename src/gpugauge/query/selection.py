@@ -1,0 +1,59 @@
+"""Which part of a capture a summary looks at."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpugauge.model.errors import InputError
+from gpugauge.model.names import COMMUNICATION, name_pattern
+
+# Beyond any trace, and small enough that the distance from -FOREVER to FOREVER fits in 64 bits.
+FOREVER = (1 << 62) - 1
+
+
+@dataclass(frozen=True)
+class Selection:
+    from_ns: int = -FOREVER
+    to_ns: int = FOREVER
+    process: str | None = None
+    communication: tuple[str, ...] = ()  # the user's own patterns
+
+    def wants(self, pid: int | None, name: str | None) -> bool:
+        if self.process is None:
+            return True
+        known = (name or "").casefold()
+        return self.process.casefold() in (str(pid), known, known.removesuffix(".exe"))
+
+    def is_communication(self, name: str | None) -> bool:
+        return name is not None and _communicates(self.communication, name)
+
+
+# Names run to a thousand characters, and every rank has the same ones.
+@functools.lru_cache(maxsize=1 << 14)
+def _communicates(patterns: tuple[str, ...], name: str) -> bool:
+    return any(pattern.search(name) for pattern in (COMMUNICATION, *map(name_pattern, patterns)))
+
+
+def select(
+    from_ns: int | None, to_ns: int | None, process: int | str | None, communication: str | Sequence[str]
+) -> Selection:
+    """Check a user's options."""
+    start, end = _bound("from_ns", from_ns, -FOREVER), _bound("to_ns", to_ns, FOREVER)
+    if start >= end:
+        raise InputError(f"The window is empty: from_ns ({from_ns}) is not before to_ns ({to_ns}).")
+    if process == "":
+        raise InputError("The process is empty. Give a process id or a name, or leave it out.")
+    patterns = (communication,) if isinstance(communication, str) else tuple(communication)
+    for pattern in patterns:
+        if name_pattern(pattern).search(""):
+            raise InputError(
+                f"The communication pattern {pattern!r} matches every kernel. Give part of a name."
+            )
+    return Selection(start, end, None if process is None else str(process), patterns)
+
+
+def _bound(option: str, value: int | None, default: int) -> int:
+    try:
+        return default if value is None else max(-FOREVER, min(int(value), FOREVER))
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"{option} must be a number of nanoseconds, not {value!r}.") from None

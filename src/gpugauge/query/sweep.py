@@ -1,0 +1,145 @@
+"""Reads a table in the order of time, a chunk at a time, so that memory does not grow with the capture."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gpugauge.capture.parts import read_extent, read_part
+from gpugauge.columns.arrow import integers
+from gpugauge.model.tables import SCHEMAS
+from gpugauge.query.groups import Group, Member
+from gpugauge.query.selection import FOREVER
+
+# Enough rows that Python's share of the time is small, and few enough to stay in the processor's cache.
+CHUNK_ROWS = 1 << 16
+# Columns of equal length. Those that are swept have "start" and "end".
+Rows = dict[str, NDArray[Any]]
+
+
+def take(rows: Rows, which: slice | NDArray[Any]) -> Rows:
+    if isinstance(which, np.ndarray) and which.dtype == np.bool_:
+        if which.all():
+            return rows
+        which = np.flatnonzero(which)
+    return {name: column[which] for name, column in rows.items()}
+
+
+def join(pieces: Sequence[Rows]) -> Rows:
+    if len(pieces) == 1:
+        return pieces[0]
+    return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+
+
+def by_start(rows: Rows) -> Rows:
+    start = rows["start"]
+    return take(rows, np.argsort(start, kind="stable")) if (start[1:] < start[:-1]).any() else rows
+
+
+def read_columns(parts: Sequence[Path], table: str, columns: Sequence[str]) -> pa.Table:
+    schema = pa.schema([SCHEMAS[table].field(name) for name in columns])
+    return pa.concat_tables([read_part(part, schema) for part in parts])
+
+
+@dataclass
+class Bundle:
+    """Parts of one source that are read together, since a live recording leaves thousands of small ones."""
+
+    member: Member
+    first_ns: int = FOREVER
+    last_ns: int = -FOREVER
+    rows: int = 0
+    parts: list[Path] = field(default_factory=list)
+
+
+def bundles(group: Group, table: str) -> list[Bundle]:
+    """The group's parts, by their earliest row."""
+    made: list[Bundle] = []
+    for member in group:
+        for first_ns, last_ns, rows, part in sorted(_extent(part, table) for part in member.parts[table]):
+            if not made or made[-1].member is not member or made[-1].rows >= CHUNK_ROWS:
+                made.append(Bundle(member, first_ns + member.shift_ns))
+            made[-1].last_ns = max(made[-1].last_ns, last_ns + member.shift_ns)
+            made[-1].rows += rows
+            made[-1].parts.append(part)
+    return sorted(made, key=lambda bundle: bundle.first_ns)
+
+
+def _extent(part: Path, table: str) -> tuple[int, int, int, Path]:
+    """The first start, the last end and the number of rows, from the footer where it has them."""
+    if (stated := read_extent(part)) is not None:
+        return *stated, part
+    rows = read_columns([part], table, ["start_ns", "end_ns"])
+    start, end = integers(rows["start_ns"], FOREVER), integers(rows["end_ns"], -FOREVER)
+    return int(start.min(initial=FOREVER)), int(end.max(initial=-FOREVER)), len(rows), part
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Every row that touches the time from `lo` to `hi`, by start."""
+
+    lo: int
+    hi: int
+    rows: Rows
+    fresh: NDArray[np.bool_]  # false for a row that an earlier chunk had too
+
+    def where(self, keep: NDArray[np.bool_]) -> "Chunk":
+        return self if keep.all() else Chunk(self.lo, self.hi, take(self.rows, keep), self.fresh[keep])
+
+    def cut(self, from_ns: int, to_ns: int) -> "Chunk | None":
+        """The part inside a window, if there is one."""
+        lo, hi = max(self.lo, from_ns), min(self.hi, to_ns)
+        if lo >= hi:
+            return None
+        start, end = self.rows["start"], self.rows["end"]
+        whole = Chunk(lo, hi, self.rows, self.fresh | (lo == from_ns))
+        return whole.where((start < hi) & ((end > lo) | (start >= lo)))
+
+    def times(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Starts and ends, cut off at the chunk's edges so that figures add up over chunks."""
+        return np.maximum(self.rows["start"], self.lo), np.minimum(self.rows["end"], self.hi)
+
+
+class Sweep:
+    """Hands out chunks that follow one another without a gap. Each ends where a row starts."""
+
+    def __init__(self, waiting: Sequence[Bundle], load: Callable[[Bundle], Rows]) -> None:
+        self._waiting = deque(waiting)
+        self._load = load
+        self._pieces: list[Rows] = []
+        self._unfinished: Rows | None = None
+        self._at = -FOREVER
+
+    def chunks(self, until: int = FOREVER) -> Iterator[Chunk]:
+        """The chunks from where the last call stopped. There are none before the first row is read."""
+        while self._at < until:
+            lo, self._at = self._at, self._next_edge(until)
+            carried = [] if self._unfinished is None else [self._unfinished]
+            if pieces := carried + self._take_before(self._at):
+                rows = by_start(join(pieces))
+                self._unfinished = take(rows, rows["end"] > self._at)
+                yield Chunk(lo, self._at, rows, rows["start"] >= lo)
+
+    def _next_edge(self, until: int) -> int:
+        edge = self._edge_of_full_chunk(until)
+        while self._waiting and self._waiting[0].first_ns < edge:
+            self._pieces.append(by_start(self._load(self._waiting.popleft())))
+            edge = self._edge_of_full_chunk(until)
+        return edge
+
+    def _edge_of_full_chunk(self, until: int) -> int:
+        """Where about CHUNK_ROWS of the rows in hand have started, judged from a sample."""
+        step = -(-CHUNK_ROWS // 256)
+        sample = np.concatenate([[until], *(p["start"][step : 2 * CHUNK_ROWS : step] for p in self._pieces)])
+        sample = np.sort(sample[sample > self._at])
+        return min(until, int(sample[min(CHUNK_ROWS // step, len(sample) - 1)]))
+
+    def _take_before(self, edge: int) -> list[Rows]:
+        cuts = [(piece, int(np.searchsorted(piece["start"], edge))) for piece in self._pieces]
+        self._pieces = [take(piece, slice(cut, None)) for piece, cut in cuts if cut < len(piece["start"])]
+        return [take(piece, slice(cut)) for piece, cut in cuts]

@@ -1,0 +1,40 @@
+import threading
+
+from gpugauge.backends.cuda.counters import session_cache
+
+
+class Session:
+    def __init__(self):
+        self.closed = threading.Event()
+
+    def close(self):
+        assert not self.closed.is_set()
+        self.closed.set()
+
+
+def test_a_session_is_kept_while_the_program_works_and_closed_once_it_is_idle(monkeypatch):
+    cpu = {"seconds": 0.0, "each_look": 1.0}
+
+    class Clock:
+        def process_time():
+            cpu["seconds"] += cpu["each_look"]
+            return cpu["seconds"]
+
+    monkeypatch.setattr(session_cache, "time", Clock)
+    keeper, session = session_cache.Keeper(idle_s=0.005), Session()
+    keeper.keep(session)
+    assert not session.closed.wait(0.1)
+    cpu["each_look"] = 0.0
+    assert session.closed.wait(10)
+    assert keeper.take() is None
+
+
+def test_a_session_that_was_taken_is_left_alone():
+    keeper, session = session_cache.Keeper(idle_s=60), Session()
+    keeper.keep(session)
+    assert keeper.take() is session
+    keeper.release()
+    assert not session.closed.is_set()
+    keeper.keep(session)
+    keeper.release()
+    assert session.closed.is_set()
