@@ -3,14 +3,18 @@ VENV := .venv
 BIN := $(VENV)/bin
 PYTEST_ARGS ?= -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint check-install clean
+.PHONY: demo probe test lint check-install clean
 
-demo: $(VENV)/.installed
+demo: $(VENV)/.installed probe
 	@scripts/system-packages.sh demo
 	@scripts/install-cupti.sh $(BIN)/python
 	$(BIN)/gpugauge demo
 
-test: $(VENV)/.installed-dev
+# The C library. It is built again only if its sources have changed.
+probe: | $(BIN)/pip
+	@$(BIN)/python src/gpugauge/probe/build.py
+
+test: $(VENV)/.installed-dev probe
 	@scripts/system-packages.sh test
 	@for step in scripts/fetch-*.sh; do \
 		PYTHON=$(BIN)/python $$step || echo "$$step failed, so the tests that need it will be skipped." >&2; \
@@ -22,6 +26,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(CC) -std=gnu11 -Wall -Wextra -Werror -fsyntax-only src/gpugauge/probe/*.c
 
 # The wheel is built from the sdist, so a file that either lacks is missed here.
 check-install: $(VENV)/.installed-dev
@@ -31,7 +36,7 @@ check-install: $(VENV)/.installed-dev
 	scripts/check-install.sh $(BIN)/python dist/*.whl
 
 clean:
-	rm -rf $(VENV) .cache dist
+	rm -rf $(VENV) .cache dist src/gpugauge/probe/*.so
 
 $(BIN)/pip:
 	@scripts/system-packages.sh venv $(or $(PYTHON),$(error gpugauge needs Python 3.11 or later. Name one: make PYTHON=/path/to/python))
