@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpugauge import InputError
-from gpugauge.capture.outputs import staged_capture
+from gpugauge.capture.outputs import staged_capture, target_of
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.capture.writer import SourceWriter
 from gpugauge.columns.arrow import labels, triples
@@ -128,9 +128,9 @@ def test_a_link_to_another_file_is_not_followed(tmp_path):
 def test_nothing_is_replaced_without_force_and_a_plain_folder_never(tmp_path):
     capture = write(tmp_path / "a.gauge")
     for path, force, message in ((capture, False, "exists"), (tmp_path, True, "will not replace")):
-        with pytest.raises(InputError, match=message), staged_capture(path, force):
+        with pytest.raises(InputError, match=message), staged_capture(target_of(path, force=force)):
             pass
-    with pytest.raises(ZeroDivisionError), staged_capture(capture, True):
+    with pytest.raises(ZeroDivisionError), staged_capture(target_of(capture, force=True)):
         raise ZeroDivisionError
     assert len(CaptureReader(capture).table("work")) == 3
     assert list(tmp_path.iterdir()) == [capture]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from gpugauge.capture.outputs import staged_capture
+from gpugauge.capture.outputs import staged_capture, target_of
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.importing import opening
 from gpugauge.importing.opening import PathLike
@@ -98,10 +98,9 @@ class Capture:
         """Store it as a capture folder, which opens without importing again."""
         from gpugauge.importing.filling import copy_sources
 
-        opening.check_keeps(Path(path), [Path(self._name)])
-        with staged_capture(Path(path), force) as stage:
-            copy_sources(self.reader, stage)
-        return Path(path)
+        with staged_capture(target_of(path, force=force, inputs=opening.inputs_of(self.reader))) as output:
+            copy_sources(self.reader, output.stage)
+        return output.path
 
     def report(
         self,

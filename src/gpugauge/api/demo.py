@@ -10,7 +10,7 @@ from gpugauge.api.recording import record
 from gpugauge.api.saving import save_measurements
 from gpugauge.backends.protocols import Backend
 from gpugauge.backends.registry import BACKENDS, package
-from gpugauge.capture.outputs import staged_capture
+from gpugauge.capture.outputs import Target, staged_capture
 from gpugauge.measuring.options import Workload
 from gpugauge.model.errors import UnavailableError
 from gpugauge.model.scopes import frame
@@ -36,8 +36,9 @@ def best_device() -> Iterator[tuple[Backend, Mapping[str, Workload]]]:
     raise UnavailableError("\n".join(["There is no device to run on.", *refusals]))
 
 
-def run_demo(path: Path, force: bool, show: Callable[[Measurement], None]) -> None:
-    with staged_capture(path, force) as root, best_device() as (on, workloads):
+def run_demo(target: Target, show: Callable[[Measurement], None]) -> Path:
+    with staged_capture(target) as output, best_device() as (on, workloads):
+        root = output.stage
         precision = _SOFTWARE_PRECISION if on.describe().software else 0.01
         measurements = []
         for name, workload in workloads.items():
@@ -51,3 +52,4 @@ def run_demo(path: Path, force: bool, show: Callable[[Measurement], None]) -> No
                 step(*submitter.begin())
                 submitter.submit()
                 frame()
+    return output.path

@@ -4,17 +4,20 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpugauge.capture.outputs import check_replaceable, fresh_path, staged_file
+from gpugauge.capture.outputs import Target, check_file, staged_file, target_of
 from gpugauge.capture.reader import CaptureReader
+from gpugauge.importing.opening import inputs_of
 from gpugauge.model.errors import InputError, NoWorkError
 from gpugauge.parallel.local import Map, local_map
 
 _PAGE_SUFFIXES = (".html", ".htm")
+# Near the start of an export in Chrome's format, which is also that of PyTorch's traces.
+_OWN_EXPORT = b'"name":"gpugauge"'
 
 
 def write_report(
     reader: CaptureReader,
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Target,
     *,
     from_ns: int | None = None,
     to_ns: int | None = None,
@@ -28,20 +31,19 @@ def write_report(
     from gpugauge.query.selection import select
     from gpugauge.reports.html.page import render_page
 
-    path = Path(path)
-    check_page_name(path)
-    check_output(path, [Path(reader.name)], force)
+    target = path if isinstance(path, Target) else file_target(path, inputs_of(reader), force)
+    check_page_name(target.path)
     choice = from_ns, to_ns, None, communication
     stored = read_measurements(reader)
     page = render_page(reader, select(*choice), summarise(reader, *choice, map, stored), stored)
-    with staged_file(path, force) as stage:
-        stage.write_bytes(page)
-    return path
+    with staged_file(target) as output:
+        output.stage.write_bytes(page)
+    return output.path
 
 
 def export(
     reader: CaptureReader,
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Target,
     *,
     from_ns: int | None = None,
     to_ns: int | None = None,
@@ -51,12 +53,11 @@ def export(
     """Write .pftrace (Perfetto), .json (Chrome) or .csv, by the extension. `table` is the one for CSV."""
     from gpugauge.reports.exports.formats import writer_for
 
-    path = Path(path)
-    check_output(path, [Path(reader.name)], force)
-    write = writer_for(reader, path, from_ns, to_ns, table)
-    with staged_file(path, force) as stage, stage.open("wb") as out:
+    target = path if isinstance(path, Target) else file_target(path, inputs_of(reader), force)
+    write = writer_for(reader, target.path, from_ns, to_ns, table)
+    with staged_file(target) as output, output.stage.open("wb") as out:
         write(out)
-    return path
+    return output.path
 
 
 def capture_html(reader: CaptureReader) -> str:
@@ -80,15 +81,33 @@ def check_page_name(path: Path) -> None:
         raise InputError(f"A report is a web page, so end {path} in .html. `export` writes other formats.")
 
 
-def default_output(source: Path, suffix: str) -> Path:
-    return fresh_path(source.absolute().name.partition(".")[0] or "trace", suffix)
+def default_name(source: Path, suffix: str) -> str:
+    """The name for an output that is made from this input, if the user gives none."""
+    return (source.absolute().name.partition(".")[0] or "trace") + suffix
 
 
-def check_output(path: Path, inputs: Sequence[Path], force: bool) -> None:
-    """Not even `force` replaces what is being read: traces end in .json and .csv too."""
+def file_target(
+    path: str | os.PathLike[str] | None, inputs: Sequence[Path], force: bool, default_suffix: str = ""
+) -> Target:
+    """Where a page or an export of these inputs goes. Raises InputError at once if it cannot go there."""
     # A page is no trace, so it may lie in a folder that is read.
-    if path.exists() and path.suffix.lower() not in _PAGE_SUFFIXES:
-        for source in inputs:
-            if path.resolve().is_relative_to(source.resolve()):
-                raise InputError(f"The output {path} would replace the input {source}. Choose another name.")
-    check_replaceable(path, force, by_capture=False)
+    is_page = path is not None and Path(path).suffix.lower() in _PAGE_SUFFIXES
+    protected = [source for source in inputs if not (is_page and source.is_dir())]
+    target = target_of(path, default_name(inputs[0], default_suffix), force=force, inputs=protected)
+    check_file(target)
+    if target.if_taken == "replace" and target.path.is_file() and not is_page:
+        _refuse_outside_trace(target.path)
+    return target
+
+
+def _refuse_outside_trace(path: Path) -> None:
+    """Traces end in .json and .csv too, and importers read files beside those that the user names."""
+    from gpugauge.importers.formats import FORMATS, format_of
+    from gpugauge.importers.plumbing.files import FoundFile
+
+    head = FoundFile(path, str(path)).head
+    if _OWN_EXPORT not in head[:200] and (name := format_of(head)):
+        raise InputError(
+            f"{path} is another tool's trace ({FORMATS[name]}), or a part of one, "
+            "so gpugauge will not replace it. Choose another name."
+        )

@@ -1,5 +1,6 @@
 """`gg.record`."""
 
+import sys
 from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
@@ -8,8 +9,8 @@ from typing import TYPE_CHECKING, Self
 from gpugauge.backends.protocols import Backend
 from gpugauge.backends.tracing import Marking
 from gpugauge.capture.host import local_source
-from gpugauge.capture.outputs import claim_capture, fresh_path
-from gpugauge.model.errors import InputError
+from gpugauge.capture.outputs import Output, Target, live_capture, target_of
+from gpugauge.model.errors import InputError, NoWorkError
 from gpugauge.recording.cuda import cuda_feed, torch_operators
 from gpugauge.recording.recorder import Feed, Recorder
 from gpugauge.recording.settings import check_options
@@ -23,14 +24,18 @@ if TYPE_CHECKING:
 class Recording:
     """A context manager that records while it is entered. Afterwards it gives its capture."""
 
-    def __init__(self, path: Path, feed: Feed, torch: bool, append: bool, force: bool) -> None:
-        self.path = path
+    def __init__(self, target: Target, feed: Feed, torch: bool) -> None:
+        self._target = target
+        self._output: Output | None = None
         self._feed = feed
         self._torch = torch
-        self._append = append
-        self._force = force
         self._running = ExitStack()
         self._used = False
+
+    @property
+    def path(self) -> Path:
+        """The capture. A name that was left to gpugauge is chosen when the block is entered."""
+        return (self._output or self._target).path
 
     def __enter__(self) -> Self:
         if self._used:
@@ -38,11 +43,13 @@ class Recording:
         self._used = True
         source = local_source("recording")
         with ExitStack() as running:
-            # The device comes first, so that a recording that cannot start replaces nothing.
-            self._feed.start()
-            running.callback(self._feed.release)
-            sink = Sink(claim_capture(self.path, self._append, self._force), source)
-            running.pop_all()
+            with ExitStack() as starting:
+                # The device comes first, so that a recording that cannot start leaves nothing.
+                self._feed.start()
+                starting.callback(self._feed.release)
+                self._output = running.enter_context(live_capture(self._target))
+                sink = Sink(self._output.stage, source)
+                starting.pop_all()
             running.enter_context(Recorder(self._feed, sink))
             if self._torch:
                 running.enter_context(torch_operators())
@@ -51,10 +58,14 @@ class Recording:
 
     def __exit__(self, *_: object) -> None:
         self._running.close()
+        if self._output and self._output.note:
+            print(f"gpugauge: {self._output.note}", file=sys.stderr)
 
     def open(self) -> "Capture":
         from gpugauge.api.capture import open
 
+        if self._output and self._output.discarded:
+            raise NoWorkError(self._output.note)
         return open(self.path)
 
     def summary(self) -> "Summary":
@@ -80,7 +91,7 @@ def record(
     light: halve the cost of a launch, and go without submit times, scopes, frames and waits.
     append: add to an existing capture, as ranks do to share one. force: replace it.
     """
-    target = fresh_path("recording", ".gauge") if path is None else Path(path)
+    target = target_of(path, "recording.gauge", force=force, append=append)
     if isinstance(on, Marking):
         if api or torch or frame_on or light:
             raise InputError(
@@ -88,8 +99,8 @@ def record(
             )
         from gpugauge.recording.marked_feed import MarkedFeed
 
-        return Recording(target, MarkedFeed(on), torch, append, force)
+        return Recording(target, MarkedFeed(on), torch)
     if on is not None and getattr(on, "name", None) != "cuda":
         raise InputError(f"on= takes gg.CUDA(), gg.OpenGL(), gg.Vulkan(...) or gg.WebGPU(...); got {on!r}.")
     check_options(api, torch, frame_on, light)
-    return Recording(target, cuda_feed(api, frame_on, light), torch, append, force)
+    return Recording(target, cuda_feed(api, frame_on, light), torch)

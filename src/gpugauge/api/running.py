@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpugauge.capture import layout
 from gpugauge.capture.host import local_source
-from gpugauge.capture.outputs import claim_capture
+from gpugauge.capture.outputs import Output, Target, live_capture
 from gpugauge.model.errors import InputError
 from gpugauge.recording.launching import KILLED, Window, run_program
 from gpugauge.recording.reasons import NOTHING_HEARD
@@ -16,28 +16,29 @@ from gpugauge.recording.settings import Settings, check_options
 
 def run(
     command: Sequence[str],
-    path: Path,
+    target: Target,
     window: Window,
     *,
     api: bool,
     torch: bool,
     frame_on: str | None,
     light: bool,
-    append: bool,
-    force: bool,
-) -> int:
-    """Gives the program's exit status."""
+) -> tuple[int, Output]:
+    """Gives the program's exit status, and what became of the capture."""
     if shutil.which(command[0]) is None:
         hint = f" Try: gpugauge run -- python {command[0]}" if command[0].endswith(".py") else ""
         raise InputError(f"{command[0]} is not a program that can be run.{hint}")
     if window.paused and window.delay_s:
         raise InputError("--paused waits for `gpugauge start`, and --delay for a time. Choose one.")
     check_options(api, torch, frame_on, light)
-    root = claim_capture(path, append, force)
-    status = run_program(command, Settings(str(root), layout.new_id(), api, torch, frame_on, light), window)
-    if not any((root / layout.SOURCES).glob("*.json")):
-        _explain_silence(root, Path(command[0]).name, killed=status > KILLED)
-    return status
+    with live_capture(target) as output:
+        root = output.stage
+        status = run_program(
+            command, Settings(str(root), layout.new_id(), api, torch, frame_on, light), window
+        )
+        if not any((root / layout.SOURCES).glob("*.json")):
+            _explain_silence(root, Path(command[0]).name, killed=status > KILLED)
+    return status, output
 
 
 def _explain_silence(root: Path, program: str, killed: bool) -> None:

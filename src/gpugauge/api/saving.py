@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from contextlib import nullcontext
 from os import PathLike
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import pyarrow as pa
 
 from gpugauge.api.measurement import Measurement
 from gpugauge.capture.measurements import to_table
-from gpugauge.capture.outputs import fresh_path, staged_capture
+from gpugauge.capture.outputs import Target, staged_capture, target_of
 from gpugauge.capture.writer import SourceWriter
 from gpugauge.columns.arrow import column
 from gpugauge.model.errors import InputError
@@ -21,17 +20,22 @@ from gpugauge.model.tables import SCHEMAS, Batch
 def save_measurements(
     measurements: Sequence[Measurement], path: str | PathLike[str] | None, append: bool, force: bool
 ) -> Path:
+    """What the `save` methods do. Gives the capture's path."""
+    target = target_of(path, "measurement.gauge", force=force, append=append)
+    if target.if_taken == "refuse" and target.path.is_dir():
+        raise InputError(f"{path} exists. Add to it with append=True, or replace it with force=True.")
+    return write_measurements(measurements, target)
+
+
+def write_measurements(measurements: Sequence[Measurement], target: Target) -> Path:
     """Measurements of one device share a source."""
-    target = fresh_path("measurement", ".gauge") if path is None else Path(path)
-    if target.exists() and not (append or force):
-        raise InputError(f"{target} exists. Add to it with append=True, or replace it with force=True.")
     by_device: dict[object, list[Measurement]] = {}
     for each in measurements:
         by_device.setdefault((each.device, each.source.api), []).append(each)
-    with nullcontext(target) if append else staged_capture(target, force) as root:
+    with staged_capture(target) as output:
         for together in by_device.values():
-            _write_source(root, together)
-    return target
+            _write_source(output.stage, together)
+    return output.path
 
 
 def _write_source(root: Path, measurements: Sequence[Measurement]) -> None:

@@ -1,65 +1,337 @@
-"""Putting outputs in place without losing what is there."""
+"""Puts every output in place: captures, recordings, pages and exports.
+
+An output is written aside, and takes its name only once it is whole. It replaces only something of its own
+kind, and only if it is not empty. Of a capture, only the files that gpugauge wrote are ever removed.
+"""
 
 import itertools
+import os
+import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO, Literal
 
 from gpugauge.capture import layout
-from gpugauge.model.errors import InputError
+from gpugauge.capture.signals import unwinding_on_signals
+from gpugauge.model.errors import InputError, NoWorkError
+from gpugauge.model.source import Source
+from gpugauge.model.tables import SCHEMAS
+
+# Telemetry and samples of stacks are there even if the program fails before it does anything.
+_RESULTS = ("work", "frames", "scopes", "measurements")
+_PART = re.compile(r".+-\d{5,}\.parquet|\.[0-9a-f]{16}\.partial")
+# Lock files in a capture. The system releases a lock when its process dies, so none is ever held in vain.
+_WRITER, _SUCCESSOR = ".writer-", ".writer-of-successor-"
 
 
-def fresh_path(stem: str, suffix: str) -> Path:
-    """The first of stem.suffix, stem-2.suffix, ... that is free."""
-    names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
-    return next(path for name in names if not _taken(path := Path(name + suffix)))
+@dataclass(frozen=True)
+class Target:
+    """Where an output is to go, and what to do if something is there. "renumber" tries NAME-2, NAME-3..."""
+
+    path: Path
+    if_taken: Literal["refuse", "replace", "append", "renumber"] = "refuse"
+    inputs: tuple[Path, ...] = ()  # files and folders that are being read, which nothing may replace
 
 
-def check_replaceable(path: Path, force: bool, *, by_capture: bool) -> None:
-    """Refuse to replace anything without `force`, and any folder but a capture by a capture."""
-    if not _taken(path):
+def target_of(
+    path: str | os.PathLike[str] | None,
+    default: str = "",
+    *,
+    force: bool = False,
+    append: bool = False,
+    inputs: Sequence[Path] = (),
+) -> Target:
+    """The target that a user's options mean. Without a path, it is the first free name like `default`."""
+    if path is None:
+        return Target(Path(default), "renumber")
+    return Target(Path(path), "append" if append else "replace" if force else "refuse", tuple(inputs))
+
+
+@dataclass
+class Output:
+    """Write to `stage`. Once the block has ended, `path` is where the result lies."""
+
+    stage: Path
+    path: Path
+    note: str | None = None  # for the user, if a recording did not replace what it was meant to
+    discarded: bool = False  # then `path` holds what it held before
+
+
+def check_file(target: Target) -> None:
+    """Raise InputError if a file cannot go there. Call it before long work; writing checks again."""
+    path = target.path
+    if target.if_taken == "renumber":
         return
-    if path.is_dir() and not (by_capture and layout.is_capture(path)):
-        raise InputError(f"{path} is a folder that gpugauge will not replace. Choose another name.")
-    if not force:
-        raise InputError(f"{path} exists. Choose another name, or replace it with --force (force=True).")
+    _check_inputs(target)
+    place = path.resolve()
+    if any(layout.is_capture(root) and _belongs(place, root) for root in place.parents[:2]):
+        raise InputError(
+            f"{path} would be taken for a file of the capture that it is in. Choose another name."
+        )
+    if _taken(path):
+        _check_kind(target, path.is_file(), "file")
+
+
+def check_capture(target: Target) -> None:
+    """The same for a capture."""
+    if target.if_taken in ("refuse", "replace") and _taken(target.path):
+        if not target.path.is_dir():
+            _check_inputs(target)
+        _check_kind(target, layout.is_capture(target.path), "capture")
 
 
 @contextmanager
-def staged_capture(path: Path, force: bool = False) -> Iterator[Path]:
-    """Give an empty capture to fill, which becomes `path` only if the block succeeds."""
-    check_replaceable(path, force, by_capture=True)
-    path = path.resolve()
-    stage = path.with_name(f".{path.name}.{layout.new_id()}.partial")
-    try:
-        layout.create_or_join(stage / "new")
-        yield stage / "new"
-        check_replaceable(path, force, by_capture=True)
-        if _taken(path):
-            path.rename(stage / "old")
-        (stage / "new").rename(path)
-    finally:
-        shutil.rmtree(stage, ignore_errors=True)
+def staged_file(target: Target) -> Iterator[Output]:
+    """Give a path to write, which takes its place only if the block succeeds."""
+    check_file(target)
+    with _scratch(target.path.resolve().parent) as scratch:
+        output = Output(scratch / "new", target.path)
+        yield output
+        if target.if_taken != "replace":
+            output.path = _claim(output.stage, target)
+        elif output.stage.stat().st_size or not _taken(target.path):
+            check_file(target)
+            output.stage.replace(target.path.resolve())
+        else:
+            raise NoWorkError(f"The result is empty, so {target.path} was left as it is.")
 
 
-def claim_capture(path: Path, append: bool, force: bool) -> Path:
-    """Make `path` a capture for live writers, and give it in a form that outlasts a change of folder."""
-    if append:
-        layout.create_or_join(path)
+@contextmanager
+def staged_capture(target: Target) -> Iterator[Output]:
+    """Give an empty capture to fill, which takes its place only if the block succeeds."""
+    check_capture(target)
+    root = target.path.resolve()
+    if target.if_taken == "append":
+        with unwinding_on_signals(), live_capture(target) as output:
+            yield output
+    elif target.if_taken == "replace" and _taken(root):
+        with _sole_writer(target.path) as old, _scratch(root) as scratch:
+            layout.create_or_join(scratch / "new")
+            yield Output(scratch / "new", target.path)
+            if _has_results(root) and not _has_results(scratch / "new"):
+                raise NoWorkError(
+                    f"The result holds no GPU work, frames or measurements, so {target.path} was left as it "
+                    "is. Choose another name to keep it."
+                )
+            _swap(root, old, scratch / "new")
     else:
-        with staged_capture(path, force):
-            pass
-    return path.resolve()
+        with _scratch(root.parent) as scratch:
+            output = Output(scratch / "new", target.path)
+            layout.create_or_join(output.stage)
+            yield output
+            output.path = _claim(output.stage, target)
 
 
 @contextmanager
-def staged_file(path: Path, force: bool = False) -> Iterator[Path]:
-    """Give a path to write, which becomes `path` only if the block succeeds."""
-    check_replaceable(path, force, by_capture=False)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with layout.atomically(path) as partial:
-        yield partial
+def live_capture(target: Target) -> Iterator[Output]:
+    """Give a capture for a recording, which can be read while it grows and outlasts a killed writer.
+
+    Nothing can replace it until the block ends. A recording that is to replace a capture grows beside it,
+    under the next free name, and stays there unless it ends complete. If it ends empty, it is thrown away.
+    """
+    check_capture(target)
+    if target.if_taken == "replace" and _taken(target.path):
+        with _successor(target.path) as output:
+            yield output
+        return
+    if target.if_taken == "append":
+        layout.create_or_join(path := target.path)
+    else:
+        with staged_capture(target) as empty:
+            pass
+        path = empty.path
+    # Absolute, since the program may change its working folder.
+    with _holding(path.resolve() / f"{_WRITER}{layout.new_id()}"):
+        yield Output(path.resolve(), path)
+
+
+def live_root(path: Path) -> Path:
+    """Where the recording that was started with this output is being written just now."""
+    names = (lock.name.removeprefix(_SUCCESSOR) for lock in path.glob(f"{_SUCCESSOR}*") if _is_held(lock))
+    return next((path.resolve().with_name(name) for name in names), path)
+
+
+@contextmanager
+def _scratch(folder: Path) -> Iterator[Path]:
+    """A hidden folder from which files reach `folder` by a rename."""
+    scratch = folder / f".{layout.new_id()}.partial"
+    with unwinding_on_signals():
+        try:
+            scratch.mkdir(parents=True)
+            yield scratch
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _claim(stage: Path, target: Target) -> Path:
+    """Move a file or a capture to a name that is free. Of two writers that want one name, one gets it."""
+    wanted = target.path
+    others = (wanted.with_name(f"{wanted.stem}-{n}{wanted.suffix}") for n in itertools.count(2))
+    for path in itertools.chain([wanted], others if target.if_taken == "renumber" else ()):
+        if _taken(path):
+            continue
+        try:
+            # A rename fails onto a folder that holds something, but silently replaces a file.
+            if stage.is_file():
+                path.touch(exist_ok=False)
+            stage.replace(path)
+        except OSError as error:
+            if not (isinstance(error, FileExistsError) or path.is_dir()):
+                raise
+        else:
+            return path
+    raise InputError(f"{wanted} has just been made by another program. Choose another name.")
+
+
+@contextmanager
+def _successor(path: Path) -> Iterator[Output]:
+    root, owner = path.resolve(), os.getpid()
+    with _sole_writer(path) as old, ExitStack() as recording:
+        new = recording.enter_context(live_capture(Target(root, "renumber"))).stage
+        recording.enter_context(_holding(root / f"{_SUCCESSOR}{new.name}"))
+        output = Output(new, path)
+        try:
+            yield output
+        finally:
+            if os.getpid() == owner:  # and not a child that the program forked
+                recording.close()
+                _succeed(root, old, output)
+
+
+def _succeed(root: Path, old: Sequence[Path], output: Output) -> None:
+    """Decide what becomes of a recording that was to replace the capture at `root`."""
+    new, path = output.stage, output.path
+    sources = [layout.read_json(file, Source) for file in (new / layout.SOURCES).glob("*.json")]
+    if _has_results(root) and not _has_results(new):
+        reasons = dict.fromkeys(source.no_work_reason for source in sources if source.no_work_reason)
+        output.note = "\n".join([f"Nothing was recorded, so {path} was left as it is.", *reasons])
+        output.discarded = True
+    elif _has_results(root) and not all(source.complete for source in sources):
+        output.note = f"The recording is incomplete, so {path} was left as it is. The new one is {new}."
+        output.path = new
+        return
+    else:
+        _swap(root, old, new)
+    for file in _own_files(new):
+        (new / file).unlink()
+    _remove_empty(*(new / folder for folder in (*SCHEMAS, layout.SOURCES)), new)
+
+
+def _swap(root: Path, old: Sequence[Path], new: Path) -> None:
+    """Take the `old` files out of a capture and move those of another in: all of them, or none."""
+    with _scratch(root) as bin_:
+        # In this order the capture has a header at every moment, and no rows without their source.
+        moves = [(root / file, bin_ / file) for file in reversed(old) if file.name != layout.HEADER]
+        moves += [(new / file, root / file) for file in _own_files(new) if file.name != layout.HEADER]
+        begun = []
+        try:
+            for source, destination in moves:
+                destination.parent.mkdir(exist_ok=True)
+                begun.append((source, destination))
+                shutil.move(source, destination)
+            layout.write_json(root / layout.HEADER, layout.read_header(new))
+        except BaseException:
+            for source, destination in reversed(begun):
+                if not source.exists():
+                    with suppress(FileNotFoundError):
+                        shutil.move(destination, source)
+            raise
+    _remove_empty(*(root / table for table in SCHEMAS))
+
+
+@contextmanager
+def _sole_writer(path: Path) -> Iterator[list[Path]]:
+    """Refuse a capture that is being written, or else give its files. Rows that are appended later stay."""
+    root = path.resolve()
+    mine, files = root / f"{_WRITER}{layout.new_id()}", _own_files(root)
+    with _holding(mine):
+        if any(_is_held(lock) for lock in root.glob(f"{_WRITER}*") if lock != mine):
+            raise InputError(
+                f"{path} is being written by another program, so it cannot be replaced. "
+                "Wait for that to end, choose another name, or join it with --append (append=True)."
+            )
+        yield files
+
+
+@contextmanager
+def _holding(path: Path) -> Iterator[None]:
+    """Keep a lock file that says that this process is writing."""
+    owner = os.getpid()
+    try:
+        with path.open("ab") as file:
+            # Some shared file systems have no locks, and a recording must work on them all the same.
+            with suppress(OSError):
+                _lock(file, wait=True)
+            yield
+    finally:
+        if os.getpid() == owner:
+            path.unlink(missing_ok=True)
+
+
+def _is_held(path: Path) -> bool:
+    """Removes the lock file of a writer that was killed."""
+    try:
+        with path.open("r+b") as file:
+            _lock(file, wait=False)
+        path.unlink()
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return False
+
+
+def _lock(file: BinaryIO, wait: bool) -> None:
+    """On Windows, having a file open is enough: it cannot be removed."""
+    if sys.platform != "win32":
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def _own_files(root: Path) -> list[Path]:
+    """What gpugauge wrote in a capture, from its root: the header, then the sources, then the parts."""
+    folders = [root / name for name in (layout.SOURCES, *SCHEMAS)]
+    if link := next((folder for folder in folders if folder.is_symlink()), None):
+        raise InputError(f"{link} is a link, so the capture will not be replaced. Choose another name.")
+    files = [root / layout.HEADER, *(file for folder in folders for file in folder.glob("*"))]
+    return [file.relative_to(root) for file in files if _belongs(file, root)]
+
+
+def _belongs(file: Path, root: Path) -> bool:
+    if file.parent == root / layout.SOURCES:
+        return file.suffix in (".json", ".partial")
+    in_table = file.parent.parent == root and file.parent.name in SCHEMAS
+    return file == root / layout.HEADER or (in_table and _PART.fullmatch(file.name) is not None)
+
+
+def _has_results(root: Path) -> bool:
+    return any(any((root / table).glob("*.parquet")) for table in _RESULTS)
+
+
+def _remove_empty(*folders: Path) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def _check_inputs(target: Target) -> None:
+    path = target.path
+    for source in target.inputs if path.is_file() else ():
+        if source.exists() and (path.samefile(source) or path.resolve().is_relative_to(source.resolve())):
+            raise InputError(f"The output {path} would replace the input {source}. Choose another name.")
+
+
+def _check_kind(target: Target, is_that_kind: bool, kind: str) -> None:
+    path = target.path
+    if not is_that_kind:
+        found = "a folder that gpugauge will not replace"
+        found = found if path.is_dir() else f"not a {kind}, so gpugauge will not replace it"
+        raise InputError(f"{path} is {found}. Choose another name.")
+    if target.if_taken == "refuse":
+        raise InputError(f"{path} exists. Choose another name, or replace it with --force (force=True).")
 
 
 def _taken(path: Path) -> bool:

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from gpugauge.capture.signals import exit_on_signals
 from gpugauge.cli import commands
 from gpugauge.cli.printing import drop_output
 from gpugauge.cli.startup import hasten
@@ -58,6 +59,7 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(encoding="utf-8")
     if arguments is None:
         hasten()
+        exit_on_signals()
     try:
         build_app()(arguments, prog_name="gpugauge")
     except BrokenPipeError:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from gpugauge.capture import layout
-from gpugauge.capture.outputs import check_replaceable, staged_capture
+from gpugauge.capture.outputs import Target, staged_capture
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.model.errors import InputError
 from gpugauge.parallel.local import Map, local_map
@@ -17,6 +17,7 @@ PathLike = str | os.PathLike[str]
 
 # Kept apart from the readers, so that a copy pickled to a worker owns nothing.
 _removers: weakref.WeakKeyDictionary[CaptureReader, Callable[[], object]] = weakref.WeakKeyDictionary()
+_inputs: weakref.WeakKeyDictionary[CaptureReader, list[Path]] = weakref.WeakKeyDictionary()
 
 
 def open_reader(paths: PathLike | Sequence[PathLike], map: Map = local_map) -> CaptureReader:
@@ -37,7 +38,13 @@ def open_reader(paths: PathLike | Sequence[PathLike], map: Map = local_map) -> C
         _remove(folder, os.getpid())
         raise
     _removers[reader] = weakref.finalize(reader, _remove, folder, os.getpid())
+    _inputs[reader] = [path.absolute() for path in given]
     return reader
+
+
+def inputs_of(reader: CaptureReader) -> list[Path]:
+    """The files and folders that the reader was opened from."""
+    return _inputs.get(reader, [reader.root])
 
 
 def release(reader: CaptureReader) -> None:
@@ -46,29 +53,15 @@ def release(reader: CaptureReader) -> None:
         remove()
 
 
-def import_into(
-    output: Path, paths: PathLike | Sequence[PathLike], force: bool = False, map: Map = local_map
-) -> CaptureReader:
+def import_into(target: Target, paths: PathLike | Sequence[PathLike], map: Map = local_map) -> CaptureReader:
     """Store the inputs as one capture, which appears only once it is whole."""
     from gpugauge.importing.filling import fill_capture
     from gpugauge.importing.inputs import sort_inputs
 
-    check_replaceable(output, force, by_capture=True)
-    given = _as_paths(paths)
-    inputs = sort_inputs(given)
-    check_keeps(output, [*given, *(trace.file.path for trace in inputs.traces)])
-    with staged_capture(output, force) as stage:
-        fill_capture(stage, inputs, map)
-    return CaptureReader(output.absolute(), str(output))
-
-
-def check_keeps(output: Path, inputs: Sequence[Path]) -> None:
-    """Not even `force` lets a capture replace a trace that it was made from: it holds only part of it."""
-    if output.exists():
-        target = output.resolve()
-        for path in inputs:
-            if path.is_file() and path.resolve().is_relative_to(target):
-                raise InputError(f"The output {output} would replace the input {path}. Choose another name.")
+    inputs = sort_inputs(_as_paths(paths))
+    with staged_capture(target) as output:
+        fill_capture(output.stage, inputs, map)
+    return CaptureReader(output.path.absolute(), str(output.path))
 
 
 def _as_paths(paths: PathLike | Sequence[PathLike]) -> list[Path]:

@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from gpugauge.capture.outputs import live_root
 from gpugauge.model.errors import InputError
 
 POLL_S = 0.05
@@ -57,7 +58,9 @@ def _state(on: bool) -> str:
 
 def turn_all(root: Path, on: bool) -> int:
     """Switch every run of a capture and wait for its processes. Gives the number that did not follow."""
-    switches = [Switch(root, run.name) for run in (root / _RUNS).glob("*")]
+    switches = [
+        Switch(live, run.name) for live in {root, live_root(root)} for run in (live / _RUNS).glob("*")
+    ]
     if not switches:
         raise InputError(
             f"Nothing is running for {root}. "

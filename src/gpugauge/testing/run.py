@@ -18,8 +18,8 @@ from gpugauge.analysis.diff.measurements import Identity, by_identity, identity,
 from gpugauge.analysis.diff.results import Diff, Failure
 from gpugauge.api.diff import side_of
 from gpugauge.api.measurement import Measurement
-from gpugauge.api.saving import save_measurements
-from gpugauge.capture.outputs import fresh_path
+from gpugauge.api.saving import write_measurements
+from gpugauge.capture.outputs import Target
 from gpugauge.model.errors import GaugeError, InputError
 from gpugauge.model.measurement import title_text
 from gpugauge.model.units import listed
@@ -131,9 +131,8 @@ class GaugedRun:
         if not measurements:
             self._saved = f"Nothing was measured, so {path} was not written."
             return True
-        target = path if replaces else fresh_path(str(path.with_suffix("")), path.suffix)
         try:
-            save_measurements(measurements, target, append=False, force=replaces)
+            target = write_measurements(measurements, Target(path, "replace" if replaces else "renumber"))
         except (GaugeError, OSError) as error:
             self._saved = f"error: The measurements could not be saved: {error}"
             return False

@@ -8,8 +8,7 @@ import pytest
 from gpugauge.analysis.diff.captures import Side
 from gpugauge.analysis.diff.gate import parse_limit
 from gpugauge.api.diff import side_of
-from gpugauge.capture.outputs import check_replaceable
-from gpugauge.importing.opening import check_keeps
+from gpugauge.capture.outputs import check_capture, target_of
 from gpugauge.model.errors import GaugeError, InputError
 from gpugauge.reports.text import printable
 
@@ -36,8 +35,7 @@ def _read(config: pytest.Config) -> Settings:
         raise InputError("--gauge-fail-above needs --gauge-baseline, a capture that --gauge-save wrote.")
     fail_above = None if limit is None else parse_limit(limit)
     if save is not None:
-        check_replaceable(save, force=True, by_capture=True)
-        check_keeps(save, [baseline] if baseline else [])
+        check_capture(target_of(save, force=True, inputs=[baseline] if baseline else []))
         if save.exists() and not force:
             raise InputError(f"{save} exists. Choose another name, or replace it with --gauge-force.")
     if baseline is None:

@@ -20,7 +20,7 @@ def command(
     from gpugauge.api.measurement import Measurement
     from gpugauge.api.outputs import write_report
     from gpugauge.api.summary import summary_of
-    from gpugauge.capture.outputs import fresh_path
+    from gpugauge.capture.outputs import Target, target_of
     from gpugauge.importing.opening import open_reader
     from gpugauge.reports.console import show, text
     from gpugauge.reports.measurement import measurement_parts
@@ -30,10 +30,9 @@ def command(
         if not json:
             show(*measurement_parts(measured.figures, measured.device), "")
 
-    path = output or fresh_path("demo", ".gauge")
-    run_demo(path, force, show_measured)
+    path = run_demo(target_of(output, "demo.gauge", force=force), show_measured)
     reader = open_reader([path])
-    page = write_report(reader, fresh_path(str(path.with_suffix("")), ".html"))
+    page = write_report(reader, Target(path.with_suffix(".html"), "renumber"))
     if json:
         print_json({"capture": path, "report": page, "summary": summary_of(reader)})
     else:

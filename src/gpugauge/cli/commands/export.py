@@ -30,16 +30,15 @@ def command(
 ) -> None:
     """Write a timeline for Perfetto or Chrome's viewer, or a table as CSV."""
 
-    from gpugauge.api.outputs import check_output, default_output, export
+    from gpugauge.api.outputs import export, file_target
     from gpugauge.importing.opening import open_reader
     from gpugauge.reports.exports.formats import check_format
 
     from_ns, to_ns = parse_window(start, end)
-    output = output or default_output(paths[0], ".csv" if table else ".pftrace")
     # Importing can take minutes, so what can be refused is refused first.
-    check_format(output, table)
-    check_output(output, paths, force)
+    target = file_target(output, paths, force, ".csv" if table else ".pftrace")
+    check_format(target.path, table)
     reader = open_reader(paths)
     print_warnings(reader)
-    export(reader, output, from_ns=from_ns, to_ns=to_ns, table=table, force=force)
-    tell(f"Saved {output}.")
+    saved = export(reader, target, from_ns=from_ns, to_ns=to_ns, table=table)
+    tell(f"Saved {saved}.")

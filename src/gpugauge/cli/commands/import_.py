@@ -32,17 +32,18 @@ def command(
     """Store outside traces as one capture, and summarise it."""
     import shlex
 
-    from gpugauge.api.outputs import default_output
+    from gpugauge.api.outputs import default_name
+    from gpugauge.capture.outputs import target_of
     from gpugauge.importing.opening import import_into
     from gpugauge.parallel.local import mapper
 
-    output = output or default_output(files[0], ".gauge")
+    target = target_of(output, default_name(files[0], ".gauge"), force=force, inputs=files)
     with mapper(cluster, jobs) as map:
-        reader = import_into(output, files, force, map)
+        reader = import_into(target, files, map)
         if quiet:
             print_warnings(reader)
             return
-        tell(f"Saved {output}. Open it again with: gpugauge summary {shlex.quote(str(output))}")
+        tell(f"Saved {reader.name}. Open it again with: gpugauge summary {shlex.quote(reader.name)}")
         _summarise(reader, map, as_json)
 
 

@@ -23,24 +23,22 @@ def command(
 ) -> None:
     """Write one page that works offline: findings, timeline, tables and charts."""
 
-    from gpugauge.api.outputs import check_output, check_page_name, default_output, write_report
+    from gpugauge.api.outputs import check_page_name, file_target, write_report
     from gpugauge.importing.opening import open_reader
     from gpugauge.parallel.local import mapper
 
     from_ns, to_ns = parse_window(start, end)
-    output = output or default_output(paths[0], ".html")
     # Importing can take minutes, so what can be refused is refused first.
-    check_page_name(output)
-    check_output(output, paths, force)
+    target = file_target(output, paths, force, ".html")
+    check_page_name(target.path)
     with mapper(cluster, jobs) as map:
         reader = open_reader(paths, map)
-        write_report(
+        page = write_report(
             reader,
-            output,
+            target,
             from_ns=from_ns,
             to_ns=to_ns,
             communication=communication or (),
-            force=force,
             map=map,
         )
-    tell(f"Saved {output}. Open it in a browser: {output.absolute().as_uri()}")
+    tell(f"Saved {page}. Open it in a browser: {page.absolute().as_uri()}")

@@ -38,23 +38,25 @@ def command(
 ) -> None:
     """Trace an unmodified Python program and its children, then print a summary on stderr."""
     from gpugauge.api.running import run
-    from gpugauge.capture.outputs import fresh_path
+    from gpugauge.capture.outputs import target_of
     from gpugauge.recording.launching import Window
+    from gpugauge.reports.text import tell
 
-    path = output or fresh_path("run", ".gauge")
+    target = target_of(output, "run.gauge", force=force, append=append)
     window = Window(paused, delay, duration)
-    status = run(
+    status, capture = run(
         program,
-        path,
+        target,
         window,
         api=api,
         torch=torch,
         frame_on=frame_on,
         light=light,
-        append=append,
-        force=force,
     )
-    _summarise(path)
+    if capture.note:
+        tell(f"gpugauge: {capture.note}")
+    if not capture.discarded:
+        _summarise(capture.path)
     raise typer.Exit(status)
 
 
