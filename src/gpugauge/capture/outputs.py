@@ -26,6 +26,8 @@ _RESULTS = ("work", "frames", "scopes", "measurements")
 _PART = re.compile(r".+-\d{5,}\.parquet|\.[0-9a-f]{16}\.partial")
 # Lock files in a capture. The system releases a lock when its process dies, so none is ever held in vain.
 _WRITER, _SUCCESSOR = ".writer-", ".writer-of-successor-"
+# A process cannot test its own locks: it would be granted them, and lose them on closing the file.
+_held_here: set[Path] = set()
 
 
 @dataclass(frozen=True)
@@ -261,6 +263,7 @@ def _sole_writer(path: Path) -> Iterator[list[Path]]:
 def _holding(path: Path) -> Iterator[None]:
     """Keep a lock file that says that this process is writing."""
     owner = os.getpid()
+    _held_here.add(path)
     try:
         with path.open("ab") as file:
             # Some shared file systems have no locks, and a recording must work on them all the same.
@@ -268,12 +271,15 @@ def _holding(path: Path) -> Iterator[None]:
                 _lock(file, wait=True)
             yield
     finally:
+        _held_here.discard(path)
         if os.getpid() == owner:
             path.unlink(missing_ok=True)
 
 
 def _is_held(path: Path) -> bool:
     """Removes the lock file of a writer that was killed."""
+    if path.resolve() in _held_here:
+        return True
     try:
         with path.open("r+b") as file:
             _lock(file, wait=False)
@@ -286,9 +292,7 @@ def _is_held(path: Path) -> bool:
 def _lock(file: BinaryIO, wait: bool) -> None:
     """On Windows, having a file open is enough: it cannot be removed."""
     if sys.platform != "win32":
-        import fcntl
-
-        fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        os.lockf(file.fileno(), os.F_LOCK if wait else os.F_TLOCK, 0)
 
 
 def _own_files(root: Path) -> list[Path]:
