@@ -181,7 +181,7 @@ def test_a_measurement_has_its_charts_and_counters(show, tmp_path):
     )
     text = seen.page.inner_text("main")
     assert all(
-        part in text for part in ("attention [n=1]", "300.0 µs", "compute-bound", "this chip lacks it")
+        part in text for part in ("attention [n=1]", "300.0 µs", "The SMs run at 83%", "this chip lacks it")
     )
 
 

@@ -143,10 +143,10 @@ class Capture:
         if self._reader is None:
             return f"<closed capture {self._name!r}>"
         from gpugauge.capture.description import info_of
-        from gpugauge.reports.console import render
-        from gpugauge.reports.info import info_parts
+        from gpugauge.reports.terminal import render
+        from gpugauge.reports.views.info import SOURCES_LISTED, info_document
 
-        return render(*info_parts(info_of(self._reader)))
+        return render(info_document(info_of(self._reader)), most_rows=SOURCES_LISTED)
 
     def _repr_html_(self) -> str | None:
         from gpugauge.api.outputs import capture_html

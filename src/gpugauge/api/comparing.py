@@ -66,17 +66,20 @@ class Comparison:
         return save_measurements(list(self.measurements.values()), path, append, force)
 
     def __str__(self) -> str:
-        from gpugauge.reports.console import render
-        from gpugauge.reports.measurement import comparison_parts
+        from gpugauge.reports.terminal import render
+        from gpugauge.reports.views.comparison import comparison_document
 
-        return render(*comparison_parts(self.compared, next(iter(self.measurements.values())).device))
+        return render(comparison_document(self.compared, next(iter(self.measurements.values())).device))
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        from gpugauge.reports.notebook import comparison_html
+        from gpugauge.reports.html.drawing import notebook_html
+        from gpugauge.reports.views.comparison import comparison_document
 
-        return comparison_html(self.compared)
+        return notebook_html(
+            comparison_document(self.compared, next(iter(self.measurements.values())).device)
+        )
 
 
 def compare(

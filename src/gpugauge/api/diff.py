@@ -25,15 +25,22 @@ class Diff(results.Diff, frozen=True, kw_only=True):
         return msgspec.json.decode(msgspec.json.encode(self, enc_hook=str), type=dict[str, Any])
 
     def markdown(self) -> str:
-        from gpugauge.reports.diff_markdown import diff_markdown
+        from gpugauge.reports.markdown import markdown
+        from gpugauge.reports.views.diff import diff_document
 
-        return diff_markdown(self)
+        return markdown(diff_document(self))
 
     def __repr__(self) -> str:
-        from gpugauge.reports.console import render
-        from gpugauge.reports.diff import diff_parts
+        from gpugauge.reports.terminal import render
+        from gpugauge.reports.views.diff import diff_document
 
-        return render(*diff_parts(self))
+        return render(diff_document(self))
+
+    def _repr_html_(self) -> str:
+        from gpugauge.reports.html.drawing import notebook_html
+        from gpugauge.reports.views.diff import diff_document
+
+        return notebook_html(diff_document(self))
 
 
 def diff(

@@ -25,6 +25,7 @@ from gpugauge.model.tables import SCHEMAS, conform, plain
 
 if TYPE_CHECKING:
     from gpugauge.analysis.kernels.verdicts import KernelVerdict
+    from gpugauge.reports.document import Chart, Document
 
 
 class Scopes(dict[str, ScopeFigures]):
@@ -131,16 +132,21 @@ class Measurement:
 
         return save_measurements([self], path, append, force)
 
-    def __str__(self) -> str:
-        from gpugauge.reports.console import render
-        from gpugauge.reports.measurement import measurement_parts
+    def _document(self, charts: "Sequence[Chart]" = ()) -> "Document":
+        from gpugauge.reports.views.measurement import measurement_document
 
-        units = {counter.name: counter.unit for counter in self.described}
-        return render(*measurement_parts(self.figures, self.device, units))
+        described = {counter.name: counter for counter in self.described}
+        return measurement_document(self.figures, self.device, described, charts)
+
+    def __str__(self) -> str:
+        from gpugauge.reports.terminal import render
+
+        return render(self._document())
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        from gpugauge.reports.notebook import measurement_html
+        from gpugauge.reports.html.drawing import notebook_html
+        from gpugauge.reports.html.measurement_charts import sample_charts
 
-        return measurement_html(self.figures, self.samples, self.device)
+        return notebook_html(self._document([*sample_charts(self.figures, self.samples)]))

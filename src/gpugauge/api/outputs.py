@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gpugauge.capture.outputs import Target, check_file, staged_file, target_of
@@ -65,12 +66,13 @@ def capture_html(reader: CaptureReader) -> str:
     from markupsafe import Markup
 
     from gpugauge.analysis.summary.build import summarise
-    from gpugauge.capture.measurements import read_measurements
-    from gpugauge.reports.notebook import summary_html
+    from gpugauge.reports.html.drawing import notebook_html
+    from gpugauge.reports.html.page import heading
+    from gpugauge.reports.views.summary import summary_document
 
     try:
-        stored = read_measurements(reader)
-        return summary_html(summarise(reader, stored=stored), stored)
+        summary = summarise(reader)
+        return notebook_html(replace(summary_document(summary), title=heading(summary)))
     except NoWorkError as error:
         # Showing a value is no place for a traceback.
         return str(Markup("<pre>{}</pre>").format(error))

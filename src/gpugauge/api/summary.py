@@ -30,10 +30,16 @@ class Summary(results.Summary, frozen=True, kw_only=True):
         return msgspec.to_builtins(getattr(self, key))
 
     def __repr__(self) -> str:
-        from gpugauge.reports.console import render
-        from gpugauge.reports.summary import summary_parts
+        from gpugauge.reports.terminal import render
+        from gpugauge.reports.views.summary import summary_document
 
-        return render(*summary_parts(self))
+        return render(summary_document(self))
+
+    def _repr_html_(self) -> str:
+        from gpugauge.reports.html.drawing import notebook_html
+        from gpugauge.reports.views.summary import summary_document
+
+        return notebook_html(summary_document(self))
 
 
 def summary_of(

@@ -30,7 +30,7 @@ def print_summary(summary: "Summary | None", as_json: bool, most_rows: int = 10)
 
         print_json(summary)
     elif summary is not None:
-        from gpugauge.reports.console import show
-        from gpugauge.reports.summary import summary_parts
+        from gpugauge.reports.terminal import show
+        from gpugauge.reports.views.summary import summary_document
 
-        show(*summary_parts(summary, most_rows))
+        show(summary_document(summary), most_rows=most_rows)

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from rich.console import RenderableType
 
 from gpugauge.analysis.diff import gate
 from gpugauge.analysis.diff.captures import diff_sides
@@ -23,10 +22,11 @@ from gpugauge.capture.outputs import Target
 from gpugauge.model.errors import GaugeError, InputError
 from gpugauge.model.measurement import title_text
 from gpugauge.model.units import listed
-from gpugauge.reports.console import render, text
-from gpugauge.reports.diff import diff_parts
-from gpugauge.reports.sweep import sweep_parts
+from gpugauge.reports.document import Block, Paragraph
+from gpugauge.reports.terminal import render
 from gpugauge.reports.text import printable
+from gpugauge.reports.views.comparison import sweep_blocks
+from gpugauge.reports.views.diff import diff_document
 from gpugauge.testing.settings import read_settings
 
 
@@ -118,7 +118,7 @@ class GaugedRun:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._worker is None and (printed := render(*self._parts())):
+        if self._worker is None and (printed := render(*self._blocks()).lstrip("\n")):
             terminalreporter.section("gpugauge")
             terminalreporter.write_line(printed)
 
@@ -140,16 +140,16 @@ class GaugedRun:
         self._saved = f"Saved to {target}{why}."
         return True
 
-    def _parts(self) -> Iterator[RenderableType]:
+    def _blocks(self) -> Iterator[Block]:
         kept = self._all()
         if self._diff is not None:
-            yield from diff_parts(self._diff)
+            yield diff_document(self._diff)
         elif kept:
-            yield from sweep_parts([(each.measurement.figures, each.measurement.device) for each in kept])
+            yield from sweep_blocks([(each.measurement.figures, each.measurement.device) for each in kept])
         if again := [title_text(each.measurement.figures) for each in kept if each.tries > 1]:
-            yield text(f"Suspected, and so measured again: {listed(again)}.")
+            yield Paragraph(f"Suspected, and so measured again: {listed(again)}.")
         if self._saved:
-            yield text(self._saved)
+            yield Paragraph(self._saved)
 
 
 def _natural(test: str) -> list[tuple[int, str]]:

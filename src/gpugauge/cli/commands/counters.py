@@ -34,8 +34,8 @@ def command(
     """List and search a device's hardware counters, or plan their passes."""
     from gpugauge.measuring.counters.request import nearest, resolve
     from gpugauge.measuring.counters.search import search
-    from gpugauge.reports.counters import catalogue_text
     from gpugauge.reports.text import print_json, printable
+    from gpugauge.reports.views.counters import catalogue_text
 
     if plan and pattern:
         raise InputError("Give a pattern to search for or --plan, not both. --plan takes A,B without spaces.")

@@ -22,13 +22,14 @@ def command(
     from gpugauge.api.summary import summary_of
     from gpugauge.capture.outputs import Target, target_of
     from gpugauge.importing.opening import open_reader
-    from gpugauge.reports.console import show, text
-    from gpugauge.reports.measurement import measurement_parts
+    from gpugauge.reports.document import Paragraph
+    from gpugauge.reports.terminal import show
     from gpugauge.reports.text import print_json
+    from gpugauge.reports.views.measurement import measurement_document
 
     def show_measured(measured: Measurement) -> None:
         if not json:
-            show(*measurement_parts(measured.figures, measured.device), "")
+            show(measurement_document(measured.figures, measured.device), Paragraph(""))
 
     path = run_demo(target_of(output, "demo.gauge", force=force), show_measured)
     reader = open_reader([path])
@@ -37,8 +38,8 @@ def command(
         print_json({"capture": path, "report": page, "summary": summary_of(reader)})
     else:
         show(
-            text(
+            Paragraph(
                 f"Saved these and a short trace. For its figures: gpugauge summary {shlex.quote(str(path))}"
             ),
-            text(f"Open the report: {page.resolve().as_uri()}", "bold"),
+            Paragraph(f"Open the report: {page.resolve().as_uri()}", "heading"),
         )

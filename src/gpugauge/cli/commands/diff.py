@@ -54,16 +54,17 @@ def command(
 
 
 def _print(found: "Diff", top: int, as_json: bool, markdown: bool) -> None:
+    from gpugauge.reports.views.diff import diff_document
+
     if as_json:
         from gpugauge.reports.text import print_json
 
         print_json(found)
     elif markdown:
-        from gpugauge.reports.diff_markdown import diff_markdown
+        from gpugauge.reports.markdown import markdown as as_markdown
 
-        print(diff_markdown(found, top))
+        print(as_markdown(diff_document(found), top))
     else:
-        from gpugauge.reports.console import show
-        from gpugauge.reports.diff import diff_parts
+        from gpugauge.reports.terminal import show
 
-        show(*diff_parts(found, top))
+        show(diff_document(found), most_rows=top)

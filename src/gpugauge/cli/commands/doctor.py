@@ -11,14 +11,14 @@ def command(json: Json = False) -> None:
     The exit status is 1 if no back end can measure.
     """
     from gpugauge.api.doctor import SELF_TEST, examine_all
-    from gpugauge.reports.console import show
-    from gpugauge.reports.doctor import doctor_parts
+    from gpugauge.reports.terminal import show
     from gpugauge.reports.text import print_json
+    from gpugauge.reports.views.doctor import doctor_blocks
 
     found = examine_all()
     working = [name for name, checks in found.items() if any(c.subject == SELF_TEST and c.ok for c in checks)]
     if json:
         print_json({"working": working, "backends": found})
     else:
-        show(*doctor_parts(found, working))
+        show(*doctor_blocks(found, working))
     raise typer.Exit(0 if working else 1)

@@ -14,7 +14,7 @@ def command(path: TracePath, as_json: Json = False) -> None:
 
         print_json(info)
     else:
-        from gpugauge.reports import console
-        from gpugauge.reports.info import info_parts
+        from gpugauge.reports.terminal import show
+        from gpugauge.reports.views.info import SOURCES_LISTED, info_document
 
-        console.show(*info_parts(info))
+        show(info_document(info), most_rows=SOURCES_LISTED)

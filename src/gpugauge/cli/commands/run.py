@@ -69,12 +69,18 @@ def _summarise(path: Path) -> None:
     from gpugauge.api.summary import summary_of
     from gpugauge.importing.opening import open_reader
     from gpugauge.model.errors import GaugeError
-    from gpugauge.reports.console import show, text
-    from gpugauge.reports.summary import summary_parts
+    from gpugauge.reports.document import Paragraph
+    from gpugauge.reports.terminal import show
+    from gpugauge.reports.views.summary import summary_document
 
     with suppress(OSError), redirect_stdout(sys.stderr):
         try:
-            parts = summary_parts(summary_of(open_reader([path])))
-            show("", *parts, "", text(f"For a page to look at: gpugauge report {shlex.quote(str(path))}"))
+            document = summary_document(summary_of(open_reader([path])))
+            show(
+                Paragraph(""),
+                document,
+                Paragraph(""),
+                Paragraph(f"For a page to look at: gpugauge report {shlex.quote(str(path))}"),
+            )
         except GaugeError as error:
-            show(*map(text, f"gpugauge: {error}".splitlines()))
+            show(*map(Paragraph, f"gpugauge: {error}".splitlines()))

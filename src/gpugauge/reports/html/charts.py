@@ -1,8 +1,5 @@
 """The data of the page's charts, which assets/charts.js draws. Times are in nanoseconds."""
 
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
 
 from gpugauge.analysis.distributed.ranks import rank_activity
@@ -15,6 +12,7 @@ from gpugauge.query.groups import Group, Member
 from gpugauge.query.selection import Selection
 from gpugauge.query.sweep import Rows, take
 from gpugauge.query.tracks import stream_name
+from gpugauge.reports.document import Chart
 from gpugauge.timeline.blocks import peaks
 
 _MOST_STREAMS = 4
@@ -22,14 +20,6 @@ _FEWEST_FRAMES = 3
 _MOST_POINTS = 4000
 _MOST_CELLS = 200_000
 _CELLS_OF_A_RANK = 160
-
-
-@dataclass(frozen=True)
-class Chart:
-    kind: str
-    title: str
-    data: dict[str, Any]
-    note: str | None = None
 
 
 def frame_charts(groups: list[Group], window: Selection, summary: Summary) -> list[Chart]:

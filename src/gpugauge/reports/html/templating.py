@@ -2,17 +2,21 @@
 
 import functools
 from importlib.resources import files
+from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
 from gpugauge.model import units
-from gpugauge.model.names import short_name
 from gpugauge.reports.text import printable
 
 
 def render(template: str, **values: object) -> str:
     return _environment().get_template(f"{template}.html.j2").render(values)
+
+
+def macros(template: str) -> Any:
+    return _environment().get_template(f"{template}.html.j2").module
 
 
 def assets(*names: str) -> Markup:
@@ -34,7 +38,6 @@ def _environment() -> jinja2.Environment:
         "duration": units.duration,
         "percent": units.percent,
         "counted": units.counted,
-        "short_name": short_name,
     }
     return environment
 

@@ -1,65 +1,47 @@
-"""A capture's header for the terminal."""
+"""A capture's header."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-
-from rich.console import RenderableType
-from rich.table import Table
 
 from gpugauge.analysis.caveats import source_warnings
 from gpugauge.capture.description import Info
 from gpugauge.model.names import process_name
 from gpugauge.model.source import Clock, Device, Source
 from gpugauge.model.units import counted, duration, listed, quantity
-from gpugauge.reports.console import table, text
+from gpugauge.reports.document import Block, Column, Document, Facts, Paragraph, Table, number, text
 
 _SOURCES_IN_FULL = 3
-_SOURCES_LISTED = 40
+SOURCES_LISTED = 40
 
 
-def info_parts(info: Info) -> list[RenderableType]:
+def info_document(info: Info) -> Document:
     count = len(info.sources)
     rows = ", ".join(f"{name} {rows:,}" for name, rows in info.rows.items() if rows) or "none"
-    parts: list[RenderableType] = [
-        text(info.name, "bold"),
-        text(f"{info.format} format {info.version}, {counted(count, 'source')}. Rows: {rows}."),
+    blocks: list[Block] = [
+        Paragraph(f"{info.format} format {info.version}, {counted(count, 'source')}. Rows: {rows}."),
+        *(map(_in_full, info.sources) if count <= _SOURCES_IN_FULL else [_listed(info.sources)]),
     ]
-    if count <= _SOURCES_IN_FULL:
-        for source in info.sources:
-            parts += ["", _in_full(source)]
-    else:
-        parts += ["", _listed(info.sources[:_SOURCES_LISTED])]
-    if count > _SOURCES_LISTED:
-        parts.append(text(f"and {count - _SOURCES_LISTED:,} more, which --json lists"))
     if warnings := source_warnings(info.sources):
-        parts += ["", *(text(f"warning: {line}", "yellow") for line in warnings)]
-    return parts
+        blocks += [Paragraph(""), *(Paragraph(line, "warning") for line in warnings)]
+    return Document(info.name, blocks)
 
 
 def _listed(sources: list[Source]) -> Table:
-    rows = [
-        (
-            source.file or source.program or source.id,
-            source.rank,
-            source.host,
-            ", ".join(dict.fromkeys(device.name for device in source.devices if device.name)) or None,
-            _count(source.records),
-            _count(source.lost),
-            _yes_no(source.complete),
-        )
-        for source in sources
+    columns = [
+        Column("source", lambda s: text(s.file or s.program or s.id)),
+        Column("rank", lambda s: number(s.rank)),
+        Column("host", lambda s: text(s.host)),
+        Column("GPU", lambda s: text(_joined(*dict.fromkeys(device.name for device in s.devices)) or None)),
+        Column("records", lambda s: number(s.records)),
+        Column("lost", lambda s: number(s.lost)),
+        Column("complete", lambda s: text(_yes_no(s.complete))),
     ]
-    return table(["source", ">rank", "host", "GPU", ">records", ">lost", "complete"], rows)
+    return Table("Sources", sources, columns, rest_in="--json")
 
 
-def _in_full(source: Source) -> Table:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(no_wrap=True)
-    grid.add_column(overflow="fold")
-    for label, value in _facts(source):
-        if value is not None and value != "":
-            grid.add_row(text(label, "dim"), text(value))
-    return grid
+def _in_full(source: Source) -> Facts:
+    known = {label: str(value) for label, value in _facts(source) if value is not None and value != ""}
+    return Facts(known, listed=True)
 
 
 def _facts(source: Source) -> Iterator[tuple[str, object]]:

@@ -1,8 +1,7 @@
-"""All that a page or a notebook shows of one measurement."""
+"""The measurements of a capture as documents with charts, for the page and for notebooks."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -13,39 +12,19 @@ from gpugauge.capture.measurements import Stored
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.columns.arrow import integers
 from gpugauge.model.counters import Counter
-from gpugauge.model.measurement import Figures, title_text
+from gpugauge.model.measurement import Figures
 from gpugauge.model.names import short_name
-from gpugauge.model.source import Device
-from gpugauge.model.units import duration, quantity
-from gpugauge.reports.html import measurement_tables as tables
-from gpugauge.reports.html.charts import Chart
-from gpugauge.reports.measurement import conditions_text
-from gpugauge.reports.tables import Table
+from gpugauge.model.units import duration
+from gpugauge.reports.document import Chart, Document
+from gpugauge.reports.views.measurement import measurement_document
 from gpugauge.timeline.blocks import evenly
 
-# A sweep's overview lists all its measurements. These limits are for their details, all together.
-_MOST_DETAILED = 200
-_MOST_ROWS = 10_000
 _MOST_POINTS = 3000
-_MOST_VERDICTS = 3
 _BINS = 48
 _SAMPLE_COLUMNS = ("measurement", "iteration", "level", "counter", "value", "scored")
 
 
-@dataclass(frozen=True)
-class View:
-    title: str
-    figures: Figures
-    conditions: list[str]
-    facts: dict[str, str]
-    notes: list[str]
-    verdicts: list[KernelVerdict]  # of the longest dispatches
-    charts: list[Chart]
-    tables: dict[str, Table]
-
-
-def views_of(capture: CaptureReader, stored: Sequence[Stored]) -> Iterator[View]:
-    stored = stored[:_MOST_DETAILED]
+def measurement_documents(capture: CaptureReader, stored: Sequence[Stored]) -> Iterator[Document]:
     samples: defaultdict[tuple[str, int], list[pa.Table]] = defaultdict(list)
     for source in {one.source.id for one in stored}:
         for batch in capture.batches("samples", _SAMPLE_COLUMNS, source):
@@ -56,57 +35,12 @@ def views_of(capture: CaptureReader, stored: Sequence[Stored]) -> Iterator[View]
     described = {row["name"]: Counter(**row) for row in descriptions}
     for one in stored:
         own = samples[one.source.id, one.number]
-        device = next(iter(one.source.devices), None)
-        most_rows = min(1000, _MOST_ROWS // (3 * len(stored)))
-        yield view(one.figures, pa.concat_tables(own) if own else None, most_rows, device, described)
+        charts = [*sample_charts(one.figures, pa.concat_tables(own))] if own else []
+        charts += _roofline(sorted(verdicts(one.figures), key=lambda verdict: -verdict.time_ns))
+        yield measurement_document(one.figures, next(iter(one.source.devices), None), described, charts)
 
 
-def view(
-    figures: Figures,
-    samples: pa.Table | None,
-    most_rows: int,
-    device: Device | None = None,
-    described: Mapping[str, Counter] | None = None,
-) -> View:
-    judged = sorted(verdicts(figures), key=lambda verdict: -verdict.time_ns)
-    listed = {
-        "Scopes": tables.scopes(figures, most_rows),
-        "Dispatches": tables.dispatches(figures, most_rows),
-        "Counters": tables.counters(figures, described or {}, most_rows),
-    }
-    return View(
-        title=title_text(figures),
-        figures=figures,
-        conditions=_where(figures, device),
-        facts=_facts(figures),
-        notes=list(dict.fromkeys(filter(None, [figures.time.note, *figures.notes]))),
-        verdicts=judged[:_MOST_VERDICTS],
-        charts=[
-            *([] if samples is None else _sample_charts(figures, samples)),
-            *_roofline(judged[:most_rows]),
-        ],
-        tables={name: table for name, table in listed.items() if table},
-    )
-
-
-def _where(figures: Figures, device: Device | None) -> list[str]:
-    name = [device.name] if device and device.name else []
-    software = ["software: these are CPU times"] if device and device.software else []
-    return [*name, *software, conditions_text(figures.conditions)]
-
-
-def _facts(figures: Figures) -> dict[str, str]:
-    time = figures.time
-    times = {"Median": time.median, "p95": time.p95, "Span": figures.span.value, "Host": figures.host.value}
-    facts = {name: duration(ns) for name, ns in times.items() if ns is not None}
-    facts["Samples"] = f"{time.count:,}"
-    for name, amount, unit in (("Compute", figures.flops, "FLOP/s"), ("Bandwidth", figures.bytes, "B/s")):
-        if rate := figures.rate(amount):
-            facts[name] = quantity(rate.value, unit)
-    return facts | ({"Passes": str(figures.passes)} if figures.passes else {})
-
-
-def _sample_charts(figures: Figures, samples: pa.Table) -> Iterator[Chart]:
+def sample_charts(figures: Figures, samples: pa.Table) -> Iterator[Chart]:
     times, clock = (_series(samples, counter) for counter in ("time", "clock_mhz"))
     scored = times["value"].filter(times["scored"].fill_null(True)).to_numpy()
     if not len(scored):

@@ -1,0 +1,27 @@
+"""Help for the words that headings, labels and conditions use. HTML shows it where the word stands."""
+
+TERMS = {
+    "span": "From the start of the first piece of work to the end of the last, with the gaps between them.",
+    "host": "How long the call took on the CPU. Launches return early, so the GPU may take longer.",
+    "busy": "The time in which at least one piece of work ran. Work that overlaps counts once.",
+    "busy time": "The time in which at least one piece of work ran. Gaps between launches do not count.",
+    "time between timestamps": "The GPU noted the time before and after the work, so gaps count too.",
+    "burst": "Measured with pauses, so that the GPU stays cool and at its highest clock.",
+    "sustained": "Measured under steady load, after the clock had settled.",
+    "cold cache": "The GPU's L2 cache was cleared before each call.",
+    "warm cache": "Each call found the cache as the one before had left it.",
+    "converged": "The 95% interval of the mean became as narrow as was asked for, and held steady.",
+    "interval": "Half the 95% confidence interval of the mean, as a share of the mean.",
+    "median": "Half of them took no longer than this.",
+    "p95": "95 in 100 took no longer than this.",
+    "p99": "99 in 100 took no longer than this.",
+    "passes": "The GPU reads only a few counters at once, so the work is run once for each set of them.",
+    "at stake": "The time that mending this could save.",
+    "grid": "How many blocks of threads the launch has, in each dimension.",
+    "block": "How many threads each block has, in each dimension.",
+    "registers": "For each thread. More of them let fewer threads run at once.",
+    "flop/byte": "Arithmetic operations for each byte to or from the GPU's memory.",
+    "of peak": "How hard the busiest unit works, against the most that it can do.",
+    "stutters": "Frames that took much longer than those around them.",
+    "1% low": "The rate of the slowest hundredth of the frames.",
+}

@@ -1,0 +1,1 @@
+"""Each view turns one kind of result into a document, and judges nothing."""

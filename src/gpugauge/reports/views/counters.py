@@ -1,0 +1,119 @@
+"""Counters and verdicts."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from gpugauge.analysis.kernels.verdicts import verdicts
+from gpugauge.model.counters import Counter
+from gpugauge.model.measurement import Estimate, Figures, Missing
+from gpugauge.model.names import short_name
+from gpugauge.model.units import UNKNOWN, counted, percent, quantity
+from gpugauge.reports.document import Block, Cell, Column, Table, number, share, text, time
+from gpugauge.reports.text import clipped, printable
+
+_NAME_WIDTH = 70
+
+
+def catalogue_text(counters: Sequence[Counter], passes: int | None, presets: Sequence[str]) -> str:
+    """One line for each counter. Catalogues hold thousands, which Rich would take seconds to lay out."""
+    rows = [("Counter", "Group", "Unit", "Combines", "Description")]
+    rows += [(c.name, c.group, c.unit or UNKNOWN, c.combine, c.description or UNKNOWN) for c in counters]
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [min(max(map(len, column)), _NAME_WIDTH) for column in zip(*cells, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    count = counted(len(counters), "counter")
+    if passes is None:
+        return "\n".join([*lines, "", f"{count}. Presets: {', '.join(presets) or 'none'}."])
+    return "\n".join([*lines, "", f"{count} in {_passes(passes)}."])
+
+
+def counter_blocks(figures: Figures, described: Mapping[str, Counter]) -> list[Block]:
+    """The verdicts on the longest dispatches, and the counters of the workload and of its parts."""
+    heading = "Counter" if figures.passes is None else f"Counter ({_passes(figures.passes)})"
+    whole = [_Reading(name, None, value) for name, value in figures.counters.items()]
+    return [
+        _verdicts(figures),
+        Table("Counters", whole, _reading_columns(heading, described), whole=True),
+        Table(
+            "Counters of each part", _of_parts(figures), _reading_columns("Counter", described), minor=True
+        ),
+    ]
+
+
+def _passes(count: int) -> str:
+    return counted(count, "pass", "passes")
+
+
+class _Reading(NamedTuple):
+    counter: str
+    part: str | None
+    value: Estimate | Missing
+
+
+def _of_parts(figures: Figures) -> list[_Reading]:
+    """The counters of scopes and dispatches, those of the longest first."""
+    parts = [(scope.time.value, scope.path, scope.counters) for scope in figures.scopes.values()]
+    if len(figures.dispatches) > 1:
+        parts += [(d.time.value, f"#{d.index} {short_name(d.name)}", d.counters) for d in figures.dispatches]
+    parts.sort(key=lambda part: -part[0])
+    return [_Reading(name, part, value) for _, part, counters in parts for name, value in counters.items()]
+
+
+def _reading_columns(heading: str, described: Mapping[str, Counter]) -> list[Column]:
+    units = {name: counter.unit for name, counter in described.items()}
+    descriptions = {name: counter.description for name, counter in described.items()}
+    return [
+        Column(heading, lambda r: text(r.counter, descriptions.get(r.counter))),
+        Column("Of", lambda r: text(r.part)),
+        Column("Value", lambda r: _number_cell(r.value.value)),
+        Column("Interval", lambda r: Cell("" if isinstance(r.value, Missing) else _spread(r.value))),
+        Column("Unit", lambda r: Cell(units.get(r.counter) or "")),
+        Column("Note", lambda r: Cell(_remark(r.value))),
+    ]
+
+
+def _remark(value: Estimate | Missing) -> str:
+    if isinstance(value, Missing):
+        return value.reason
+    return "; ".join(filter(None, (None if value.converged else "not converged", value.note)))
+
+
+def _spread(value: Estimate) -> str:
+    """Nothing for a constant, whose spread is at most that of rounding."""
+    if not math.isfinite(value.half_width):
+        return "± ?"
+    if value.half_width <= 1e-9 * abs(value.value):
+        return ""
+    if value.half_width >= abs(value.value):
+        return f"± {_number(value.half_width)}"
+    return f"± {percent(value.half_width / abs(value.value))}"
+
+
+def _number(value: float) -> str:
+    """Counts in full, since they are exact and get compared; rates and fractions to four digits."""
+    if abs(value) >= 1e11:
+        return quantity(value)
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def _number_cell(value: float | None) -> Cell:
+    return Cell(UNKNOWN if value is None else _number(value), value)
+
+
+def _verdicts(figures: Figures) -> Table:
+    columns = [
+        Column("#", lambda v: number(v.index)),
+        Column("Dispatch", lambda v: text(short_name(v.name), clipped(v.name))),
+        Column("Time", lambda v: time(v.time_ns)),
+        Column("Limit", lambda v: text(v.bound)),
+        Column("Of peak", lambda v: share(None if v.percent_of_peak is None else v.percent_of_peak / 100)),
+        Column("Flop/byte", lambda v: _number_cell(v.intensity)),
+        Column("Evidence", lambda v: text(v.evidence)),
+    ]
+    longest = sorted(verdicts(figures), key=lambda verdict: -verdict.time_ns)
+    return Table("What limits each kernel", longest, columns, rest=shorter_ones, rest_in="in .verdicts")
+
+
+def shorter_ones(rest: Sequence[object]) -> str:
+    return counted(len(rest), "shorter one")

@@ -1,0 +1,139 @@
+"""A diff: what changed between two runs, and what the gate made of it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gpugauge.analysis.diff.ratios import change_text
+from gpugauge.analysis.diff.results import Change, Diff, Difference, Gate
+from gpugauge.model.measurement import Estimate
+from gpugauge.model.units import counted, duration, listed
+from gpugauge.reports.document import Block, Cell, Column, Document, Paragraph, Table, text, time
+from gpugauge.reports.views.comparison import verdict_cell
+
+_MOST_PARTS = 4
+_ORDER = ("slower", "faster", "appeared", "vanished", "undecided", "same")
+
+
+def diff_document(diff: Diff) -> Document:
+    by_kind = defaultdict(list)
+    for change in diff.changes:
+        by_kind[change.kind].append(change)
+    measurements = [row for change in by_kind["measurement"] for row in _measurement_rows(change)]
+    whole = [_row(change) for change in (*by_kind["work"], *by_kind["frames"])]
+    blocks: list[Block] = [
+        *(Paragraph(warning, "warning") for warning in _warnings(diff)),
+        Table("Measurements", measurements, [Column("Measurement", lambda r: r.name), *_FIGURES], whole=True),
+        Table("The whole trace", whole, [Column("Trace", lambda r: r.name), *_FIGURES], whole=True),
+    ]
+    if diff.length and diff.length.ratio != 1:
+        ratio, by = diff.length.ratio, diff.length.by
+        scaled = f"By its {by}, the new trace is {ratio:.3g} times as long. The old is scaled to it."
+        blocks.append(Paragraph(scaled, "faint"))
+    blocks += [_parts("Scope", by_kind["scope"]), _parts("Kernel", by_kind["kernel"])]
+    if diff.gate:
+        blocks += _gate_lines(diff.gate)
+    return Document(f"{diff.new} against {diff.old}", blocks, lead=[_tally(diff.changes)])
+
+
+def _tally(changes: Sequence[Change]) -> str:
+    counts: Counter[str] = Counter(change.verdict for change in changes)
+    by_span = Counter(change.span.verdict for change in changes if change.span and change.span_differs)
+    words = [f"{counts[word]:,} {word}" for word in _ORDER if counts[word]]
+    words += [f"{by_span[word]:,} {word} by span" for word in ("slower", "faster") if by_span[word]]
+    return ", ".join(words) or "nothing"
+
+
+def _warnings(diff: Diff) -> Iterator[str]:
+    yield from diff.warnings
+    about: defaultdict[Difference | str, list[str]] = defaultdict(list)
+    for change in diff.changes:
+        remarks: list[Difference | str] = [*change.differences, *change.notes]
+        for remark in remarks:
+            about[remark].append(change.label)
+    for remark, labels in about.items():
+        if isinstance(remark, Difference):
+            remark = f"{remark.what} differs: {remark.old} before, {remark.new} now"
+        yield f"{remark} ({listed(labels, 3)})"
+
+
+class _Row(NamedTuple):
+    name: Cell
+    old: Cell = Cell("")
+    new: Cell = Cell("")
+    change: Cell = Cell("")
+    effect: Cell = Cell("")
+    verdict: Cell = Cell("")
+
+
+_FIGURES = [
+    Column("Old", lambda row: row.old),
+    Column("New", lambda row: row.new),
+    Column("Change (95% interval)", lambda row: row.change),
+    Column("Effect", lambda row: row.effect, help="How much time the change adds or saves in all."),
+    Column("Verdict", lambda row: row.verdict),
+]
+
+
+def _parts(noun: str, changes: Sequence[Change]) -> Table:
+    def of_change(column: Column) -> Column:
+        return Column(column.heading, lambda change: column.cell(_row(change)), help=column.help)
+
+    columns = [
+        Column(noun, lambda change: text(change.label)),
+        Column("Calls", lambda change: Cell(_calls(change), change.new_calls or 0)),
+        *map(of_change, _FIGURES),
+    ]
+    return Table(f"{noun}s", changes, columns, rest=lambda rest: f"{len(rest):,} more: {_tally(rest)}")
+
+
+def _row(change: Change, part: bool = False) -> _Row:
+    name = Cell(f"{change.kind} {change.label}", depth=1) if part else Cell(change.label)
+    return _Row(
+        name, *_figures(change.old, change.new, change.ratio, change.effect_ns), verdict_cell(change.verdict)
+    )
+
+
+def _figures(
+    old: Estimate | None, new: Estimate | None, ratio: Estimate | None, effect_ns: float
+) -> tuple[Cell, Cell, Cell, Cell]:
+    change = Cell(change_text(ratio), ratio.value) if ratio else text(None)
+    return (
+        time(old.value if old else None),
+        time(new.value if new else None),
+        change,
+        Cell(_signed(effect_ns), effect_ns),
+    )
+
+
+def _measurement_rows(change: Change) -> Iterator[_Row]:
+    yield _row(change)
+    if (span := change.span) and change.span_differs:
+        figures = _figures(span.old, span.new, span.ratio, span.new.value - span.old.value)
+        yield _Row(
+            Cell("span, with the gaps between launches", depth=1), *figures, verdict_cell(span.verdict)
+        )
+    moved = [part for part in change.parts if part.verdict not in ("same", "undecided")]
+    # A lone kernel would only say the same again.
+    if len(change.parts) > 1:
+        yield from (_row(part, part=True) for part in moved[:_MOST_PARTS])
+        if rest := moved[_MOST_PARTS:]:
+            yield _Row(Cell(f"and {len(rest):,} more (--json)", depth=1))
+
+
+def _signed(ns: float) -> str:
+    return f"+{duration(ns)}" if ns >= 0.5 else duration(ns if ns <= -0.5 else 0)
+
+
+def _calls(change: Change) -> str:
+    old, new = (f"{calls or 0:,.0f}" for calls in (change.old_calls, change.new_calls))
+    return new if old == new else f"{old} to {new}"
+
+
+def _gate_lines(gate: Gate) -> Iterator[Paragraph]:
+    name = f"The gate at {gate.fail_above_percent:g}%"
+    if gate.passed:
+        yield Paragraph(f"{name} passed.", "good")
+    else:
+        yield Paragraph(f"{name} failed, for {counted(len(gate.failures), 'reason')}:", "bad")
+        yield from (Paragraph(failure.message, "item") for failure in gate.failures)

@@ -1,0 +1,62 @@
+"""A summary: what it is of, its findings, and its tables."""
+
+from gpugauge.analysis.results import Finding, Summary
+from gpugauge.model.tables import STEPS
+from gpugauge.model.units import counted, duration
+from gpugauge.reports.document import Advice, Block, Document, Paragraph, Section, SourceText
+from gpugauge.reports.views import summary_tables as tables
+
+
+def summary_document(summary: Summary, source: SourceText | None = None) -> Document:
+    """The page knows these sections by their ids, and adds its timeline and charts."""
+    frames = [tables.frames(summary), tables.stutters(summary)]
+    devices = [tables.devices(summary), tables.queues(summary), tables.processes(summary)]
+    sections = [
+        Section("findings", "Findings", _findings(summary)),
+        Section("measurements", "Measurements", [tables.measurements(summary)]),
+        Section("ranks", "Ranks", [tables.ranks(summary)]),
+        Section("devices", "Devices", devices),
+        Section("scopes", "Scopes", [tables.scopes(summary)]),
+        Section("kernels", "Kernels", [tables.kernels(summary)]),
+        Section("frames", f"{tables.frame_noun(summary).title()}s", frames),
+    ]
+    return Document(summary.name, sections, lead=_contents(summary), source=source)
+
+
+def _findings(summary: Summary) -> list[Block]:
+    blocks: list[Block] = [Paragraph(warning, "warning") for warning in summary.warnings]
+    if not summary.findings and summary.processes:
+        blocks.append(Paragraph("No findings."))
+    return [*blocks, *map(_advice, summary.findings)]
+
+
+def _advice(finding: Finding) -> Advice:
+    return Advice(
+        title=finding.title,
+        evidence=finding.evidence,
+        next_step=finding.next_step,
+        at_stake_ns=finding.at_stake_ns,
+        share=finding.share,
+    )
+
+
+def _contents(summary: Summary) -> list[str]:
+    steps = [stream.count for stream in summary.frames if stream.stream == STEPS]
+    frames = sum(process.frames or 0 for process in summary.processes) - sum(steps)
+    work = f"{counted(summary.work_count, 'piece')} of work on {counted(len(summary.devices), 'device')}"
+    held = [
+        summary.work_count and work,
+        summary.ranks and counted(len(summary.ranks), "rank"),
+        summary.missing_ranks and not summary.ranks and f"1 of {len(summary.missing_ranks) + 1:,} ranks",
+        frames and counted(frames, "frame"),
+        # Ranks take each step together.
+        steps and counted(max(steps) if summary.ranks else sum(steps), "step"),
+        summary.measurements and counted(len(summary.measurements), "measurement"),
+    ]
+    chosen = [
+        summary.process and f"of process {summary.process}",
+        summary.from_ns is not None and f"from {duration(summary.from_ns)}",
+        summary.to_ns is not None and f"to {duration(summary.to_ns)}",
+    ]
+    only = " ".join(choice for choice in chosen if isinstance(choice, str))
+    return [str(fact) for fact in (*held, only and f"only {only}") if fact]
