@@ -8,14 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpugauge.reports.exports.pieces import Piece, concatenate
-from gpugauge.reports.text import ENCODER, printable
+from gpugauge.reports.text import printable, to_json, to_json_each
 
 _BATCH_ROWS = 1 << 15
 # A longer cell is printed whole, but pushes its row's other cells along instead of widening every row.
 _WIDEST_COLUMN = 60
 _NULL = "null"
 # Turns values into one text each.
-_Spell = Callable[[list[object]], list[str]]
+_Spell = Callable[[list[object]], list[str] | list[bytes]]
 
 
 def print_rows(rows: pa.Table) -> None:
@@ -32,12 +32,12 @@ def print_rows(rows: pa.Table) -> None:
 
 def print_json_rows(rows: pa.Table) -> None:
     """A list of objects, one a line. NaN and infinity become null."""
-    keys = [ENCODER.encode(name) + b":" for name in _distinct(rows.column_names)]
+    keys = [to_json(name) + b":" for name in _distinct(rows.column_names)]
     out, first = sys.stdout.buffer, True
     for batch in filter(len, rows.to_batches(_BATCH_ROWS)):
         pieces: list[Piece] = []
         for key, column in zip(keys, batch.columns, strict=True):
-            pieces += [b"," if pieces else b",\n{", key, _cells(column, _spell_json)]
+            pieces += [b"," if pieces else b",\n{", key, _cells(column, to_json_each)]
         lines = _lines([*pieces, b"}"], len(batch))
         out.write(b"[" + lines[1:] if first else lines)
         first = False
@@ -92,10 +92,6 @@ def _as_text(column: pa.Array) -> Piece:
     if _is_number(column.type) and column.null_count < len(column):
         return column.cast(pa.string()).fill_null(_NULL)
     return _cells(column, lambda values: [_NULL if v is None else printable(str(v)) for v in values], ", ")
-
-
-def _spell_json(values: list[object]) -> list[str]:
-    return ENCODER.encode_lines(values).decode().split("\n")[:-1]
 
 
 def _cells(column: pa.Array, spell: _Spell, comma: str = ",") -> Piece:

@@ -5,8 +5,10 @@ import sys
 
 import msgspec
 
-# Control characters, and the marks that reorder text on a terminal.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# What JSON lets pass although a terminal acts on it: C1 controls, and the marks that break or reorder text.
+_CONTROLS_IN_JSON = "\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069"
+_RAW_IN_JSON = re.compile(f"[{_CONTROLS_IN_JSON}]")
+_UNPRINTABLE = re.compile(f"[\x00-\x1f{_CONTROLS_IN_JSON}\ud800-\udfff]")
 # A tooltip has room for no more, and some C++ names run to many kilobytes.
 _LONGEST_TEXT = 500
 
@@ -27,11 +29,28 @@ def tell(message: str) -> None:
     print(printable(message, keep_lines=True), file=sys.stderr)
 
 
-ENCODER = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
+_ENCODER = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
+
+
+def to_json(value: object, indent: int | None = None) -> bytes:
+    """JSON that is safe to print: it parses to the same text, with every control character escaped."""
+    encoded = _ENCODER.encode(value)
+    return _escaped(encoded if indent is None else msgspec.json.format(encoded, indent=indent))
+
+
+def to_json_each(values: list[object]) -> list[bytes]:
+    """`to_json` of each value, only faster."""
+    return _escaped(_ENCODER.encode_lines(values)).split(b"\n")[:-1]
+
+
+def _escaped(encoded: bytes) -> bytes:
+    if encoded.isascii() and b"\x7f" not in encoded:
+        return encoded
+    return _RAW_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", encoded.decode()).encode()
 
 
 def print_json(value: object) -> None:
     """Print structs, dataclasses and plain values. NaN and infinity become null."""
     sys.stdout.flush()
-    sys.stdout.buffer.write(msgspec.json.format(ENCODER.encode(value)) + b"\n")
+    sys.stdout.buffer.write(to_json(value, indent=2) + b"\n")
     sys.stdout.buffer.flush()

@@ -4,7 +4,6 @@ import binascii
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +12,7 @@ from gpugauge.columns.arrays import Ints
 from gpugauge.reports.exports.events import Events, Lane
 from gpugauge.reports.exports.pieces import Piece, concatenate, of_cells, optional
 from gpugauge.reports.exports.writing import Chunks, write_encoded
+from gpugauge.reports.text import to_json, to_json_each
 
 # Every event starts with a comma, so one that says nothing has to come first.
 _OPENING = b'{"displayTimeUnit":"ns","traceEvents":[\n{"ph":"M","pid":0,"name":"gpugauge","args":{}}'
@@ -40,7 +40,7 @@ def _names(lane: Lane, is_counter: bool) -> Iterator[bytes]:
         facts["thread_sort_index"] = {"sort_index": lane.id}
     for name, args in facts.items():
         event = {"ph": "M", "pid": lane.group_id, "tid": lane.id, "name": name, "args": args}
-        yield b",\n" + msgspec.json.encode(event)
+        yield b",\n" + to_json(event)
 
 
 def _records(events: Events) -> list[Piece]:
@@ -81,6 +81,6 @@ def _hexadecimal(ids: pa.UInt64Array) -> Piece:
 
 def _json(column: pa.Array) -> pa.LargeBinaryArray:
     if pa.types.is_dictionary(column.type):
-        texts = [msgspec.json.encode(text) for text in column.dictionary.to_pylist()]
+        texts = to_json_each(column.dictionary.to_pylist())
         return pa.array(texts, pa.large_binary()).take(column.indices)
     return column.cast(pa.large_string()).cast(pa.large_binary())
