@@ -7,6 +7,7 @@ from gpugauge.capture.reader import CaptureReader
 from gpugauge.capture.writer import SourceWriter
 from gpugauge.model.source import Source
 from gpugauge.model.tables import SCHEMAS, Batch, plain
+from gpugauge.query.selection import select
 
 US, MS = 1_000, 1_000_000
 ALL_REDUCE = "ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevKernelArgsStorage<4096ul>)"
@@ -32,8 +33,8 @@ def add_source(root, source=None, part_rows=None, **tables):
     return root
 
 
-def summary(root, **options):
-    return summarise(CaptureReader(root), **options)
+def summary(root, map=map, **options):
+    return summarise(CaptureReader(root), select(**options), map)
 
 
 def findings(root, **options):

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from gpugauge.model.locations import Location
 from gpugauge.model.measurement import Conditions, Estimate
 
 Cause = Literal["cpu", "gpu", "vsync", "unknown"]
@@ -16,11 +17,16 @@ FindingKind = Literal[
     "throttling",
     "stutter",
     "straggler",
+    "slow_loader",
+    "allocator_churn",
+    "recompilation",
+    "garbage_collection",
+    "no_tensor_cores",
 ]
 
 
 class Finding(Struct, frozen=True, kw_only=True):
-    """`at_stake_ns` is the most that mending it could save on one device, or for one stream of frames."""
+    """`at_stake_ns` is what mending it would save on one device, or for one stream of frames."""
 
     kind: FindingKind
     title: str
@@ -28,6 +34,65 @@ class Finding(Struct, frozen=True, kw_only=True):
     share: float | None  # of the time that was looked at
     evidence: str
     next_step: str
+    location: Location | None = None  # the innermost frame that is the user's own code
+    step_at_stake_ns: int | None = None  # the saving in one steady step
+    # Its worst instance, to find it in a timeline.
+    start_ns: int | None = None
+    end_ns: int | None = None
+    rank: int | None = None
+
+
+class BudgetPart(Struct, frozen=True):
+    part: str
+    ns: int
+
+
+class SteadyStep(Struct, frozen=True, kw_only=True):
+    """The mean step that the budget divides."""
+
+    device: str
+    count: int  # of steady steps
+    time_ns: int
+    tracer_ns: int | None  # the part of that time which tracing added, where that was measured
+    from_ns: int  # when the first steady step began
+
+
+class CodeTime(Struct, frozen=True, kw_only=True):
+    """The GPU's time that some code is charged with. The `step_` figures are means of a steady step."""
+
+    work_count: int
+    gpu_ns: int  # a sum, over all the work that it launched
+    idle_ns: int  # in the steady steps, if there are any
+    unsteady_idle_ns: int  # during start-up and other phases
+    step_gpu_ns: int | None
+    step_idle_ns: int | None
+
+
+class LineSummary(CodeTime, frozen=True, kw_only=True):
+    file: str
+    line: int | None
+    function: str | None
+    main_work: str | None  # the short name of the work that took longest; with its operator's inputs:
+    shapes: str | None
+    dtypes: str | None
+    idle_cause: str | None  # of most of its idle time
+
+    @property
+    def location(self) -> Location:
+        return Location(self.file, self.line, self.function)
+
+
+class FunctionSummary(CodeTime, frozen=True, kw_only=True):
+    """A function, with all that it calls."""
+
+    file: str
+    function: str | None
+
+
+class ModuleSummary(CodeTime, frozen=True, kw_only=True):
+    """An `nn.Module`, with the modules inside it."""
+
+    module: str
 
 
 class Quantiles(Struct, frozen=True, kw_only=True):
@@ -195,3 +260,9 @@ class Summary(Struct, frozen=True, kw_only=True):
     collectives_matched_by: Literal["sequence", "end time"] | None
     straggler: int | None
     measurements: list[MeasurementSummary]
+    steady: SteadyStep | None = None
+    budget: list[BudgetPart] = []  # adds up to `steady.time_ns`
+    lines: list[LineSummary] = []  # this and the next two: the most time first
+    functions: list[FunctionSummary] = []
+    modules: list[ModuleSummary] = []
+    checksums: dict[str, str] = {}  # of each source file as it ran

@@ -67,15 +67,20 @@ class Capture:
         to_ns: int | None = None,
         process: int | str | None = None,
         communication: str | Sequence[str] = (),
+        frame_on: str | None = None,
+        library: bool = False,
     ) -> "Summary":
         """Where the GPU's time went, and findings.
 
         `process` is an id or a name, and `communication` holds patterns for more communication kernels.
+        Work or a scope that matches `frame_on` ends a step. `library` lists lines of libraries too.
         """
         from gpugauge.api.summary import summary_of
+        from gpugauge.query.selection import select
 
+        selection = select(from_ns, to_ns, process, communication, frame_on, library)
         with mapper(self._cluster, self._jobs) as map:
-            return summary_of(self.reader, from_ns, to_ns, process, communication, map)
+            return summary_of(self.reader, selection, map)
 
     def table(self, name: str, columns: Sequence[str] | None = None) -> "pa.Table":
         """A whole table, such as "work" or "frames"."""

@@ -34,9 +34,9 @@ def write_report(
 
     target = path if isinstance(path, Target) else file_target(path, inputs_of(reader), force)
     check_page_name(target.path)
-    choice = from_ns, to_ns, None, communication
+    selection = select(from_ns, to_ns, communication=communication)
     stored = read_measurements(reader)
-    page = render_page(reader, select(*choice), summarise(reader, *choice, map, stored), stored)
+    page = render_page(reader, selection, summarise(reader, selection, map, stored), stored)
     with staged_file(target) as output:
         output.stage.write_bytes(page)
     return output.path

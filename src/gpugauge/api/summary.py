@@ -1,6 +1,5 @@
 """The summary that users hold."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -9,6 +8,7 @@ from gpugauge.analysis import results
 from gpugauge.analysis.summary.build import summarise
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.parallel.local import Map, local_map
+from gpugauge.query.selection import EVERYTHING, Selection
 
 
 class Summary(results.Summary, frozen=True, kw_only=True):
@@ -42,13 +42,5 @@ class Summary(results.Summary, frozen=True, kw_only=True):
         return notebook_html(summary_document(self))
 
 
-def summary_of(
-    reader: CaptureReader,
-    from_ns: int | None = None,
-    to_ns: int | None = None,
-    process: int | str | None = None,
-    communication: str | Sequence[str] = (),
-    map: Map = local_map,
-) -> Summary:
-    """`process` is an id or a name, and `communication` holds patterns for more communication kernels."""
-    return Summary(**msgspec.structs.asdict(summarise(reader, from_ns, to_ns, process, communication, map)))
+def summary_of(reader: CaptureReader, selection: Selection = EVERYTHING, map: Map = local_map) -> Summary:
+    return Summary(**msgspec.structs.asdict(summarise(reader, selection, map)))

@@ -17,6 +17,12 @@ class Selection:
     to_ns: int = FOREVER
     process: str | None = None
     communication: tuple[str, ...] = ()  # the user's own patterns
+    frame_on: str | None = None  # the pattern of the work or scope that ends a step
+    library: bool = False  # charge time to lines of libraries too, and not only to the user's own
+
+    @property
+    def has_window(self) -> bool:
+        return (self.from_ns, self.to_ns) != (-FOREVER, FOREVER)
 
     def wants(self, pid: int | None, name: str | None) -> bool:
         if self.process is None:
@@ -28,6 +34,9 @@ class Selection:
         return name is not None and _communicates(self.communication, name)
 
 
+EVERYTHING = Selection()
+
+
 # Names run to a thousand characters, and every rank has the same ones.
 @functools.lru_cache(maxsize=1 << 14)
 def _communicates(patterns: tuple[str, ...], name: str) -> bool:
@@ -35,7 +44,12 @@ def _communicates(patterns: tuple[str, ...], name: str) -> bool:
 
 
 def select(
-    from_ns: int | None, to_ns: int | None, process: int | str | None, communication: str | Sequence[str]
+    from_ns: int | None = None,
+    to_ns: int | None = None,
+    process: int | str | None = None,
+    communication: str | Sequence[str] = (),
+    frame_on: str | None = None,
+    library: bool = False,
 ) -> Selection:
     """Check a user's options."""
     start, end = _bound("from_ns", from_ns, -FOREVER), _bound("to_ns", to_ns, FOREVER)
@@ -49,7 +63,9 @@ def select(
             raise InputError(
                 f"The communication pattern {pattern!r} matches every kernel. Give part of a name."
             )
-    return Selection(start, end, None if process is None else str(process), patterns)
+    if frame_on == "":
+        raise InputError("The pattern for steps is empty. Give part of a kernel's or a scope's name.")
+    return Selection(start, end, None if process is None else str(process), patterns, frame_on, library)
 
 
 def _bound(option: str, value: int | None, default: int) -> int:

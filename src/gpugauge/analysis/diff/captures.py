@@ -32,7 +32,7 @@ def read_side(capture: CaptureReader, process: int | str | None = None, map: Map
     stored = [s for s in read_measurements(capture) if selection.wants(s.source.pid, s.source.program)]
     if stored and not (capture.parts("work") or capture.parts("frames")):
         return Side(capture.name, stored, warnings=source_warnings(capture.sources))
-    summary = summarise(capture, process=process, map=map)
+    summary = summarise(capture, selection, map)
     used = {device.name for device in summary.devices}
     devices = [device_facts(d) for source in capture.sources for d in source.devices if d.name in used]
     return Side(capture.name, stored, profile_of(capture, summary, selection), devices, summary.warnings)

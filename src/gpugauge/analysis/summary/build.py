@@ -29,24 +29,21 @@ from gpugauge.model.units import duration, listed
 from gpugauge.parallel.local import Map
 from gpugauge.query.catalogue import ProcessInfo
 from gpugauge.query.groups import plan_groups
-from gpugauge.query.selection import FOREVER, Selection, select
+from gpugauge.query.selection import EVERYTHING, FOREVER, Selection
 
 
 def summarise(
     capture: CaptureReader,
-    from_ns: int | None = None,
-    to_ns: int | None = None,
-    process: int | str | None = None,
-    communication: str | Sequence[str] = (),
+    selection: Selection = EVERYTHING,
     map: Map = map,
     stored: Sequence[Stored] | None = None,
 ) -> Summary:
-    """`process` is an id or a name, and `communication` holds patterns for more communication kernels.
+    """The summary of the selected part of a capture.
 
     `map` may run the groups anywhere, but must give their results in order. `stored` are the capture's
     measurements, if the caller has read them.
     """
-    selection, sources = select(from_ns, to_ns, process, communication), capture.sources
+    sources = capture.sources
     rank_count = len({source.rank for source in sources} - {None})
     whole = _Whole()
     for figures in map(partial(analyse_group, selection, rank_count > 1), plan_groups(capture)):
@@ -67,8 +64,8 @@ def summarise(
     ]
     return Summary(
         name=capture.name,
-        from_ns=None if from_ns is None else selection.from_ns,
-        to_ns=None if to_ns is None else selection.to_ns,
+        from_ns=None if selection.from_ns == -FOREVER else selection.from_ns,
+        to_ns=None if selection.to_ns == FOREVER else selection.to_ns,
         process=selection.process,
         work_count=sum(device.work_count for device in whole.devices),
         warnings=[
@@ -168,7 +165,7 @@ def _why_nothing(capture: CaptureReader, selection: Selection, whole: _Whole) ->
         choice = listed(list(dict.fromkeys(names)), 30) or "none that it can name"
         return f"{capture.name} has no process {selection.process!r} that used the GPU. It has: {choice}."
     of_process = f" of {selection.process}" if selection.process else ""
-    if whole.edges_ns and (selection.from_ns, selection.to_ns) != (-FOREVER, FOREVER):
+    if whole.edges_ns and selection.has_window:
         return (
             f"{capture.name} has no GPU work or whole frame{of_process} in that window. "
             f"It runs from {duration(min(whole.edges_ns))} to {duration(max(whole.edges_ns))}."

@@ -16,6 +16,12 @@ def command(
         str | None, typer.Option("--process", metavar="PID|NAME", help="Count only this process's work.")
     ] = None,
     communication: Communication = None,
+    frame_on: Annotated[
+        str | None, typer.Option(metavar="PATTERN", help="The kernel or scope that ends a step.")
+    ] = None,
+    library: Annotated[
+        bool, typer.Option("--library", help="List lines of libraries too, and not only your own.")
+    ] = False,
     top: Annotated[int, typer.Option("--top", metavar="N", min=1, help="Rows to print in each table.")] = 10,
     cluster: Cluster = None,
     jobs: Jobs = None,
@@ -27,8 +33,7 @@ def command(
     from gpugauge.parallel.local import mapper
     from gpugauge.query.selection import select
 
-    choice = (*parse_window(start, end), process, communication or ())
-    select(*choice)  # A mistyped option is refused before a long import, not after.
+    selection = select(*parse_window(start, end), process, communication or (), frame_on, library)
     with mapper(cluster, jobs) as map:
-        summary = summary_of(open_reader(paths, map), *choice, map)
+        summary = summary_of(open_reader(paths, map), selection, map)
     print_summary(summary, as_json, top)

@@ -1,14 +1,27 @@
 """A summary: what it is of, its findings, and its tables."""
 
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
 from gpugauge.analysis.results import Finding, Summary
+from gpugauge.model.locations import Location, line_text
 from gpugauge.model.tables import STEPS
 from gpugauge.model.units import counted, duration
-from gpugauge.reports.document import Advice, Block, Document, Paragraph, Section, SourceText
+from gpugauge.reports.document import Advice, Block, Document, Paragraph, Place, Section
 from gpugauge.reports.views import summary_tables as tables
 
 
-def summary_document(summary: Summary, source: SourceText | None = None) -> Document:
-    """The page knows these sections by their ids, and adds its timeline and charts."""
+def summary_document(summary: Summary, folders: Sequence[Path] = ()) -> Document:
+    """The page knows these sections by their ids, and adds its timeline and charts.
+
+    Source files are looked for in `folders`, the working folder, the capture's and those of libraries.
+    """
+    places = [*folders, Path(), Path(summary.name).parent, *map(Path, sys.path)]
+
+    def source(location: Location) -> str | None:
+        return line_text(location, summary.checksums.get(location.file), places)
+
     frames = [tables.frames(summary), tables.stutters(summary)]
     devices = [tables.devices(summary), tables.queues(summary), tables.processes(summary)]
     sections = [
@@ -31,12 +44,17 @@ def _findings(summary: Summary) -> list[Block]:
 
 
 def _advice(finding: Finding) -> Advice:
+    place = Place(location=finding.location, rank=finding.rank)
+    if finding.location is None:
+        place = Place(start_ns=finding.start_ns, end_ns=finding.end_ns, rank=finding.rank)
     return Advice(
         title=finding.title,
         evidence=finding.evidence,
         next_step=finding.next_step,
         at_stake_ns=finding.at_stake_ns,
         share=finding.share,
+        location=finding.location,
+        link=None if place == Place() else place,
     )
 
 
