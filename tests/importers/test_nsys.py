@@ -42,7 +42,7 @@ def export(more=""):
 def test_each_process_has_its_own_launches_ranges_and_streams(tmp_path):
     capture = opened(tmp_path, export())
     assert rows(capture, "work", "name pid thread submit_ns start_ns queue scope op direction") == [
-        ("gemm(float*)", 100, 101, 20, 100, "stream 7 (pid 100)", "train/forward/aten::mm", "aten::mm", None),
+        ("gemm(float*)", 100, 101, 20, 100, "stream 7 (pid 100)", "train/forward", "aten::mm", None),
         ("gemm(float*)", 200, 201, 40, 150, "stream 7 (pid 200)", None, None, None),
         ("Memcpy DtoH", 100, None, None, 300, "stream 7 (pid 100)", None, None, "DtoH"),
     ]

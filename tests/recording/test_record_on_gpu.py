@@ -213,10 +213,8 @@ def test_torch_operators_and_api_calls(program):
         "--torch",
         "--api",
     )
-    assert counts(capture, "scope, op", "scope like 'mine%'") == {
-        ("mine/aten::relu/aten::clamp_min", "aten::clamp_min"): 1
-    }
-    assert "before a fork/aten::sum" in capture.table("scopes")["path"].to_pylist()
+    assert counts(capture, "scope, op", "scope like 'mine%'") == {("mine", "aten::clamp_min"): 1}
+    assert "before a fork" in capture.table("scopes")["path"].to_pylist()
     assert {"cudaLaunchKernel", "cudaGetDevice"} <= set(capture.table("calls")["name"].to_pylist())
 
 

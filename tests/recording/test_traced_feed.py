@@ -127,14 +127,16 @@ def test_scopes_that_outlast_many_collections_are_stored_once(rig):
 
 def test_nvtx_ranges_of_two_threads_keep_their_own_work(rig):
     r = rig()
+    r.nvtx(3, 11, "mine, op_id = 8")
     r.nvtx(1, 11, "aten::mm, seq = 4, op_id = 9")
     r.nvtx(2, 22, "Thunk:#hlo_op=loader,program_id=7#")
     r.cupti.waiting += r.launch("a", thread=11) + r.launch("b", thread=22) + r.launch("c", thread=33)
     r.nvtx(1, 11)
+    r.nvtx(3, 11)
     r.cupti.waiting += r.launch("d", thread=33)
     r.collect(final=True)
     assert r.rows("work", "scope", "op") == [
-        ("aten::mm", "aten::mm"),
+        ("mine", "aten::mm"),
         ("Thunk loader", None),
         (None, None),
         ("Thunk loader", None),

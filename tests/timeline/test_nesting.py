@@ -2,7 +2,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpugauge.timeline.nesting import DEEPEST, enclosing, paths
+from gpugauge.model.trees import ScopeTree
+from gpugauge.timeline.nesting import DEEPEST, enclosing, nest
 
 
 @settings(derandomize=True, max_examples=150)
@@ -23,12 +24,14 @@ def test_ranges_of_other_threads_hold_nothing():
     assert enclosing(start, end, thread).tolist() == [-1, -1, 0, 1]
 
 
-def test_equal_paths_share_a_code():
-    codes, found = paths(np.array([-1, 0, -1, 2, -1]), np.array([0, 1, 0, 1, 1]), ["step", "forward"])
-    assert [found[code] for code in codes] == ["step", "step/forward", "step", "step/forward", "forward"]
-    assert len(found) == 3
+def test_equal_paths_share_a_node():
+    tree = ScopeTree()
+    nodes = nest(np.array([-1, 0, -1, 2, -1]), np.array([0, 1, 0, 1, 1]), ["step", "forward"], tree)
+    assert list(map(tree.path, nodes)) == ["step", "step/forward", "step", "step/forward", "forward"]
+    assert len(set(nodes)) == 3
 
 
 def test_paths_stop_growing_in_a_deep_recursion():
-    codes, found = paths(np.arange(10_000) - 1, np.zeros(10_000, np.int64), ["f"])
-    assert found[codes[-1]].count("f") == DEEPEST + 1
+    tree = ScopeTree()
+    nodes = nest(np.arange(10_000) - 1, np.zeros(10_000, np.int64), ["f"], tree)
+    assert tree.depths[nodes[-1]] == DEEPEST + 1

@@ -1,96 +1,102 @@
-"""Ties GPU work to the host: the call that launched it, and that call's scope, operator and step."""
+"""The host's calls into a GPU's API: what kind each is, and which one launched a piece of work."""
 
+import functools
 import re
 
 import numpy as np
 import pyarrow as pa
 
 from gpugauge.columns.arrays import Ints
-from gpugauge.columns.arrow import UNKNOWN, integers, label_codes, labels, nullable, same_label
-from gpugauge.columns.codes import paired_rows, rows_by_key
-from gpugauge.columns.labelling import named
-from gpugauge.timeline.assign import assign_scopes, innermost_by_key
-from gpugauge.timeline.intervals import busy_by_group
-from gpugauge.timeline.nesting import enclosing, paths
+from gpugauge.columns.arrow import UNKNOWN, integers, integers_of, labels, nullable, with_columns
+from gpugauge.columns.codes import map_rows
 
-_STEP = re.compile(r"ProfilerStep#\d+")
+CALL_KINDS = ("launch", "wait", "allocation", "other")
+# Matched against a function's name without its version, as in cuMemcpyDtoH_v2 or cudaMemcpy_ptds_v7000.
+# The first that fits decides. A copy that is not asynchronous waits, unless it stays on the device.
+_KIND_OF_NAME = {
+    "wait": re.compile(
+        r".*Synchronize|(cu|cuda|hip|hipDrv)Memcpy(?!.*(Async|DtoD|Peer|AtoA|AtoD|DtoA|ArrayToArray))\w*"
+    ),
+    "launch": re.compile(
+        r"(cu|cuda|hip)(Ext|Hcc|Drv)?(Module)?(Launch(?!HostFunc)|GraphLaunch|Memcpy|Memset)\w*"
+    ),
+    "allocation": re.compile(
+        r"(cuda|hip)(Ext|Host)?(Malloc|Free|Alloc)\w*"
+        r"|(cu|hip)Mem(Alloc|Free|HostAlloc|Create|Release|Map|Unmap)\w*"
+        r"|(cuda|cuMem|hip)Host(Register|Unregister)"
+    ),
+}
+_VERSION = re.compile(r"(_v\d+|_pt[sd][zs]|_spt)+$")
 
 
-def with_column(rows: pa.Table, column: str, values: pa.Array) -> pa.Table:
-    return rows.drop_columns([column] if column in rows.column_names else []).append_column(column, values)
+@functools.lru_cache(maxsize=4096)
+def call_kind(name: str | None, stored: str | None = None) -> str:
+    """One of CALL_KINDS. `stored` is the call's `kind` column, which older captures lack."""
+    if stored in CALL_KINDS:
+        return stored
+    function = _VERSION.sub("", name or "")
+    return next((kind for kind, pattern in _KIND_OF_NAME.items() if pattern.fullmatch(function)), "other")
+
+
+def with_kinds(calls: pa.Table) -> pa.Table:
+    """The calls with `kind` filled in from their names, wherever it is absent or null."""
+    columns = [calls[name] for name in ("name", "kind") if name in calls.column_names]
+    codes = map_rows(lambda *call: CALL_KINDS.index(call_kind(*call)), *columns)
+    return with_columns(calls, kind=labels(codes, CALL_KINDS))
+
+
+def find_launches(work: pa.Table, calls: pa.Table) -> Ints:
+    """For each piece of work, the row of `calls` with its `correlation` and `pid`, or -1.
+
+    Each process numbers its own calls, so work without a pid needs an id that only one process has.
+    """
+    wanted, offered = integers_of(work, "correlation"), integers_of(calls, "correlation")
+    if not len(offered):
+        return np.full(len(work), -1)
+    pid, call_pid = integers_of(work, "pid"), integers_of(calls, "pid")
+    # A runtime call can share its id with a driver call inside it, and the outer one is the launch.
+    order = np.lexsort((integers(calls["start_ns"]), call_pid, offered))
+    offered, call_pid = offered[order], call_pid[order]
+    first = np.searchsorted(offered, wanted).clip(max=len(order) - 1)
+    hit = (offered[first] == wanted) & (wanted >= 0)
+    if (call_pid != call_pid[0]).any():
+        pids, process = np.unique(call_pid, return_inverse=True)
+        keys = np.searchsorted(offered, offered) * len(pids) + process
+        last = np.searchsorted(offered, wanted, side="right") - 1
+        hit &= (pid >= 0) | (call_pid[first] == call_pid[last])
+        own = np.searchsorted(keys, first * len(pids) + np.searchsorted(pids, pid))
+        first = np.where(pid >= 0, own.clip(max=len(order) - 1), first)
+        hit &= offered[first] == wanted
+    return np.where(hit & ((pid < 0) | (call_pid[first] == pid)), order[first], -1)
 
 
 def with_launches(work: pa.Table, calls: pa.Table) -> pa.Table:
-    """Each process numbers its own calls. Work with no process needs an id that only one of them has."""
-    wanted, pid = integers(work["correlation"]), integers(work["pid"])
-    offered, call_start = integers(calls["correlation"]), integers(calls["start_ns"])
-    launch, matches = np.full(len(work), -1), np.zeros(len(work), np.int32)
-    by_process = rows_by_key(pid)
-    for process, own in rows_by_key(integers(calls["pid"])).items():
-        # A runtime call can share its id with a driver call inside it, and the outer one is the launch.
-        own = own[np.lexsort((call_start[own], offered[own]))]
-        rows = np.concatenate([by_process.get(key, own[:0]) for key in {process, -1}])
-        found = own[np.searchsorted(offered[own], wanted[rows]).clip(max=len(own) - 1)]
-        hit = (offered[found] == wanted[rows]) & (wanted[rows] >= 0)
-        launch[rows[hit]] = found[hit]
-        matches[rows[hit]] += 1
-    launch[matches != 1] = -1
-    for column, of_call in (("pid", "pid"), ("thread", "thread"), ("submit_ns", "start_ns")):
-        values = integers(work[column], UNKNOWN)
-        launched = np.append(integers(calls[of_call], UNKNOWN), UNKNOWN)[launch]
-        values = np.where(values == UNKNOWN, launched, values)
-        work = with_column(work, column, nullable(values))
-    return work
+    """The work with the `pid`, `thread`, `submit_ns` and `stack` of its launch, where it has none itself."""
+    launch = find_launches(work, calls)
+    filled = {}
+    for name, of_call in {
+        "pid": "pid",
+        "thread": "thread",
+        "submit_ns": "start_ns",
+        "stack": "stack",
+    }.items():
+        if of_call in calls.column_names:
+            own = integers_of(work, name, UNKNOWN)
+            launched = np.append(integers(calls[of_call], UNKNOWN), UNKNOWN)[launch]
+            filled[name] = nullable(np.where(own == UNKNOWN, launched, own))
+    return with_columns(work, **filled)
 
 
-def steps_and_scopes(annotations: pa.Table) -> tuple[pa.Table, pa.Table]:
-    """Steps are frames and not scopes, so that a scope has the same path in every step."""
-    is_step = named(annotations, _STEP)
-    steps, scopes = annotations.filter(is_step), annotations.filter(~is_step)
-    parent = enclosing(integers(scopes["start_ns"]), integers(scopes["end_ns"]), _thread_key(scopes))
-    codes, names = label_codes(scopes["name"])
-    path = labels(*paths(parent, np.where(codes < 0, len(names), codes), [*names, "(unnamed)"]))
-    return steps.take(np.argsort(integers(steps["start_ns"]), kind="stable")), with_column(
-        scopes, "name", path
-    )
+def latest_launches_ns(work: pa.Table) -> Ints:
+    """`submit_ns` of one process's work, and where that is null the latest time that it can have been.
 
-
-def _thread_key(rows: pa.Table) -> Ints:
-    return (integers(rows["pid"]) << 32) ^ integers(rows["thread"])
-
-
-def with_context(work: pa.Table, scopes: pa.Table, ops: pa.Table, steps: pa.Table) -> pa.Table:
-    at, pid, thread = integers(work["submit_ns"], UNKNOWN), integers(work["pid"]), integers(work["thread"])
-    scope = np.full(len(work), -1)
-    start, end, owner = (integers(scopes[column]) for column in ("start_ns", "end_ns", "thread"))
-    for rows, own in paired_rows(pid, integers(scopes["pid"])):
-        found = assign_scopes(at[rows], thread[rows], start[own], end[own], owner[own])
-        scope[rows] = np.append(own, -1)[found]
-    op = _innermost_of(at, _thread_key(work), ops, _thread_key(ops))
-    step = _innermost_of(at, pid, steps, integers(steps["pid"]))
-    work = with_column(with_column(work, "scope", _names_of(scopes, scope)), "op", _names_of(ops, op))
-    return with_column(work, "frame", pa.array(step, mask=step < 0))
-
-
-def _innermost_of(at: Ints, work_key: Ints, ranges: pa.Table, range_key: Ints) -> Ints:
-    return innermost_by_key(at, work_key, integers(ranges["start_ns"]), integers(ranges["end_ns"]), range_key)
-
-
-def _names_of(ranges: pa.Table, index: Ints) -> pa.DictionaryArray:
-    codes, names = label_codes(ranges["name"])
-    return labels(np.append(codes, -1)[index], names)
-
-
-def frames_of(steps: pa.Table, work: pa.Table) -> pa.Table:
-    frame = integers(work["frame"])
-    start, end = (integers(work[column])[frame >= 0] for column in ("start_ns", "end_ns"))
-    busy_ns = busy_by_group(frame[frame >= 0], start, end, len(steps))
-    return pa.table(
-        {
-            "id": np.arange(len(steps)),
-            "stream": same_label("steps", len(steps)),
-            # Without launches there is no telling which step a piece of work belongs to.
-            "gpu_busy_ns": pa.array(busy_ns, mask=np.full(len(steps), not len(start))),
-            **{column: steps[column] for column in ("pid", "start_ns", "end_ns")},
-        }
-    )
+    That is when the work began to run, or when work with a later correlation id was launched.
+    """
+    submit = integers_of(work, "submit_ns", UNKNOWN)
+    known = submit != UNKNOWN
+    if known.all():
+        return submit
+    order = np.argsort(integers_of(work, "correlation"), kind="stable")[::-1]
+    latest = np.where(known, submit, integers(work["start_ns"]))
+    latest[order] = np.minimum.accumulate(latest[order])
+    return np.where(known, submit, latest)

@@ -4,7 +4,7 @@ They go by way of buffers, because `pa.array` and `to_numpy` import pandas where
 takes longer than most commands do.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,12 +49,21 @@ def labels(codes: NDArray[Any], names: Sequence[str]) -> pa.DictionaryArray:
     return pa.DictionaryArray.from_arrays(column(codes.astype(np.int32, copy=False), codes < 0), texts)
 
 
-def labels_by(keys: NDArray[Any], name_of: Callable[[int], str]) -> pa.DictionaryArray:
-    """A label column from integer keys. `name_of` is asked once for each distinct key."""
-    distinct, codes = np.unique(keys, return_inverse=True)
+def labels_by(keys: NDArray[Any], name_of: Callable[[int], str | None]) -> pa.DictionaryArray:
+    """A label column from integer keys. `name_of` is asked once for each distinct key; None gives null."""
+    if len(keys) and 0 <= keys.min() <= keys.max() < 4 * len(keys):  # small keys need no sorting
+        present = np.bincount(keys.astype(np.int64, copy=False)) > 0
+        distinct, codes = np.flatnonzero(present), (np.cumsum(present) - 1)[keys]
+    else:
+        distinct, codes = np.unique(keys, return_inverse=True)
+    return labels_from(codes, map(name_of, distinct.tolist()))
+
+
+def labels_from(codes: NDArray[Any], texts: Iterable[str | None]) -> pa.DictionaryArray:
+    """Like `labels`, for texts that may repeat or be None."""
     code_of: dict[str, int] = {}
-    merged = [code_of.setdefault(name_of(key), len(code_of)) for key in distinct.tolist()]
-    return labels(np.array(merged, np.int32)[codes], list(code_of))
+    merged = [-1 if text is None else code_of.setdefault(text, len(code_of)) for text in texts]
+    return labels(np.array([*merged, -1], np.int32)[codes], list(code_of))
 
 
 def same_label(name: str, rows: int) -> pa.DictionaryArray:
@@ -97,3 +106,13 @@ def triples(xyz: NDArray[Any], missing: Bools | None = None) -> pa.ListArray:
     values = column(xyz[~missing].astype(np.int64).ravel())
     buffers = [_validity(missing), pa.py_buffer(offsets)]
     return pa.Array.from_buffers(pa.list_(pa.int64()), len(xyz), buffers, children=[values])
+
+
+def with_columns(rows: pa.Table, **columns: pa.Array | pa.ChunkedArray) -> pa.Table:
+    """The table with these columns added, in place of any of the same names."""
+    return pa.table(dict(zip(rows.column_names, rows.columns, strict=True)) | columns)
+
+
+def integers_of(rows: pa.Table, name: str, null: int = -1) -> Ints:
+    """`integers` of a column that the table may lack, which then counts as null."""
+    return integers(rows[name], null) if name in rows.column_names else np.full(len(rows), null)

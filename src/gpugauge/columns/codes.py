@@ -1,5 +1,6 @@
 """Small integers in place of names, and totals for each."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -38,13 +39,17 @@ def map_rows(function: Callable[..., int], *columns: pa.ChunkedArray) -> NDArray
     combined = codes[0] + 1
     for more, size in zip(codes[1:], shape[1:], strict=True):
         combined = combined * size + (more + 1)
-    used = np.flatnonzero(np.bincount(combined))
+    sparse = math.prod(shape) > 8 * len(combined) + 1024  # a slot for each combination would be too many
+    if sparse:
+        used, combined = np.unique(combined, return_inverse=True)
+    else:
+        used = np.flatnonzero(np.bincount(combined))
     arguments = [
         [listed[code - 1] if code else None for code in picked.tolist()]
         for listed, picked in zip(values, np.unravel_index(used, shape), strict=True)
     ]
-    results = np.zeros(used.max(initial=0) + 1, np.int32)
-    results[used] = list(map(function, *arguments))
+    results = np.zeros(combined.max(initial=0) + 1, np.int32)
+    results[slice(len(used)) if sparse else used] = list(map(function, *arguments))
     mapped: NDArray[np.int32] = results[combined]
     return mapped
 

@@ -8,15 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from gpugauge.columns.arrays import Bools
-from gpugauge.columns.arrow import label_codes, labels
+from gpugauge.columns.arrow import label_codes, labels_from
 
 
 def relabelled(column: pa.Array | pa.ChunkedArray, label: Callable[[Any], str | None]) -> pa.DictionaryArray:
     """`label(value)` for each value of a column. Null stays null."""
     codes, values = label_codes(column)
-    distinct: dict[str, int] = {}
-    new = [-1 if text is None else distinct.setdefault(text, len(distinct)) for text in map(label, values)]
-    return labels(np.array([*new, -1])[codes], list(distinct))
+    return labels_from(codes, map(label, values))
 
 
 def stream_names(streams: pa.Array | pa.ChunkedArray) -> pa.DictionaryArray:

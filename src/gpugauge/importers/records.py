@@ -6,19 +6,15 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.attribution.launches import (
-    frames_of,
-    steps_and_scopes,
-    with_column,
-    with_context,
-    with_launches,
-)
+from gpugauge.attribution.attributor import Attributor
+from gpugauge.attribution.ranges import STILL_OPEN
 from gpugauge.columns.arrays import Bools
-from gpugauge.columns.arrow import UNKNOWN, integers, label_codes, nullable
+from gpugauge.columns.arrow import UNKNOWN, column, integers, label_codes, nullable, with_columns
 from gpugauge.columns.labelling import relabelled
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Clock, Device, Process, Source
 from gpugauge.model.tables import LABEL, SCHEMAS, TABLES, Batch, conform
+from gpugauge.timeline.intervals import busy_by_group
 
 _BATCH_ROWS = 1 << 17
 # Drivers write 0 for a time that they missed. It stands out if the clock has run this long otherwise.
@@ -26,7 +22,8 @@ _LONG_RUNNING_NS = 10**12
 _I64 = pa.int64()
 _RANGE = pa.schema({"pid": _I64, "thread": _I64, "name": LABEL, "start_ns": _I64, "end_ns": _I64})
 _CALL = _RANGE.append(pa.field("correlation", _I64))
-_COLUMNS = {"work": SCHEMAS["work"], "calls": _CALL, "annotations": _RANGE, "ops": _RANGE}
+_OPERATOR = _RANGE.append(pa.field("shapes", LABEL))
+_COLUMNS = {"work": SCHEMAS["work"], "calls": _CALL, "annotations": _RANGE, "ops": _OPERATOR}
 _LEAST_WORK = _CALL.append(pa.field("submit_ns", _I64))
 
 
@@ -56,14 +53,14 @@ class Records:
         if (stamped := timed & (start != 0)).any():
             earliest_ns = int(start[stamped].min())
             self._earliest_ns = min(earliest_ns, self._earliest_ns or earliest_ns)
-        for column, seen in (("device", self._devices), ("pid", self._pids)):
-            if column in rows.column_names:
-                seen.update(rows[column].unique().drop_null().to_pylist())
+        for name, seen in (("device", self._devices), ("pid", self._pids)):
+            if name in rows.column_names:
+                seen.update(rows[name].unique().drop_null().to_pylist())
         self._tables[table].append(rows)
 
     def take(self, table: str) -> pa.Table:
         """Remove and return all rows of a table."""
-        least = _LEAST_WORK if table == "work" else _COLUMNS[table]
+        least = {"work": _LEAST_WORK, "calls": _CALL}.get(table, _RANGE)
         parts = [least.empty_table(), *self._tables.pop(table, [])]
         return pa.concat_tables(parts, promote_options="default").unify_dictionaries()
 
@@ -80,19 +77,20 @@ class Records:
         self._describe(source)
         origin_ns = _set_origin(source, work, calls, annotations, ops)
         if len(self._pids) == 1:
-            work = with_column(work, "pid", work["pid"].fill_null(*self._pids))
-        work = with_launches(work, calls)
-        if len(self._pids) > 1 and len(work):
-            work = with_column(work, "queue", _queues_by_process(work))
+            work = with_columns(work, pid=work["pid"].fill_null(*self._pids))
+        attributor = Attributor()
         source.api_calls = len(calls) or None
-        yield from _from_origin("calls", calls, origin_ns)
-        del calls
-        steps, scopes = steps_and_scopes(annotations)
-        work = with_context(work, scopes, ops, steps)
-        del ops
-        source.frames = len(steps) or None
-        yield from _from_origin("scopes", scopes.rename_columns({"name": "path"}), origin_ns)
-        yield from _from_origin("frames", frames_of(steps, work), origin_ns)
+        yield from _from_origin("calls", attributor.add_calls(calls), origin_ns)
+        attributor.add_ranges(annotations)
+        attributor.add_ranges(with_columns(ops, operator=column(np.ones(len(ops), np.bool_))))
+        del calls, annotations, ops
+        work = attributor.attribute(work)
+        if len(self._pids) > 1 and len(work):
+            work = with_columns(work, queue=_queues_by_process(work))
+        for table, rows in attributor.retire(STILL_OPEN):
+            if table == "frames" and len(rows):
+                source.frames, rows = len(rows), with_columns(rows, gpu_busy_ns=_busy_ns(work, len(rows)))
+            yield from _from_origin(table, rows, origin_ns)
         yield from _from_origin("work", work, origin_ns)
 
     def _stamped(self, table: str) -> pa.Table:
@@ -120,6 +118,13 @@ class Records:
                 f"{source.file} has records without a valid start and end time. They were left out: "
                 f"{self._untimed.total():,} in all, of which {self._untimed['work']:,} are GPU work."
             )
+
+
+def _busy_ns(work: pa.Table, steps: int) -> pa.Array:
+    """For each step. Without launches there is no telling which step a piece of work belongs to."""
+    frame = integers(work["frame"])
+    start, end = (integers(work[edge])[frame >= 0] for edge in ("start_ns", "end_ns"))
+    return column(busy_by_group(frame[frame >= 0], start, end, steps), np.full(steps, not len(start)))
 
 
 def _queues_by_process(work: pa.Table) -> pa.Array:
@@ -154,6 +159,6 @@ def _set_origin(source: Source, work: pa.Table, *host: pa.Table) -> int:
 def _from_origin(table: str, rows: pa.Table, origin_ns: int) -> Iterator[Batch]:
     for first in range(0, len(rows), _BATCH_ROWS):
         part = rows.slice(first, _BATCH_ROWS)
-        for column in set(TABLES[table].moments).intersection(part.column_names):
-            part = with_column(part, column, nullable(integers(part[column], UNKNOWN), origin_ns))
-        yield Batch(table, part)
+        moments = set(TABLES[table].moments).intersection(part.column_names)
+        shifted = {name: nullable(integers(part[name], UNKNOWN), origin_ns) for name in moments}
+        yield Batch(table, with_columns(part, **shifted))

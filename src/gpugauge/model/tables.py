@@ -89,8 +89,18 @@ TABLES: dict[str, Table] = {
         shapes=LABEL,  # of the operator's inputs, as in "[[64, 128], [128, 10]]"
         dtypes=LABEL,  # as in "float32, float32"
         pageable=pa.bool_(),  # of a copy: its host memory is not pinned
+        scope_levels=LABEL,  # the path's names as a JSON list, if one of them holds a slash
     ),
-    "scopes": _table(_INTERVAL, _OF_THREAD, pid=_I64, thread=_I64, path=LABEL, start_ns=_I64, end_ns=_I64),
+    "scopes": _table(
+        _INTERVAL,
+        _OF_THREAD,
+        pid=_I64,
+        thread=_I64,
+        path=LABEL,
+        start_ns=_I64,
+        end_ns=_I64,
+        scope_levels=LABEL,
+    ),
     "calls": _table(
         _INTERVAL,
         _OF_THREAD,

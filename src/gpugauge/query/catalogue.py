@@ -12,13 +12,26 @@ import pyarrow as pa
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.columns.arrow import integers
 from gpugauge.columns.codes import Numbering, map_rows
+from gpugauge.model.trees import ROOT, ScopeTree
 from gpugauge.query.groups import Member
 from gpugauge.query.selection import FOREVER, Selection
 from gpugauge.query.sweep import Rows
 
 TIMES = ("start_ns", "end_ns")
-WORK_COLUMNS = ("device", "queue", "pid", "name", "kind", "direction", "scope", "frame", "submit_ns", *TIMES)
-NO_SCOPE = 0
+SCOPE_COLUMNS = ("scope", "scope_levels")
+WORK_COLUMNS = (
+    "device",
+    "queue",
+    "pid",
+    "name",
+    "kind",
+    "direction",
+    "frame",
+    "submit_ns",
+    *SCOPE_COLUMNS,
+    *TIMES,
+)
+NO_SCOPE = ROOT
 # Stands for a null time.
 NEVER = -FOREVER
 FARTHEST_NS = FOREVER // 2  # 73 years
@@ -51,6 +64,12 @@ class ProcessInfo:
     rank: int | None
 
 
+class _Scopes(ScopeTree):
+    @property
+    def keys(self) -> list[str]:
+        return list(map(self.path, range(len(self))))
+
+
 class Catalogue:
     def __init__(self, selection: Selection) -> None:
         self.selection = selection
@@ -58,8 +77,7 @@ class Catalogue:
         self.queues: Numbering[tuple[int, str | None]] = Numbering()
         self.processes: Numbering[ProcessInfo] = Numbering()
         self.names: Numbering[tuple[str | None, str | None]] = Numbering()
-        self.scopes: Numbering[str | None] = Numbering()
-        self.scopes.number(None)
+        self.scopes: _Scopes = _Scopes()
         self.calls: Numbering[str] = Numbering()
         # For each device, the sources with work on it by id, and the index that each has for it.
         self.users: defaultdict[int, dict[str, tuple[Member, int | None]]] = defaultdict(dict)
@@ -74,7 +92,7 @@ class Catalogue:
             "process": map_rows(partial(self.process, member), work["pid"]),
             "name": map_rows(lambda *key: self.names.number(key), work["name"], work["kind"]),
             "role": map_rows(self._role, work["name"], work["kind"], work["direction"]).astype(np.int8),
-            "scope": map_rows(self.scope, work["scope"]),
+            "scope": self.scopes.nodes(work, "scope"),
         }
 
     def device(self, member: Member, index: int | None) -> int:
@@ -94,7 +112,7 @@ class Catalogue:
         return np.array([self.selection.wants(p.pid, p.name) for p in self.processes.keys], np.bool_)
 
     def scope(self, path: str | None) -> int:
-        return self.scopes.number(path or None)
+        return self.scopes.node(path)
 
     def _queue(self, member: Member, index: int | None, name: str | None) -> int:
         device = self.device(member, index)

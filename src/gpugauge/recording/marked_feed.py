@@ -10,7 +10,8 @@ from typing import Protocol, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.attribution.host_timeline import STILL_OPEN, Frames
+from gpugauge.attribution.frames import Frames
+from gpugauge.attribution.ranges import STILL_OPEN
 from gpugauge.backends.protocols import Backend
 from gpugauge.backends.tracing import Marking
 from gpugauge.columns.arrays import Ints

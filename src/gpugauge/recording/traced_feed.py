@@ -9,9 +9,10 @@ import numpy as np
 import numpy.ma  # np.unique would import it in mid-recording, and stall the program
 import pyarrow as pa
 
-from gpugauge.attribution.host_timeline import STILL_OPEN, Frames, Ranges, Scopes
+from gpugauge.attribution.attributor import Attributor
+from gpugauge.attribution.ranges import STILL_OPEN, from_log, from_nvtx
 from gpugauge.backends.tracing import Traced, Tracer
-from gpugauge.columns.arrow import column, integers, label_codes, labels, labels_by
+from gpugauge.columns.arrow import column, labels_by
 from gpugauge.model.names import name_pattern
 from gpugauge.model.scopes import ScopeLog
 from gpugauge.model.source import Source
@@ -21,7 +22,6 @@ from gpugauge.model.tables import Batch
 _DRAIN_EVERY_NS = 900_000_000
 # A scope that closes while the log is being emptied can be missing from it for that one time.
 _LOG_LAG_NS = 20_000_000
-_NO_WORK = np.empty(0, np.int64)
 
 
 class TracedFeed:
@@ -40,8 +40,7 @@ class TracedFeed:
         self._resources = ExitStack()
         self._log = ScopeLog(lambda _: perf_counter_ns(), self._end_frame, flat=True)
         self._frame_ends: deque[int] = deque()
-        self._scopes = Scopes()
-        self._frames = Frames(0, "steps", name_pattern(frame_on) if frame_on else None)
+        self._frame_on = name_pattern(frame_on) if frame_on else None
         self._readings: list[tuple[int, int, str, float]] = []
         self._covered_ns = self._drained_ns = 0
         self._work_count = 0
@@ -50,7 +49,8 @@ class TracedFeed:
         self._tracer = self._resources.enter_context(self._tracing)
         if not self._light:
             self._resources.enter_context(self._log.listening())
-        self._drained_ns = self._covered_ns = self._frames.start_ns = perf_counter_ns()
+        self._drained_ns = self._covered_ns = perf_counter_ns()
+        self._attributor = Attributor(self._covered_ns, self._frame_on)
 
     def stop(self) -> None:
         self._log.stop()
@@ -76,49 +76,39 @@ class TracedFeed:
         self._drained_ns = perf_counter_ns()
         traced = None if self._tracer is None else self._tracer.drain(final)
         now_ns = perf_counter_ns()
-        closed, still_open = self._ranges(traced, now_ns if final else STILL_OPEN)
-        self._scopes.update(closed, still_open)
-        self._frames.end_at([self._frame_ends.popleft() for _ in range(len(self._frame_ends))])
-        names = label_codes(traced.work["name"]) if traced else (_NO_WORK, [])
-        self._frames.end_after_matches(closed, *names, traced.launched_ns if traced else _NO_WORK)
+        self._add_ranges(traced, now_ns if final else STILL_OPEN)
+        self._attributor.end_frames([self._frame_ends.popleft() for _ in range(len(self._frame_ends))])
         if traced is not None and self._tracer is not None:
             self._tracer.describe(source)
             self._work_count += len(traced.work)
             source.lost = (source.lost or 0) + traced.lost
-            yield Batch("work", self._placed(traced, final))
-            yield Batch("calls", traced.calls)
+            yield Batch("work", self._attributor.attribute(traced.work, final or self._light))
+            yield Batch("calls", self._attributor.add_calls(traced.calls))
             yield from self._telemetry()
         source.no_work_reason = None if self._work_count else self._no_work_reason
         self._covered_ns = max(
             self._covered_ns, min(now_ns - _LOG_LAG_NS, traced.horizon_ns if traced else now_ns)
         )
         horizon_ns = STILL_OPEN if final else self._covered_ns
-        yield Batch("scopes", self._scopes.retire(horizon_ns))
-        yield Batch("frames", self._frames.retire(horizon_ns))
+        yield from self._attributor.retire(horizon_ns)
 
-    def _ranges(self, traced: Traced | None, open_until_ns: int) -> tuple[Ranges, Ranges]:
+    def _add_ranges(self, traced: Traced | None, open_until_ns: int) -> None:
         # The open ones are asked for first, so that one that closes meanwhile is seen twice and not never.
         opened = self._log.still_open()
         closed = self._log.take_closed()
         starts = {start for _, _, start in opened}
         closing = {row[:3] for row in closed if row[2] in starts} if opened else set()
         opened = [row for row in opened if row not in closing]
-        if traced is not None:
-            closed += traced.closed
-            opened += [row[:3] for row in traced.still_open]
-        return closed, [(*row, open_until_ns) for row in opened]
-
-    def _placed(self, traced: Traced, final: bool) -> pa.Table:
-        path, paths = self._scopes.of(traced.launched_ns, integers(traced.work["thread"]))
-        # With --torch, the innermost scope is the operator.
-        operators = [name if (name := each.rpartition("/")[2]).startswith("aten::") else "" for each in paths]
-        distinct = {name: code for code, name in enumerate(filter(None, dict.fromkeys(operators)))}
-        op = np.array([*(distinct.get(name, -1) for name in operators), -1])[path]
-        return (
-            traced.work.append_column("scope", labels(path, paths))
-            .append_column("op", labels(op, list(distinct)))
-            .append_column("frame", self._frames.of(traced.launched_ns, final or self._light))
-        )
+        ended = [from_log([(*row, row[2]) for row in closed])]
+        unended = [from_log([(*row, open_until_ns, row[2]) for row in opened])]
+        if traced is not None and (traced.closed or traced.still_open):
+            ended.append(from_nvtx(from_log([(*row, row[2]) for row in traced.closed])))
+            unended.append(
+                from_nvtx(from_log([(*row[:3], open_until_ns, row[2]) for row in traced.still_open]))
+            )
+        for ranges in ended:
+            self._attributor.add_ranges(ranges)
+        self._attributor.set_open_ranges(*unended)
 
     def _telemetry(self) -> Iterator[Batch]:
         readings, self._readings = self._readings, []

@@ -1,9 +1,12 @@
-"""Paths such as "step/forward" for named ranges that a trace gives as a flat list."""
+"""Nests the named ranges that a trace gives as a flat list."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.codes import rows_by_key
+from gpugauge.model.trees import ROOT, Name, Tree
 from gpugauge.timeline.assign import previous_that_ends_later
 
 # Ranges that lie deeper keep only these outer levels and their own name, so paths cannot grow without end.
@@ -29,26 +32,19 @@ def _enclosing(start: Ints, end: Ints) -> Ints:
     return parent
 
 
-def paths(parent: Ints, name: Ints, names: list[str]) -> tuple[Ints, list[str]]:
-    """Each range's path, as an index into the list of distinct paths that comes with it."""
-    code = np.full(len(parent) + 1, -1)  # the last is the parent of the outermost
-    found: dict[str, int] = {}
+def nest(parent: Ints, code: Ints, names: Sequence[Name], tree: Tree[Name], deepest: int = DEEPEST) -> Ints:
+    """Each range's node in `tree`. Range i is named `names[code[i]]` and lies in range `parent[i]`, or -1."""
+    node = np.full(len(parent) + 1, -1)
+    node[-1] = ROOT
     waiting = np.arange(len(parent))
-    for _ in range(DEEPEST):
-        ready = (parent[waiting] < 0) | (code[parent[waiting]] >= 0)
+    for _ in range(deepest):
+        ready = node[parent[waiting]] >= 0
         level, waiting = waiting[ready], waiting[~ready]
-        code[level] = _extended(code[parent[level]], name[level], names, found)
+        node[level] = tree.children(node[parent[level]], code[level], names)
         if not len(waiting):
-            return code[:-1], list(found)
+            return node[:-1]
     above = parent.copy()
-    while len(deep := waiting[code[above[waiting]] < 0]):
+    while len(deep := waiting[node[above[waiting]] < 0]):
         above[deep] = above[above[deep]]
-    code[waiting] = _extended(code[above[waiting]], name[waiting], names, found)
-    return code[:-1], list(found)
-
-
-def _extended(outer: Ints, name: Ints, names: list[str], found: dict[str, int]) -> Ints:
-    pairs, pair = np.unique((outer + 1) * len(names) + name, return_inverse=True)
-    prefixes = ["", *(f"{path}/" for path in found)]
-    texts = (prefixes[key // len(names)] + names[key % len(names)] for key in pairs.tolist())
-    return np.array([found.setdefault(text, len(found)) for text in texts], np.int64)[pair]
+    node[waiting] = tree.children(node[above[waiting]], code[waiting], names)
+    return node[:-1]

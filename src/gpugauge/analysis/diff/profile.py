@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from gpugauge.columns.arrow import column, label_codes
 from gpugauge.columns.codes import Codes, Totals, in_order, map_rows
 from gpugauge.model.measurement import Estimate
 from gpugauge.model.tables import STEPS
-from gpugauge.query.catalogue import TIMES, Catalogue, has_times, intervals
+from gpugauge.query.catalogue import SCOPE_COLUMNS, TIMES, Catalogue, has_times, intervals
 from gpugauge.query.groups import Group, plan_groups
 from gpugauge.query.selection import FOREVER, Selection
 from gpugauge.query.sweep import Bundle, Rows, Sweep, bundles, read_columns, take
@@ -141,8 +140,9 @@ def _fill(groups: Sequence[Group], selection: Selection, kernels: _Batches, scop
             durations_ns, places = rows["end"] - rows["start"], np.arange(len(rows["end"])) + done
             done += len(places)
             kernels.add(rows["name"], durations_ns, places)
-            for path in catalogue.scopes.keys[len(chains) :]:
-                chains.append([scopes.code(p) for p in accumulate((path or "").split("/"), "{}/{}".format)])
+            tree = catalogue.scopes
+            for node in range(len(chains), len(tree)):
+                chains.append([scopes.code(tree.path(level)) for level in tree.lineage(node)])
             for depth in range(max(map(len, chains)) if len(chains) > 1 else 0):
                 at_depth = np.array([chain[depth] if depth < len(chain) else -1 for chain in chains])
                 scopes.add(at_depth[rows["scope"]], durations_ns, places)
@@ -151,10 +151,10 @@ def _fill(groups: Sequence[Group], selection: Selection, kernels: _Batches, scop
 def _work(group: Group, catalogue: Catalogue, kernels: _Batches) -> Iterator[Rows]:
     def load(bundle: Bundle) -> Rows:
         member = bundle.member
-        work = read_columns(bundle.parts, "work", ["pid", "name", "kind", "scope", *TIMES])
+        work = read_columns(bundle.parts, "work", ["pid", "name", "kind", *SCOPE_COLUMNS, *TIMES])
         rows = intervals(member, work)
         rows["name"] = map_rows(lambda *key: kernels.code(_kernel_key(*key)), work["name"], work["kind"])
-        rows["scope"] = map_rows(catalogue.scope, work["scope"])
+        rows["scope"] = catalogue.scopes.nodes(work, "scope")
         process = map_rows(lambda pid: catalogue.process(member, pid), work["pid"])
         return take(rows, has_times(rows) & catalogue.wanted_processes()[process])
 

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpugauge.attribution.launches import with_column
-from gpugauge.columns.arrow import integers, same_label, triples
+from gpugauge.attribution.ranges import from_nvtx
+from gpugauge.columns.arrow import integers, same_label, triples, with_columns
 from gpugauge.columns.labelling import relabelled, stream_names
 from gpugauge.importers.nsys.database import Database
 from gpugauge.importers.nsys.machine import GpuNumbers, describe
@@ -36,8 +36,6 @@ _DIRECTIONS = {
 }
 # Push/pop and start/end ranges, from NVTX and from imported NVTXT files. The other types are marks and names.
 _RANGE_TYPES = (59, 60, 70, 71)
-# PyTorch's emit_nvtx wraps each operator in a range, and makes its name unique.
-_OPERATOR_DETAILS = (", op_id = ", ", seq = ")
 _CALL_VERSION = re.compile(r"_v\d{4,5}$")
 _EDGES = ("start_ns", "end_ns")
 _RECORD = "nsys profile --trace=cuda,nvtx PROGRAM"
@@ -91,9 +89,9 @@ class _Export:
         for table, rows in found:
             if table in ("annotations", "ops"):
                 # A range that was still open lasts to the end of the trace.
-                rows = with_column(rows, "end_ns", rows["end_ns"].fill_null(last_ns))
+                rows = with_columns(rows, end_ns=rows["end_ns"].fill_null(last_ns))
             records.add(table, rows)
-        return sum(len(rows) for table, rows in found if table != "ops")
+        return sum(len(rows) for _, rows in found)
 
     def _calls(self) -> Iterator[Batch]:
         for rows in self._database.parts(f"{_ACTIVITY}RUNTIME", "start end globalTid correlationId nameId"):
@@ -131,14 +129,11 @@ class _Export:
     def _ranges(self) -> Iterator[Batch]:
         for rows in self._database.parts("NVTX_EVENTS", "start end eventType globalTid textId", "text"):
             rows = rows.filter(np.isin(integers(rows["eventType"], _RANGE_TYPES[0]), _RANGE_TYPES))
-            text = name = pc.coalesce(rows["text"], self._text(rows["textId"]).cast(pa.string()))
-            for details in _OPERATOR_DETAILS:
-                name = pc.list_element(pc.split_pattern(name, details, max_splits=1), 0)
-            ranges = _on_host(rows, name=name.dictionary_encode())
-            yield Batch("annotations", ranges)
-            yield Batch(
-                "ops", ranges.filter(pc.and_(pc.not_equal(name, text), pc.match_substring(name, "::")))
-            )
+            text = pc.coalesce(rows["text"], self._text(rows["textId"]).cast(pa.string()))
+            ranges = from_nvtx(_on_host(rows, name=text))
+            operator, ranges = ranges["operator"], ranges.drop_columns("operator")
+            yield Batch("annotations", ranges.filter(pc.invert(operator)).drop_columns("shapes"))
+            yield Batch("ops", ranges.filter(operator))
 
     def _text(self, ids: pa.ChunkedArray) -> pa.DictionaryArray:
         distinct = ids.combine_chunks().dictionary_encode()

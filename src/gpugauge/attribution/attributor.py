@@ -1,0 +1,169 @@
+"""Gives GPU work its launch, stack, scope, operator and frame, as the rows of a trace come in."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from gpugauge.attribution.frames import Frames, Steps
+from gpugauge.attribution.launches import latest_launches_ns, with_kinds, with_launches
+from gpugauge.attribution.ranges import STEP_NAME, HeldRanges, innermost_of, joined, only, thread_keys
+from gpugauge.columns.arrays import Bools, Ints
+from gpugauge.columns.arrow import UNKNOWN, column, integers, integers_of, label_codes, with_columns
+from gpugauge.columns.codes import paired_rows
+from gpugauge.columns.labelling import named
+from gpugauge.model.tables import LABEL, STEPS, Batch
+from gpugauge.model.trees import ROOT, ScopeTree
+from gpugauge.timeline.assign import assign_scopes
+from gpugauge.timeline.nesting import enclosing, nest
+
+_OF_LAUNCH = ("pid", "thread", "start_ns", "end_ns", "correlation", "stack")
+
+
+class Attributor:
+    """Joins one source's rows, whose times are on one clock. An imported trace may be given all at once.
+
+    In each round, give it the host's rows, then `attribute` the work, then `retire` up to a horizon before
+    which all work has been given. It holds only the host's rows since that horizon.
+
+    `live_since_ns` is when the live recording of one process began. Such work is placed even if its launch
+    went unseen, and `end_frames` and `frame_on` (a pattern of ranges and kernels) end its frames.
+    """
+
+    def __init__(self, live_since_ns: int | None = None, frame_on: re.Pattern[str] | None = None) -> None:
+        self._live, self._frame_on = live_since_ns is not None, frame_on
+        self._calls, self._scopes, self._operators = HeldRanges(), HeldRanges(), HeldRanges()
+        self._frames, self._steps = Frames(live_since_ns or 0, STEPS), Steps(STEPS)
+        # A program's own frames count in place of a profiler's steps, from the first one on.
+        self._has_frames, self._has_steps = frame_on is not None, False
+        self._nested: tuple[pa.Table, ScopeTree, Ints] | None = None
+
+    def add_calls(self, calls: pa.Table) -> pa.Table:
+        """Take rows of `calls`, and give them back with their `kind`."""
+        self._calls.add(calls.select([name for name in _OF_LAUNCH if name in calls.column_names]))
+        return with_kinds(calls)
+
+    def add_ranges(self, closed: pa.Table) -> None:
+        """Take ranges that have ended. Those of every origin nest into one another by their times.
+
+        A range is a step if it is named ProfilerStep#N, an operator if its column `operator` says so, and
+        else a scope. An operator's `shapes`, `dtypes` and `stack` go to the work that it launched.
+        """
+        for held, rows in self._sorted_out(closed):
+            held.add(rows)
+        if self._frame_on is not None:
+            self.end_frames(integers(closed["end_ns"])[self._ends_frame(closed)])
+
+    def set_open_ranges(self, *tables: pa.Table) -> None:
+        """Take the ranges that are open now, in place of those given before.
+
+        They end at STILL_OPEN, or in the last round at the end of the recording.
+        """
+        self._nested = None
+        for held in (self._scopes, self._operators, self._steps.ranges):
+            held.still_open = []
+        for table in tables:
+            for held, rows in self._sorted_out(table):
+                held.still_open.append(rows)
+
+    def end_frames(self, times_ns: Ints | Sequence[int]) -> None:
+        if len(times_ns) and self._has_steps and not self._has_frames:
+            self._steps.ranges.still_open = []
+            start_ns = int(integers(self._steps.numbered()["end_ns"]).max(initial=self._frames.start_ns))
+            self._frames = Frames(start_ns, STEPS, self._steps.next_id)
+        self._has_frames |= bool(len(times_ns))
+        self._frames.end_at(times_ns)
+
+    def attribute(self, work: pa.Table, final: bool = False) -> pa.Table:
+        """The work with the columns that the host's rows tell. What it has itself is kept.
+
+        In a live recording, work after the last frame gets the next frame's number, unless this is `final`.
+        """
+        work = with_launches(work, self._calls.rows())
+        at_ns = latest_launches_ns(work) if self._live else integers_of(work, "submit_ns", UNKNOWN)
+        if self._frame_on is not None:
+            self.end_frames(at_ns[self._ends_frame(work)] + 1)
+        found = self._scope_columns(work, at_ns) | self._operator_columns(work, at_ns)
+        if self._has_frames or (self._live and not self._has_steps):
+            found["frame"] = self._frames.of(at_ns, final)
+        else:
+            found["frame"] = self._steps.of(at_ns, integers_of(work, "pid"))
+        return with_columns(work, **_where_null(work, found))
+
+    def retire(self, horizon_ns: int) -> list[Batch]:
+        """Rows of `scopes` and `frames` for those that ended before the horizon, which are then forgotten."""
+        rows, tree, node = self._nested_scopes()
+        # A task's scope comes as one range for each time that it ran, of which the last stands for all.
+        stored = self._scopes.forget(horizon_ns) & (integers_of(rows, "suspended", 0) == 0)
+        self._nested = None
+        self._calls.forget(horizon_ns)
+        self._operators.forget(horizon_ns)
+        rows = only(rows, stored)
+        start, entered = integers(rows["start_ns"]), integers_of(rows, "entered_ns", UNKNOWN)
+        scopes = with_columns(
+            rows.select([name for name in ("pid", "thread", "end_ns") if name in rows.column_names]),
+            start_ns=column(np.where(entered == UNKNOWN, start, entered)),
+            **tree.columns(node[stored], "path"),
+        )
+        steps = self._steps.retire(horizon_ns)
+        if not self._has_frames:
+            self._frames.start_ns = int(integers(steps["end_ns"]).max(initial=self._frames.start_ns))
+        frames = joined([steps, self._frames.retire(horizon_ns)])
+        return [Batch("scopes", scopes), Batch("frames", frames)]
+
+    def _sorted_out(self, ranges: pa.Table) -> Iterator[tuple[HeldRanges, pa.Table]]:
+        self._nested = None
+        ranges = with_columns(ranges, name=ranges["name"].cast(LABEL))
+        step = named(ranges, STEP_NAME)
+        operator = (integers_of(ranges, "operator", 0) > 0) & ~step
+        if step.any() and not self._has_frames:
+            self._has_steps = True
+            yield self._steps.ranges, only(ranges, step)
+        yield self._operators, only(ranges, operator)
+        yield self._scopes, only(ranges, ~step & ~operator)
+
+    def _ends_frame(self, rows: pa.Table) -> Bools:
+        codes, names = label_codes(rows["name"])
+        fits = [bool(self._frame_on and self._frame_on.search(name)) for name in names]
+        ends: Bools = np.array([*fits, False])[codes] & (integers_of(rows, "suspended", 0) == 0)
+        return ends
+
+    def _nested_scopes(self) -> tuple[pa.Table, ScopeTree, Ints]:
+        """The scopes that are held, and the node of each. The tree is made anew so that it cannot grow."""
+        if self._nested is None:
+            rows, tree = self._scopes.rows(), ScopeTree()
+            parent = enclosing(integers(rows["start_ns"]), integers(rows["end_ns"]), thread_keys(rows))
+            codes, names = label_codes(rows["name"])
+            names = [name or "(unnamed)" for name in [*names, ""]]
+            self._nested = rows, tree, nest(parent, codes % len(names), names, tree)
+        return self._nested
+
+    def _scope_columns(self, work: pa.Table, at_ns: Ints) -> dict[str, pa.Array]:
+        scopes, tree, node = self._nested_scopes()
+        start, end, owner = (integers(scopes[name]) for name in ("start_ns", "end_ns", "thread"))
+        thread, found = integers_of(work, "thread"), np.full(len(work), ROOT)
+        for rows, own in paired_rows(integers_of(work, "pid"), integers_of(scopes, "pid")):
+            scope = assign_scopes(at_ns[rows], thread[rows], start[own], end[own], owner[own])
+            found[rows] = np.append(node[own], ROOT)[scope]
+        if "scope" in work.column_names:  # its own scope keeps its own levels, even null ones
+            found[integers(work["scope"].is_valid()) > 0] = ROOT
+        return tree.columns(found, "scope")
+
+    def _operator_columns(self, work: pa.Table, at_ns: Ints) -> dict[str, pa.Array]:
+        operators = self._operators.rows()
+        found = innermost_of(at_ns, thread_keys(work), operators, thread_keys(operators))
+        row = column(found, found < 0)
+        taken = {"op": "name", "shapes": "shapes", "dtypes": "dtypes", "stack": "stack"}
+        return {to: operators[name].take(row) for to, name in taken.items() if name in operators.column_names}
+
+
+def _where_null(work: pa.Table, found: dict[str, pa.Array]) -> dict[str, pa.Array]:
+    """The work's own values, and the found ones where it has none. An operator's stack goes first."""
+    for name in found.keys() & set(work.column_names):
+        first, second = (found[name], work[name]) if name == "stack" else (work[name], found[name])
+        if first.null_count < len(first):
+            both = joined([pa.table({name: first}), pa.table({name: second.cast(first.type)})])[name]
+            second = both.take(column(np.arange(len(first)) + len(first) * integers(first.is_null())))
+        found[name] = second
+    return found
