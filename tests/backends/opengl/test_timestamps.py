@@ -10,7 +10,6 @@ import pytest
 import gpugauge as gg
 from gpugauge.backends.opengl import OpenGL, native, timestamps
 from gpugauge.backends.opengl.timestamps import Timestamps
-from gpugauge.backends.opengl.wrapping import WrappingClock
 from tests.backends.opengl.scenes import Scene, new_name, time_once
 from tests.mesa import INTEL_JOB_NS, IRIS, LLVMPIPE, under
 
@@ -66,14 +65,6 @@ def test_a_clock_of_36_bits_wraps_unseen():
         times_ns = stamps.poll(wait=True).times_ns
         assert times_ns[0] < 2**36 < times_ns[-1] < stamps.calibrate().device_ns < 2**36 + 10**6
         assert np.diff(times_ns).tolist() == [ONE_JOB] * 9
-
-
-def test_the_hosts_clock_counts_the_wraps_of_a_long_pause():
-    second, clock = 10**9, WrappingClock(36)
-    device = [5, 60 * second, 400 * second, 400 * second - 20, 450 * second]
-    # The last step is a long job that the host did not wait for.
-    host = [0, 60 * second, 399 * second, 399 * second, 399 * second]
-    assert [clock.advance(d % 2**36, h) for d, h in zip(device, host, strict=True)] == device
 
 
 @under(IRIS)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gpugauge.backends.graphics_counters import STATISTICS
+from gpugauge.backends.graphics.counters import STATISTICS
 from gpugauge.backends.vulkan.native import constants, structs
 from gpugauge.backends.vulkan.native.signatures import SIGNATURES
 

@@ -151,8 +151,8 @@ def test_ticks_are_scaled_by_the_real_period_and_zeros_are_no_time():
     on = gg.WebGPU.create()
     with pytest.raises(gg.DeviceError, match="gave 0 for"):  # the simulation cannot copy them to the host
         gg.measure(lambda encoder: encoder.begin_compute_pass().end(), on=on)
-    ticks = timestamps.Ticks(on.device)
-    assert ticks.to_ns(np.array([2**60, 2**60 + 1000], np.uint64)).tolist() == [0, round(INTEL_JOB_NS)]
+    ticks = np.array([2**35, 2**35 + 1000], np.uint64)
+    assert timestamps.tick_axis(on.device).to_ns(ticks, 0, 0).tolist() == [0, round(INTEL_JOB_NS)]
 
 
 def test_the_example_runs(tmp_path):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 
-from gpugauge.backends.graphics_counters import INTEL_CYCLES, INTEL_PRESETS, STATISTICS_PRESETS, presets_among
+from gpugauge.backends.graphics.counters import INTEL_CYCLES, INTEL_PRESETS, STATISTICS_PRESETS, presets_among
 from gpugauge.backends.opengl import statistics
 from gpugauge.backends.opengl.context import Context
 from gpugauge.backends.opengl.vendors import RADEON_CYCLES, RADEON_PRESETS, VENDORS, Selection

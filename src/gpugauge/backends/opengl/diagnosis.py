@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpugauge.backends.graphics_counters import INTEL_CYCLES
+from gpugauge.backends.graphics.counters import INTEL_CYCLES
 from gpugauge.backends.library_paths import loaded_path
 from gpugauge.backends.opengl import headless, intel, statistics
 from gpugauge.backends.opengl.backend import OpenGL

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from gpugauge.backends.graphics_counters import STATISTICS
+from gpugauge.backends.graphics.counters import STATISTICS
 from gpugauge.backends.opengl import compute_watch, native
 from gpugauge.backends.opengl.context import Context
 from gpugauge.backends.opengl.queries import RangeQuery

@@ -10,11 +10,11 @@ from typing import Self
 
 import numpy as np
 
+from gpugauge.backends.graphics.ticks import TickAxis
 from gpugauge.backends.opengl import native
 from gpugauge.backends.opengl.compute_watch import ComputeWatch, runs_compute_apart, watching
 from gpugauge.backends.opengl.context import Context
 from gpugauge.backends.opengl.native import GL_TIMESTAMP
-from gpugauge.backends.opengl.wrapping import WrappingClock
 from gpugauge.backends.protocols import Timings
 from gpugauge.model.errors import UnavailableError
 from gpugauge.model.source import ClockPair
@@ -51,10 +51,9 @@ class Timestamps:
     def __init__(self, context: Context | None = None, *, may_stall: bool = False) -> None:
         self._context = context = context or Context()
         bits = timestamp_bits(context)
-        self._wrapping = WrappingClock(bits) if bits < 64 else None
         self._free: list[int] = []
         self._unread: list[int] = []
-        self._arrived_ns: list[int] = []
+        self._arrived_ns: list[int] = []  # as the device gave them, wraps and all
         self._issued_ns: list[int] = []  # on the host's clock: the arrived marks, and then the unread ones
         self._numbers = itertools.count()
         self._delivered = 0
@@ -72,7 +71,8 @@ class Timestamps:
         elif runs_compute_apart(context):
             self.mark, self._watch = self._mark_in_order, self._held.enter_context(watching(context))
         self._clock_jumped()  # what happened before now is of no concern
-        self.calibrate()
+        now = self._pair = read_pair(self._read_clock, tries=3)
+        self._axis = TickAxis(bits, 1.0, ClockPair(now.host_ns - now.device_ns, 0))
 
     def __enter__(self) -> Self:
         return self
@@ -110,7 +110,7 @@ class Timestamps:
     def calibrate(self) -> ClockPair:
         """The host's clock and the device's at one moment. It does not wait for the GPU's work."""
         if self._context.is_current():
-            self._pair = read_pair(self._read_clock, tries=3)
+            self._pair = self._axis.pair_in_ns(read_pair(self._read_clock, tries=3))
         return self._pair
 
     def _mark_by_query(self, commands: object = None) -> int:
@@ -150,9 +150,10 @@ class Timestamps:
             spoiled_until_ns = max(spoiled_until_ns, self._watch.seen_ns)
         elif self._watch:
             count = bisect_right(self._issued_ns, self._watch.clear_until_ns, hi=count)
+        readings, issued_ns = np.array(self._arrived_ns[:count], np.uint64), np.array(self._issued_ns[:count])
         timings = Timings(
             marks=np.arange(self._delivered, self._delivered + count, dtype=np.int64),
-            times_ns=np.array(self._arrived_ns[:count], np.int64),
+            times_ns=self._axis.to_ns(readings, issued_ns, perf_counter_ns()),
             disjoint=count > 0 and self._issued_ns[0] < spoiled_until_ns,
         )
         self._delivered += count
@@ -162,7 +163,7 @@ class Timestamps:
     def _read_device_clock(self) -> int:
         now = c_int64()
         self._context.gl.glGetInteger64v(GL_TIMESTAMP, byref(now))
-        return self._wrapping.steady(now.value, perf_counter_ns()) if self._wrapping else now.value
+        return now.value % 2**64
 
     def _clock_jumped(self) -> bool:
         """Only OpenGL ES tells. Reading the flag clears it."""
@@ -187,10 +188,6 @@ class Timestamps:
         if not (count := self._available()):
             return
         names = self._unread[:count]
-        readings_ns = self._context.query_results(names)
-        if self._wrapping:
-            issued_ns = self._issued_ns[len(self._arrived_ns) :]
-            readings_ns = list(map(self._wrapping.advance, readings_ns, issued_ns))
-        self._arrived_ns += readings_ns
+        self._arrived_ns += self._context.query_results(names)
         self._free += names
         del self._unread[:count]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpugauge.backends.graphics_counters import (
+from gpugauge.backends.graphics.counters import (
     INTEL_CYCLES,
     INTEL_PRESETS,
     STATISTICS,

@@ -12,8 +12,9 @@ from time import perf_counter_ns
 
 import numpy as np
 
+from gpugauge.backends.graphics.ticks import joined
 from gpugauge.backends.protocols import Timings
-from gpugauge.backends.vulkan.clock import Clock, joined
+from gpugauge.backends.vulkan.clock import Clock
 from gpugauge.backends.vulkan.commands import CommandBuffer
 from gpugauge.backends.vulkan.device import LogicalDevice
 from gpugauge.backends.vulkan.handles import address_of
@@ -21,7 +22,7 @@ from gpugauge.backends.vulkan.memory import mapped_buffer
 from gpugauge.backends.vulkan.native import constants as c
 from gpugauge.backends.vulkan.native.loader import bare_argument
 from gpugauge.backends.vulkan.slots import Slots
-from gpugauge.backends.vulkan.timestamps import STAGE, WITH_AVAILABILITY, Timestamps, bare_writer
+from gpugauge.backends.vulkan.timestamps import STAGE, WITH_AVAILABILITY, Timestamps
 from gpugauge.columns.arrays import Ints
 from gpugauge.model.source import ClockPair
 
@@ -87,7 +88,7 @@ class VulkanMarker:
         if extent := pool.slots.extent():
             pool.timestamps.reset(extent)
         # For `mark`, the hot path.
-        self._write = bare_writer(on)
+        self._write = pool.timestamps.bare_write
         self._timestamps, self._spacing = bare_argument(pool.timestamps.handle), pool.timestamps.spacing
         self._free, self._numbers = pool.slots.free, itertools.count()
         self._buffers, self._marks = pool.slots.buffers.data, pool.slots.marks.data
@@ -123,7 +124,6 @@ class VulkanMarker:
         self._on.check_open()
         self._take_snapshot()
         arrived = []
-        earliest_ns = np.array([snapshot.earliest_ns for snapshot in self._running], np.int64)
         while len(self._running) > (0 if wait else _MOST_FRAMES_IN_FLIGHT):
             self._running[0].commands.wait()
             arrived.append(self._read_oldest())
@@ -131,8 +131,8 @@ class VulkanMarker:
             arrived.append(self._read_oldest())
         self._queue_is_idle = wait
         lost, self._lost = self._lost, 0
-        sent_after_ns = np.repeat(earliest_ns[: len(arrived)], [len(marks) for marks, _ in arrived])
-        return Timings(*joined(arrived), lost=lost, sent_after_ns=sent_after_ns)
+        marks, times_ns, sent_after_ns = joined(arrived, 3)
+        return Timings(marks, times_ns, lost=lost, sent_after_ns=sent_after_ns)
 
     def _take_snapshot(self) -> None:
         extent = self._pool.slots.extent()
@@ -145,18 +145,17 @@ class VulkanMarker:
         snapshot.take(self._pool.timestamps, extent, earliest_ns)
         self._running.append(snapshot)
 
-    def _read_oldest(self) -> tuple[Ints, Ints]:
+    def _read_oldest(self) -> tuple[Ints, ...]:
+        """The marks of the oldest snapshot, their times, and a time before each was submitted."""
         snapshot = self._running.popleft()
         self._spare.append(snapshot)
         slots, marks = self._pool.slots.sight(snapshot.rows[:, 1] != 0)
-        if len(marks):
-            times_ns = self._clock.axis.to_ns(
-                snapshot.rows[slots, 0], snapshot.earliest_ns, perf_counter_ns()
-            )
-            if times_ns is not None:
-                return marks, times_ns
+        bounds_ns = snapshot.earliest_ns, perf_counter_ns()
+        if self._clock.axis.is_ambiguous(*bounds_ns):
             self._lost += len(marks)
-        return marks[:0], marks[:0]
+            slots, marks = slots[:0], marks[:0]
+        times_ns = self._clock.axis.to_ns(snapshot.rows[slots, 0], *bounds_ns)
+        return marks, times_ns, np.full(len(marks), snapshot.earliest_ns)
 
     def calibrate(self) -> ClockPair:
         if self._clock.reads_directly or self._queue_is_idle:

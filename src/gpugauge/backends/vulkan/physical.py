@@ -59,6 +59,9 @@ class PhysicalDevice:
         self.memory = filled(s.PhysicalDeviceMemoryProperties, vk.vkGetPhysicalDeviceMemoryProperties, handle)
         self.name = text(self.properties.deviceName)
         self.tick_ns: float = self.properties.limits.timestampPeriod
+        # Once it has drawn anything, lavapipe leaves timestamps to its rasteriser's threads, which take them
+        # at any time during a later dispatch. Each has to be followed by a command that waits for them.
+        self.stamps_late = self.name.startswith("llvmpipe")
         extensions = listed(s.ExtensionProperties, vk.vkEnumerateDeviceExtensionProperties, handle, None)
         self.extensions = frozenset(text(extension.extensionName) for extension in extensions)
         families = listed(s.QueueFamilyProperties, vk.vkGetPhysicalDeviceQueueFamilyProperties, handle)

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from gpugauge.backends.graphics_counters import STATISTICS
+from gpugauge.backends.graphics.counters import STATISTICS
 from gpugauge.backends.vulkan.commands import CommandBuffer
 from gpugauge.backends.vulkan.device import LogicalDevice
 from gpugauge.backends.vulkan.handles import address_of

@@ -7,13 +7,14 @@ from time import perf_counter_ns
 
 import numpy as np
 
+from gpugauge.backends.graphics.ticks import Ticks, joined
 from gpugauge.backends.protocols import Timings
-from gpugauge.backends.vulkan.clock import Clock, joined
+from gpugauge.backends.vulkan.clock import Clock
 from gpugauge.backends.vulkan.commands import CommandBuffer
 from gpugauge.backends.vulkan.device import LogicalDevice
 from gpugauge.backends.vulkan.handles import address_of
 from gpugauge.backends.vulkan.native.loader import bare_argument
-from gpugauge.backends.vulkan.timestamps import STAGE, Ticks, Timestamps, bare_writer
+from gpugauge.backends.vulkan.timestamps import STAGE, Timestamps
 from gpugauge.columns.arrays import Ints
 from gpugauge.model.errors import DeviceError, InputError
 
@@ -31,6 +32,7 @@ class _Submission:
         self.places: list[tuple[object, int]] = []
         self.first_mark = self.marks = self.submitted_ns = 0
         self.grow()
+        self.write = self._pools[0].bare_write
 
     def grow(self) -> None:
         pool = Timestamps(self._on, max(_FIRST_POOL_MARKS, len(self.places)))
@@ -65,10 +67,10 @@ class VulkanTimer:
     def __init__(self, on: LogicalDevice, owned: ExitStack, *, back_to_back: bool) -> None:
         self._on = on
         self._axis = Clock(on).axis
-        self._write = bare_writer(on)
         self._idle = [_Submission(on, owned) for _ in range(_BACK_TO_BACK_DEPTH if back_to_back else 1)]
+        self._write = self._idle[0].write
         self._running: deque[_Submission] = deque()
-        self._arrived: list[tuple[Ints, Ints]] = []
+        self._arrived: list[tuple[Ints, ...]] = []
         self._disjoint = False
         self._busy_until_ns = 0  # when the device was last seen at work on a submission that has now ended
         self._first_mark = self._marks = 0
@@ -132,7 +134,8 @@ class VulkanTimer:
     def poll(self, wait: bool) -> Timings:
         while self._running and (wait or self._running[0].commands.done()):
             self._collect_oldest()
-        timings = Timings(*joined(self._arrived), disjoint=self._disjoint)
+        marks, times_ns = joined(self._arrived)
+        timings = Timings(marks, times_ns, disjoint=self._disjoint)
         self._arrived, self._disjoint = [], False
         return timings
 
@@ -147,8 +150,8 @@ class VulkanTimer:
         if not oldest.marks:
             return
         latest_ns = perf_counter_ns()
-        times_ns = self._axis.to_ns(oldest.ticks(), earliest_ns, latest_ns)
-        if times_ns is not None:
+        if not self._axis.is_ambiguous(earliest_ns, latest_ns):
+            times_ns = self._axis.to_ns(oldest.ticks(), earliest_ns, latest_ns)
             self._arrived.append((np.arange(oldest.first_mark, oldest.first_mark + oldest.marks), times_ns))
         elif waited:
             raise DeviceError(

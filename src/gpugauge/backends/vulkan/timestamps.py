@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Callable
+from contextlib import ExitStack
+from ctypes import c_uint64, pointer
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gpugauge.backends.graphics.ticks import Ticks
 from gpugauge.backends.vulkan.device import LogicalDevice
 from gpugauge.backends.vulkan.handles import address_of
 from gpugauge.backends.vulkan.native import constants as c
+from gpugauge.backends.vulkan.native import structs as s
 from gpugauge.backends.vulkan.native.loader import bare_argument
 from gpugauge.backends.vulkan.queries import QueryPool
 from gpugauge.model.errors import UnavailableError
 
-Ticks = NDArray[np.uint64]
+Writer = Callable[[object, int, object, int], None]  # command buffer, stage, pool and query
 
 # Written when all earlier commands have ended, so consecutive timestamps share the time without overlap.
 STAGE = c.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
@@ -35,39 +38,25 @@ def check_timestamps(on: LogicalDevice) -> None:
         )
 
 
-def _lags(on: LogicalDevice) -> bool:
-    """After its first render pass, lavapipe takes a timestamp only when the next one comes.
-
-    A dispatch between the two would read as nearly free, so there each is followed by one that nobody reads.
-    """
-    return on.physical.name.startswith("llvmpipe")
-
-
-def bare_writer(on: LogicalDevice) -> Callable[[object, int, object, int], None]:
-    """vkCmdWriteTimestamp for hot paths, into the places of a `Timestamps`."""
-    write: Callable[[object, int, object, int], None] = on.vk.bare("vkCmdWriteTimestamp")
-
-    def write_twice(commands: object, stage: int, pool: object, query: int) -> None:
-        write(commands, stage, pool, query)
-        write(commands, stage, pool, query + _VIEWS)
-
-    return write_twice if _lags(on) else write
-
-
 class Timestamps(QueryPool):
     """Places for `count` timestamps."""
+
+    spacing = _VIEWS
 
     def __init__(self, on: LogicalDevice, count: int = 2) -> None:
         super().__init__(on, count)
         check_timestamps(on)
-        self.spacing = 2 * _VIEWS if _lags(on) else _VIEWS
-        with self._acquiring():
+        # vkCmdWriteTimestamp for hot paths. It takes handles from `bare_argument`, and one of `bare_places`.
+        self.bare_write: Writer = on.vk.bare("vkCmdWriteTimestamp")
+        with self._acquiring() as owned:
             self._create(c.QUERY_TYPE_TIMESTAMP, spacing=self.spacing)
+            if on.physical.stamps_late:
+                self.bare_write = _waiting(on, owned, self.bare_write)
 
     def write(self, commands: object, index: int) -> None:
         query = self._checked(index) * self.spacing
         handle = bare_argument(address_of(commands, "VkCommandBuffer"))
-        bare_writer(self.on)(handle, STAGE, bare_argument(self.handle), query)
+        self.bare_write(handle, STAGE, bare_argument(self.handle), query)
 
     def bare_places(self) -> list[tuple[object, int]]:
         """The pool and query of each timestamp, as a bare vkCmdWriteTimestamp takes them."""
@@ -91,3 +80,19 @@ class Timestamps(QueryPool):
         ticks = self.ticks(max(self._checked(first), self._checked(last)) + 1)
         difference = (int(ticks[last]) - int(ticks[first])) % (1 << self.on.queue_family.timestamp_bits)
         return difference * self.on.physical.tick_ns
+
+
+def _waiting(on: LogicalDevice, owned: ExitStack, write: Writer) -> Writer:
+    """Follows each timestamp with a wait for an event that is set, which lavapipe takes as a full flush.
+
+    A barrier would do the same, but is not allowed in a render pass.
+    """
+    event = on.make(owned, s.EventCreateInfo())
+    on.execute(lambda commands: on.vk.vkCmdSetEvent(address_of(commands, "VkCommandBuffer"), event, STAGE))
+    wait, events = on.vk.bare("vkCmdWaitEvents"), pointer(c_uint64(event))
+
+    def write_and_wait(commands: object, stage: int, pool: object, query: int) -> None:
+        write(commands, stage, pool, query)
+        wait(commands, 1, events, STAGE, STAGE, 0, None, 0, None, 0, None)
+
+    return write_and_wait

@@ -3,6 +3,7 @@
 import itertools
 import weakref
 from contextlib import ExitStack
+from time import perf_counter_ns
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ class WebGPUMarker:
     def __init__(self, device: Any) -> None:
         self._device = device
         self._writer = timestamps.Writer(device)
-        self._ticks = timestamps.Ticks(device)
+        self._axis = timestamps.tick_axis(device)
         self._probes = timestamps.Slots(device, _PROBES)
         self._readback = Readback(device)
         self._marks, self._numbers = self._readback.marks.data, itertools.count()
@@ -132,7 +133,8 @@ class WebGPUMarker:
             np.concatenate, zip(nothing, *self._readback.poll(wait), strict=True)
         )
         lost, self._lost = self._lost, 0
-        return Timings(marks, self._ticks.to_ns(ticks), lost=lost, sent_after_ns=sent_after_ns)
+        times_ns = self._axis.to_ns(ticks, sent_after_ns, perf_counter_ns())
+        return Timings(marks, times_ns, lost=lost, sent_after_ns=sent_after_ns)
 
     def calibrate(self) -> ClockPair:
         """WebGPU cannot read the device's clock. Running a timestamp tells it, if the device is idle."""
@@ -155,6 +157,5 @@ class WebGPUMarker:
             return index
 
         best = read_pair(run_probe, _PROBES)  # with the probe's index in place of its time
-        return ClockPair(
-            best.host_ns, int(self._ticks.to_ns(self._probes.read())[best.device_ns]), best.error_ns
-        )
+        tick = int(self._probes.read()[best.device_ns])
+        return self._axis.pair_in_ns(ClockPair(best.host_ns, tick, best.error_ns))

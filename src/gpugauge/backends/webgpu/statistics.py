@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpugauge.backends.counting import Readings
-from gpugauge.backends.graphics_counters import STATISTICS, STATISTICS_PRESETS, presets_among
+from gpugauge.backends.graphics.counters import STATISTICS, STATISTICS_PRESETS, presets_among
 from gpugauge.backends.webgpu import native
 from gpugauge.backends.webgpu.timer import PASSES
 from gpugauge.model.counters import Counter

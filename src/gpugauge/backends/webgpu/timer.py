@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from threading import get_ident
+from time import perf_counter_ns
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,8 @@ class WebGPUTimer:
         self._back_to_back = back_to_back
         self._writer = timestamps.Writer(device)
         self._slots = timestamps.Slots(device)
-        self._ticks = timestamps.Ticks(device)
+        self._axis = timestamps.tick_axis(device)
+        self._submitted_ns: list[int] = []  # for each unread timestamp
         self._polled = 0
         self._encoder: Any = None
         self._open_pass: Any = None
@@ -71,6 +73,7 @@ class WebGPUTimer:
             raise InputError("The workload left a pass open. Call its end() before returning.")
         encoder = self._encoder
         self.close()
+        self._submitted_ns += [perf_counter_ns()] * (self._slots.used - len(self._submitted_ns))
         self._device.queue.submit([encoder.finish()])
         if not self._back_to_back:
             native.poll(self._device, wait=True)
@@ -85,7 +88,7 @@ class WebGPUTimer:
         self._encoder, self._open_pass, self._own = None, None, []
 
     def poll(self, wait: bool) -> Timings:
-        times = self._ticks.to_ns(self._slots.read())
+        times = self._axis.to_ns(self._slots.read(), np.array(self._submitted_ns), perf_counter_ns())
         marks = np.arange(len(times)) + self._polled
         before, start, end = np.array(self._work_marks, np.int64).reshape(-1, 3).T
         each = np.arange(len(self._work))
@@ -97,8 +100,7 @@ class WebGPUTimer:
             "mark": column(before),
         }
         self._polled += len(times)
-        self._work, self._work_marks = [], []
-        # wgpu does not tell how many bits the counter has, so a wrap shows only as time running backwards.
+        self._work, self._work_marks, self._submitted_ns = [], [], []
         return Timings(marks, times, pa.table(work), disjoint=bool((times < times[:1]).any()))
 
     def _next_number(self) -> int:

@@ -3,10 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gpugauge.backends.graphics.ticks import TickAxis, Ticks
 from gpugauge.backends.webgpu import native
-from gpugauge.columns.arrays import Ints
 from gpugauge.model.errors import DeviceError, UnavailableError
 
 Slot = tuple[Any, int]  # a query set, and an index into it
@@ -23,8 +22,9 @@ class Writer:
 
     def __init__(self, device: Any) -> None:
         self._features = device.features
-        # Once it has drawn anything, lavapipe takes a timestamp only when the next one comes. A dispatch
-        # between the two would read as nearly free, so each is followed by one that nobody reads.
+        # Once it has drawn anything, lavapipe leaves timestamps to its rasteriser's threads, which take them
+        # at any time during a later dispatch. So each is followed by two writes of one that nobody reads:
+        # wgpu resets that query between the two, and the reset waits for those threads.
         self.lags = native.is_lavapipe(device)
         self._unread = device.create_query_set(type="timestamp", count=1) if self.lags else None
 
@@ -34,6 +34,7 @@ class Writer:
     def write(self, commands: Any, slot: Slot) -> None:
         self._write(commands, slot)
         if self.lags and not hasattr(commands, "draw"):  # a render pass may write each query only once
+            self._write(commands, (self._unread, 0))
             self._write(commands, (self._unread, 0))
 
     def _has_feature(self, commands: Any) -> bool:
@@ -53,19 +54,9 @@ class Writer:
             )
 
 
-class Ticks:
-    """Turns a device's ticks into nanoseconds from the first tick seen."""
-
-    def __init__(self, device: Any) -> None:
-        self._period_ns = native.timestamp_period_ns(device)
-        self._origin: np.uint64 | None = None
-
-    def to_ns(self, ticks: NDArray[np.uint64]) -> Ints:
-        if self._origin is None and len(ticks):
-            self._origin = ticks[0]
-        # The period is a 32-bit float, so only differences are scaled by it.
-        elapsed: Ints = (ticks - (self._origin or np.uint64(0))).view(np.int64)
-        return np.asarray(np.rint(elapsed * self._period_ns), np.int64)
+def tick_axis(device: Any) -> TickAxis:
+    """wgpu gives the device's own ticks, and does not tell how many bits they have."""
+    return TickAxis(None, native.timestamp_period_ns(device))
 
 
 class Slots:
@@ -94,7 +85,7 @@ class Slots:
             count = min(self._slots_in_set, self.used - first)
             encoder.resolve_query_set(self._sets[first // self._slots_in_set], 0, count, buffer, 8 * first)
 
-    def read(self) -> NDArray[np.uint64]:
+    def read(self) -> Ticks:
         """Wait for every slot's ticks, and clear."""
         if not self.used:
             return np.empty(0, np.uint64)

@@ -12,8 +12,8 @@ from gpugauge.backends.vulkan.native import structs as s
 
 # Kinds of object that have a vkCreate and a vkDestroy of the usual shape.
 _OBJECTS = (
-    "Buffer", "CommandPool", "DescriptorPool", "DescriptorSetLayout", "Fence", "PipelineLayout", "QueryPool",
-    "ShaderModule",
+    "Buffer", "CommandPool", "DescriptorPool", "DescriptorSetLayout", "Event", "Fence", "PipelineLayout",
+    "QueryPool", "ShaderModule",
 )  # fmt: skip
 
 # fmt: off
@@ -41,6 +41,8 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "vkQueueSubmit": (code, ptr, u32, P(s.SubmitInfo), u64),
     "vkWaitForFences": (code, ptr, u32, P(u64), u32, u64),
     "vkResetFences": (code, ptr, u32, P(u64)),
+    "vkCmdSetEvent": (None, ptr, u64, u32),
+    "vkCmdWaitEvents": (None, ptr, u32, P(u64), u32, u32, u32, ptr, u32, ptr, u32, ptr),
     "vkCmdPipelineBarrier": (None, ptr, u32, u32, u32, u32, P(s.MemoryBarrier), u32, ptr, u32, ptr),
 
     "vkCmdResetQueryPool": (None, ptr, u64, u32, u32),

@@ -83,6 +83,7 @@ SubmitInfo = chained(
     "SubmitInfo", 4, waitSemaphoreCount=u32, pWaitSemaphores=c_void_p, pWaitDstStageMask=c_void_p,
     commandBufferCount=u32, pCommandBuffers=POINTER(c_void_p), signalSemaphoreCount=u32,
     pSignalSemaphores=c_void_p)
+EventCreateInfo = chained("EventCreateInfo", 10, flags=u32)
 FenceCreateInfo = chained("FenceCreateInfo", 8, flags=u32)
 CommandPoolCreateInfo = chained("CommandPoolCreateInfo", 39, flags=u32, queueFamilyIndex=u32)
 CommandBufferAllocateInfo = chained(

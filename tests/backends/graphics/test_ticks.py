@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpugauge.backends.vulkan.clock import TickAxis
+from gpugauge.backends.graphics.ticks import TickAxis
 from gpugauge.model.source import ClockPair
 
 SECOND = 10**9
@@ -26,8 +26,31 @@ def test_an_interval_longer_than_half_a_wrap_keeps_its_sign():
     assert axis.to_ns(ticks(0, 3 * SECOND), 0, 3 * SECOND).tolist() == [0, 3 * SECOND]
 
 
-def test_bounds_that_allow_two_answers_give_none():
-    assert TickAxis(32, 1.0, ClockPair(0, 0)).to_ns(ticks(0, 5 * SECOND % 2**32), 0, 5 * SECOND) is None
+def test_bounds_that_allow_two_answers_are_ambiguous():
+    axis = TickAxis(32, 1.0, ClockPair(0, 0))
+    assert axis.is_ambiguous(0, 5 * SECOND)
+    assert not axis.is_ambiguous(0, 3 * SECOND)
+
+
+def test_each_tick_may_have_its_own_bound():
+    device = [5, 60 * SECOND, 400 * SECOND, 400 * SECOND - 20, 450 * SECOND]
+    # The last step is a long job that the host did not wait for.
+    host = np.array([0, 60 * SECOND, 399 * SECOND, 399 * SECOND, 399 * SECOND])
+    found = TickAxis(36, 1.0, ClockPair(0, 0)).to_ns(ticks(*(d % 2**36 for d in device)), host, 451 * SECOND)
+    assert found.tolist() == device
+
+
+@pytest.mark.parametrize("bits", [36, 48, 64])
+def test_a_counter_of_unknown_width_is_followed_across_its_wrap(bits):
+    axis, origin = TickAxis(None, 10.0), 2**bits - 1000
+    for start in (0, 500, 2000, 10**10):
+        raw = ticks((origin + start) % 2**bits, (origin + start + 700) % 2**bits)
+        assert axis.to_ns(raw, 10 * start, 10 * start + 9000).tolist() == [10 * start, 10 * start + 7000]
+
+
+def test_a_long_job_on_a_wide_counter_of_unknown_width_keeps_its_length():
+    raw = ticks(30 * SECOND, 130 * SECOND)
+    assert TickAxis(None, 1.0).to_ns(raw, 0, 101 * SECOND).tolist() == [0, 100 * SECOND]
 
 
 def test_drift_of_many_wraps_is_followed():

@@ -1,0 +1,1 @@
+"""What the OpenGL, Vulkan and WebGPU back ends share."""
