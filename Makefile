@@ -2,6 +2,8 @@ PYTHON ?= $(shell scripts/find-python.sh)
 VENV := .venv
 BIN := $(VENV)/bin
 PYTEST_ARGS ?= -n auto --maxprocesses 4 --dist loadfile
+# macOS has no Vulkan driver of its own, so its GPU is reached through WebGPU.
+DEMO_EXTRAS := $(if $(filter Darwin,$(shell uname -s)),[webgpu])
 
 .PHONY: demo probe test lint check-install clean
 
@@ -43,7 +45,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --editable '.$(DEMO_EXTRAS)'
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip

@@ -20,6 +20,8 @@ expect() {
     fi
 }
 
+# wgpu is an extra, so the demo has to do without it.
+{ python -c 'import gpugauge as gg; gg.WebGPU.create()' 2>&1 || true; } | grep -F 'gpugauge[webgpu]' >/dev/null
 gpugauge demo -o demo.gauge >/dev/null
 test -s demo.html
 expect "from measurements where value > 0" demo.gauge

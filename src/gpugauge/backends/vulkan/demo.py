@@ -11,6 +11,7 @@ from gpugauge.backends.vulkan.memory import device_buffer
 from gpugauge.backends.vulkan.native import constants as c
 from gpugauge.backends.vulkan.native import structs as s
 from gpugauge.backends.vulkan.native.loader import filled
+from gpugauge.model.scopes import scope
 
 GROUP_SIZE = 64
 _COMPUTE, _STORAGE = c.SHADER_STAGE_COMPUTE_BIT, c.DESCRIPTOR_TYPE_STORAGE_BUFFER
@@ -81,4 +82,12 @@ def demo_workloads(on: LogicalDevice) -> Iterator[Mapping[str, Callable[..., obj
             region = s.BufferCopy(size=size_bytes)
             on.vk.vkCmdCopyBuffer(address_of(commands, "VkCommandBuffer"), source, target, 1, region)
 
-        yield {"compute": Scramble(on, owned, groups, steps=256), "copy": copy, "fill": fill}
+        compute = Scramble(on, owned, groups, steps=256)
+
+        def step(commands: object) -> None:
+            with scope("fill", commands):
+                fill(commands)
+            with scope("compute", commands):
+                compute(commands)
+
+        yield {"compute": compute, "copy": copy, "fill": fill, "step": step}

@@ -28,6 +28,7 @@ class WebGPU:
     clears_cache = False
 
     def __init__(self, device: Any) -> None:
+        native.package()
         if not hasattr(device, "create_command_encoder"):
             raise InputError(f"gg.WebGPU takes a wgpu device; got {device!r}. gg.WebGPU.create() makes one.")
         if native.TIMESTAMPS not in device.features:
@@ -65,9 +66,7 @@ class WebGPU:
         )
 
     def api(self) -> tuple[str, str | None]:
-        import wgpu
-
-        return "WebGPU", f"wgpu {wgpu.__version__} on {self.device.adapter.info['backend_type']}"
+        return "WebGPU", f"wgpu {native.package().__version__} on {self.device.adapter.info['backend_type']}"
 
     def timer(self, *, back_to_back: bool = False) -> AbstractContextManager[Timer]:
         native.check_alive(self.device)

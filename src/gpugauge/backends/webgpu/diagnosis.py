@@ -12,7 +12,10 @@ _OFFERS = {
 
 
 def diagnose() -> list[Check]:
-    import wgpu
+    try:
+        wgpu = native.package()
+    except UnavailableError as error:
+        return [Check("wgpu", "none usable", False, str(error))]
     from wgpu.backends.wgpu_native import lib_path
 
     checks = [Check("wgpu", f"{wgpu.__version__} at {lib_path}")]

@@ -14,14 +14,27 @@ IN_ENCODERS = "timestamp-query-inside-encoders"
 IN_PASSES = "timestamp-query-inside-passes"
 STATISTICS = "pipeline-statistics-query"
 
+_OLDEST_WGPU = (0, 33)
 _KINDS = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
 _APIS = ("Vulkan", "Metal", "D3D12")
 
 
+def package() -> Any:
+    """The `wgpu` package, or an UnavailableError that says how to install it."""
+    remedy = "Install it with: pip install 'gpugauge[webgpu]'"
+    try:
+        import wgpu
+    except ImportError:
+        raise UnavailableError(f"WebGPU needs the package wgpu, which is not installed. {remedy}") from None
+    if wgpu.version_info < _OLDEST_WGPU:
+        oldest = ".".join(map(str, _OLDEST_WGPU))
+        raise UnavailableError(f"WebGPU needs wgpu {oldest}, and {wgpu.__version__} is installed. {remedy}")
+    return wgpu
+
+
 def adapters() -> list[Any]:
     """Those that can write timestamps, the best first. wgpu's OpenGL adapters are left out."""
-    import wgpu
-
+    wgpu = package()
     # Mesa complains on stderr when it looks for a window system without this, as in a container.
     unset = sys.platform == "linux" and "XDG_RUNTIME_DIR" not in os.environ
     if unset:
