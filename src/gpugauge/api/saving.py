@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpugauge.api.measurement import Measurement
-from gpugauge.capture.measurements import to_table
+from gpugauge.capture.measurements import to_batches
 from gpugauge.capture.outputs import Target, staged_capture, target_of
 from gpugauge.capture.writer import SourceWriter
 from gpugauge.columns.arrow import column
@@ -47,7 +47,8 @@ def _write_source(root: Path, measurements: Sequence[Measurement]) -> None:
             numbers = column(np.full(len(each.samples), number, np.int32))
             samples = each.samples.drop_columns("measurement").append_column("measurement", numbers)
             writer.write(Batch("samples", samples))
-            writer.write(Batch("measurements", to_table(each.figures, number)))
+            for batch in to_batches(each.figures, number):
+                writer.write(batch)
         names = SCHEMAS["counters"].names[1:]
         rows = [{name: getattr(counter, name) for name in names} for counter in described.values()]
         writer.write(Batch("counters", pa.Table.from_pylist(rows, SCHEMAS["counters"])))

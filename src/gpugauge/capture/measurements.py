@@ -1,24 +1,32 @@
-"""Figures to rows of the `measurements` table, and back."""
+"""Figures to rows of the tables `measurements`, `causes` and `stalls`, and back."""
 
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import asdict
 
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.columns.arrow import label_codes
+from gpugauge.model.causes import Cause, Line
 from gpugauge.model.errors import InputError
+from gpugauge.model.locations import Location
 from gpugauge.model.measurement import Conditions, Dispatch, Estimate, Figures, Missing, ScopeFigures
 from gpugauge.model.source import Source
-from gpugauge.model.tables import LABEL, SCHEMAS
+from gpugauge.model.tables import LABEL, SCHEMAS, Batch
 
 Row = dict[str, Any]
+
+_DISPATCH_COLUMNS = (
+    *("kind", "path", "grid", "block", "registers", "shared_bytes", "calls"),
+    *("local_bytes", "occupancy", "occupancy_limit"),
+)
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,33 @@ def to_table(figures: Figures, number: int) -> pa.Table:
     return pa.Table.from_pylist([shared | row for row in _rows(figures)], SCHEMAS["measurements"])
 
 
+def to_batches(figures: Figures, number: int) -> Iterator[Batch]:
+    yield Batch("measurements", to_table(figures, number))
+    for table, rows_of in (("causes", _cause_rows), ("stalls", _stall_rows)):
+        rows = [
+            {
+                "measurement": number,
+                "dispatch": d.index,
+                "checksum": figures.checksums.get(row.get("file", "")),
+            }
+            | row
+            for d in figures.dispatches
+            for row in rows_of(d)
+        ]
+        if rows:
+            yield Batch(table, pa.Table.from_pylist(rows, SCHEMAS[table]))
+
+
+def _cause_rows(dispatch: Dispatch) -> Iterator[Row]:
+    for cause in dispatch.causes:
+        yield vars(cause) | (asdict(cause.location) if cause.location else {})
+
+
+def _stall_rows(dispatch: Dispatch) -> Iterator[Row]:
+    for place, stalls in [({}, dispatch.stalls), *((vars(line), line.stalls) for line in dispatch.lines)]:
+        yield from (place | {"reason": reason, "share": share} for reason, share in stalls.items())
+
+
 def _rows(figures: Figures) -> Iterator[Row]:
     times = {"time": figures.time, "span": figures.span, "host": figures.host}
     yield from _figure_rows({"level": "workload", "notes": figures.notes}, {**times, **figures.counters})
@@ -63,9 +98,6 @@ def _rows(figures: Figures) -> Iterator[Row]:
         yield from _figure_rows(place, {"time": dispatch.time, **dispatch.counters})
 
 
-_DISPATCH_COLUMNS = ("kind", "path", "grid", "block", "registers", "shared_bytes", "calls")
-
-
 def _figure_rows(place: Row, values: Mapping[str, Estimate | Missing]) -> Iterator[Row]:
     for counter, value in values.items():
         columns = vars(value) if isinstance(value, Estimate) else {"note": value.reason}
@@ -76,18 +108,32 @@ def read_measurements(capture: CaptureReader) -> list[Stored]:
     """Every measurement, in the order in which they were made."""
     stored = []
     for source in capture.sources:
-        by_number = defaultdict(list)
         try:
-            for part in capture.batches("measurements", source=source.id):
-                for row in _known_values(part):
-                    by_number[row["measurement"]].append(row)
-            stored += [Stored(source, number, _figures(rows)) for number, rows in by_number.items()]
+            measured, causes, stalls = (
+                _grouped(_stored_rows(capture, table, source), "measurement")
+                for table in ("measurements", "causes", "stalls")
+            )
+            for number, rows in measured.items():
+                figures = _explained(_figures(rows), causes[number], stalls[number])
+                stored.append(Stored(source, number, figures))
         except KeyError as error:
             raise InputError(
                 f"{capture.name} is damaged: a measurement of the source {source.id} has no usable "
                 f"{error.args[0]}. Copy the whole folder again, or measure again."
             ) from None
     return stored
+
+
+def _stored_rows(capture: CaptureReader, table: str, source: Source) -> Iterator[Row]:
+    for part in capture.batches(table, source=source.id):
+        yield from _known_values(part)
+
+
+def _grouped(rows: Iterable[Row], column: str) -> defaultdict[int, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row[column]].append(row)
+    return groups
 
 
 def _known_values(part: pa.Table) -> Iterator[Row]:
@@ -134,6 +180,40 @@ def _figures(rows: list[Row]) -> Figures:
         bytes=row.get("bytes"),
         notes=tuple(filter(None, row.get("notes", ()))),
     )
+
+
+def _explained(figures: Figures, causes: list[Row], stalls: list[Row]) -> Figures:
+    if not causes and not stalls:
+        return figures
+    causes_of, stalls_of = _grouped(causes, "dispatch"), _grouped(stalls, "dispatch")
+    return replace(
+        figures,
+        dispatches=tuple(
+            replace(_with_stalls(d, stalls_of[d.index]), causes=tuple(map(_cause, causes_of[d.index])))
+            for d in figures.dispatches
+        ),
+        checksums={row["file"]: row["checksum"] for row in causes + stalls if "checksum" in row},
+    )
+
+
+def _cause(row: Row) -> Cause:
+    location = Location(row["file"], row.get("line"), row.get("function")) if "file" in row else None
+    return Cause(row["kind"], row["evidence"], row["next_step"], row.get("at_stake_ns"), location)
+
+
+def _with_stalls(dispatch: Dispatch, rows: list[Row]) -> Dispatch:
+    shares: dict[tuple[str, int, float] | None, dict[str, float]] = defaultdict(dict)
+    for row in rows:
+        line = (row["file"], row["line"], _share(row["sampled_share"])) if "line" in row else None
+        shares[line][row["reason"]] = _share(row["share"])
+    lines = (Line(*key[:2], sum(own.values()), key[2], own) for key, own in shares.items() if key)
+    return replace(dispatch, lines=tuple(lines), stalls=shares[None])
+
+
+def _share(value: float) -> float:
+    if not 0 <= value <= 1 + 1e-9:
+        raise KeyError("share")
+    return value
 
 
 def _estimate(row: Row) -> Estimate | Missing:

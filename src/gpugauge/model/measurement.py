@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from gpugauge.model.causes import Cause, Line
+
 Basis = Literal["busy", "timestamps"]
 Cache = Literal["cold", "warm"]
 Regime = Literal["burst", "sustained"]
@@ -95,6 +97,13 @@ class Dispatch:
     shared_bytes: int | None = None
     calls: float = 1.0  # the share of the workload's calls that ran it
     counters: Counters = field(default_factory=dict)
+    # The rest is filled in by `explain`.
+    local_bytes: int | None = None  # of each thread: spilled registers, and arrays that are not in registers
+    occupancy: float | None = None  # the share of an SM's warps that its launch allows, from 0 to 1
+    occupancy_limit: str | None = None  # "registers", "shared memory" or "block size"; None at 1
+    stalls: Mapping[str, float] = field(default_factory=dict)  # its samples' shares by reason, largest first
+    lines: tuple[Line, ...] = ()  # the largest share first
+    causes: tuple[Cause, ...] = ()  # the largest cost first
 
 
 @dataclass(frozen=True)
@@ -114,6 +123,7 @@ class Figures:
     flops: float | None = None  # of one call, as the user declared
     bytes: float | None = None
     notes: tuple[str, ...] = ()
+    checksums: Mapping[str, str] = field(default_factory=dict)  # of the files that lines and causes name
 
     @property
     def converged(self) -> bool:

@@ -52,6 +52,7 @@ def _table(
 _INTERVAL, _READING = ("start_ns", "end_ns"), ("time_ns", "time_ns")
 _OF_THREAD = Track("pid", "thread")
 _LAUNCH = {"grid": _XYZ, "block": _XYZ, "registers": _I32, "shared_bytes": _I64}
+_IN_KERNEL = {"measurement": _I32, "dispatch": _I32, "file": LABEL, "line": _I32, "checksum": LABEL}
 _FIGURE = {"level": LABEL, "path": LABEL, "dispatch": _I32, "counter": LABEL, "value": _F64}
 
 TABLES: dict[str, Table] = {
@@ -171,6 +172,9 @@ TABLES: dict[str, Table] = {
         kernel=LABEL,
         kind=LABEL,
         **_LAUNCH,
+        local_bytes=_I64,
+        occupancy=_F64,
+        occupancy_limit=LABEL,
         calls=_F64,
         backend=LABEL,
         basis=LABEL,
@@ -197,6 +201,10 @@ TABLES: dict[str, Table] = {
         scored=pa.bool_(),  # false for warm-up
     ),
     "counters": _table(name=LABEL, group=LABEL, unit=LABEL, description=LABEL),
+    "causes": _table(
+        **_IN_KERNEL, function=LABEL, kind=LABEL, evidence=LABEL, next_step=LABEL, at_stake_ns=_I64
+    ),
+    "stalls": _table(**_IN_KERNEL, reason=LABEL, share=_F64, sampled_share=_F64),
 }
 SCHEMAS: dict[str, pa.Schema] = {name: table.schema for name, table in TABLES.items()}
 TIMED = tuple(name for name, table in TABLES.items() if table.span)

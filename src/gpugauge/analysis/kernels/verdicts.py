@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from gpugauge.model.causes import Cause
 from gpugauge.model.measurement import Dispatch, Figures
 
 Bound = Literal["memory", "compute", "latency", "too small"]
@@ -46,6 +47,8 @@ class KernelVerdict:
     bytes_per_s: float | None = None
     peak_flops_per_s: float | None = None  # for this kernel's mix of precisions and tensor operations
     peak_bytes_per_s: float | None = None
+    unit: str | None = None  # the busiest, such as "DRAM", "L2", "L1" or "tensor cores"
+    causes: tuple[Cause, ...] = ()  # from `explain`, the largest cost first
 
 
 def verdicts(figures: Figures) -> tuple[KernelVerdict, ...]:
@@ -84,6 +87,7 @@ def _verdict(dispatch: Dispatch, declared_flops: float | None) -> KernelVerdict 
         bytes_per_s=_ratio(moved, seconds),
         peak_flops_per_s=_value(dispatch, "peak_flops_per_s"),
         peak_bytes_per_s=peak_bytes_per_s,
+        causes=dispatch.causes,
     )
 
 
