@@ -40,7 +40,7 @@ def _checksum(text: str | None) -> int:
     return zlib.crc32((text or "").encode()) >> 1
 
 
-class _Arcontenders:
+class _Arrivals:
     """For each collective of a fixed list: how many ranks took part, for how long, and who was last."""
 
     def __init__(self) -> None:
@@ -78,25 +78,33 @@ class Collectives:
     """Takes one rank after another, and keeps only a few figures for each collective."""
 
     def __init__(self) -> None:
-        self._by_sequence: dict[int, _Arcontenders] = {}
+        self._by_sequence: dict[int, _Arrivals] = {}
         self._members: dict[int, set[int]] = {}
-        self._by_end = _Arcontenders()
+        self._by_end = _Arrivals()
         self._reference: tuple[int, Rows] | None = None
         self._matched_by_end: set[int] = set()
         self.ranks: set[int] = set()
 
-    def add(self, rank: int, rows: Rows) -> None:
-        if rank in self.ranks or not len(rows["end"]):
-            return
+    def add(self, rank: int, rows: Rows) -> Ints:
+        """Gives each row a key that is the same on all ranks of its collective.
+
+        Keys by sequence count up from 0, and keys by end time down from -2. A row without a match gets -1.
+        """
+        keys = np.where(rows["sequence"] >= 0, (rows["group"].astype(np.int64) << 32) + rows["sequence"], -1)
+        if rank in self.ranks or not len(keys):
+            return np.full_like(keys, -1)
         self.ranks.add(rank)
         numbered = take(rows, rows["sequence"] >= 0)
         groups, codes = np.unique(numbered["group"], return_inverse=True)
         for code, own in rows_of_each(codes):
-            arrivals = self._by_sequence.setdefault(int(groups[code]), _Arcontenders())
+            arrivals = self._by_sequence.setdefault(int(groups[code]), _Arrivals())
             arrivals.add(rank, numbered["sequence"][own], numbered["duration"][own])
             self._members.setdefault(int(groups[code]), set()).add(rank)
         if not len(groups):
-            self._add_by_end(rank, take(rows, np.argsort(rows["end"], kind="stable")))
+            by_end = np.argsort(rows["end"], kind="stable")
+            own, theirs = self._add_by_end(rank, take(rows, by_end))
+            keys[by_end[own]] = -2 - theirs
+        return keys
 
     def lateness(self) -> Lateness:
         shared = [ranks for ranks in self._members.values() if len(ranks) > 1]
@@ -105,16 +113,19 @@ class Collectives:
             return _lateness("sequence", rows, set().union(*shared))
         return _lateness("end time", self._by_end.rows, self._matched_by_end)
 
-    def _add_by_end(self, rank: int, rows: Rows) -> None:
+    def _add_by_end(self, rank: int, rows: Rows) -> tuple[Ints, Ints]:
+        """The rows that were matched, and their partners among those of the first rank."""
         if self._reference is None:
             self._reference = rank, rows
-            self._by_end.add(rank, np.arange(len(rows["end"])), rows["duration"])
-            return
+            every = np.arange(len(rows["end"]))
+            self._by_end.add(rank, every, rows["duration"])
+            return every, every
         first_rank, reference = self._reference
         own, theirs = match_ends(rows, reference)
         if len(own):
             self._by_end.add(rank, theirs, rows["duration"][own])
             self._matched_by_end |= {rank, first_rank}
+        return own, theirs
 
 
 def _lateness(matched_by: Literal["sequence", "end time"], rows: Rows, compared: set[int]) -> Lateness:
