@@ -6,9 +6,12 @@ import pyarrow as pa
 from gpugauge.capture.measurements import to_table
 from gpugauge.capture.writer import SourceWriter
 from gpugauge.columns.arrow import labels, same_label
+from gpugauge.model.locations import checksum
 from gpugauge.model.measurement import Conditions, Dispatch, Estimate, Figures, Missing, ScopeFigures
 from gpugauge.model.source import Device, Source
-from gpugauge.model.tables import Batch
+from gpugauge.model.stacks import Frame, StackTree
+from gpugauge.model.tables import SCHEMAS, Batch, plain
+from tests.analysis.captures import between, kernel
 
 HOSTILE = "</script><img src=x onerror=alert(1)><!-- \"'&amp; {{ 7*7 }} \\ \x1b[31m\u2028😀"
 PEAK = ".avg.pct_of_peak_sustained_elapsed"
@@ -33,6 +36,65 @@ def many_kernels(root, rows, shuffled=False, part_rows=1 << 18):
             writer.write(Batch("work", table[first : first + part_rows]))
             writer.flush()
     return int(length.sum())
+
+
+TRAIN_PY = """def main():
+    step(load())
+def load():
+    return next(loader)  # SECRET
+def step(batch):
+    with scope("fwd/bwd"):
+        # <b>bold</b>
+        y = batch @ weights
+        return y.relu().item()
+"""
+
+
+def training(root, steps=20):
+    """Steps of 10 ms with stacks: a loader, a product and a blocking read. Also writes train.py."""
+    (script := root.parent / "train.py").write_text(TRAIN_PY)
+    tree = StackTree()
+
+    def stack(function, line, *library):
+        own = [
+            Frame("train.py", at, name, True, None, checksum(script))
+            for name, at in (("main", 2), (function, line))
+        ]
+        return tree.add([*own, *(Frame("torch/lib.py", 70, name, False) for name in library)])
+
+    load, product, read = stack("load", 4, "__next__"), stack("step", 8), stack("step", 9, "item")
+    scope = {"scope_levels": '["fwd/bwd"]', "thread": 9}
+    tables = {name: [] for name in ("work", "calls", "scopes", "stack_samples", "frames", "telemetry")}
+    for n in range(steps):
+        t = 10_000 * n
+        for at, (name, start, end, own) in enumerate(
+            [("gemm", 6100, 9000, product), ("relu", 9000, 9900, read)]
+        ):
+            launch = {"correlation": 2 * n + at, "stack": own}
+            submit = t + 6000 + 50 * at
+            tables["work"].append(
+                kernel(t + start, t + end, submit, name=name, scope="fwd/bwd", frame=n, **scope, **launch)
+            )
+            tables["calls"].append(
+                between(submit, submit + 20, thread=9, name="cudaLaunchKernel", kind="launch", **launch)
+            )
+        tables["calls"].append(
+            between(t + 6100, t + 9950, thread=9, name="cudaStreamSynchronize", kind="wait", stack=read)
+        )
+        tables["scopes"].append(between(t + 6000, t + 9990, path="fwd/bwd", **scope))
+        for start, end, own in ((0, 6000, load), (6000, 6050, product), (6050, 10_000, read)):
+            tables["stack_samples"].append(between(t + start, t + end, thread=9, stack=own))
+        tables["frames"].append(between(t, t + 10_000, stream="steps"))
+        tables["telemetry"].append(
+            {"device": 0, "time_ns": 1000 * t, "name": "memory_bytes", "value": 2.0**30 * (1 + n % 3)}
+        )
+    source = Source(pid=1, program="train.py", devices=[Device(name="Test GPU")])
+    with SourceWriter(root, source) as writer:
+        writer.write(Batch("stacks", tree.new_rows()))
+        for table, rows in tables.items():
+            part = pa.Table.from_pylist(rows, plain(SCHEMAS[table]))
+            writer.write(Batch(table, part.drop_columns("id") if "id" in part.column_names else part))
+    return root
 
 
 def estimate(value, converged=True):

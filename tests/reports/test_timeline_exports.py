@@ -12,7 +12,7 @@ from gpugauge.model.source import Device, Process, Source
 from gpugauge.query import timed_rows
 from gpugauge.reports.exports import events, perfetto
 from tests.analysis.captures import add_source, between, kernel
-from tests.reports.captures import HOSTILE, figures, many_kernels, measurements
+from tests.reports.captures import HOSTILE, figures, many_kernels, measurements, training
 from tests.reports.trace_processor import ask
 
 FORMATS = pytest.mark.parametrize("suffix", [".pftrace", ".json"])
@@ -109,6 +109,29 @@ def test_a_real_trace_counts_and_times_exactly(shared, tmp_path, suffix):
             assert (expected.pop((kind, "count")), expected.pop((kind, "ns"))) == (count, ns)
     assert not expected
     assert arrows == len(reader.table("work", ["id"]))
+
+
+@FORMATS
+def test_stacks_are_given_as_lines_of_the_user_s_code(tmp_path, suffix):
+    slices, lines = ask(
+        export(open_reader(training(tmp_path / "in.gauge")), tmp_path / f"out{suffix}"),
+        ("name", "slice where category = 'stack_sample'"),
+        (
+            "name, display_value",
+            "slice join args using (arg_set_id) where key like '%.line' and category = 'kernel'",
+        ),
+    )
+    assert sorted(slices) == sorted(
+        [["load (train.py:4)"], ["step (train.py:8)"], ["step (train.py:9)"]] * 20
+    )
+    assert sorted(lines) == sorted([["gemm", "step (train.py:8)"], ["relu", "step (train.py:9)"]] * 20)
+
+
+def test_many_processes_each_get_their_track(tmp_path):
+    """With a slot for each pair of process and thread, this would take 20 GB."""
+    work = [kernel(n, n + 1, n, pid=n, thread=n) for n in range(50_000)]
+    path = export(open_reader(add_source(tmp_path / "in.gauge", work=work)), tmp_path / "out.json")
+    assert path.read_bytes().count(b'"launches of thread ') == 50_000
 
 
 def kernels_of(path):

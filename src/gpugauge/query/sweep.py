@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gpugauge.capture.parts import read_extent, read_part
 from gpugauge.columns.arrow import integers
-from gpugauge.model.tables import SCHEMAS
+from gpugauge.model.tables import SCHEMAS, TABLES
 from gpugauge.query.groups import Group, Member
 from gpugauge.query.selection import FOREVER
 
@@ -74,8 +74,9 @@ def _extent(part: Path, table: str) -> tuple[int, int, int, Path]:
     """The first start, the last end and the number of rows, from the footer where it has them."""
     if (stated := read_extent(part)) is not None:
         return *stated, part
-    rows = read_columns([part], table, ["start_ns", "end_ns"])
-    start, end = integers(rows["start_ns"], FOREVER), integers(rows["end_ns"], -FOREVER)
+    span = TABLES[table].span or ()
+    rows = read_columns([part], table, list(dict.fromkeys(span)))
+    start, end = (integers(rows[name], null) for name, null in zip(span, (FOREVER, -FOREVER), strict=True))
     return int(start.min(initial=FOREVER)), int(end.max(initial=-FOREVER)), len(rows), part
 
 

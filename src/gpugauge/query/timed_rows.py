@@ -5,20 +5,39 @@ from itertools import zip_longest
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.columns.arrow import integers
+from gpugauge.model.tables import TABLES
 from gpugauge.query.catalogue import has_times, times
 from gpugauge.query.groups import Member
 from gpugauge.query.selection import FOREVER, Selection
 from gpugauge.query.sweep import Bundle, bundles, read_columns
+from gpugauge.query.tracks import track_columns
 
 # Parts that overlap in time are merged in memory up to this many rows. Past it, order is given up.
 _MOST_HELD_ROWS = 1 << 19
 
 
 def time_columns(table: str) -> tuple[str, str]:
-    return ("time_ns", "time_ns") if table == "telemetry" else ("start_ns", "end_ns")
+    """The columns with a row's first and last moment."""
+    span = TABLES[table].span
+    assert span, f"{table} has no times"
+    return span
+
+
+def is_instant(table: str) -> bool:
+    """Whether the table's rows are moments, such as readings, and not stretches of time."""
+    return len(set(time_columns(table))) == 1
+
+
+def split_readings(table: str, rows: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """The rows to show as slices or instants, and those whose `value` is a point of a curve."""
+    if not is_instant(table) or "value" not in rows.column_names:
+        return rows, rows[:0]
+    is_event = pc.equal(rows[track_columns(table)[1]], "vsync").fill_null(False)
+    return rows.filter(is_event), rows.filter(pc.and_not(pc.is_finite(rows["value"]), is_event))
 
 
 def in_window(start: Ints, end: Ints, window: Selection) -> Bools:
@@ -31,11 +50,8 @@ def rows_by_start(
     member: Member, table: str, columns: Sequence[str], window: Selection
 ) -> Iterator[pa.Table]:
     """Batches with `columns`, `start` and `end`. Of rows that start together, the longer comes first."""
-    if table == "telemetry":
-        waiting = [Bundle(member, parts=member.parts[table])] if member.parts[table] else []
-    else:
-        waiting = bundles([member], table)
-        waiting = [one for one in waiting if one.first_ns < window.to_ns and one.last_ns >= window.from_ns]
+    waiting = bundles([member], table)
+    waiting = [one for one in waiting if one.first_ns < window.to_ns and one.last_ns >= window.from_ns]
     held: list[pa.Table] = []
     for bundle, following in zip_longest(waiting, waiting[1:]):
         rows = _sorted(pa.concat_tables([*held, _read(bundle, table, columns, window)]))

@@ -10,37 +10,45 @@ import pyarrow as pa
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.codes import Numbering, map_rows, rows_of_each
 from gpugauge.model.names import process_name
-from gpugauge.model.tables import STEPS
+from gpugauge.model.tables import STEPS, TABLES
 from gpugauge.query.groups import Member
 from gpugauge.timeline.lanes import Lanes, Nesting
 
-# The columns that tell a table's tracks apart.
-TRACK_COLUMNS = {
-    "work": ("device", "queue"),
-    "telemetry": ("device", "name"),
-    "frames": ("pid", "stream"),
-    "scopes": ("pid", "thread"),
-    "calls": ("pid", "thread"),
-    "launches": ("pid", "thread"),
-}
-_OF_DEVICES = ("work", "telemetry")
+# The tables that lie on a timeline, in the order to show them in: frames, the host's, and the device's.
+ON_TIMELINE = sorted(
+    (name for name, table in TABLES.items() if table.track),
+    key=lambda name: (name != "frames", "device" in (TABLES[name].track or ())),
+)
+# Stands for the moments at which work was submitted, which lie on the tracks of threads as calls do.
+LAUNCHES = "launches"
+
+
+def track_columns(table: str) -> tuple[str, str]:
+    """The columns that tell a table's tracks apart: a device or a pid, and what it is divided by."""
+    declared = TABLES["calls" if table == LAUNCHES else table].track
+    assert declared, f"{table} declares no track"
+    return declared
 
 
 @dataclass(frozen=True)
 class Track:
     table: str
-    group: str  # a device or a process
+    group: str  # the name of its device or process
+    owner: int | None  # that device's index, or that process's id
     part: str | int | None  # its queue, reading, stream of frames or thread
 
     @property
+    def of_device(self) -> bool:
+        return track_columns(self.table)[0] == "device"
+
+    @property
     def name(self) -> str:
-        if self.table in _OF_DEVICES:
+        table, column = self.table.replace("_", " "), track_columns(self.table)[1]
+        if column in ("queue", "name"):
             return "unknown" if self.part is None else str(self.part)
         if self.part is None:
-            return self.table
-        if self.table == "frames":
-            return stream_name(self.part)
-        return f"{self.table} of thread {self.part}"
+            return table
+        return stream_name(self.part) if self.table == "frames" else f"{table} of {column} {self.part}"
 
     def order(self) -> tuple[object, ...]:
         """By group, and "stream 7" before "stream 20"."""
@@ -57,12 +65,17 @@ class Tracks:
         self.all = self._numbering.keys
 
     def of_rows(self, member: Member, table: str, rows: pa.Table) -> Ints:
-        label = _device_label if table in _OF_DEVICES else process_label
+        """The number of each row's track."""
+        owner_column, part_column = track_columns(table)
 
         def number(owner: int | None, part: str | int | None) -> int:
-            return self._numbering.number(Track(table, label(member, owner), part))
+            if owner_column == "device":
+                owner = member.device_index(owner)
+                return self._numbering.number(Track(table, _device_label(member, owner), owner, part))
+            owner = member.source.pid if owner is None else owner
+            return self._numbering.number(Track(table, process_label(member, owner), owner, part))
 
-        return map_rows(number, *(rows[name] for name in TRACK_COLUMNS[table])).astype(np.int64)
+        return map_rows(number, rows[owner_column], rows[part_column]).astype(np.int64)
 
     def lanes(self, track: Ints, start: Ints, end: Ints) -> Ints:
         """A lane of its track for each slice, on which it overlaps no other."""
@@ -92,7 +105,6 @@ def process_label(member: Member, pid: int | None) -> str:
 
 
 def _device_label(member: Member, index: int | None) -> str:
-    index = member.device_index(index)
     device, label = member.device(index), member.device_label(index)
     return f"{label}: {device.name}" if device and device.name else label
 

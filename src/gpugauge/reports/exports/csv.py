@@ -10,9 +10,10 @@ from pyarrow import csv
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.columns.arrow import integers
 from gpugauge.columns.distinct import compact
+from gpugauge.model.tables import TIMED
 from gpugauge.query.groups import shifts_ns
 from gpugauge.query.selection import Selection
-from gpugauge.query.timed_rows import in_window, time_columns
+from gpugauge.query.timed_rows import in_window, is_instant, time_columns
 from gpugauge.reports.exports.writing import Chunks, write_encoded
 
 # Spreadsheets skip white space before they look for a formula's first sign.
@@ -31,8 +32,9 @@ def csv_rows(capture: CaptureReader, table: str, window: Selection | None) -> It
                 known = pc.and_(start.is_valid(), end.is_valid())
                 rows = rows.filter(pc.and_(known, in_window(start_ns, end_ns, window)))
             rows = rows.append_column("rank", pa.repeat(pa.scalar(source.rank, pa.int64()), len(rows)))
-            if "end_ns" in rows.column_names:
-                rows = rows.append_column("duration_ns", pc.subtract(rows["end_ns"], rows["start_ns"]))
+            if table in TIMED and not is_instant(table):
+                first, last = time_columns(table)
+                rows = rows.append_column("duration_ns", pc.subtract(rows[last], rows[first]))
             yield from (batch for batch in rows.to_batches(_BATCH_ROWS) if len(batch))
 
 

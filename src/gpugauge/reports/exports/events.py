@@ -10,22 +10,21 @@ import pyarrow.compute as pc
 
 from gpugauge.capture.parts import read_part
 from gpugauge.columns.arrays import Ints
-from gpugauge.columns.arrow import integers, labels, same_label
+from gpugauge.columns.arrow import integers, same_label
 from gpugauge.columns.distinct import compact, distinct_rows
-from gpugauge.model.tables import SCHEMAS
+from gpugauge.model.tables import SCHEMAS, TABLES
 from gpugauge.query.catalogue import NEVER, times
 from gpugauge.query.groups import Member
 from gpugauge.query.selection import Selection
-from gpugauge.query.timed_rows import rows_by_start, time_columns
-from gpugauge.query.tracks import TRACK_COLUMNS, Track, Tracks
+from gpugauge.query.timed_rows import is_instant, rows_by_start, split_readings, time_columns
+from gpugauge.query.tracks import LAUNCHES, ON_TIMELINE, Track, Tracks, track_columns
 from gpugauge.reports.exports.arrows import arrows_from_calls, arrows_to_work
+from gpugauge.reports.row_names import RowNames, or_else, row_noun
 
 # Few enough that a batch's pieces stay in the processor's cache, and enough to hide Python's overhead.
 _BATCH_ROWS = 1 << 15
-_TABLES = ("frames", "scopes", "calls", "work", "telemetry")
 # What a slice's place and name already say.
-_NOT_DETAILS = {"source", "device", "queue", "stream", "name", "kind", "start_ns", "end_ns"}
-_MOMENTS = ("submit_ns", "queued_ns", "display_ns")
+_NOT_DETAILS = {"source", "name", "scope_levels"}
 
 
 @dataclass(frozen=True)
@@ -74,35 +73,47 @@ class EventStream:
 
     def __iter__(self) -> Iterator[Events]:
         for number, member in enumerate(self._members):
-            for table in _TABLES:
+            names = RowNames(member)
+            for table in ON_TIMELINE:
                 for rows in rows_by_start(member, table, SCHEMAS[table].names[1:], self._window):
                     if table == "calls":
                         rows = rows.append_column("arrow", arrows_from_calls(number, rows))
                     elif table == "work":
                         rows = rows.append_column("arrow", arrows_to_work(number, member, rows, self._window))
-                    for batch in rows.to_batches(_BATCH_ROWS):
-                        yield from self._events(member, table, batch)
+                    slices, readings = split_readings(table, rows)
+                    for batch in filter(len, slices.to_batches(_BATCH_ROWS)):
+                        yield from self._slices(names, table, batch)
+                    for batch in filter(len, readings.to_batches(_BATCH_ROWS)):
+                        yield self._readings(names, table, batch)
 
-    def _events(self, member: Member, table: str, rows: pa.RecordBatch) -> Iterator[Events]:
-        if table == "telemetry":
-            yield from self._readings(member, rows)
-            return
+    def _slices(self, names: RowNames, table: str, rows: pa.RecordBatch) -> Iterator[Events]:
+        member = names.member
         start, end = integers(rows["start"]) + self._lift_ns, integers(rows["end"]) + self._lift_ns
         track = self._tracks.of_rows(member, table, rows)
-        place = self._tracks.stacked_lanes if table in ("scopes", "calls") else self._tracks.lanes
+        # What happens on one thread nests, and viewers draw it as a stack.
+        place = self._tracks.stacked_lanes if "thread" in track_columns(table) else self._tracks.lanes
         arrow = rows["arrow"] if table == "calls" else None
         if table == "work":
             launches, arrow = self._launch_marks(member, rows)
             yield from launches
         yield Events(
-            "slice",
-            self._places(track, place(track, start, end)),
+            "instant" if is_instant(table) else "slice",
+            self._places(track, None if is_instant(table) else place(track, start, end)),
             start,
             end,
-            *_names_and_categories(table, rows),
-            _details(table, rows, member.shift_ns + self._lift_ns),
+            names.of_rows(table, rows),
+            or_else(rows["kind"], "work") if table == "work" else same_label(row_noun(table), len(rows)),
+            _details(names, table, rows, member.shift_ns + self._lift_ns),
             arrow,
             arrow_ends=table == "work",
+        )
+
+    def _readings(self, names: RowNames, table: str, rows: pa.RecordBatch) -> Events:
+        at = integers(rows["start"]) + self._lift_ns
+        places = self._places(self._tracks.of_rows(names.member, table, rows))
+        category = same_label(row_noun(table), len(rows))
+        return Events(
+            "counter", places, at, at, names.of_rows(table, rows), category, {"value": rows["value"]}
         )
 
     def _places(self, track: Ints, lane: Ints | None = None) -> Places:
@@ -126,33 +137,17 @@ class EventStream:
             return [], call_id
         own_id = pa.array(np.arange(1, len(work) + 1, dtype=np.uint64) + np.uint64(self._launches))
         self._launches += len(work)
-        rows = work.select([*TRACK_COLUMNS["launches"], "submit_ns"]).filter(marked)
+        rows = work.select([*track_columns(LAUNCHES), "submit_ns"]).filter(marked)
         at = times(member, rows["submit_ns"]) + self._lift_ns
-        places = self._places(self._tracks.of_rows(member, "launches", rows))
+        places = self._places(self._tracks.of_rows(member, LAUNCHES, rows))
         name = same_label("launch", len(rows))
         marks = Events("instant", places, at, at, name, name, arrow=own_id.filter(marked))
         return [marks], pc.if_else(marked, own_id, call_id)
 
-    def _readings(self, member: Member, rows: pa.RecordBatch) -> Iterator[Events]:
-        is_vsync = pc.equal(rows["name"], "vsync").fill_null(False)
-        is_number = pc.and_not(pc.is_finite(rows["value"]), is_vsync)
-        for wanted in (is_vsync, is_number):
-            if len(picked := rows.filter(wanted)):
-                at = integers(picked["start"]) + self._lift_ns
-                yield Events(
-                    "instant" if wanted is is_vsync else "counter",
-                    self._places(self._tracks.of_rows(member, "telemetry", picked)),
-                    at,
-                    at,
-                    _named(picked["name"], "unknown"),
-                    same_label("telemetry", len(picked)),
-                    {} if wanted is is_vsync else {"value": picked["value"]},
-                )
-
 
 def _earliest_ns(member: Member) -> int:
     earliest = 0
-    for table in _TABLES:
+    for table in ON_TIMELINE:
         names = [time_columns(table)[0], *(["submit_ns"] if table == "work" else [])]
         for part in member.parts[table]:
             for column in read_part(part, pa.schema(dict.fromkeys(names, pa.int64()))).columns:
@@ -161,34 +156,19 @@ def _earliest_ns(member: Member) -> int:
     return earliest
 
 
-def _names_and_categories(table: str, rows: pa.RecordBatch) -> tuple[pa.DictionaryArray, pa.DictionaryArray]:
-    if table == "work":
-        return _named(rows["name"], "unnamed"), _named(rows["kind"], "work")
-    category = same_label(table.removesuffix("s"), len(rows))
-    if table == "frames":
-        return category, category
-    if table == "calls":
-        return _named(rows["name"], "unnamed"), category
-    path = _named(rows["path"], "unnamed")
-    last_level = [text.rpartition("/")[2] or text for text in path.dictionary.to_pylist()]
-    return labels(integers(path.indices), last_level), category
-
-
-def _named(column: pa.DictionaryArray, otherwise: str) -> pa.DictionaryArray:
-    used = compact(column)
-    if not used.null_count:
-        return used
-    return labels(integers(used.indices, len(used.dictionary)), [*used.dictionary.to_pylist(), otherwise])
-
-
-def _details(table: str, rows: pa.RecordBatch, shift_ns: int) -> dict[str, pa.Array]:
+def _details(names: RowNames, table: str, rows: pa.RecordBatch, shift_ns: int) -> dict[str, pa.Array]:
+    """The row's other columns. A stack is given as the line of the user's code that it ends in."""
+    placed = {*_NOT_DETAILS, *track_columns(table), *time_columns(table), "kind" if table == "work" else ""}
     details = {}
     for name in SCHEMAS[table].names:
-        placed = name in _NOT_DETAILS or name in TRACK_COLUMNS[table]
-        if placed or (column := rows[name]).null_count == len(rows):
+        if name in placed or (column := rows[name]).null_count == len(rows):
             continue
-        if name in _MOMENTS:
+        if name == "stack":
+            details["line"] = names.lines(column)
+        elif name in TABLES[table].moments:
             details[name] = pc.add(column, shift_ns)
+        elif pa.types.is_floating(column.type):
+            details[name] = pc.if_else(pc.is_finite(column), column, None)
         else:
             details[name] = column if pa.types.is_primitive(column.type) else compact(column)
     return details

@@ -8,10 +8,9 @@ from typing import BinaryIO, TypeVar
 
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.model.errors import InputError, NoWorkError
-from gpugauge.model.tables import SCHEMAS
+from gpugauge.model.tables import TIMED
 from gpugauge.query.groups import plan_groups
 from gpugauge.query.selection import select
-from gpugauge.query.timed_rows import time_columns
 from gpugauge.reports.exports.chrome import write_chrome
 from gpugauge.reports.exports.csv import csv_rows, write_csv
 from gpugauge.reports.exports.events import EventStream
@@ -42,7 +41,7 @@ def writer_for(
     limited = from_ns is not None or to_ns is not None
     if path.suffix.lower() == ".csv":
         table = table or next((name for name in _DEFAULT_TABLES if capture.parts(name)), "work")
-        if capture.parts(table) and limited and time_columns(table)[0] not in SCHEMAS[table].names:
+        if capture.parts(table) and limited and table not in TIMED:
             raise InputError(f"The table {table} has no times to choose by. Leave out --from and --to.")
         rows = csv_rows(capture, table, window if limited else None)
         return partial(write_csv, _not_empty(rows, capture, f"rows in the table {table}", limited))

@@ -50,6 +50,7 @@ class DebugAnnotation(IntEnum):
     BOOL_VALUE = 2
     UINT_VALUE = 3
     INT_VALUE = 4
+    DOUBLE_VALUE = 5
     STRING_VALUE_IID = 17
 
 
@@ -127,6 +128,8 @@ def _description(events: Events) -> list[Piece]:
             next_text += len(column.dictionary)
         elif pa.types.is_boolean(column.type):
             value = varint(DebugAnnotation.BOOL_VALUE, column.cast(pa.int8()))
+        elif pa.types.is_floating(column.type):
+            value = fixed64(DebugAnnotation.DOUBLE_VALUE, column.cast(pa.float64()))
         else:
             unsigned = pa.types.is_unsigned_integer(column.type)
             value = varint(DebugAnnotation.UINT_VALUE if unsigned else DebugAnnotation.INT_VALUE, column)

@@ -13,7 +13,7 @@ from gpugauge.query.catalogue import NEVER, times
 from gpugauge.query.groups import Member
 from gpugauge.query.selection import Selection
 from gpugauge.query.timed_rows import rows_by_start
-from gpugauge.query.tracks import TRACK_COLUMNS, Track, Tracks
+from gpugauge.query.tracks import Track, Tracks, track_columns
 from gpugauge.reports.html.packing import pack_columns
 from gpugauge.reports.html.slice_details import DETAIL_COLUMNS, SliceDetails
 from gpugauge.timeline.blocks import Blocks, Pile
@@ -98,7 +98,7 @@ class Timeline:
         return header, columns
 
     def _add(self, member: Member, table: str) -> None:
-        columns = [*TRACK_COLUMNS[table], *DETAIL_COLUMNS[table], *_NUMBER_COLUMNS[table].values()]
+        columns = [*track_columns(table), *DETAIL_COLUMNS[table], *_NUMBER_COLUMNS[table].values()]
         for rows in rows_by_start(member, table, columns, self._window):
             start, end = integers(rows["start"]), integers(rows["end"])
             track = self._tracks.of_rows(member, table, rows)
