@@ -1,3 +1,4 @@
+import asyncio
 import itertools
 import pickle
 import threading
@@ -61,6 +62,23 @@ def test_scopes_nest_and_those_of_one_name_coalesce(gpu):
     assert [d.path for d in m.dispatches[:4]] == ["layer", "layer/attention", "layer/attention", None]
     with pytest.raises(KeyError, match="layer/attention"):
         m.scopes["mlp"]
+
+
+def test_tasks_that_take_turns_keep_their_own_work_and_a_slash_invents_no_scope(gpu):
+    async def request(name, ns):
+        with gg.scope(name):
+            gpu.launch(ns)
+            await asyncio.sleep(0)
+            gpu.launch(ns)
+
+    async def main():
+        await asyncio.gather(request("GET /a", 100), request("b", 7))
+
+    m = gg.measure(lambda: asyncio.run(main()), on=gpu, iterations=2)
+    assert {path: (s.calls, s.time.value) for path, s in m.scopes.items()} == {
+        "GET /a": (1, 200),
+        "b": (1, 14),
+    }
 
 
 def test_a_thread_without_a_scope_inherits_the_only_open_one(gpu):

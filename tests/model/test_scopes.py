@@ -14,7 +14,7 @@ def counting_log(**hooks):
 
 
 def ranges(log):
-    return [(path, begin, end) for path, _, begin, end in log.take_closed()]
+    return [(path, begin, end) for path, _, begin, end, _ in log.take_closed()]
 
 
 def test_paths_nest_from_where_the_log_began():

@@ -1,5 +1,7 @@
 """`gg.record(on=...)` on each graphics API."""
 
+import asyncio
+import itertools
 import pickle
 import threading
 import time
@@ -155,6 +157,27 @@ def test_marks_of_a_disjoint_poll_and_marks_given_up_are_lost(tmp_path):
     assert [row["frame"] for row in rows(recording.open())] == [0, 0, 0, 2, 2, 2]
     assert recording.open().sources[0].lost == 6 + 5
     assert "lost 11 records" in str(recording.summary())
+
+
+@under(LAVAPIPE)
+def test_tasks_have_ranges_of_their_own_and_a_name_may_hold_a_slash(tmp_path):
+    async def draw(name):
+        with gg.scope(name):
+            program.job(None)
+            await asyncio.sleep(0)
+            program.job(None)
+
+    async def main():
+        await asyncio.gather(draw("sky/clouds"), draw("ground"))
+
+    with PROGRAMS["opengl"]() as program, gg.record(tmp_path / "a.gauge", on=program.on) as recording:
+        asyncio.run(main())
+    capture = recording.open()
+    work = sorted(rows(capture), key=lambda row: row["start_ns"])
+    named = [("sky/clouds", '["sky/clouds"]'), ("ground", None)]
+    assert [(row["name"], row["scope_levels"]) for row in work] == named * 2
+    assert all(one["end_ns"] <= later["start_ns"] for one, later in itertools.pairwise(work))
+    assert [(row["path"], row["scope_levels"]) for row in rows(capture, "scopes")] == named
 
 
 @under(LAVAPIPE)

@@ -7,13 +7,13 @@ from gpugauge.recording.marked_ranges import TIME, MarkedRanges
 
 
 def closed(name, first, last):
-    return [name, 1, 0, first, 0, last]
+    return [tuple(name.split("/")), 1, 0, first, 0, last]
 
 
 def runs(ranges, *arrivals, open_marks=()):
     arrived = np.array([(mark, time, 0) for mark, time in arrivals], np.int64).reshape(-1, 3).T
     scopes, first, last = ranges.runs([arrived], open_marks)
-    return list(zip(ranges.paths(scopes).to_pylist(), first[TIME], last[TIME], strict=True))
+    return list(zip(ranges.paths(scopes, "scope")["scope"].to_pylist(), first[TIME], last[TIME], strict=True))
 
 
 def test_each_run_is_paired_even_across_collections():

@@ -16,7 +16,7 @@ from gpugauge.model.names import name_pattern
 from gpugauge.timeline.assign import assign_scopes
 from gpugauge.timeline.intervals import busy_by_group, extent_by_group
 
-ClosedScope = tuple[str, int, int, int]  # path, thread, first mark, last mark
+ClosedScope = tuple[str, int, int, int, int | None]  # a row of a ScopeLog
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class _Scopes:
     thread: Ints
     first: Ints
     last: Ints
+    calls: Ints  # 0 for a stretch that ended because its task paused
 
     def parents(self) -> Ints:
         around = assign_scopes(self.first - 1, self.thread, self.first, self.last, self.thread)
@@ -93,7 +94,9 @@ class RoundReader:
             marks, thread = _numbers(work, "mark"), _numbers(work, "thread")
             scope = assign_scopes(marks, thread, scopes.first, scopes.last, scopes.thread)
             path = np.append(scopes.path, -1)[scope]
-            scope_calls = _totals(scopes.sample, scopes.path, count, len(self.paths)) / self._repeats
+            scope_calls = (
+                _totals(scopes.sample, scopes.path, count, len(self.paths), scopes.calls) / self._repeats
+            )
             if self.by_dispatch:
                 scope_time, scope_span = self._scopes_by_dispatch(scopes, count, scope, start, end)
             else:
@@ -131,10 +134,15 @@ class RoundReader:
     def _scopes(self, closed: Sequence[ClosedScope], first: Ints, sample_of: Ints) -> _Scopes:
         # A timer gives -1 to a scope that has nothing to do with its device. One that was left open in an
         # earlier round belongs to no sample.
-        kept = sorted((row for row in closed if min(row[2:]) >= first[0]), key=lambda row: row[2])
-        rows = [(self.paths.setdefault(path, len(self.paths)), *rest) for path, *rest in kept]
-        path, thread, begin, end = np.array(rows, np.int64).reshape(-1, 4).T
-        return _Scopes(sample_of[np.searchsorted(first, begin, side="right") - 1], path, thread, begin, end)
+        kept = sorted((row for row in closed if min(row[2:4]) >= first[0]), key=lambda row: row[2])
+        rows = [
+            (self.paths.setdefault(path, len(self.paths)), *rest, entered is not None)
+            for path, *rest, entered in kept
+        ]
+        path, thread, begin, end, calls = np.array(rows, np.int64).reshape(-1, 5).T
+        return _Scopes(
+            sample_of[np.searchsorted(first, begin, side="right") - 1], path, thread, begin, end, calls
+        )
 
     def _counted_work(
         self, work: pa.Table | None, first: Ints, last: Ints

@@ -1,14 +1,19 @@
-"""The one scope stack. `scope` and `frame` cost next to nothing until something listens."""
+"""`gg.scope` and `gg.frame`, which cost next to nothing until something listens, and their listeners.
+
+This runs inside recorded programs, so it needs only the standard library of Python 3.10.
+"""
 
 import functools
 import os
+import sys
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
+from gpugauge.model import task_scopes
 from gpugauge.model.errors import InputError
 
 P = ParamSpec("P")
@@ -20,7 +25,12 @@ _logs_lock = threading.Lock()
 # A scope has no state of its own, so one object for each name saves making it on every use.
 _by_name: dict[str, "Scope"] = {}
 _MOST_NAMES_KEPT = 4096
-_blank = object.__new__
+_blank, _getframe = object.__new__, sys._getframe
+_task_chain, _running_loop, _CAN_PAUSE = (
+    task_scopes.chain.get,
+    task_scopes.running_loop,
+    task_scopes.CAN_PAUSE,
+)
 
 
 class Scope:
@@ -36,32 +46,70 @@ class Scope:
 
     def __enter__(self) -> None:
         if _logs:
+            caller = _getframe(1)
+            if caller.f_code.co_flags & _CAN_PAUSE or _task_chain() or _running_loop():
+                task_scopes.enter(self, _logs, caller)
+                return
             for log in _logs:
                 log.enter(self)
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if _logs:
+            if _task_chain():
+                task_scopes.leave(self, _logs)
+                return
             for log in _logs:
                 log.exit(self)
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
-        from inspect import iscoroutinefunction  # it would triple the time to import gpugauge
+        """Wrap a function. A generator is in the scope each time that it runs, and not while it is paused."""
+        import inspect  # it would triple the time to import gpugauge
 
-        if iscoroutinefunction(function):
+        call: Callable[..., Any] = function
 
-            @functools.wraps(function)
-            async def awaited(*args: P.args, **kwargs: P.kwargs) -> Any:
-                with self:
-                    return await function(*args, **kwargs)
-
-            return cast(Callable[P, R], awaited)
-
-        @functools.wraps(function)
-        def scoped(*args: P.args, **kwargs: P.kwargs) -> R:
+        def plain(*args: Any, **kwargs: Any) -> Any:
             with self:
-                return function(*args, **kwargs)
+                return call(*args, **kwargs)
 
-        return scoped
+        async def coroutine(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return await call(*args, **kwargs)
+
+        def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            inner = call(*args, **kwargs)
+            resume, value = inner.send, None
+            while True:
+                try:
+                    with self:
+                        item = [resume(value)]
+                except StopIteration as end:
+                    return end.value
+                try:
+                    resume, value = inner.send, (yield item.pop())  # keeps no batch alive meanwhile
+                except BaseException as error:
+                    resume, value = inner.throw, error
+
+        async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+            inner = call(*args, **kwargs)
+            resume, value = inner.asend, None
+            while True:
+                try:
+                    with self:
+                        item = [await resume(value)]
+                except StopAsyncIteration:
+                    return
+                try:
+                    resume, value = inner.asend, (yield item.pop())
+                except BaseException as error:
+                    resume, value = inner.athrow, error
+
+        wrappers: dict[Callable[[Any], bool], Any] = {
+            inspect.iscoroutinefunction: coroutine,
+            inspect.isgeneratorfunction: generator,
+            inspect.isasyncgenfunction: async_generator,
+        }
+        wrapper = next((made for fits, made in wrappers.items() if fits(function)), plain)
+        return cast(Callable[P, R], functools.wraps(function)(wrapper))
 
 
 def scope(name: str, commands: object = None) -> Scope:
@@ -92,6 +140,7 @@ class Listener(ABC):
     """Is told of every scope and frame between `start` and `stop`."""
 
     on_frame: Callable[[], None] | None
+    active = False
 
     @abstractmethod
     def enter(self, entered: Scope) -> None: ...
@@ -99,14 +148,24 @@ class Listener(ABC):
     @abstractmethod
     def exit(self, left: Scope) -> None: ...
 
+    @abstractmethod
+    def suspend(self, paused: Scope) -> Any:
+        """This thread's innermost scope stops running, as when its task waits. Gives a state for `resume`."""
+
+    @abstractmethod
+    def resume(self, resumed: Scope, state: Any) -> None:
+        """A scope runs on. Without a state, it is lent to a task or thread that it started."""
+
     def start(self) -> None:
         global _logs
         with _logs_lock:
+            self.active = True
             _logs = (*_logs, self)
 
     def stop(self) -> None:
         global _logs
         with _logs_lock:
+            self.active = False
             _logs = tuple(log for log in _logs if log is not self)
 
     @contextmanager
@@ -119,7 +178,7 @@ class Listener(ABC):
 
 
 def place_in(stack: Sequence[tuple[Any, ...]], left: Scope) -> int | None:
-    """Generators and coroutines can leave scopes out of order, and a scope may be older than its listener."""
+    """Where a scope is in a stack. It may be left out of order, or be older than its listener."""
     return next((at for at in reversed(range(len(stack))) if stack[at][0] is left), None)
 
 
@@ -132,60 +191,98 @@ class ScopeLog(Listener, Generic[M]):
     """Collects the scopes that are entered and left while it listens.
 
     `mark(commands)` gives the present position: a host time, or the number of a device mark.
-    Paths start at the first scope entered since listening began, with "/" between levels. A `flat` log keeps
-    each scope's own name instead.
+
+    A row is (path, thread, begin, end, entered): a stretch in which a scope ran without a pause, so the rows
+    of a thread nest. `entered` is where the scope was entered if it was left at `end`, and else None.
+    Paths start at the first scope entered since listening began. A `flat` log has own names in their place.
     """
 
     def __init__(
         self, mark: Callable[[object], M], on_frame: Callable[[], None] | None = None, flat: bool = False
     ) -> None:
         self.on_frame = on_frame
-        self.closed: deque[tuple[str, int, M, M]] = deque()  # path, thread, begin, end
+        self.closed: deque[tuple[str, int, M, M, M | None]] = deque()
+        self.parents: dict[str, str] = {}  # the path around each nested one
         self._mark = mark
         self._flat = flat
         self._local = _Thread()
-        self._stacks: dict[int, list[tuple[Scope, str, M]]] = {}  # only threads with an open scope
+        self._stacks: dict[int, list[tuple[Scope, str, M, M | None]]] = {}  # only threads with an open scope
 
     def enter(self, entered: Scope) -> None:
-        thread = self._local.id
-        stacks = self._stacks
+        thread, stacks = self._local.id, self._stacks
+        path = entered.name if self._flat else self._path(entered)
+        begin = self._mark(entered.commands)
         if thread in stacks:
-            stack = stacks[thread]
-            path = entered.name if self._flat else f"{stack[-1][1]}/{entered.name}"
-            stack.append((entered, path, self._mark(entered.commands)))
-            return
-        stacks[thread] = [(entered, entered.name, self._mark(entered.commands))]
+            stacks[thread].append((entered, path, begin, begin))
+        else:
+            stacks[thread] = [(entered, path, begin, begin)]
 
-    def exit(self, left: Scope) -> None:
+    def exit(self, left: Scope, ends: bool = True) -> Any:
         thread = self._local.id
         stack = self._stacks.get(thread)
         if stack is None:
-            return
+            return None
         at = -1 if stack[-1][0] is left else place_in(stack, left)
         if at is None:
-            return
-        _, path, begin = stack[at]
+            return None
+        _, path, begin, entered = stack[at]
         try:
-            self.closed.append((path, thread, begin, self._mark(left.commands)))
+            if ends or self._is_cut(left):
+                self.closed.append(
+                    (path, thread, begin, self._mark(left.commands), entered if ends else None)
+                )
         finally:
             if len(stack) == 1:
                 del self._stacks[thread]
             else:
                 del stack[at]
+        return entered
 
-    def still_open(self) -> list[tuple[str, int, M]]:
-        """Path, thread and begin of each open scope. Any thread may ask."""
-        stacks = self._stacks.copy()
-        return [(path, thread, begin) for thread, stack in stacks.items() for _, path, begin in stack.copy()]
+    def suspend(self, paused: Scope) -> Any:
+        return self.exit(paused, ends=False)
 
-    def take_closed(self) -> list[tuple[str, int, M, M]]:
-        """Remove and return the closed scopes. Any thread may ask."""
+    def resume(self, resumed: Scope, state: Any) -> None:
+        path = resumed.name if self._flat else self._path(resumed)
+        begin = self._mark(resumed.commands) if self._is_cut(resumed) else state
+        self._stacks.setdefault(self._local.id, []).append((resumed, path, begin, state))
+
+    def stop(self) -> None:
+        super().stop()
+        if self._flat:
+            task_scopes.leave_suspended(self)
+
+    def take_closed(self) -> list[tuple[str, int, M, M, M | None]]:
+        """Remove and return the rows so far. Any thread may ask."""
         return [self.closed.popleft() for _ in range(len(self.closed))]
+
+    def take(self, open_until: M) -> tuple[list[tuple[str, int, M, M, M | None]], ...]:
+        """`take_closed`, and rows that end at `open_until` for the scopes that are running."""
+        # The open ones are asked for first, so that one that closes meanwhile is seen twice and not never.
+        opened = [(thread, row) for thread, stack in self._stacks.copy().items() for row in stack.copy()]
+        closed = self.take_closed()
+        begins = {row[2] for _, row in opened}
+        closing = {row[:3] for row in closed if row[2] in begins} if opened else set()
+        rows = [(path, thread, begin, open_until, entered) for thread, (_, path, begin, entered) in opened]
+        return closed, [row for row in rows if row[:3] not in closing]
+
+    def _path(self, inner: Scope) -> str:
+        stack = self._stacks.get(self._local.id)
+        if stack is None:
+            return inner.name
+        path = f"{stack[-1][1]}/{inner.name}"
+        self.parents[path] = stack[-1][1]
+        return path
+
+    def _is_cut(self, scope: Scope) -> bool:
+        """A scope with a command buffer of its own needs no marks at a pause, and may not be given any."""
+        return self._flat or scope.commands is None
 
 
 def _stop_listening() -> None:
     # A forked child has its parent's logs, but nobody there who would ever empty them.
     global _logs, _logs_lock
+    for log in _logs:
+        log.active = False
     _logs, _logs_lock = (), threading.Lock()
 
 

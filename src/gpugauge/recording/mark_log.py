@@ -7,9 +7,11 @@ from typing import Any
 
 from gpugauge.model.scopes import Listener, Scope, place_in
 
-# Of a closed scope: its path, its thread, and then the host's time and the mark (or -1) of each edge.
+# Of a closed scope: its names from the outermost, its thread, and then the host's time and the mark (or -1)
+# of each edge. A stretch that ended because its task paused has PAUSED for its last time.
 FIELDS = 6
-_Stack = list[tuple[Scope, str, int, int]]
+PAUSED = -1
+_Stack = list[tuple[Scope, tuple[str, ...], int, int]]
 
 
 class _Thread(threading.local):
@@ -43,7 +45,7 @@ class MarkLog(Listener):
         if left < 0:
             self._catch_up()
         stack = self._local.own[1]
-        path = f"{stack[-1][1]}/{entered.name}" if stack else entered.name
+        path = (*stack[-1][1], entered.name) if stack else (entered.name,)
         try:
             stack.append((entered, path, perf_counter_ns(), self.mark(entered.commands)))
         except Exception as error:
@@ -64,7 +66,32 @@ class MarkLog(Listener):
         finally:
             del stack[at]
 
-    def still_open(self) -> list[tuple[str, int, int, int]]:
+    def suspend(self, paused: Scope) -> tuple[int, int] | None:
+        """A scope with a command buffer of its own needs no marks at a pause, and may not be given any."""
+        thread, stack = self._local.own
+        if (at := place_in(stack, paused)) is None:
+            return None
+        _, path, start_ns, first = stack.pop(at)
+        if paused.commands is None:
+            self._closed.extend((path, thread, start_ns, first, PAUSED, self._mark_if_possible()))
+        return start_ns, first
+
+    def resume(self, resumed: Scope, state: tuple[int, int] | None) -> None:
+        stack = self._local.own[1]
+        start_ns, first = state or (perf_counter_ns(), -1)
+        path = (*stack[-1][1], resumed.name) if stack else (resumed.name,)
+        stack.append(
+            (resumed, path, start_ns, self._mark_if_possible() if resumed.commands is None else first)
+        )
+
+    def _mark_if_possible(self) -> int:
+        try:
+            return self.mark(None)
+        except Exception as error:
+            self._refuse(error)
+            return -1
+
+    def still_open(self) -> list[tuple[tuple[str, ...], int, int, int]]:
         """The first four fields of each open scope. Any one thread may ask."""
         opened, stacks, alive = [], self._stacks.copy(), set(threading.enumerate())
         for owner, (thread, stack) in stacks.items():

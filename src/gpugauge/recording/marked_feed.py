@@ -187,7 +187,7 @@ class MarkedFeed:
             "thread": column(scopes[at.THREAD]),
             "name": self._ranges.names(scopes),
             "kind": same_label("range", count),
-            "scope": self._ranges.paths(scopes),
+            **self._ranges.paths(scopes, "scope"),
             "frame": column(frame, (frame < 0) | spans_many | (submit_ns < self._remembered_ns)),
             "submit_ns": column(submit_ns),
             "start_ns": column(first[at.TIME]),

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, labels_by
-from gpugauge.recording.mark_log import FIELDS
+from gpugauge.model.trees import ScopeTree
+from gpugauge.recording.mark_log import FIELDS, PAUSED
 
 # The rows of an array of scopes, in which each scope is a column.
 PATH, THREAD, ENTERED, FIRST, LEFT, LAST, _RUNS, _ACTIVE = range(8)
@@ -19,13 +20,13 @@ MARK, TIME, SENT_AFTER = range(3)
 # of those that ran once, only as many are kept as Vulkan has room for.
 _MOST_THAT_RAN_ONCE = 16384
 _MOST_OTHERS = 65536
-_MOST_STRAY_MARKS = 4096
+_MOST_STRAY_MARKS = _MOST_STRAY_NAMES = 4096
 
 
 class MarkedRanges:
     def __init__(self) -> None:
         self.lost = 0
-        self._code_of: dict[str, int] = {}
+        self._tree, self._nodes_kept = ScopeTree(), 0
         self._scopes = np.empty((8, 0), np.int64)  # by first mark
         self._waiting = np.empty((3, 0), np.int64)  # in the order in which they came
         self._forgotten_until = -1
@@ -38,23 +39,22 @@ class MarkedRanges:
         added = np.zeros((8, len(closed) // FIELDS), np.int64)
         if closed:
             paths = closed[PATH::FIELDS]
-            for path in dict.fromkeys(paths):
-                self._code_of.setdefault(path, len(self._code_of))
-            closed[PATH::FIELDS] = map(self._code_of.__getitem__, paths)
+            node_of = {path: self._tree.add(path) for path in dict.fromkeys(paths)}
+            closed[PATH::FIELDS] = map(node_of.__getitem__, paths)
             added[:FIELDS] = np.array(closed, np.int64).reshape(-1, FIELDS).T
             added[_ACTIVE] = self._round
             marked = added.compress((added[FIRST] >= 0) & (added[LAST] > added[FIRST]), axis=1)
             scopes = np.concatenate([self._scopes, marked], axis=1)
             self._scopes = scopes.take(np.argsort(scopes[FIRST], kind="stable"), axis=1)
+        left = added.compress(added[LEFT] != PAUSED, axis=1)
         rows = {"thread": THREAD, "start_ns": ENTERED, "end_ns": LEFT}
-        return pa.table({"path": self.paths(added), **{name: column(added[at]) for name, at in rows.items()}})
+        return pa.table({**self.paths(left, "path"), **{name: column(left[at]) for name, at in rows.items()}})
 
-    def paths(self, scopes: Ints) -> pa.Array:
-        return labels_by(scopes[PATH], list(self._code_of).__getitem__)
+    def paths(self, scopes: Ints, path_column: str) -> dict[str, pa.Array]:
+        return self._tree.columns(scopes[PATH], path_column)
 
     def names(self, scopes: Ints) -> pa.Array:
-        paths = list(self._code_of)
-        return labels_by(scopes[PATH], lambda code: paths[code].rpartition("/")[2] or paths[code])
+        return labels_by(scopes[PATH], self._tree.names.__getitem__)
 
     def runs(self, arrived: Sequence[Ints], open_marks: Sequence[int]) -> tuple[Ints, Ints, Ints]:
         """For each run that is now whole: its scope, and the arrivals of its first mark and of its last."""
@@ -93,10 +93,11 @@ class MarkedRanges:
             self._forgotten_until = max(self._forgotten_until, int(scopes[LAST, ~kept].max()))
             self._scopes = scopes = scopes.compress(kept, axis=1)
         # A program may give every scope a name of its own.
-        if len(self._code_of) > 2 * scopes.shape[1]:
-            paths = list(self._code_of)
-            used, scopes[PATH] = np.unique(scopes[PATH], return_inverse=True)
-            self._code_of = {paths[code]: place for place, code in enumerate(used.tolist())}
+        if len(self._tree) > 2 * self._nodes_kept + _MOST_STRAY_NAMES:
+            old, self._tree = self._tree, ScopeTree()
+            used, place = np.unique(scopes[PATH], return_inverse=True)
+            scopes[PATH] = np.array([self._tree.add(old.chain(node)) for node in used.tolist()], int)[place]
+            self._nodes_kept = len(self._tree)
 
 
 def _places(values: Ints, rising: Ints) -> Ints:

@@ -93,14 +93,8 @@ class TracedFeed:
         yield from self._attributor.retire(horizon_ns)
 
     def _add_ranges(self, traced: Traced | None, open_until_ns: int) -> None:
-        # The open ones are asked for first, so that one that closes meanwhile is seen twice and not never.
-        opened = self._log.still_open()
-        closed = self._log.take_closed()
-        starts = {start for _, _, start in opened}
-        closing = {row[:3] for row in closed if row[2] in starts} if opened else set()
-        opened = [row for row in opened if row not in closing]
-        ended = [from_log([(*row, row[2]) for row in closed])]
-        unended = [from_log([(*row, open_until_ns, row[2]) for row in opened])]
+        closed, opened = self._log.take(open_until_ns)
+        ended, unended = [from_log(closed)], [from_log(opened)]
         if traced is not None and (traced.closed or traced.still_open):
             ended.append(from_nvtx(from_log([(*row, row[2]) for row in traced.closed])))
             unended.append(
