@@ -37,7 +37,7 @@ class CUDA:
         return "CUDA", driver.version()
 
     def read_clock(self) -> ClockReading | None:
-        return nvml.read_clock(self.index)
+        return nvml.read_clock(driver.device_uuid(self.index))
 
     @contextmanager
     def timer(self, *, back_to_back: bool = False) -> Iterator[Timer]:

@@ -28,52 +28,58 @@ _READINGS: dict[str, Callable[[Any], float]] = {
 
 
 @functools.cache
-def _handle(index: int) -> Any:
+def _handle(uuid: str) -> Any:
     """By UUID, since NVML ignores CUDA_VISIBLE_DEVICES. None where NVML is absent, as on Jetson."""
     try:
         pynvml.nvmlInit()
-        return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{driver.device_uuid(index)}")
+        return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
     except pynvml.NVMLError:
         return None
 
 
-def _ask(index: int, question: Callable[[Any], T]) -> T | None:
+def _ask(uuid: str, question: Callable[[Any], T]) -> T | None:
     try:
-        return None if (gpu := _handle(index)) is None else question(gpu)
+        return None if (gpu := _handle(uuid)) is None else question(gpu)
     except pynvml.NVMLError:
         return None
 
 
 @functools.cache
 def describe(index: int) -> Device:
+    """The CUDA device with this index in this process."""
+    return device(index, driver.device_name(index), driver.device_uuid(index), driver.memory_bytes(index))
+
+
+def device(index: int, name: str, uuid: str, memory_bytes: int) -> Device:
+    """What CUDA told of a device, with what NVML adds. It needs no CUDA in this process."""
     return Device(
         index=index,
-        name=driver.device_name(index),
-        uuid=driver.device_uuid(index),
+        name=name,
+        uuid=uuid,
         vendor=VENDORS[_NVIDIA],
         vendor_id=_NVIDIA,
-        product_id=_ask(index, lambda gpu: pynvml.nvmlDeviceGetPciInfo(gpu).pciDeviceId >> 16),
-        driver=_ask(index, lambda _: pynvml.nvmlSystemGetDriverVersion()),
-        memory_bytes=driver.memory_bytes(index),
+        product_id=_ask(uuid, lambda gpu: pynvml.nvmlDeviceGetPciInfo(gpu).pciDeviceId >> 16),
+        driver=_ask(uuid, lambda _: pynvml.nvmlSystemGetDriverVersion()),
+        memory_bytes=memory_bytes,
         software=False,
     )
 
 
-def read_clock(index: int) -> ClockReading | None:
-    mhz = _ask(index, _READINGS["clock_mhz"])
+def read_clock(uuid: str) -> ClockReading | None:
+    mhz = _ask(uuid, _READINGS["clock_mhz"])
     if mhz is None:
         return None
-    if mhz >= _FULL_SPEED * _top_mhz(index):
+    if mhz >= _FULL_SPEED * _top_mhz(uuid):
         return ClockReading(mhz)
-    return ClockReading(mhz, tuple(reasons(int(_ask(index, _READINGS["throttle"]) or 0))))
+    return ClockReading(mhz, tuple(reasons(int(_ask(uuid, _READINGS["throttle"]) or 0))))
 
 
 @functools.cache
-def _top_mhz(index: int) -> float:
-    return _ask(index, lambda gpu: pynvml.nvmlDeviceGetMaxClockInfo(gpu, pynvml.NVML_CLOCK_SM)) or math.inf
+def _top_mhz(uuid: str) -> float:
+    return _ask(uuid, lambda gpu: pynvml.nvmlDeviceGetMaxClockInfo(gpu, pynvml.NVML_CLOCK_SM)) or math.inf
 
 
-def read_all(index: int) -> dict[str, float]:
+def read_all(uuid: str) -> dict[str, float]:
     """Every reading that the device gives, by its name in the `telemetry` table."""
-    answers = {name: _ask(index, reading) for name, reading in _READINGS.items()}
+    answers = {name: _ask(uuid, reading) for name, reading in _READINGS.items()}
     return {name: value for name, value in answers.items() if value is not None}

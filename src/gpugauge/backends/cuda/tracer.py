@@ -72,7 +72,11 @@ class CudaTracer:
 
     def readings(self) -> list[tuple[int, str, float]]:
         in_use = driver.devices_in_use()
-        return [(index, *reading) for index in in_use for reading in nvml.read_all(index).items()]
+        return [
+            (index, *reading)
+            for index in in_use
+            for reading in nvml.read_all(driver.device_uuid(index)).items()
+        ]
 
     def describe(self, source: Source) -> None:
         source.api, source.api_version = "CUDA", driver.version()
@@ -89,7 +93,7 @@ def tracing(detail: Detail) -> Iterator[Tracer]:
     # NVML's first answers take tens of milliseconds, during which the program's own calls can wait.
     for index in driver.devices_in_use():
         nvml.describe(index)
-        nvml.read_all(index)
+        nvml.read_all(driver.device_uuid(index))
     # Without the times of launches, NVTX ranges could be given no work.
     with listen(detail, nvtx=detail > Detail.WORK) as listener:
         yield CudaTracer(listener)
