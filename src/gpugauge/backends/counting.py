@@ -105,7 +105,7 @@ class Catalogue(Protocol):
     def find(self, name: str) -> Counter | None: ...
 
     def presets(self) -> Mapping[str, Sequence[str | Derived]]:
-        """Those of "overview", "memory", "compute" and "occupancy" that it has counters for."""
+        """Those of `PRESETS` that it has counters for."""
 
     def cycles(self) -> str | None:
         """The counter of elapsed device cycles, which comes with every request."""

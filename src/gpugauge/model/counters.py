@@ -12,7 +12,7 @@ ValueType = Literal["uint32", "uint64", "int32", "int64", "float32", "float64", 
 #   "none": they cannot be combined, as with an opaque report.
 Combine = Literal["sum", "max", "min", "ratio", "formula", "none"]
 
-PRESETS = ("overview", "memory", "compute", "occupancy")
+PRESETS = ("overview", "memory", "compute", "occupancy", "stalls", "spills")
 # Every result with counters has the device's elapsed cycles under this name, if the device counts them.
 CYCLES = "cycles"
 

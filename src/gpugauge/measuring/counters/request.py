@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from gpugauge.backends.counting import Catalogue
 from gpugauge.model.counters import CYCLES, PRESETS, Counter
@@ -68,8 +69,11 @@ def _items(asked: Asked) -> list[str | Derived]:
 
 
 def _expand(catalogue: Catalogue, item: str | Derived) -> Iterable[str | Derived]:
-    if isinstance(item, Derived) or item not in PRESETS:
+    if isinstance(item, Derived):
         return [item]
+    if item not in PRESETS:
+        is_glob = any(wildcard in item for wildcard in "*?[") and catalogue.find(item) is None
+        return (is_glob and _matching(catalogue, item)) or [item]
     presets = catalogue.presets()
     if item not in presets:
         raise InputError(
@@ -77,6 +81,19 @@ def _expand(catalogue: Catalogue, item: str | Derived) -> Iterable[str | Derived
             f"Its presets: {', '.join(presets) or 'none'}. `gpugauge counters` lists what it has."
         )
     return presets[item]
+
+
+def _matching(catalogue: Catalogue, glob: str) -> list[str]:
+    """The counters that match a glob. Where names take suffixes, it may end in any that they take."""
+    stem, dot, suffix = glob.partition(".")
+    found = []
+    for counter in (*catalogue.counters(), *built_in(catalogue).values()):
+        if fnmatchcase(own_stem := counter.name.partition(".")[0], stem):
+            if fnmatchcase(counter.name, glob) or not dot:
+                found.append(counter.name)
+            elif catalogue.find(suffixed := own_stem + dot + suffix):
+                found.append(suffixed)
+    return [name for name in found if name != CYCLES]
 
 
 def _defined(catalogue: Catalogue, wanted: list[str | Derived]) -> dict[str, Derived]:

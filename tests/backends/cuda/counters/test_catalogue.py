@@ -6,6 +6,7 @@ import gpugauge as gg
 from gpugauge.backends.cuda.counters import session
 from gpugauge.backends.cuda.counters.catalogue import Configuration, catalogue_of
 from gpugauge.backends.cuda.library import cupti
+from gpugauge.measuring.counters.request import resolve
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="CUPTI is installed only on Linux")
 
@@ -43,6 +44,33 @@ def test_denominators_and_capacities_cost_no_pass(gh100):
     listed = [counter for counter in gh100.counters() if "Triage" not in counter.name]
     for counter in listed[::61] + [counter for counter in listed if counter.combine == "ratio"][::4]:
         assert gh100.passes([counter.name]) == Configuration("GH100", [counter.name]).passes, counter.name
+
+
+@pytest.mark.parametrize(
+    ("glob", "suffix"),
+    [
+        ("dram__bytes_[rw]*", ".sum"),
+        ("dram__bytes_*.sum", ".sum"),
+        ("dram__bytes_*.sum.per_second", ".sum.per_second"),
+    ],
+)
+def test_names_take_globs(gh100, glob, suffix):
+    assert set(resolve(gh100, glob).shown) == {
+        f"dram__bytes_read{suffix}",
+        f"dram__bytes_write{suffix}",
+        "cycles",
+    }
+
+
+def test_a_glob_that_matches_nothing_is_refused(gh100):
+    with pytest.raises(gg.InputError, match=r"no counter 'dram__bites_\*'.*dram__bytes"):
+        resolve(gh100, "dram__bites_*")
+
+
+def test_the_preset_of_stalls_has_each_reason_once(gh100):
+    reasons = [name.split("stalled_")[1].split("_per_")[0] for name in gh100.presets()["stalls"]]
+    assert len(reasons) == 19
+    assert {"selected", "long_scoreboard", "gmma", "math_pipe_throttle"} <= set(reasons)
 
 
 def test_configurations_are_reused(gh100):

@@ -52,6 +52,15 @@ _NATIVE = {
         "smsp__warps_eligible.avg.per_cycle_active",
         *map(_stalled, ("long_scoreboard", "short_scoreboard", "barrier", "math_pipe_throttle")),
     ),
+    "spills": (
+        *(f"smsp__inst_executed_op_local_{op}.sum" for op in ("ld", "st")),
+        *(
+            f"l1tex__t_{what}_pipe_lsu_mem_local_op_{op}.sum"
+            for what in ("requests", "bytes")
+            for op in ("ld", "st")
+        ),
+        "l1tex__t_sector_pipe_lsu_mem_local_op_ld_hit_rate.pct",
+    ),
 }
 _DERIVED = {
     "overview": ("sm_count", "dram_bytes", "peak_dram_bytes_per_s", "flops", "peak_flops_per_s"),
@@ -60,6 +69,7 @@ _DERIVED = {
     "occupancy": ("sm_count",),
 }
 
+_STALL = re.compile(r"smsp__warp_issue_stalled_\w+_per_warp_active")
 # The forms of the add, multiply and fused instructions, and how many numbers each works on.
 _SCALAR = {"f{}": 1, "d{}": 1, "h{}": 2, "f{}2": 2}
 # One counter for each type of operand. Others split these by sparsity, or sample them.
@@ -69,12 +79,13 @@ _TENSOR = re.compile(r"sm__ops_path_tensor_src_(?!\w*(sparsity|realtime))\w+")
 def presets_of(bases: Collection[str]) -> dict[str, tuple[str | Derived, ...]]:
     """The presets of a chip that has these base metrics."""
     derived = {made.name: made for made in _derived(bases)}
+    stalls = [f"{base}.pct" for base in bases if _STALL.fullmatch(base)]
     return {
         preset: (
             *(name for name in names if name.partition(".")[0] in bases),
-            *(derived[name] for name in _DERIVED[preset] if name in derived),
+            *(derived[name] for name in _DERIVED.get(preset, ()) if name in derived),
         )
-        for preset, names in _NATIVE.items()
+        for preset, names in (*_NATIVE.items(), ("stalls", stalls))
     }
 
 
