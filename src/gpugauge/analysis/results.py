@@ -7,6 +7,8 @@ from msgspec import Struct
 from gpugauge.model.locations import Location
 from gpugauge.model.measurement import Conditions, Estimate
 
+# By gg.frame() or the trace's own marks, by --frame-on, or from the repetition in the work.
+StepOrigin = Literal["marked", "pattern", "found"]
 Cause = Literal["cpu", "gpu", "vsync", "unknown"]
 FindingKind = Literal[
     "launch_bound",
@@ -212,6 +214,8 @@ class FrameSummary(Struct, frozen=True, kw_only=True):
     stutter_count: int
     stutter_ns: int  # by how much the stutters overran, together
     stutters: list[Stutter]  # the worst first
+    origin: StepOrigin = "marked"
+    steady_count: int | None = None  # of steps; frames of a swap chain have no start-up
 
 
 class RankSummary(Struct, frozen=True, kw_only=True):

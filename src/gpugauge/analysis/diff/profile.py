@@ -70,6 +70,8 @@ def _kernel_key(name: str | None, kind: str | None) -> str:
 
 
 def _main_frames(summary: Summary) -> int:
+    if any(stream.origin == "found" for stream in summary.frames):
+        return 0
     main = next((process.name for process in summary.processes if process.frames), None)
     return sum(process.frames or 0 for process in summary.processes if process.name == main)
 
@@ -170,7 +172,11 @@ def _frame_times(groups: Sequence[Group], selection: Selection) -> dict[str, Est
                 catalogue.processes.keys[stream.process],
                 stream.rows["end"] - stream.rows["start"],
             )
-            if selection.wants(process.pid, process.name) and len(times):
+            if (
+                selection.wants(process.pid, process.name)
+                and len(times)
+                and not (stream.steps and stream.steps.loop)
+            ):
                 # The first step compiles and allocates, which would weigh more in the shorter trace.
                 first = int(stream.name == STEPS and len(times) >= _FEWEST_STEPS)
                 by_name[STEPS if stream.name == STEPS else process.name or "frames"].append(times[first:])

@@ -1,6 +1,7 @@
-"""Reads the frames of each swap chain, and the steps of each process."""
+"""The frames of each swap chain and the steps of each process, whether they were marked or found."""
 
 from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,17 +9,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.capture.parts import read_part
+from gpugauge.analysis.frames.cutting import Cut, cut_steps
+from gpugauge.analysis.frames.loops import Loop
+from gpugauge.analysis.frames.steps import Steps, steps_of
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import integers
 from gpugauge.columns.codes import Numbering, Totals, map_rows, rows_of_each
-from gpugauge.model.tables import SCHEMAS, STEPS
-from gpugauge.query.catalogue import NEVER, Catalogue, has_times, intervals
+from gpugauge.model.names import name_pattern
+from gpugauge.model.tables import STEPS
+from gpugauge.query.catalogue import NEVER, TIMES, Catalogue, has_times, intervals
 from gpugauge.query.groups import Group, Member
-from gpugauge.query.sweep import CHUNK_ROWS, Chunk, Rows, by_start, take
-from gpugauge.timeline.intervals import unions
+from gpugauge.query.sweep import Bundle, Rows, Sweep, bundles, by_start, read_columns, take
+from gpugauge.timeline.intervals import IntervalSet, unions
 
-_FEWEST_STEPS = 3
 # Columns of a stream, in which -1 is unknown. All frames are held at once, so none is wider than it must be.
 _FIGURES = {
     "id": ("id", np.int64),
@@ -38,25 +41,84 @@ class Stream:
     rows: Rows  # the frames that have times, by start; "chosen" marks those in the user's window
     count: int  # in the user's window, with or without times
     dropped: int | None
+    steps: Steps | None = None  # None for a swap chain
 
-    def delivered(self) -> Rows:
-        """Steps from the end of one's GPU work to the next's, without the first, which warms up.
-
-        The host runs ahead and then waits, so on its own clock a steady loop can look fast or uneven.
-        Frames stay as they are.
-        """
-        if self.name != STEPS:
+    def paced(self) -> Rows:
+        """The frames to judge the pace by: all of a swap chain's, and steady steps on the GPU's timeline."""
+        if (steps := self.steps) is None:
             return self.rows
-        end = np.maximum.accumulate(np.maximum(self.rows["end"], self.rows.get("done", self.rows["end"])))
-        start = np.maximum(self.rows["start"][1:], end[:-1])
-        return take(self.rows, slice(1, None)) | {"start": start, "end": end[1:]}
+        return take(self.rows | {"start": steps.start_ns, "end": steps.end_ns}, steps.steady)
 
 
 class Frames:
-    def __init__(self, group: Group, catalogue: Catalogue) -> None:
+    """A group's frames and steps. Making it takes a pass over the work.
+
+    Marks win over repetition, and the selection's `frame_on` over both. `like` is the loop of another trace,
+    for steps that are to be compared with its steps.
+    """
+
+    def __init__(self, group: Group, catalogue: Catalogue, like: Loop | None = None) -> None:
         self._catalogue = catalogue
-        self._has_work = any(member.parts["work"] for member in group)
+        self._streams: list[Stream] = []
+        self.notes: list[str] = []  # for the user
+        marked = [member for member in group if not self._cut(member, like)]
+        self._streams += _Marks(marked, catalogue).streams()
+        self.steps = [stream.steps for stream in self._streams if stream.steps]
+
+    def streams(self) -> list[Stream]:
+        return self._streams
+
+    def steady_window(self, processes: Collection[int] | None = None) -> IntervalSet | None:
+        """The steady steps of these processes, or of all. None if there are too few to judge by."""
+        steps = [
+            s for s in self.steps if s.steady_count > 1 and (processes is None or s.process in processes)
+        ]
+        if not steps:
+            return None
+        windows = [each.steady_window for each in steps]
+        return IntervalSet(
+            np.concatenate([w.start for w in windows]), np.concatenate([w.end for w in windows])
+        )
+
+    def end_of_first_step_ns(self) -> int | None:
+        window = self.steady_window()
+        return int(window.start[0]) if window else None
+
+    def numbers(self, member: Member, frame_ids: Ints) -> Ints:
+        return frame_ids
+
+    def add_work(self, chunk: object) -> None:
+        pass
+
+    def _cut(self, member: Member, like: Loop | None) -> bool:
+        """Cut a source's work into steps, unless its marks are to be used. Gives whether it did."""
+        asked = self._catalogue.selection.frame_on
+        if not member.parts["work"] or (member.parts["frames"] and not asked):
+            return False
+        cuts = cut_steps(member, self._catalogue, name_pattern(asked) if asked else None, like)
+        for process, cut in cuts.items():
+            self._streams.append(self._stream_of(member, process, cut))
+            self.notes += filter(None, [cut.note])
+        return True
+
+    def _stream_of(self, member: Member, process: int, cut: Cut) -> Stream:
+        count, selection = len(cut.rows["end"]), self._catalogue.selection
+        unknown = {name: np.broadcast_to(np.array(-1, kind), count) for name, (_, kind) in _FIGURES.items()}
+        chosen = (cut.rows["start"] >= selection.from_ns) & (cut.rows["end"] <= selection.to_ns)
+        rows = unknown | cut.rows | {"id": np.arange(count), "chosen": chosen}
+        recorded = member.source.kind == "recording"
+        steps = steps_of(process, rows, "found" if cut.loop else "pattern", recorded, cut.loop)
+        return Stream(process, STEPS, rows, int(np.count_nonzero(chosen)), None, steps)
+
+
+class _Marks:
+    """Reads the `frames` table, and adds what the work that names each frame says about it."""
+
+    def __init__(self, members: Sequence[Member], catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+        self._with_work = [member for member in members if member.parts["work"]]
         self._streams: Numbering[tuple[int, str | None]] = Numbering()
+        self._recorded: dict[int, bool] = {}
         # Buffers grow in place, where joining arrays would need twice the memory.
         self._columns: defaultdict[int, defaultdict[str, bytearray]] = defaultdict(
             lambda: defaultdict(bytearray)
@@ -67,54 +129,48 @@ class Frames:
         # Frames are numbered through the whole group. For each source: its ids, sorted, and their numbers.
         self._numbers: dict[str, tuple[Ints, Ints]] = {}
         self._read = 0
-        self._busy_ns, self._done_ns = Totals(), Totals(np.maximum, NEVER)
-        for member in group:
+        self._busy_ns, self._work, self._done_ns = Totals(), Totals(), Totals(np.maximum, NEVER)
+        for member in members:
             self._load(member)
 
-    def numbers(self, member: Member, frame_ids: Ints) -> Ints:
-        """-1 for an id that no frame has."""
-        if member.source.id not in self._numbers:
-            return np.full(len(frame_ids), -1)
-        ids, numbers = self._numbers[member.source.id]
-        at = np.searchsorted(ids[:-1], frame_ids)
-        return np.where((ids[at] == frame_ids) & (frame_ids >= 0), numbers[at], -1)
-
-    def end_of_first_step_ns(self) -> int | None:
-        """None unless enough steps follow to judge the program by."""
-        steps = [columns for code, columns in self._columns.items() if self._streams.keys[code][1] == STEPS]
-        ends = [np.frombuffer(columns["end"], np.int64) for columns in steps]
-        return min((int(end.min()) for end in ends if len(end) >= _FEWEST_STEPS), default=None)
-
-    def add_work(self, chunk: Chunk) -> None:
-        if (framed := chunk.rows["frame"] >= 0).any():
-            chunk = chunk.where(framed)
-            frame, first = chunk.rows["frame"], int(chunk.rows["frame"].min())
-            self._busy_ns.add(unions(frame - first, *chunk.times()), first)
-            self._done_ns.add_rows(frame, chunk.rows["end"])
-
     def streams(self) -> list[Stream]:
-        """For when all work has been added."""
+        framed = [member for member in self._with_work if member.source.id in self._numbers]
+        for chunk in Sweep(bundles(framed, "work"), self._load_work).chunks():
+            if len(frame := chunk.rows["frame"]):
+                first = int(frame.min())
+                self._busy_ns.add(unions(frame - first, *chunk.times()), first)
+                self._work.add(np.bincount(frame[chunk.fresh] - first), first)
+                self._done_ns.add_rows(frame, chunk.rows["end"])
         return [self._stream(code) for code in sorted(self._columns)]
+
+    def _load_work(self, bundle: Bundle) -> Rows:
+        work = read_columns(bundle.parts, "work", ["frame", *TIMES])
+        rows, wanted = intervals(bundle.member, work), integers(work["frame"])
+        ids, numbers = self._numbers[bundle.member.source.id]
+        at = np.searchsorted(ids[:-1], wanted)
+        rows["frame"] = numbers[at]
+        return take(rows, has_times(rows) & (ids[at] == wanted) & (wanted >= 0))
 
     def _stream(self, code: int) -> Stream:
         rows = {name: np.frombuffer(data, self._types[name]) for name, data in self._columns[code].items()}
-        if self._has_work:
+        if self._with_work:
             number = rows.pop("number")
             rows["done"] = self._done_ns.array(self._read)[number]
-            if (rows["gpu"] < 0).all() and (rows["done"] != NEVER).any():
-                rows["gpu"] = self._busy_ns.array(self._read)[number]
-        return Stream(*self._streams.keys[code], by_start(rows), self._counts[code], self._dropped.get(code))
+            if (rows["done"] != NEVER).any():
+                rows["work"] = self._work.array(self._read)[number]
+                if (rows["gpu"] < 0).all():
+                    rows["gpu"] = self._busy_ns.array(self._read)[number]
+        (process, name), rows = self._streams.keys[code], by_start(rows)
+        has_steps = name == STEPS and len(rows["end"])
+        steps = steps_of(process, rows, "marked", self._recorded[code], None) if has_steps else None
+        return Stream(process, name, rows, self._counts[code], self._dropped.get(code), steps)
 
     def _load(self, member: Member) -> None:
-        schema = pa.schema([SCHEMAS["frames"].field(name) for name in _COLUMNS])
-        first, ids, waiting, waiting_rows = self._read, [], [], 0
-        for part in member.parts["frames"]:
-            waiting.append(read_part(part, schema))
-            waiting_rows += len(waiting[-1])
-            if waiting_rows >= CHUNK_ROWS or part is member.parts["frames"][-1]:
-                frames, waiting, waiting_rows = pa.concat_tables(waiting), [], 0
-                self._add(member, frames)
-                ids += [integers(frames["id"])] if self._has_work and len(frames) else []
+        first, ids = self._read, []
+        for bundle in bundles([member], "frames"):
+            frames = read_columns(bundle.parts, "frames", _COLUMNS)
+            self._add(member, frames)
+            ids += [integers(frames["id"])] if self._with_work and len(frames) else []
         if ids:
             order = np.argsort(all_ids := np.concatenate(ids), kind="stable")
             self._numbers[member.source.id] = all_ids[order], order + first
@@ -123,7 +179,7 @@ class Frames:
         rows = intervals(member, frames)
         for name, (column, kind) in _FIGURES.items():
             rows[name] = integers(frames[column]).astype(kind)
-        if self._has_work:
+        if self._with_work:
             rows["number"] = np.arange(len(frames)) + self._read
         self._read += len(frames)
         # A frame is chosen if it lies wholly inside the window, as far as its times are known.
@@ -136,6 +192,7 @@ class Frames:
             stream = take(rows, own).copy()
             dropped = stream.pop("dropped")[stream["chosen"]]
             self._counts[code] += len(dropped)
+            self._recorded[code] = member.source.kind == "recording"
             if (dropped >= 0).any():
                 self._dropped[code] = self._dropped.get(code, 0) + int(np.count_nonzero(dropped == 1))
             for name, values in take(stream, has_times(stream)).items():

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from gpugauge.analysis.frames.loops import is_regular
 from gpugauge.analysis.frames.streams import Stream
 from gpugauge.analysis.results import Cause, Contender, Stutter
 from gpugauge.columns.arrays import Bools, Floats, Ints
@@ -49,14 +50,19 @@ class Stutters:
 
 
 def find_stutters(stream: Stream, process: ProcessInfo) -> Stutters | None:
-    rows = stream.delivered()
+    rows = stream.paced()
     time = rows["end"] - rows["start"]
     if len(time) < _FEWEST_FRAMES or (process.name or "").lower() == _DRAWS_ON_DEMAND:
         return None
+    if stream.steps and stream.steps.loop and not stream.steps.loop.confirmed:
+        return None  # its turns may be parts of a step, and then the time between steps is no stutter
     chunks = (
         np.arange(first, min(first + CHUNK_ROWS, len(time))) for first in range(0, len(time), CHUNK_ROWS)
     )
     slow = np.concatenate([at[_is_slow(time, at) & rows["chosen"][at]] for at in chunks])
+    if stream.steps and stream.steps.origin != "marked":
+        # Evaluation falls inside a step that was not marked. More work than usual is no stutter.
+        slow = slow[is_regular(rows["work"][slow], int(np.median(rows["work"])))]
     if not len(slow):
         return None
     typical = {f"typical_{name}": _nearby(rows[name], slow, 0.5)[0] for name in ("gpu", "cpu", "wait")}

@@ -9,11 +9,10 @@ from gpugauge.analysis.frames.streams import Frames, Stream
 from gpugauge.analysis.frames.stutters import Stutters, describe
 from gpugauge.analysis.results import FrameSummary
 from gpugauge.columns.arrays import Ints
-from gpugauge.columns.arrow import integers
-from gpugauge.query.catalogue import TIMES, Catalogue, ProcessInfo, has_times, intervals
+from gpugauge.query.catalogue import Catalogue, ProcessInfo
 from gpugauge.query.groups import Group
 from gpugauge.query.selection import Selection
-from gpugauge.query.sweep import Bundle, Rows, Sweep, bundles, read_columns, take
+from gpugauge.query.sweep import Rows, take
 
 
 def frame_summary(
@@ -23,7 +22,7 @@ def frame_summary(
     rows = take({name: stream.rows[name] for name in ("start", "end", "gpu")}, stream.rows["chosen"])
     if (time := quantiles_of(rows["end"] - rows["start"])) is None:
         return None
-    paced = stream.delivered()
+    paced = stream.paced()
     time_ns = (paced["end"] - paced["start"])[paced["chosen"]]
     process = processes[stream.process]
     slowest = -(-len(time_ns) // 100)
@@ -41,6 +40,8 @@ def frame_summary(
         stutter_count=len(stutters.excess_ns) if stutters else 0,
         stutter_ns=int(stutters.excess_ns.sum()) if stutters else 0,
         stutters=describe(stutters, processes) if stutters else [],
+        origin=stream.steps.origin if stream.steps else "marked",
+        steady_count=len(time_ns) if stream.steps else None,
     )
 
 
@@ -56,26 +57,12 @@ def frame_series(
     found: dict[int, Rows] = {}
     for group in groups:
         ranks = {key[0] for at, key in enumerate(keys) if at not in found}
-        if not any(member.parts["frames"] and member.source.rank in ranks for member in group):
+        if not any(member.source.rank in ranks for member in group):
             continue
         catalogue = Catalogue(selection)
-        for stream in _with_work(group, catalogue).streams():
+        for stream in Frames(group, catalogue).streams():
             process = catalogue.processes.keys[stream.process]
             key = process.rank, process.pid, stream.name, stream.count
             for at in [at for at, own in enumerate(keys) if own == key and at not in found][:1]:
                 found[at] = take(stream.rows, stream.rows["chosen"])
     return ((wanted[at], found[at]) for at in sorted(found))
-
-
-def _with_work(group: Group, catalogue: Catalogue) -> Frames:
-    frames = Frames(group, catalogue)
-
-    def load(bundle: Bundle) -> Rows:
-        work = read_columns(bundle.parts, "work", ["frame", *TIMES])
-        rows = intervals(bundle.member, work)
-        rows["frame"] = frames.numbers(bundle.member, integers(work["frame"]))
-        return take(rows, has_times(rows))
-
-    for chunk in Sweep(bundles(group, "work"), load).chunks():
-        frames.add_work(chunk)
-    return frames

@@ -1,0 +1,198 @@
+"""Finds a program's main loop in the order of its GPU work. Times play no part, so stalls do not hide it.
+
+An anchor is a kernel, or a short run of kernels, that comes back after nearly the same number of rows each
+time. Anchors with the same period make a level: a layer, a micro-batch, a step, an epoch. What the work does
+then tells which level is the step.
+"""
+
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from gpugauge.columns.arrays import Bools, Ints
+from gpugauge.columns.codes import in_order
+from gpugauge.query.sweep import Rows
+
+# A run of kernels is an anchor where each of them alone runs several times in a step.
+WIDTHS = (1, 4)
+# Inputs of other shapes bring other kernels, and streams interleave differently each time.
+_GAP_TOLERANCE = 0.2
+_LEAST_REGULAR = 0.7  # of an anchor's gaps; evaluation and start-up make the others
+_LEAST_COVERAGE = 0.2  # of the rows or of the GPU's time
+# Gradients are mostly accumulated over at most this many batches, and logged or evaluated after more.
+_MOST_MICRO_BATCHES = 8
+_OPTIMISER = re.compile(r"adam|sgd|adagrad|adafactor|rmsprop|optimi[sz]er|multi_tensor_apply|lamb(?![a-z])")
+_SAMPLER = re.compile(r"argmax|multinomial|(?<!up)(?<!down)(?<!re)(?<!grid_)sampl")
+
+
+class Purpose(IntEnum):
+    """What a kernel's name, or a copy's direction, says about its place in a step."""
+
+    OTHER = 0
+    OPTIMISER = 1
+    SAMPLER = 2  # picks the next token
+    TRANSFER = 3  # a copy to or from the host
+
+
+@dataclass(frozen=True)
+class Anchor:
+    token: int
+    width: int
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A step ends `offset` rows after each occurrence of the anchor."""
+
+    anchor: Anchor
+    offset: int
+    others: frozenset[Anchor]  # every anchor of the same level, to recognise the loop in another trace
+    # Whether each turn is known to be a whole step of the program, and not just some part that repeats.
+    confirmed: bool
+
+
+@dataclass(frozen=True)
+class _Level:
+    anchors: list[Anchor]  # the most regular first
+    period: int  # in rows
+    coverage: float
+    begin: Ints  # the rows at which the first anchor's regular turns begin and end
+    end: Ints
+
+    def holds(self, flags: Bools) -> bool:
+        """Whether nearly every turn has such a row."""
+        return bool(np.mean(self.counts(flags) > 0) >= 0.8)
+
+    def counts(self, flags: Bools) -> Ints:
+        before = np.append(0, np.cumsum(flags))
+        counts: Ints = before[self.end] - before[self.begin]
+        return counts
+
+
+def token_of(name: str | None) -> int:
+    """A number for a name that is the same in every process. Names that collide only blur one anchor."""
+    return zlib.crc32((name or "").encode()) >> 1
+
+
+def purpose_of(name: str | None, direction: str | None) -> Purpose:
+    if direction in ("HtoD", "DtoH"):
+        return Purpose.TRANSFER
+    name = (name or "").lower()
+    return Purpose.OPTIMISER if _OPTIMISER.search(name) else Purpose(2 * bool(_SAMPLER.search(name)))
+
+
+def run_tokens(tokens: Ints, width: int) -> Ints:
+    """For each row, one number for it and the rows just before it."""
+    mixed = tokens.copy()
+    for back in range(1, width):
+        mixed[back:] = mixed[back:] * 0x100000001B3 + tokens[:-back]
+    return mixed
+
+
+def is_regular(gaps: Ints, period: Ints | int) -> Bools:
+    regular: Bools = np.abs(gaps - period) <= _GAP_TOLERANCE * period
+    return regular
+
+
+def find_loop(rows: Rows, whole: bool, like: Loop | None = None) -> Loop | None:
+    """The loop in consecutive work of one process, or None if nothing repeats.
+
+    `rows` has "token", "purpose", "launch", "start" and "end". `whole` says that it is all the work, and not
+    a sample. `like` is the loop of another trace, which is taken if its anchor recurs here.
+    """
+    levels = _levels(rows, fewest=3 if like is None else 2)
+    if like is not None:
+        level = max(levels, key=lambda level: len(like.others.intersection(level.anchors)), default=None)
+        level = level if level and like.others.intersection(level.anchors) else None
+    else:
+        level = _step_level(levels, rows["purpose"], whole)
+    if level is None:
+        return None
+    optimises, samples, transfers = (level.holds(rows["purpose"] == purpose) for purpose in list(Purpose)[1:])
+    confirmed = optimises or samples or (transfers and _has_layers(level, levels))
+    return Loop(level.anchors[0], _offset(level, rows, whole), frozenset(level.anchors), confirmed)
+
+
+def _levels(rows: Rows, fewest: int) -> list[_Level]:
+    """The outermost first."""
+    runs = {width: run_tokens(rows["token"], width) for width in WIDTHS}
+    found = [each for width, tokens in runs.items() for each in _anchors(tokens, width, rows, fewest)]
+    levels: list[_Level] = []
+    for _, period, coverage, anchor in sorted(found, key=lambda each: -each[0]):
+        if level := next((level for level in levels if is_regular(np.array(period), level.period)), None):
+            level.anchors.append(anchor)
+            continue
+        at = np.flatnonzero(runs[anchor.width] == anchor.token)
+        regular = is_regular(np.diff(at), period)
+        levels.append(_Level([anchor], period, coverage, at[:-1][regular], at[1:][regular]))
+    return sorted(levels, key=lambda level: -level.period)
+
+
+def _anchors(tokens: Ints, width: int, rows: Rows, fewest: int) -> Iterator[tuple[float, int, float, Anchor]]:
+    """The score, period and coverage of each token that recurs regularly."""
+    distinct, codes = np.unique(tokens, return_inverse=True)
+    at = in_order(codes)
+    again = np.flatnonzero(codes[at[1:]] == codes[at[:-1]])
+    begin, end, code = at[again], at[again + 1], codes[at[again]]
+    if not len(code):
+        return
+    gaps, count = end - begin, np.bincount(code, minlength=len(distinct))
+    middle = np.minimum(np.cumsum(count) - count + (count - 1) // 2, len(gaps) - 1)
+    period = np.sort(code * len(tokens) + gaps)[middle] % len(tokens)
+    # The layers of one graph repeat too, but a step cannot lie inside a single launch.
+    regular = is_regular(gaps, period[code]) & (rows["launch"][begin] != rows["launch"][end])
+    spent = np.cumsum(rows["end"] - rows["start"] + 1.0)
+    turns, by_rows, by_time = (
+        np.bincount(code, regular * share, len(distinct))
+        for share in (1, gaps / len(tokens), (spent[end] - spent[begin]) / spent[-1])
+    )
+    coverage = np.maximum(by_rows, by_time)
+    good = (turns >= fewest - 1) & (turns >= _LEAST_REGULAR * count) & (coverage >= _LEAST_COVERAGE)
+    # Between equals, a single kernel is the safer anchor.
+    score = 2 * turns - count - (width > 1) / 2
+    for one in np.flatnonzero(good).tolist():
+        yield float(score[one]), int(period[one]), float(coverage[one]), Anchor(int(distinct[one]), width)
+
+
+def _step_level(levels: Sequence[_Level], purpose: Ints, whole: bool) -> _Level | None:
+    optimiser = purpose == Purpose.OPTIMISER
+    # An optimiser that loops over its parameters is a level too, made mostly of its own kernels.
+    for level in reversed(levels):
+        if level.holds(optimiser) and 2 * np.median(level.counts(optimiser)) < level.period:
+            return level
+    for level in reversed(levels):
+        if level.holds(purpose == Purpose.SAMPLER) and level.period > 1:
+            return level
+    best = max((level.coverage for level in levels), default=0)
+    if best < 0.5:
+        return None
+    step, *inner = [level for level in levels if level.coverage >= 0.4 * best]
+    if whole and optimiser[step.begin[0] :].any() and not step.counts(optimiser).any():
+        return None  # the layers of a trace with just one or two training steps
+    transfer = purpose == Purpose.TRANSFER
+    for level in inner:
+        # Requests and epochs are loops around steps, and steps are loops around layers.
+        talks_to_host = level.holds(transfer) or not step.holds(transfer)
+        many = step.period > (_MOST_MICRO_BATCHES + 1) * level.period
+        if many and talks_to_host and _has_layers(level, levels):
+            return level
+    return step
+
+
+def _has_layers(level: _Level, levels: Sequence[_Level]) -> bool:
+    return any(3 <= layer.period <= level.period / 3 for layer in levels)
+
+
+def _offset(level: _Level, rows: Rows, whole: bool) -> int:
+    """How many rows after its anchor a step ends: with the optimiser, or else where the last one did."""
+    tokens, begin, end = rows["token"], int(level.begin[-1]), int(level.end[-1])
+    period, optimiser = end - begin, np.flatnonzero(rows["purpose"][begin:end] == Purpose.OPTIMISER)
+    if len(optimiser):
+        return int(optimiser[np.diff(optimiser, append=optimiser[0] + period).argmax()])
+    after = tokens[end : end + period]
+    same = np.append(after == tokens[begin : begin + len(after)], False)
+    return (int(same.argmin()) - 1) % period if whole else 0
