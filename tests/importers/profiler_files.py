@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 import gpugauge as gg
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
-from gpugauge.model.tables import SCHEMAS, conform
+from gpugauge.model.tables import SCHEMAS, Batch, conform
+
+SPANNED = ("work", "calls", "scopes", "frames", "stack_samples")
 
 
 def opened(folder, data, name="trace"):
@@ -104,6 +106,7 @@ def gives_rows_or_an_input_error(importer, data, path=None):
     if not importer.recognises(data):
         return
     with contextlib.suppress(InputError):
-        for table, found in importer.read(InMemory(data, path), Source(complete=True)):
+        read = importer.read(InMemory(data, path), Source(complete=True))
+        for table, found in (batch for batch in read if isinstance(batch, Batch) and batch.table in SPANNED):
             for row in conform(found, SCHEMAS[table]).select(["start_ns", "end_ns"]).to_pylist():
                 assert 0 <= row["start_ns"] <= row["end_ns"]

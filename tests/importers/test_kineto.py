@@ -125,6 +125,79 @@ def test_a_trace_of_the_cpu_alone_says_how_to_record_the_gpu(tmp_path):
     assert "ProfilerActivity.CUDA" in opened(tmp_path, kineto(EVENTS[:6])).sources[0].no_work_reason
 
 
+def test_device_events_of_an_unknown_kind_are_named(tmp_path):
+    capture = opened(tmp_path, kineto([*EVENTS[:6], kernel("k", 1, 1, 1, cat="npu_task")]))
+    assert "were not read: npu_task" in capture.sources[0].no_work_reason
+
+
+def test_copies_tell_whether_their_host_memory_is_pageable(tmp_path):
+    names = ["HtoD (Pageable -> Device)", "DtoH (Device -> Pinned)", "HtoD (Host -> Device)"]
+    copies = [kernel(f"Memcpy {name}", at, 1, at, cat="gpu_memcpy") for at, name in enumerate(names)]
+    assert rows(opened(tmp_path, kineto(copies)), "work", "pageable") == [(True,), (False,), (None,)]
+
+
+def test_mtia_has_kernels_and_copies(tmp_path):
+    def on_device(name, ts, **args):
+        return event("mtia_ccp_events", name, ts, 4, pid=9, tid=4, stream=1, **args)
+
+    events = [
+        event("mtia_runtime", "runFunction", 0, 1, correlation=1),
+        on_device("add", 10, correlation=1),
+        on_device("dma_request", 20, direction="DEVICE_TO_HOST", size=16),
+        on_device("event_wait", 30),
+    ]
+    assert rows(opened(tmp_path, kineto(events)), "work", "kind device submit_ns direction bytes") == [
+        ("kernel", 9, 0, None, None),
+        ("copy", 9, None, "DtoH", 16),
+    ]
+
+
+@pytest.mark.parametrize("label", ["[TP0{rank}-DP00] {pid}", "rank{rank}_{pid}", "{pid}_{rank}"])
+def test_merged_ranks_become_a_source_each(tmp_path, label):
+    merged = [{**each, "pid": label.format(rank=rank, pid=each["pid"])} for rank in (2, 5) for each in EVENTS]
+    capture = opened(tmp_path, kineto(merged, **HEADER))
+    assert [source.rank for source in capture.sources] == [2, 5]
+    assert contents(capture)["work"] == 2 * contents(opened(tmp_path, CLEAN, "one"))["work"]
+    assert len(capture.summary().devices) == 2
+
+
+def test_merged_ranks_with_shifted_pids_keep_their_gpus_apart(tmp_path):
+    events = [kernel("k", 0, 5, 1), {**kernel("k", 1, 5, 2), "pid": 1_000_000}]
+    assert rows(opened(tmp_path, kineto(events)), "work", "device") == [(0,), (1,)]
+
+
+def test_amd_grids_count_blocks_whatever_launched_them(tmp_path):
+    events = [
+        launch(1, 1, "hipExtModuleLaunchKernel"),
+        launch(2, 2, "hipLaunchKernel"),
+        *(kernel("k", 10 * at, 1, at, grid=[1024, 2, 1], block=[256, 1, 1]) for at in (1, 2)),
+    ]
+    assert rows(opened(tmp_path, kineto(events)), "work", "grid") == [([4, 2, 1],), ([1024, 2, 1],)]
+
+
+def test_rocm_transfer_kernels_are_copies_and_memsets(tmp_path):
+    names = [
+        "MEMORY_COPY_HOST_TO_DEVICE",
+        "__amd_rocclr_copyBuffer",
+        "__amd_rocclr_fillBufferAligned",
+        "gemm",
+    ]
+    events = [launch(0, 1, "hipMemcpyAsync"), *(kernel(name, at, 1, at) for at, name in enumerate(names))]
+    found = rows(opened(tmp_path, kineto(events)), "work", "kind direction")
+    assert found == [("copy", "HtoD"), ("copy", None), ("memset", None), ("kernel", None)]
+
+
+@pytest.mark.parametrize(
+    ("call", "second_launch", "end_ns"),
+    [("hipLaunchKernel", 2, 100_000), ("hipGraphLaunch", 1, 2 * 10**9), ("cudaLaunchKernel", 2, 2 * 10**9)],
+)
+def test_an_impossible_duration_on_amd_is_clipped_and_told(tmp_path, call, second_launch, end_ns):
+    events = [launch(0, 1, call), kernel("late", 0, 2e6, 1), kernel("next", 100, 50, second_launch)]
+    capture = opened(tmp_path, kineto(events))
+    assert rows(capture, "work", "end_ns")[0] == (end_ns,)
+    assert any("clipped" in warning for warning in capture.sources[0].warnings) == (end_ns == 100_000)
+
+
 def reordered(value):
     return {key: reordered(value[key]) for key in reversed(value)} if isinstance(value, dict) else value
 
@@ -161,6 +234,8 @@ def test_every_form_gives_the_same_rows(tmp_path, piece_size, form):
     ("written", "read"),
     [
         (b"a\x01\tb\n", "a\x01\tb\n"),
+        (b'say "hi', 'say "hi'),
+        (b'{"a": "b", "c": [1]}, "]', '{"a": "b", "c": [1]}, "]'),
         (b"caf\xe9", "caf\ufffd"),
         (b"\\ud800x", "?x"),
         (b"\\ud83d\\ude00\x01", "😀\x01"),

@@ -1,21 +1,28 @@
-"""What rocprof's CSV and JSON have in common."""
+"""What the traces of AMD's GPUs have in common, whichever profiler wrote them."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from gpugauge.columns.arrays import Ints
-from gpugauge.columns.arrow import label_codes, same_label, triples
-from gpugauge.columns.labelling import relabelled
-from gpugauge.model.source import VENDORS
+from gpugauge.columns.arrow import column, integers, label_codes, same_label, triples, with_columns
+from gpugauge.columns.labelling import label_rows, named, relabelled
+from gpugauge.importers.records import Records
+from gpugauge.model.source import VENDORS, Source
+from gpugauge.model.tables import Batch
+from gpugauge.model.units import duration
 
 VENDOR_ID = 0x1002
 VENDOR = VENDORS[VENDOR_ID]
-NO_WORK = (
+_NO_WORK = (
     "The trace holds no kernels. Record it with: rocprofv3 --kernel-trace --hip-runtime-trace -- PROGRAM"
 )
 
+_TRANSFER = re.compile(r"(MEMORY_COPY_|__amd_rocclr_(copy|(?P<fill>fill))).*")
+# Neighbours on a queue do overlap, by some microseconds.
+_OVERRUN_NS = 1_000_000
 _DESCRIPTOR_SUFFIX = re.compile(r"(\.kd| \[clone \.kd\]| \(\.kd\))$")
 
 
@@ -39,9 +46,9 @@ def queue_names(queues: pa.Array) -> pa.DictionaryArray:
 
 def copy_columns(operations: pa.Array) -> dict[str, pa.Array]:
     """From names such as MEMORY_COPY_HOST_TO_DEVICE. Copies run on engines of their own, not on a queue."""
-    direction = relabelled(operations, _direction)
+    direction = relabelled(operations, direction_of)
     return {
-        "name": relabelled(operations, lambda text: f"Memcpy {_direction(text) or text}"),
+        "name": relabelled(operations, lambda text: f"Memcpy {direction_of(text) or text}"),
         "queue": relabelled(direction, "copies {}".format),
         "direction": direction,
         "kind": same_label("copy", len(operations)),
@@ -55,6 +62,71 @@ def copying_agent(copies: dict[str, pa.Array], origin: Ints, destination: Ints) 
     return np.select([direction == "HtoH", direction == "HtoD"], [-1, destination], origin)
 
 
-def _direction(operation: str) -> str | None:
+def direction_of(operation: str) -> str | None:
+    """From text such as HOST_TO_DEVICE to HtoD."""
     ends = re.search("(HOST|DEVICE)_TO_(HOST|DEVICE)", operation.upper())
     return f"{ends[1][0]}to{ends[2][0]}" if ends else None
+
+
+def mend(records: Records, source: Source) -> None:
+    """Tell ROCm's own copy and fill kernels from the program's, and clip impossible durations."""
+    if len(work := records.take_work()):
+        records.add("work", _without_overruns(with_transfers(work), source))
+
+
+def batches(records: Records, source: Source) -> Iterator[Batch]:
+    """The rows of a trace that rocprof wrote."""
+    source.api = "HIP"
+    source.no_work_reason = None if records.devices() else _NO_WORK
+    mend(records, source)
+    return records.batches(source)
+
+
+def with_transfers(work: pa.Table) -> pa.Table:
+    """The work with ROCm's copy and fill kernels as the copies and memsets that they are."""
+    if not named(work, _TRANSFER).any():
+        return work
+    directions = [work["direction"]] if "direction" in work.column_names else []
+    return with_columns(
+        work,
+        kind=label_rows(_kind, work["name"], work["kind"]),
+        direction=label_rows(
+            lambda name, own=None: own or _kernel_direction(name), work["name"], *directions
+        ),
+    )
+
+
+def _without_overruns(work: pa.Table, source: Source) -> pa.Table:
+    """The work with each impossible duration cut at the start of the next kernel on its queue.
+
+    ROCm sometimes stamps a kernel's end late, by up to seconds. A queue runs its launches in order, so a
+    kernel cannot be running long after the next launch has ended.
+    """
+    kinds, names = label_codes(work["kind"])
+    kernels = np.flatnonzero(np.array([name == "kernel" for name in names])[kinds])
+    queue = np.stack([integers(work["device"]), integers(work["pid"]), label_codes(work["queue"])[0]])
+    start, end, launch = (integers(work[name]) for name in ("start_ns", "end_ns", "correlation"))
+    order = kernels[np.lexsort((start[kernels], *queue[:, kernels]))]
+    this, following = order[:-1], order[1:]
+    late = (queue[:, this] == queue[:, following]).all(axis=0) & (end[this] - end[following] > _OVERRUN_NS)
+    # The branches of one graph launch do run side by side.
+    late &= (launch[this] != launch[following]) | (launch[this] < 0)
+    if not late.any():
+        return work
+    this, following, end = this[late], following[late], end.copy()
+    source.details["clipped_durations"] = len(this)
+    source.warnings.append(
+        f"{source.file} has kernels of an impossible length, up to {duration((end - start)[this].max())}: "
+        f"they outlast later ones on their own queue. They were clipped to the next start: {len(this):,}."
+    )
+    end[this] = start[following]
+    return with_columns(work, end_ns=column(end))
+
+
+def _kind(name: str | None, kind: str) -> str:
+    transfer = _TRANSFER.fullmatch(name or "")
+    return kind if transfer is None else "memset" if transfer["fill"] else "copy"
+
+
+def _kernel_direction(name: str | None) -> str | None:
+    return direction_of(name) if name and name.startswith("MEMORY_COPY_") else None

@@ -38,9 +38,11 @@ class Importer(Protocol):
     def recognises(self, head: bytes) -> bool:
         """Whether a file that begins so is in this format. It must be quick, and must not raise."""
 
-    def read(self, file: TraceFile, source: Source) -> Iterator[Batch]:
+    def read(self, file: TraceFile, source: Source) -> Iterator[Batch | Source]:
         """Yield the file's rows in bounded memory, and fill in `source` by the time that they end.
 
         `source.complete` starts true. For a damaged file, yield what is whole, set it false and add to
         `source.warnings`. Raise InputError for what cannot be read at all.
+
+        A file that holds several sources, such as merged ranks, yields each further `Source` before its rows.
         """

@@ -79,7 +79,7 @@ def _import_traces(root: Path, inputs: Inputs, map: Map) -> None:
     attempts = root.absolute() / ".attempts"
     layout.create_or_join(attempts)
     jobs = list(enumerate(inputs.traces))
-    ids = list(with_progress(map(partial(import_trace, attempts), jobs), len(jobs)))
+    ids = [id for own in with_progress(map(partial(import_trace, attempts), jobs), len(jobs)) for id in own]
     _move_sources(CaptureReader(attempts), root, set(ids))
     shutil.rmtree(attempts, ignore_errors=True)
     if inputs.left_out:
@@ -90,8 +90,8 @@ def _import_traces(root: Path, inputs: Inputs, map: Map) -> None:
         layout.write_json(path, source)
 
 
-def import_trace(root: Path, job: tuple[int, Trace]) -> str:
-    """Write one file as a new source, and give its id. This is what a worker runs."""
+def import_trace(root: Path, job: tuple[int, Trace]) -> list[str]:
+    """Write one file as new sources, and give their ids. This is what a worker runs."""
     number, trace = job
     file = trace.file
     for needed in (root, file.path):
@@ -100,25 +100,37 @@ def import_trace(root: Path, job: tuple[int, Trace]) -> str:
                 f"A worker cannot see {needed}. On a cluster, the traces and the output (TMPDIR, where "
                 "there is no output) must be on storage that every worker has at the same path."
             )
-    # The number keeps files of one name in the order given.
     name = file.place.name.encode(errors="replace").decode()
-    source = Source(id=f"{number:05x}{layout.new_id()[5:]}", kind="import", format=trace.format, file=name)
-    writer = SourceWriter(root, source)
-    source.complete = True
+    writers: list[SourceWriter] = []
+
+    def begin(source: Source) -> Source:
+        # The numbers keep files of one name, and the sources of one file, in the order given.
+        source.id = f"{number:05x}{len(writers):04x}{layout.new_id()[5:]}"
+        complete = source.complete
+        writers.append(SourceWriter(root, source))
+        source.complete = complete
+        return source
+
+    first = begin(Source(kind="import", format=trace.format, file=name, complete=True))
     try:
-        for batch in formats.importer(trace.format).read(file, source):
-            writer.write(batch)
+        for found in formats.importer(trace.format).read(file, first):
+            if isinstance(found, Source):
+                writers[-1].flush()
+                begin(found)
+            else:
+                writers[-1].write(found)
     except InputError as error:
         if name in str(error) or file.name in str(error):
             raise
         raise type(error)(f"{file.name}: {error}") from None
-    if file.cut_short and source.complete:
-        source.warnings.append(f"{name} was cut short: its gzip stream has no end. What is whole was read.")
-    writer.close(complete=source.complete and not file.cut_short)
-    return source.id
+    if file.cut_short and first.complete:
+        first.warnings.append(f"{name} was cut short: its gzip stream has no end. What is whole was read.")
+    for writer in writers:
+        writer.close(complete=writer.source.complete and not file.cut_short)
+    return [writer.source.id for writer in writers]
 
 
-def with_progress(results: Iterable[str], files: int) -> Iterable[str]:
+def with_progress(results: Iterable[list[str]], files: int) -> Iterable[list[str]]:
     """Shows a bar on the terminal while many files are imported."""
     if files < 2 or not (sys.stderr and sys.stderr.isatty()):
         return results

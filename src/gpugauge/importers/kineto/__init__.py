@@ -1,4 +1,4 @@
-"""PyTorch profiler (Kineto) traces: Chrome JSON, from 2021 on, for NVIDIA and AMD."""
+"""PyTorch profiler (Kineto) traces: Chrome JSON, from 2021 on, for NVIDIA, AMD, Intel and MTIA."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ def recognises(head: bytes) -> bool:
     return bool(_SIGN.search(head_text(head)))
 
 
-def read(file: TraceFile, source: Source) -> Iterator[Batch]:
+def read(file: TraceFile, source: Source) -> Iterator[Batch | Source]:
     from gpugauge.importers.kineto.document import read_document
 
     return read_document(file, source)

@@ -1,22 +1,36 @@
 """A Kineto trace as a whole: its events, and what its other keys say about the machine and the job."""
 
-from collections.abc import Iterator
+import copy
+import re
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
+from itertools import zip_longest
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
+from gpugauge.importers import amd
 from gpugauge.importers.kineto.events import USUAL_EVENT, Events
 from gpugauge.importers.kineto.fields import Event
+from gpugauge.importers.kineto.rank import add_rank
 from gpugauge.importers.plumbing.decimals import LARGEST
 from gpugauge.importers.plumbing.json_stream import JsonStream, open_json
 from gpugauge.importers.protocol import TraceFile
+from gpugauge.importers.records import Records
 from gpugauge.model.source import VENDORS, Clock, Device, Process, Source
 from gpugauge.model.tables import Batch
+from gpugauge.model.units import listed
 
 _VENDOR_IDS: dict[str | None, int] = {"CUDA": 0x10DE, "HIP": 0x1002}
 # Older traces count from the epoch. Newer ones count from a base that is at most three months back.
 _EARLIEST_EPOCH_NS = 10**18
+_OF_2021 = {"Operator", "Runtime", "Kernel"}
+# A text whose first quote is followed by neither a key nor the end of its object, up to the key that is next.
+_TEXT_WITH_QUOTES = re.compile(
+    rb'("(?:name|CallFrom|Call stack)":\s*")'
+    rb'((?:[^"\\]++|\\.)*+"(?!\s*(?:,\s*"[^"]*"\s*:|\}\s*[,}\]])).{0,8000}?)'
+    rb'(?=",\s*"(?:pid|Ev Idx|Python [a-z ]+)"\s*:|"\s*\n\s*\})'
+)
 _NO_WORK = (
     "The trace holds no kernels, copies or memsets. Record it with "
     "torch.profiler.profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA])."
@@ -47,16 +61,59 @@ _HEADER: dict[str, Any] = {
 }
 
 
-def read_document(file: TraceFile, source: Source) -> Iterator[Batch]:
+def read_document(file: TraceFile, source: Source) -> Iterator[Batch | Source]:
     events = Events()
     header: dict[str, Any] = {}
-    with open_json(file, source) as document:
+    with open_json(file, source, _escape_quotes) as document:
         _walk(document, events, header)
     events.finish()
     _describe(source, events, header)
-    yield from events.records.batches(source)
-    assert source.clock is not None
-    _tie_to_wall_clock(source.clock, header.get("baseTimeNanoseconds"), source.host)
+    # Until 2022, annotations were filed among the operators.
+    marks_annotations = "user_annotation" in events.categories or not events.categories & _OF_2021
+    labels = list(events.ranks) or [None]
+    sources = [source, *(copy.deepcopy(source) for _ in labels[1:])]
+    for label, rank, own in zip(labels, _ranks(labels, source.rank), sources, strict=True):
+        if own is not source:
+            own.records, own.warnings = None, []
+            yield own
+        records = Records()
+        if (stacks := add_rank(events.ranks[label], records, marks_annotations)) is not None:
+            yield Batch("stacks", stacks)
+        if own.api == "HIP":
+            amd.mend(records, own)
+        own.rank = rank
+        own.devices = _devices(header.get("deviceProperties") or [], own.api, records.devices())
+        if label is not None:  # the header is that of one rank alone
+            own.devices = [structs.replace(device, uuid=None) for device in own.devices]
+        own.no_work_reason = None if records.devices() else _why_no_work(own, events)
+        yield from records.batches(own)
+        assert own.clock is not None
+        _tie_to_wall_clock(own.clock, header.get("baseTimeNanoseconds"), own.host)
+
+
+def _escape_quotes(events: bytearray) -> bytes:
+    """PyTorch writes a quote in a name as it is. Valid JSON comes back unchanged."""
+    return _TEXT_WITH_QUOTES.sub(
+        lambda found: found[1] + re.sub(rb'(\\.)|"', lambda part: part[1] or rb"\"", found[2]), events
+    )
+
+
+def _ranks(labels: Sequence[str | None], of_header: int | None) -> list[int | None]:
+    """The rank that each label stands for: the one number in which labels such as "[TP01-DP00]" differ."""
+    numbers = [re.findall(r"\d{1,9}", label or "") for label in labels]
+    columns = list(zip_longest(*numbers))
+    differing = [column for column in columns if len(set(column)) > 1] or columns
+    if len(differing) != 1:
+        return [of_header] if len(labels) == 1 else [None] * len(labels)
+    return [None if number is None else int(number) for number in differing[0]]
+
+
+def _why_no_work(source: Source, events: Events) -> str:
+    if not source.complete:
+        return _CUT_BEFORE_WORK
+    if unread := events.unread_categories():
+        return f"{_NO_WORK} Its events in these categories were not read: {listed(unread)}."
+    return _NO_WORK
 
 
 def _walk(document: JsonStream, events: Events, header: dict[str, Any]) -> None:
@@ -78,25 +135,21 @@ def _describe(source: Source, events: Events, header: dict[str, Any]) -> None:
     source.host = header.get("host_name") or None
     source.records = events.count
     source.processes = [Process(pid, name) for pid, name in events.process_names.items() if pid is not None]
-    source.api = events.api
+    on_amd = header.get("hip_runtime_version") and "HIP"
+    source.api = "MTIA" if "mtia_ccp_events" in events.categories else events.api or on_amd or None
     version = header.get("hip_runtime_version") or header.get("cuda_runtime_version")
     source.api_version = str(version) if version else None
-    source.devices = _devices(header.get("deviceProperties") or [], events)
-    if not events.records.devices():
-        source.no_work_reason = _NO_WORK if source.complete else _CUT_BEFORE_WORK
 
 
-def _devices(listed: list[_DeviceProperties], events: Events) -> list[Device]:
-    by_id = {entry.id: entry for entry in listed}
-    if events.api == "HIP":
+def _devices(known: list[_DeviceProperties], api: str | None, used: list[int]) -> list[Device]:
+    by_id = {entry.id: entry for entry in known}
+    if api == "HIP":
         # AMD's events number the CPUs along with the GPUs, and the list does not. So an event's number says
         # nothing about which entry is meant, and only what all entries share is known.
-        models = {(entry.name, entry.memory_bytes) for entry in listed}
+        models = {(entry.name, entry.memory_bytes) for entry in known}
         name, memory_bytes = models.pop() if len(models) == 1 else (None, None)
-        by_id = dict.fromkeys(
-            events.records.devices(), _DeviceProperties(name=name, memory_bytes=memory_bytes)
-        )
-    vendor_id = _VENDOR_IDS.get(events.api)
+        by_id = dict.fromkeys(used, _DeviceProperties(name=name, memory_bytes=memory_bytes))
+    vendor_id = _VENDOR_IDS.get(api)
     return [
         Device(
             index=index,
@@ -106,7 +159,7 @@ def _devices(listed: list[_DeviceProperties], events: Events) -> list[Device]:
             vendor=VENDORS.get(vendor_id or 0),
             vendor_id=vendor_id,
         )
-        for index in events.records.devices()
+        for index in used
         for entry in [by_id.get(index, _DeviceProperties())]
     ]
 

@@ -1,72 +1,101 @@
-"""Sorts Kineto's events by category into work, calls, operators and annotations."""
+"""Sorts Kineto's events by rank and category into tables."""
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from functools import reduce
 from operator import or_
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.columns.arrow import integers, same_label
-from gpugauge.columns.labelling import named, relabelled, stream_names
+from gpugauge.attribution.ranges import joined, only
+from gpugauge.columns.arrow import column, integers, label_codes, same_label, with_columns
+from gpugauge.columns.codes import rows_by_key
+from gpugauge.columns.labelling import label_rows, named, relabelled, stream_names
+from gpugauge.importers import amd
 from gpugauge.importers.kineto import fields
 from gpugauge.importers.kineto.fields import CallArgs, Event, Fields, WorkArgs
 from gpugauge.importers.plumbing.decimals import scaled, scaled_floats
-from gpugauge.importers.records import Records
 from gpugauge.model.errors import InputError
+
+# By the name of a table: "work", "calls", "ops", "annotations" or "python".
+Tables = defaultdict[str, list[pa.Table]]
 
 
 class _Category(NamedTuple):
     table: str
     fields: Callable[[list[Event]], Fields]
-    args: type[CallArgs] | None = None
+    args: type | None = None
     kind: str | None = None
 
 
 _CALLS = _Category("calls", fields.call_fields, CallArgs)
+_PYTHON = _Category("python", fields.python_fields, fields.PythonArgs)
+_MTIA = _Category("work", fields.mtia_fields, fields.MtiaArgs)
 # The names with capitals are those of 2021.
 _CATEGORIES: dict[str | None, _Category] = {
     **dict.fromkeys(("kernel", "Kernel"), _Category("work", fields.kernel_fields, WorkArgs, "kernel")),
     **dict.fromkeys(("gpu_memcpy", "Memcpy"), _Category("work", fields.transfer_fields, WorkArgs, "copy")),
     **dict.fromkeys(("gpu_memset", "Memset"), _Category("work", fields.transfer_fields, WorkArgs, "memset")),
     **dict.fromkeys(("cuda_runtime", "cuda_driver", "xpu_runtime", "xpu_driver", "Runtime"), _CALLS),
-    **dict.fromkeys(("cpu_op", "Operator"), _Category("ops", fields.host_fields)),
+    **dict.fromkeys(("mtia_runtime", "privateuse1_runtime", "privateuse1_driver"), _CALLS),
+    **dict.fromkeys(("cpu_op", "Operator"), _Category("ops", fields.operator_fields, fields.OperatorArgs)),
     "user_annotation": _Category("annotations", fields.host_fields),
+    "python_function": _PYTHON,
+    "mtia_ccp_events": _MTIA,
 }
-# Often half of a trace. Any other category is passed over too, only more slowly.
-_COMMON_OTHERS = "ac2g async fwdbwd python_function cpu_instant_event gpu_user_annotation cuda_sync overhead"
+# These hold no work, and are often half of a trace. Any other category is passed over too, only more slowly.
+_NOT_WORK = "ac2g async fwdbwd cpu_instant_event gpu_user_annotation cuda_sync overhead Trace"
 _NAME_OF_TYPE = {fields.event_of(name, entry.args): name for name, entry in _CATEGORIES.items() if name}
-USUAL_EVENT = reduce(or_, [*_NAME_OF_TYPE, *map(fields.ignored, _COMMON_OTHERS.split())])
+USUAL_EVENT = functools.reduce(or_, [*_NAME_OF_TYPE, *map(fields.ignored, _NOT_WORK.split())])
 # By the first letters of a call. AMD's calls are filed under cuda_runtime too.
 _APIS = {"cu": "CUDA", "hi": "HIP"}
-# Until 2022 annotations were filed among the operators. Those have a namespace or are autograd's nodes.
-_OLD_ANNOTATION = re.compile(r"(?!.*::)(?!\w*Backward\w*$)(?!(detach_?|record_param_comms)$).*", re.DOTALL)
 _DIRECTION = re.compile(r"\b[HDP]to[HDP]\b")
+_MTIA_SIGNAL = re.compile(r"event_(record|wait)\w*")
+# A shorter Python call launches nothing, and most of a trace's calls are shorter.
+_SHORTEST_CALL_US = 1
 # Turning fields into rows has a fixed cost, so it waits for this many pieces.
 _PIECES_PER_TURN = 64
+_DTYPES = {
+    "float": "float32",
+    "double": "float64",
+    "half": "float16",
+    "complex<float>": "complex64",
+    "long int": "int64",
+    "long": "int64",
+    "__int64": "int64",
+    "int": "int32",
+    "short int": "int16",
+    "signed char": "int8",
+    "unsigned char": "uint8",
+    "complex<double>": "complex128",
+}
+_NOT_TENSORS = {"", "Scalar", "ScalarList", "GenericList"}
 
 
 class Events:
-    """Gathers the events of one trace."""
+    """Gathers the events of one file. `ranks` has one entry, None, unless several traces were merged."""
 
     def __init__(self) -> None:
-        self.records = Records()
+        self.ranks: defaultdict[str | None, Tables] = defaultdict(lambda: defaultdict(list))
         self.count = 0
         self.api: str | None = None
         self.process_names: dict[int | None, str | None] = {}
-        self._seen: set[str | None] = set()
+        self.categories: set[str | None] = set()
         self._waiting: defaultdict[_Category, list[tuple[bytes, pa.RecordBatch]]] = defaultdict(list)
 
     def add(self, events: list[Event]) -> None:
         """Takes the fields out at once, while the events are still in the processor's cache."""
         self.count += len(events)
         by_category = self._sorted(events) if events and type(events[0]) is Event else _sorted_by_type(events)
-        self._seen.update(by_category)
+        self.categories.update(by_category)
         for name, alike in by_category.items():
-            if category := _CATEGORIES.get(name):
+            if (category := _CATEGORIES.get(name)) is _PYTHON:
+                alike = [event for event in alike if event.dur and event.dur >= _SHORTEST_CALL_US]
+            if category and alike:
                 waiting = self._waiting[category]
                 waiting.append(
                     (fields.joined_starts(alike), pa.RecordBatch.from_pydict(category.fields(alike)))
@@ -77,11 +106,10 @@ class Events:
     def finish(self) -> None:
         for category in list(self._waiting):
             self._turn_into_rows(category)
-        if "user_annotation" not in self._seen and self._seen & {"Operator", "Runtime", "Kernel"}:
-            ops = self.records.take("ops")
-            annotation = named(ops, _OLD_ANNOTATION)
-            self.records.add("annotations", ops.filter(annotation))
-            self.records.add("ops", ops.filter(~annotation))
+
+    def unread_categories(self) -> list[str]:
+        """Those that may hold a device's work, for all that is known of them."""
+        return sorted(filter(None, self.categories - {*_CATEGORIES, *_NOT_WORK.split()}))
 
     def _sorted(self, events: list[Event]) -> dict[str | None, list[Event]]:
         by_category = defaultdict(list)
@@ -96,20 +124,60 @@ class Events:
 
     def _turn_into_rows(self, category: _Category) -> None:
         starts, batches = zip(*self._waiting.pop(category), strict=True)
-        rows = pa.concat_tables(map(pa.table, batches), promote_options="default")
-        columns = {name: rows[name].combine_chunks() for name in rows.column_names}
+        rows = joined(list(map(pa.table, batches))).combine_chunks()
         # Both are in microseconds, whatever displayTimeUnit says. A missing duration counts as negative.
-        start = columns["start_ns"] = _exact_ns(b"".join(starts), len(rows))
-        duration = scaled_floats(columns.pop("dur").to_numpy(zero_copy_only=False), 3)
-        columns["end_ns"] = pa.array(integers(start) + integers(duration))
-        if category.kind:
-            columns["kind"] = same_label(category.kind, len(rows))
-            columns["queue"] = stream_names(columns["queue"])
-        if category.kind == "copy":
-            columns["direction"] = relabelled(columns["name"], _direction)
+        start = _exact_ns(b"".join(starts), len(rows))
+        duration = scaled_floats(rows["dur"].to_numpy(), 3)
+        end = column(integers(start) + integers(duration))
+        rows = _completed(with_columns(rows.drop_columns("dur"), start_ns=start, end_ns=end), category)
         if category is _CALLS:
             self.api = self.api or _APIS.get((rows["name"][0].as_py() or "").lstrip("_")[:2])
-        self.records.add(category.table, pa.table(columns))
+        if "rank" not in rows.column_names:
+            self.ranks[None][category.table].append(rows)
+            return
+        codes, labels = label_codes(rows["rank"])
+        for code, own in rows_by_key(codes).items():
+            self.ranks[[*labels, None][code]][category.table].append(rows.drop_columns("rank").take(own))
+
+
+def _completed(rows: pa.Table, category: _Category) -> pa.Table:
+    """The rows with the columns that follow from their fields."""
+    if category.table == "work":
+        rows = with_columns(rows, queue=stream_names(rows["queue"]))
+    if category.kind:
+        rows = with_columns(rows, kind=same_label(category.kind, len(rows)))
+    if category.kind == "copy":
+        codes, names = label_codes(rows["name"])
+        # As in "Memcpy HtoD (Pageable -> Device)". AMD's traces say Host, and not which kind.
+        memory = np.array([("Pageable" in name) - ("Pinned" in name) for name in [*names, ""]])[codes]
+        direction = relabelled(rows["name"], lambda name: (found := _DIRECTION.search(name)) and found[0])
+        return with_columns(rows, direction=direction, pageable=column(memory > 0, memory == 0))
+    if category is _MTIA:
+        kind = label_rows(lambda name: "copy" if name == "dma_request" else "kernel", rows["name"])
+        rows = with_columns(rows, kind=kind, direction=relabelled(rows["direction"], amd.direction_of))
+        return only(rows, ~named(rows, _MTIA_SIGNAL))
+    if "dims" in rows.column_names:
+        inputs = rows["dims"], rows["types"]
+        shapes = label_rows(lambda dims, types: _tensors(dims, types)[0], *inputs)
+        dtypes = label_rows(lambda dims, types: _tensors(dims, types)[1], *inputs)
+        return with_columns(rows.drop_columns(["dims", "types"]), shapes=shapes, dtypes=dtypes)
+    return rows
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _tensors(dims: bytes | None, types: bytes | None) -> tuple[str | None, str | None]:
+    """The shapes and the dtypes of those inputs of an operator that are tensors, from Kineto's JSON lists."""
+    try:
+        sizes = msgspec.json.decode(dims or b"", type=list[list[int | list[int]]])
+        inputs: list[Any] = list(zip(sizes, msgspec.json.decode(types or b"", type=list[str]), strict=True))
+    except (msgspec.DecodeError, ValueError):
+        return None, None
+    tensors = [
+        (shape, name.rpartition("::")[2].lower()) for shape, name in inputs if name not in _NOT_TENSORS
+    ]
+    if not tensors:
+        return None, None
+    return str([shape for shape, _ in tensors]), ", ".join(_DTYPES.get(name, name) for _, name in tensors)
 
 
 def _sorted_by_type(events: list[Event]) -> dict[str | None, list[Event]]:
@@ -117,11 +185,6 @@ def _sorted_by_type(events: list[Event]) -> dict[str | None, list[Event]]:
     for event in events:
         by_type[type(event)].append(event)
     return {_NAME_OF_TYPE.get(kind): alike for kind, alike in by_type.items()}
-
-
-def _direction(name: str) -> str | None:
-    found = _DIRECTION.search(name)
-    return found[0] if found else None
 
 
 def _exact_ns(microseconds: bytes, count: int) -> pa.Array:

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -17,6 +18,9 @@ Fields = dict[str, pa.Array]
 _I64, _TEXT, _FLOAT, _INTEGERS = pa.int64(), pa.string(), pa.float64(), pa.list_(pa.int64())
 # Sends and receives are numbered apart from their group's collectives.
 _POINT_TO_POINT = re.compile("send|recv", re.IGNORECASE)
+_BYTES = pa.dictionary(pa.int32(), pa.binary())
+# As in "[TP01] 4242", "rank1_4242" and "4242_1".
+_RANK_LABEL = re.compile(r"^\[[^]]*\]|(?i:rank)[ _:-]?\d+|(?<=\d)_\d+$")
 _Size = Annotated[int, Meta(ge=-(1 << 32), le=1 << 32)]
 _XYZ = tuple[_Size, _Size, _Size] | None
 
@@ -30,7 +34,7 @@ class Event(Struct, gc=False):
     tid: int | str | None = None
     ts: Raw = Raw(b"null")
     dur: float | None = None
-    # Decoded later, and only where needed: an operator's arguments are long, and reuse keys freely.
+    # Decoded later, once the category is known, since each gives the keys its own meanings.
     args: Raw = Raw(b"{}")
 
 
@@ -52,11 +56,27 @@ class WorkArgs(CallArgs, gc=False, frozen=True):
     sequence: int | None = field(name="Seq", default=None)
 
 
+class MtiaArgs(WorkArgs, gc=False, frozen=True):
+    direction: str | None = None
+    size: int | None = None
+
+
+class OperatorArgs(Struct, gc=False, frozen=True):
+    dims: Raw = field(name="Input Dims", default=Raw(b"null"))
+    types: Raw = field(name="Input type", default=Raw(b"null"))
+    sequence: int | None = field(name="Sequence number", default=None)
+    forward_thread: int | None = field(name="Fwd thread id", default=None)
+
+
+class PythonArgs(Struct, gc=False, frozen=True):
+    caller: str | None = field(name="CallFrom", default=None)
+
+
 class _ProcessArgs(Struct):
     name: str | None = None
 
 
-def event_of(category: str, args: type[CallArgs] | None) -> type:
+def event_of(category: str, args: type | None) -> type:
     """An `Event` of one category, which decodes in one pass."""
     shared = [
         (entry.name, entry.type, entry.default)
@@ -96,10 +116,21 @@ def _span_fields(events: list[Event]) -> Fields:
     }
 
 
+def _process_fields(events: list[Event]) -> Fields:
+    """`pid`, and `rank` where a tool that merged several traces wrote a label into the pid."""
+    pids = [event.pid for event in events]
+    with suppress(struct.error):
+        return {"pid": _packed(pids)}
+    ranks = {
+        pid: label[0] for pid in set(pids) if isinstance(pid, str) and (label := _RANK_LABEL.search(pid))
+    }
+    return {"pid": _numbers(pids), "rank": pa.array([ranks.get(str(pid)) for pid in pids], LABEL)}
+
+
 def host_fields(events: list[Event]) -> Fields:
     return {
         **_span_fields(events),
-        "pid": _numbers([event.pid for event in events]),
+        **_process_fields(events),
         "thread": _numbers([event.tid for event in events]),
     }
 
@@ -107,6 +138,32 @@ def host_fields(events: list[Event]) -> Fields:
 def call_fields(events: list[Event]) -> Fields:
     arguments = _arguments(events, CallArgs)
     return {**host_fields(events), "correlation": _numbers([args.correlation for args in arguments])}
+
+
+def operator_fields(events: list[Event]) -> Fields:
+    arguments = _arguments(events, OperatorArgs)
+    fields = host_fields(events)
+    if any([args.sequence is not None for args in arguments]):  # noqa: C419
+        fields["sequence"] = _numbers([args.sequence for args in arguments])
+        fields["forward_thread"] = _numbers([args.forward_thread for args in arguments])
+    if any(len(args.types) > len("null") for args in arguments):
+        fields["dims"] = pa.array([bytes(args.dims) for args in arguments], _BYTES)
+        fields["types"] = pa.array([bytes(args.types) for args in arguments], _BYTES)
+    return fields
+
+
+def python_fields(events: list[Event]) -> Fields:
+    callers = [args.caller for args in _arguments(events, PythonArgs)]
+    return host_fields(events) | ({"caller": pa.array(callers, LABEL)} if any(callers) else {})
+
+
+def mtia_fields(events: list[Event]) -> Fields:
+    arguments = _arguments(events, MtiaArgs)
+    return {
+        **_work_fields(events, arguments),
+        "bytes": _numbers([args.size for args in arguments]),
+        "direction": pa.array([args.direction for args in arguments], LABEL),
+    }
 
 
 def transfer_fields(events: list[Event]) -> Fields:
@@ -134,16 +191,19 @@ def _collective_sequence(args: WorkArgs) -> int | None:
     return None if args.collective and _POINT_TO_POINT.search(args.collective) else args.sequence
 
 
-def _work_fields(events: list[Event], arguments: list[WorkArgs]) -> Fields:
+def _work_fields(events: list[Event], arguments: Sequence[WorkArgs]) -> Fields:
     # On a GPU event, pid and tid are the rows of a trace viewer: the device and the stream.
+    process = _process_fields(events)
     device = _numbers([args.device for args in arguments])
     if device.null_count:
-        device = device.fill_null(_numbers([event.pid for event in events])).fill_null(0)
+        device = device.fill_null(process["pid"]).fill_null(0)
     stream = _numbers([args.stream for args in arguments])
     if stream.null_count:
         stream = stream.fill_null(_numbers([event.tid for event in events]))
     return {
         **_span_fields(events),
+        "viewer_row": process.pop("pid"),
+        **process,
         "device": device,
         "queue": stream,
         "correlation": _numbers([args.correlation for args in arguments]),
@@ -151,12 +211,15 @@ def _work_fields(events: list[Event], arguments: list[WorkArgs]) -> Fields:
     }
 
 
+def _packed(values: list[Any]) -> pa.Array:
+    data = pa.py_buffer(struct.pack(f"{len(values)}q", *values))
+    return pa.Array.from_buffers(_I64, len(values), [None, data])
+
+
 def _numbers(values: list[Any]) -> pa.Array:
     # From the quickest way to the one that takes anything.
     with suppress(struct.error):
-        return pa.Array.from_buffers(
-            _I64, len(values), [None, pa.py_buffer(struct.pack(f"{len(values)}q", *values))]
-        )
+        return _packed(values)
     try:
         return pa.array(values, _I64)
     except (pa.ArrowException, OverflowError):
@@ -167,6 +230,6 @@ def _numbers(values: list[Any]) -> pa.Array:
 def _number(value: int | str | None) -> int | None:
     """The number in text such as "stream 7" or "0x0". None if there is none, or it is beyond 64 bits."""
     if isinstance(value, str):
-        found = re.search(r"0x[0-9a-fA-F]{1,16}|-?[0-9]{1,19}", value)
+        found = re.search(r"0x[0-9a-fA-F]{1,16}|-?[0-9]{1,19}", _RANK_LABEL.sub("", value, count=1))
         value = int(found[0], 16 if "x" in found[0] else 10) if found else None
     return value if value is not None and abs(value) < 1 << 63 else None

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
 
 T = TypeVar("T")
+Repair = Callable[[bytearray], bytes]
 
 # The objects made from one piece still fit the processor's cache.
 PIECE_BYTES = 1 << 19
@@ -30,10 +31,13 @@ class _CutShortError(Exception):
 
 
 @contextmanager
-def open_json(file: TraceFile, source: Source) -> Iterator["JsonStream"]:
-    """If the file turns out to be cut short, the `with` block is left early and `source` says so."""
+def open_json(file: TraceFile, source: Source, repair: Repair | None = None) -> Iterator["JsonStream"]:
+    """If the file turns out to be cut short, the `with` block is left early and `source` says so.
+
+    `repair` mends a flaw of this file's writer, in a run of an array's elements that did not decode.
+    """
     with file.open() as stream:
-        document = JsonStream(utf8_blocks(stream, file.head, PIECE_BYTES), file.name)
+        document = JsonStream(utf8_blocks(stream, file.head, PIECE_BYTES), file.name, repair)
         try:
             yield document
             document.expect_end()
@@ -81,8 +85,8 @@ def _cause(error: Exception) -> str:
 class JsonStream:
     """A position in a document. Each method consumes the value that is there."""
 
-    def __init__(self, blocks: Iterator[bytes], name: str) -> None:
-        self._blocks = blocks
+    def __init__(self, blocks: Iterator[bytes], name: str, repair: Repair | None = None) -> None:
+        self._blocks, self._repair = blocks, repair
         self._name = name
         self._unread = bytearray()
         self._offset = 0
@@ -126,7 +130,10 @@ class JsonStream:
         while self._peek() != b"]":
             self._fill(PIECE_BYTES)
             quick = usual and self._guessed_piece(list[usual])
-            yield quick or self._guessed_piece(listed) or self._measured_piece(listed)
+            if not (piece := quick or self._guessed_piece(listed)) and self._repair:
+                self._fill(2 * PIECE_BYTES)  # the flawed element may end beyond the piece
+                self._unread = bytearray(self._repair(self._unread))
+            yield piece or self._measured_piece(listed)
         self._drop(1)
 
     def expect_end(self) -> None:

@@ -27,8 +27,8 @@ class Part(NamedTuple):
 
 
 _DISPATCH_SIGNS = {"kernelname", "queueid", "agentid", "gpuid", "dispatchid", "beginns", "starttimestamp"}
-# What rocprofv3 puts after the name of the run.
-_SUFFIXES = ("hip_api_trace", "marker_api_trace", "memory_copy_trace", "agent_info")
+# What rocprofv3 and `rocpd convert` put after the name of the run.
+_SUFFIXES = ("hip_api_trace", "marker_api_trace", "regions_trace", "memory_copy_trace", "agent_info")
 
 
 def kind_of(head: bytes) -> tuple[Kind, Header] | None:

@@ -57,13 +57,11 @@ def read_run(file: TraceFile, source: Source) -> Iterator[Batch]:
             else:
                 source.records += len(cells)
                 _ADD[holds](cells, records)
-    source.api = "HIP"
     source.devices = [
         Device(index=index, name=names.get(index), vendor=amd.VENDOR, vendor_id=amd.VENDOR_ID)
         for index in records.devices()
     ]
-    source.no_work_reason = None if source.devices else amd.NO_WORK
-    yield from records.batches(source)
+    yield from amd.batches(records, source)
 
 
 def _check_columns(name: str, kind: Kind, header: Header) -> None:

@@ -68,10 +68,8 @@ def read_document(file: TraceFile, source: Source) -> Iterator[Batch]:
         node = process.metadata.node
         source.host, source.architecture = node.hostname, node.hardware_name
         source.os = " ".join(filter(None, (node.system_name, node.release))) or None
-    source.api = "HIP"
     source.devices = list(devices.values())
-    source.no_work_reason = None if records.devices() else amd.NO_WORK
-    yield from records.batches(source)
+    yield from amd.batches(records, source)
 
 
 def _values_of(document: JsonStream, *wanted: str) -> Iterator[str]:

@@ -1,0 +1,89 @@
+"""Turns the tables of one rank's events into records, with what only the whole trace tells."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+
+from gpugauge.attribution.launches import find_launches
+from gpugauge.attribution.ranges import is_operator_name, joined, only
+from gpugauge.columns.arrow import UNKNOWN, column, integers, label_codes, with_columns
+from gpugauge.columns.codes import map_rows
+from gpugauge.columns.labelling import named
+from gpugauge.importers import amd
+from gpugauge.importers.kineto.events import Tables
+from gpugauge.importers.records import Records
+
+# These take a grid in work-items, and the trace repeats it. Every other launch takes blocks.
+_LAUNCH_IN_WORK_ITEMS = re.compile(r"hip(Ext|Hcc)ModuleLaunchKernel")
+_AUTOGRAD_COLUMNS = ("sequence", "forward_thread")
+
+
+def add_rank(tables: Tables, records: Records, marks_annotations: bool) -> pa.Table | None:
+    """Move the tables into `records`, and give the rows of `stacks` if the trace has Python calls."""
+    whole = {name: joined(tables.pop(name)).unify_dictionaries() for name in list(tables)}
+    stacks = _add_stacks(whole, records) if "python" in whole else None
+    if (ops := whole.get("ops")) is not None:
+        whole["ops"] = ops = ops.drop_columns(
+            [name for name in _AUTOGRAD_COLUMNS if name in ops.column_names]
+        )
+        if not marks_annotations:
+            codes, names = label_codes(ops["name"])
+            operator = np.array([*map(is_operator_name, names), True])[codes]
+            whole["ops"] = only(ops, operator)
+            whole["annotations"] = only(ops, ~operator).select(
+                ["pid", "thread", "name", "start_ns", "end_ns"]
+            )
+    if "work" in whole:
+        whole["work"] = _with_own_devices(_with_grid_in_blocks(whole["work"], whole.get("calls")))
+    for name in list(whole):
+        records.add(name, whole.pop(name))
+    return stacks
+
+
+def _add_stacks(whole: dict[str, pa.Table], records: Records) -> pa.Table:
+    from gpugauge.importers.kineto.stacks import PythonStacks
+
+    python = whole.pop("python")
+    start = integers(python["start_ns"], UNKNOWN)
+    python = only(python, (start != UNKNOWN) & (start < integers(python["end_ns"])))
+    stacks = PythonStacks(python, whole.get("ops", python.slice(0, 0)))
+    if "calls" in whole:
+        whole["calls"] = with_columns(whole["calls"], stack=stacks.of(whole["calls"]))
+    records.add("stack_samples", stacks.samples())
+    return stacks.tree.new_rows()
+
+
+def _with_grid_in_blocks(work: pa.Table, calls: pa.Table | None) -> pa.Table:
+    if (
+        calls is None
+        or "grid" not in work.column_names
+        or not (some := named(calls, _LAUNCH_IN_WORK_ITEMS)).any()
+    ):
+        return work
+    sized = (integers(work["grid"].is_valid()) & integers(work["block"].is_valid())) > 0
+    rows = np.flatnonzero(np.append(some, False)[find_launches(work, calls)] & sized)
+    sizes = (
+        integers(work[name].take(rows).combine_chunks().flatten()).reshape(-1, 3)
+        for name in ("grid", "block")
+    )
+    grids = pa.chunked_array([*work["grid"].chunks, amd.launch_shape(*sizes)["grid"]])
+    chosen = np.arange(len(work))
+    chosen[rows] = len(work) + np.arange(len(rows))
+    return with_columns(work, grid=grids.take(chosen))
+
+
+def _with_own_devices(work: pa.Table) -> pa.Table:
+    """A tool that merges traces may move each rank's GPU to a row of its own, and leave them all device 0."""
+    unused = int(integers(work["device"]).max(initial=0)) + 1
+    numbers: dict[tuple[int, int | None], int] = {}
+    taken: set[int] = set()
+
+    def number(device: int, viewer_row: int | None) -> int:
+        numbers[device, viewer_row] = unused + len(numbers) - len(taken) if device in taken else device
+        taken.add(device)
+        return len(numbers) - 1
+
+    pair = map_rows(number, work["device"], work["viewer_row"])
+    device = np.array(list(numbers.values()), np.int64)[pair]
+    return with_columns(work.drop_columns("viewer_row"), device=column(device))
