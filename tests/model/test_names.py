@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpugauge.model.names import distinct_short_names, short_name
+from gpugauge.model.names import COMMUNICATION, distinct_short_names, short_name
 
 
 @pytest.mark.parametrize(
@@ -46,3 +46,22 @@ def test_names_that_shorten_alike_are_told_apart():
 def test_any_names_stay_distinct(names):
     short = distinct_short_names(names)
     assert len(set(short.values())) == len(set(names))
+
+
+@pytest.mark.parametrize(
+    ("name", "communicates"),
+    [
+        ("void deep_ep::internode_ll::combine<7168>(void*)", True),
+        (
+            "void flashinfer::trtllm_allreduce_fusion::allreduce_fusion_kernel_oneshot_lamport<1>(Params)",
+            True,
+        ),
+        ("void (anonymous namespace)::multimem_all_reduce_kernel<c10::BFloat16, 16>(c10::BFloat16*)", True),
+        ("void deep_ep::layout::get_dispatch_layout<256>(long const*)", False),
+        ("triton_poi_fused_all_gather_into_tensor_0", False),
+        ("void softmax<WarpAllReduce<4>>(float*)", False),
+        ("small_gather_kernel", False),
+    ],
+)
+def test_collectives_are_told_from_kernels_that_only_mention_one(name, communicates):
+    assert bool(COMMUNICATION.search(name)) == communicates

@@ -112,7 +112,13 @@ def name_pattern(text: str) -> re.Pattern[str]:
         return re.compile("|".join(forms))
 
 
-# NCCL and RCCL with MSCCL, and the all-reduces of vLLM.
 COMMUNICATION = re.compile(
-    r"(?<![a-z])(nccl|rccl|msccl)|\d(nccl|rccl)|cross_device_reduce|quickreduce", re.IGNORECASE
+    # NCCL and RCCL with MSCCL, NVSHMEM, and the all-reduces of vLLM and Transformer Engine.
+    r"(?<![a-z])(nccl|rccl|msccl|nvshmem)|\d(nccl|rccl)|cross_device_reduce|quickreduce|userbuffers_"
+    # The dispatch and combine of mixture-of-experts layers: DeepEP, MoRI and TensorRT-LLM.
+    r"|deep_ep(::|\d+)(intra|inter)node|Ep(Dispatch|Combine)(Intra|Inter)Node|moeA2A"
+    # Any kernel named for a collective. Template arguments and Inductor's fused neighbours do not count.
+    r"|^(?!triton_)(\(anonymous namespace\)|<unnamed>|[^<(])*?"
+    r"((?<!sm)all_?(reduce|gather|to_?all)|reduce_?scatter)",
+    re.IGNORECASE,
 )
