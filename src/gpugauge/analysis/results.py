@@ -156,6 +156,7 @@ class ScopeSummary(Struct, frozen=True, kw_only=True):
     """All scopes of one path, nested ones included."""
 
     path: str
+    levels: tuple[str, ...]  # the names in the path, of which any may hold a slash
     calls: int | None
     host_ns: int | None  # how long it was open
     work_count: int
@@ -164,7 +165,7 @@ class ScopeSummary(Struct, frozen=True, kw_only=True):
 
 
 class WorkSummary(Struct, frozen=True, kw_only=True):
-    """All work of one name. `total_ns` is a sum, and `share` its part of the sum over all names."""
+    """All work of one name. `share` is its part of the sum over all names, with nested time counted once."""
 
     name: str | None
     short_name: str

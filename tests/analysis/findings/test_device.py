@@ -11,6 +11,10 @@ def queued(first_us=0, count=100, **columns):
     return [kernel(at, at + 99, first_us - 8 + 5 * n, **columns) for n, at in enumerate(starts)]
 
 
+def never_repeating(work):
+    return [row | {"name": f"kernel {number}"} for number, row in enumerate(work)]
+
+
 def readings(throttle, clock_mhz):
     rows = [
         {"device": 0, "time_ns": ms * MS, "name": name, "value": value(ms)}
@@ -57,13 +61,15 @@ def test_long_gaps_are_put_down_to_the_scope_that_was_open_not_to_the_next_kerne
 
 def test_gaps_that_die_away_come_with_the_window_that_leaves_them_out(tmp_path):
     compiling = [kernel(at, at + 10, at - 8) for at in (0, 200_000, 400_000)]
-    root = add_source(tmp_path, work=[*compiling, *queued(655_000, count=3000)])
+    work = [*compiling, *queued(655_000, count=3000)]
+    assert findings(add_source(tmp_path / "with steps", work=work)) == {}
+    root = add_source(tmp_path / "without", work=never_repeating(work))
     assert findings(root)["idle_gaps"].next_step.endswith("--from 0.66s.")
     assert summary(root, from_ns=660 * MS).findings == []
 
 
 def test_gaps_that_recur_come_with_no_window(tmp_path):
-    work = [row for step in range(30) for row in queued(step * 30_000)]
+    work = never_repeating(row for step in range(30) for row in queued(step * 30_000))
     assert findings(add_source(tmp_path, work=work))["idle_gaps"].next_step.endswith("with --from.")
 
 

@@ -19,8 +19,8 @@ ROCPROF_WITH_RCCL = "rocprof/v3_908_results.json.gz"
 FINDINGS = {
     "kineto/amd_mi250_minitoy.json.gz": ["idle_gaps", "launch_bound"],
     "kineto/graph_replay_vllm_decode.json.gz": [],
-    "kineto/nvidia_2021_oldcats_resnet50.json.gz": ["launch_bound"],
-    "kineto/nvidia_df_index_resolver.json.gz": ["launch_bound", "exposed_communication"],
+    "kineto/nvidia_2021_oldcats_resnet50.json.gz": ["no_tensor_cores", "launch_bound"],
+    "kineto/nvidia_df_index_resolver.json.gz": ["launch_bound", "exposed_communication", "no_tensor_cores"],
     "kineto/nvidia_multirank": ["idle_gaps", "exposed_communication", "straggler"],
     "nsys/h100_2gpu_1s.sqlite": ["blocking_copies"],
     "nsys/nsight-2025.5.2.sqlite": [],

@@ -48,8 +48,19 @@ def _stake(finding: Finding) -> int:
     return finding.at_stake_ns or 0
 
 
-def stutter_finding(streams: Sequence[FrameSummary]) -> Finding | None:
-    stuttering = [stream for stream in streams if stream.stutter_count]
+def stutter_finding(streams: Sequence[FrameSummary], others: Sequence[Finding]) -> Finding | None:
+    """A slow step is reported only if the program marked its steps, and no other finding has its idle time.
+
+    Among steps that were found, a slow one is as a rule an evaluation or a longer prompt.
+    """
+    explained = any(finding.start_ns is not None for finding in others)
+    stuttering = [
+        stream
+        for stream in streams
+        if stream.stutter_count
+        and stream.origin == "marked"
+        and not (stream.stream == STEPS and explained and stream.stutters[0].cause != "gpu")
+    ]
     if not stuttering:
         return None
     stream = max(stuttering, key=lambda stream: stream.stutter_ns)
@@ -71,6 +82,9 @@ def stutter_finding(streams: Sequence[FrameSummary]) -> Finding | None:
         f"The worst, at {duration(worst.start_ns)}, took {duration(worst.time_ns)} where "
         f"{duration(worst.typical_ns)} is usual{blame}.{_contenders(worst)}{more}",
         next_step=step,
+        start_ns=worst.start_ns,
+        end_ns=worst.start_ns + worst.time_ns,
+        rank=stream.rank,
     )
 
 

@@ -80,16 +80,6 @@ class Frames:
             np.concatenate([w.start for w in windows]), np.concatenate([w.end for w in windows])
         )
 
-    def end_of_first_step_ns(self) -> int | None:
-        window = self.steady_window()
-        return int(window.start[0]) if window else None
-
-    def numbers(self, member: Member, frame_ids: Ints) -> Ints:
-        return frame_ids
-
-    def add_work(self, chunk: object) -> None:
-        pass
-
     def _cut(self, member: Member, like: Loop | None) -> bool:
         """Cut a source's work into steps, unless its marks are to be used. Gives whether it did."""
         asked = self._catalogue.selection.frame_on

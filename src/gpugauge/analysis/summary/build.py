@@ -9,6 +9,7 @@ from gpugauge.analysis.distributed.collectives import Collectives
 from gpugauge.analysis.distributed.ranks import missing_ranks, rank_table
 from gpugauge.analysis.findings.whole_run import find_straggler, ranked, straggler_finding, stutter_finding
 from gpugauge.analysis.results import (
+    BudgetPart,
     DeviceSummary,
     Finding,
     FrameSummary,
@@ -16,13 +17,15 @@ from gpugauge.analysis.results import (
     ProcessSummary,
     QueueSummary,
     ScopeSummary,
+    SteadyStep,
     Summary,
 )
 from gpugauge.analysis.summary.group_figures import GroupFigures, analyse_group
+from gpugauge.analysis.summary.lines import CodeTimes
 from gpugauge.analysis.summary.top_work import WorkByName
 from gpugauge.capture.measurements import Stored, read_measurements
 from gpugauge.capture.reader import CaptureReader
-from gpugauge.model.errors import NoWorkError
+from gpugauge.model.errors import InputError, NoWorkError
 from gpugauge.model.names import process_name
 from gpugauge.model.source import Device
 from gpugauge.model.units import duration, listed
@@ -30,6 +33,9 @@ from gpugauge.parallel.local import Map
 from gpugauge.query.catalogue import ProcessInfo
 from gpugauge.query.groups import plan_groups
 from gpugauge.query.selection import EVERYTHING, FOREVER, Selection
+
+# Each of a thousand ranks can have a note on its steps.
+_MOST_NOTES = 5
 
 
 def summarise(
@@ -55,13 +61,20 @@ def summarise(
     if not whole.processes and not measurements:
         raise NoWorkError(_why_nothing(capture, selection, whole))
 
+    if selection.frame_on and not any(stream.origin == "pattern" for stream in whole.frames):
+        raise InputError(
+            f"No kernel or scope of {capture.name} matches {selection.frame_on!r}. Leave out --frame-on to "
+            "see their names, and the steps that are found without it."
+        )
+
     lateness, missing = whole.collectives.lateness(), missing_ranks(sources)
     ranks = rank_table(sources, whole.devices, whole.processes, lateness)
     straggler, work = find_straggler(ranks), whole.work.summaries()
     findings = [
-        stutter_finding(whole.frames),
+        stutter_finding(whole.frames, whole.findings),
         straggler_finding(straggler, ranks, lateness) if straggler else None,
     ]
+    steady, budget = whole.budget or (None, [])
     return Summary(
         name=capture.name,
         from_ns=None if selection.from_ns == -FOREVER else selection.from_ns,
@@ -74,6 +87,7 @@ def summarise(
             *caveats.work_warnings(whole.devices, whole.without_times),
             *caveats.rank_warnings(missing, rank_count, whole.collectives.ranks, lateness.compared),
             *caveats.pattern_warnings(selection.communication, work),
+            *list(whole.notes)[:_MOST_NOTES],
             *caveats.measurement_warnings(measurements),
         ],
         findings=ranked([*whole.findings, *filter(None, findings)], len(whole.devices)),
@@ -89,6 +103,12 @@ def summarise(
         collectives_matched_by=lateness.matched_by,
         straggler=straggler.rank if straggler else None,
         measurements=measurements,
+        steady=steady,
+        budget=budget,
+        lines=whole.code.line_summaries(),
+        functions=whole.code.function_summaries(),
+        modules=whole.code.module_summaries(),
+        checksums=whole.code.checksums,
     )
 
 
@@ -101,10 +121,13 @@ class _Whole:
     processes: list[ProcessSummary] = field(default_factory=list)
     frames: list[FrameSummary] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-    scopes: dict[str, ScopeSummary] = field(default_factory=dict)
+    scopes: dict[tuple[str, ...], ScopeSummary] = field(default_factory=dict)
     work: WorkByName = field(default_factory=WorkByName)
     collectives: Collectives = field(default_factory=Collectives)
+    code: CodeTimes = field(default_factory=CodeTimes)
+    budget: tuple[SteadyStep, list[BudgetPart]] | None = None  # of the first group that has steps
     without_times: int = 0
+    notes: dict[str, None] = field(default_factory=dict)
     all_processes: list[ProcessInfo] = field(default_factory=list)
     edges_ns: list[int] = field(default_factory=list)
 
@@ -115,9 +138,11 @@ class _Whole:
         self.frames += group.frames
         self.findings += group.findings
         for scope in group.scopes:
-            self.scopes[scope.path] = (
-                _add_scopes(self.scopes[scope.path], scope) if scope.path in self.scopes else scope
-            )
+            if (known := self.scopes.setdefault(scope.levels, scope)) is not scope:
+                self.scopes[scope.levels] = _add_scopes(known, scope)
+        self.notes |= dict.fromkeys(group.notes)
+        self.code.merge(group.code)
+        self.budget = self.budget or group.budget
         self.work.merge(group.work)
         for rank, rows in group.collectives.items():
             self.collectives.add(rank, rows)
@@ -132,6 +157,7 @@ def _add_scopes(one: ScopeSummary, other: ScopeSummary) -> ScopeSummary:
 
     return ScopeSummary(
         path=one.path,
+        levels=one.levels,
         calls=known_sum(one.calls, other.calls),
         host_ns=known_sum(one.host_ns, other.host_ns),
         work_count=one.work_count + other.work_count,

@@ -46,7 +46,7 @@ class DeviceMix:
     def __init__(self) -> None:
         self.first_ns, self.last_ns = Totals(np.minimum, FOREVER), Totals(np.maximum, -FOREVER)
         self.compute_ns, self.comm_ns, self.overlap_ns = Totals(), Totals(), Totals()
-        self.copy_ns, self.exposed_transfer_ns, self.transfers = Totals(), Totals(), Totals()
+        self.copy_ns = Totals()
 
     def add(self, chunk: Chunk) -> None:
         start, end = chunk.times()
@@ -65,10 +65,7 @@ class DeviceMix:
         self.compute_ns.add(compute)
         self.comm_ns.add(comm)
         self.overlap_ns.add(compute + comm - kernels)
-        if (copies := busy(Role.TRANSFER, Role.DEVICE_COPY)).any():
-            self.copy_ns.add(copies)
-            self.exposed_transfer_ns.add(busy(Role.COMPUTE, Role.COMMUNICATION, Role.TRANSFER) - kernels)
-            self.transfers.add(np.bincount(device[chunk.fresh & (role == Role.TRANSFER.value)]))
+        self.copy_ns.add(busy(Role.TRANSFER, Role.DEVICE_COPY))
 
 
 class Queueing:

@@ -1,24 +1,27 @@
 """Everything that can be worked out from one group of sources. This is what runs on a worker."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpugauge.analysis.findings.device import Evidence, device_findings
+from gpugauge.analysis.findings.evidence import Evidence
+from gpugauge.analysis.findings.rules import device_findings
 from gpugauge.analysis.frames.contention import contenders_from_frames, contenders_from_work
 from gpugauge.analysis.frames.streams import Stream
 from gpugauge.analysis.frames.stutters import find_stutters
 from gpugauge.analysis.frames.times import frame_summary
 from gpugauge.analysis.results import (
+    BudgetPart,
     DeviceSummary,
     Finding,
     FrameSummary,
     ProcessSummary,
     QueueSummary,
     ScopeSummary,
+    SteadyStep,
 )
+from gpugauge.analysis.summary.ledger import Part, budget
+from gpugauge.analysis.summary.lines import CodeTimes, code_times
 from gpugauge.analysis.summary.tallies import Tallies
-from gpugauge.analysis.summary.throttling import read_readings, throttling
 from gpugauge.analysis.summary.top_work import WorkByName
 from gpugauge.model.source import BUSY_IS_UPPER_BOUND, Device
 from gpugauge.query.catalogue import FARTHEST_NS, ProcessInfo
@@ -36,8 +39,11 @@ class GroupFigures:
     work: WorkByName
     frames: list[FrameSummary]
     findings: list[Finding]
+    budget: tuple[SteadyStep, list[BudgetPart]] | None
+    code: CodeTimes
     collectives: dict[int, Rows]  # by rank
     without_times: int
+    notes: list[str]
     # These two ignore the user's choice, for the message when that leaves nothing.
     all_processes: list[ProcessInfo]
     edges_ns: list[int]
@@ -57,9 +63,18 @@ def analyse_group(selection: Selection, several_ranks: bool, group: Group) -> Gr
         scopes=tallies.scopes.summaries(),
         work=tallies.work,
         frames=_frames(tallies, streams),
-        findings=list(_findings(tallies, devices)),
+        findings=[one for pair in devices.items() for one in device_findings(_evidence(tallies, *pair))],
+        budget=_budget(tallies, devices),
+        code=code_times(
+            tallies.stacks,
+            tallies.sites,
+            list(tallies.ledger.values()),
+            tallies.catalogue,
+            tallies.steady.steps,
+        ),
         collectives={rank: join(rows) for rank, rows in tallies.collectives.items()},
         without_times=tallies.without_times,
+        notes=tallies.frames.notes,
         all_processes=tallies.catalogue.processes.keys,
         edges_ns=_edges(tallies, streams),
     )
@@ -150,24 +165,31 @@ def _frames(tallies: Tallies, streams: list[Stream]) -> list[FrameSummary]:
     return [summary for stream, found in judged if (summary := frame_summary(stream, found, processes))]
 
 
-def _findings(tallies: Tallies, devices: dict[int, DeviceSummary]) -> Iterator[Finding]:
-    readings, long_gaps = read_readings(tallies.group, tallies.catalogue), tallies.scopes.long_gaps()
-    for code, device in devices.items():
-        first_ns, last_ns = device.start_ns, device.start_ns + device.span_ns
-        yield from device_findings(
-            Evidence(
-                device=device,
-                active_ns=tallies.window.between(first_ns, last_ns),
-                steady_ns=tallies.steady.between(first_ns, last_ns),
-                compute_ns=tallies.mix.compute_ns[code],
-                transfers=tallies.mix.transfers[code],
-                exposed_transfer_ns=tallies.mix.exposed_transfer_ns[code],
-                gaps=tallies.gaps.of_device[code],
-                long_gaps_by_scope=long_gaps,
-                throttling=throttling(readings[code], first_ns, last_ns) if code in readings else None,
-                catalogue=tallies.catalogue,
-            )
-        )
+def _evidence(tallies: Tallies, code: int, device: DeviceSummary) -> Evidence:
+    steady, tracer_ns = tallies.steady, tallies.ledger[code][Part.TRACER].total_ns
+    first_ns, last_ns = device.start_ns, device.start_ns + device.span_ns
+    steady_ns = steady.window.length if steady.steps else steady.window.between(first_ns, last_ns)
+    return Evidence(device, code, tallies, steady_ns - tracer_ns, steady.steps)
+
+
+def _budget(
+    tallies: Tallies, devices: dict[int, DeviceSummary]
+) -> tuple[SteadyStep, list[BudgetPart]] | None:
+    """That of the busiest device."""
+    steady = tallies.steady
+    computing = [code for code in devices if tallies.mix.compute_ns[code]]
+    if not steady.steps or not computing:
+        return None
+    code = max(computing, key=lambda code: devices[code].busy_ns)
+    accounts = tallies.ledger[code]
+    step = SteadyStep(
+        device=devices[code].label,
+        count=steady.steps,
+        time_ns=steady.window.length // steady.steps,
+        tracer_ns=accounts[Part.TRACER].total_ns // steady.steps if tallies.launch_overhead_ns else None,
+        from_ns=int(steady.window.start[0]),
+    )
+    return step, budget(accounts, steady.window.length, steady.steps)
 
 
 def _edges(tallies: Tallies, streams: list[Stream]) -> list[int]:

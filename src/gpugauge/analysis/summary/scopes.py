@@ -5,9 +5,11 @@ from functools import partial
 import numpy as np
 
 from gpugauge.analysis.results import ScopeSummary
-from gpugauge.analysis.summary.gaps import LONG_GAP_NS
+from gpugauge.analysis.summary.causes import LONG_GAP_NS
+from gpugauge.columns.arrays import Ints
 from gpugauge.columns.codes import Totals, map_rows
-from gpugauge.query.catalogue import NO_SCOPE, Catalogue, has_times, intervals
+from gpugauge.model.trees import ROOT
+from gpugauge.query.catalogue import Catalogue, has_times, intervals
 from gpugauge.query.groups import Group
 from gpugauge.query.selection import FOREVER
 from gpugauge.query.sweep import Bundle, Chunk, Rows, Sweep, bundles, read_columns, take
@@ -15,20 +17,20 @@ from gpugauge.timeline.intervals import IntervalSet, merge, unions
 
 
 class Scopes:
-    def __init__(self, group: Group, catalogue: Catalogue, window: IntervalSet, steady_from_ns: int) -> None:
-        self._catalogue, self._window, self._steady_from_ns = catalogue, window, steady_from_ns
+    def __init__(self, group: Group, catalogue: Catalogue, window: IntervalSet, steady: IntervalSet) -> None:
+        self._catalogue, self._window, self._steady = catalogue, window, steady
         on_host = bundles(group, "scopes")
         self._host = Sweep(on_host, self._load) if on_host else None
         self._count, self._busy_ns = Totals(), Totals()
         self._calls, self._open_ns, self._idle_ns, self._long_idle_ns = Totals(), Totals(), Totals(), Totals()
-        self._parents: list[int] = [NO_SCOPE]
-        self._depths: list[int] = [0]
+        self._parents = self._depths = np.zeros(0, np.int64)
 
-    def add_work(self, chunk: Chunk) -> None:
+    def add(self, chunk: Chunk) -> None:
         """Charge each row to its scope and to those around it, one level at a time from the deepest."""
-        chunk = chunk.where(chunk.rows["scope"] != NO_SCOPE)
-        self._link_parents()
-        parents, depths = np.array(self._parents), np.array(self._depths)
+        chunk = chunk.where(chunk.rows["scope"] != ROOT)
+        tree, known = self._catalogue.scopes, len(self._parents)
+        parents = self._parents = np.append(self._parents, np.array(tree.parents[known:], np.int64))
+        depths = self._depths = np.append(self._depths, np.array(tree.depths[known:], np.int64))
         start, end = chunk.times()
         scope = chunk.rows["scope"].astype(np.int64)
         for depth in range(depths[scope].max(initial=0), 0, -1):
@@ -44,52 +46,54 @@ class Scopes:
             return
         selection, window = self._catalogue.selection, self._window
         start, end = merge(*chunk.times())
-        idle_from, idle_to = window.until(np.append(chunk.lo, end)), window.until(np.append(start, chunk.hi))
-        gap_from = np.maximum(idle_from, window.until(np.array([self._steady_from_ns])))
-        long = idle_to - gap_from >= LONG_GAP_NS
+        gap_from, gap_to = np.append(chunk.lo, end), np.append(start, chunk.hi)
+        long = self._steady.within(gap_from, gap_to) >= LONG_GAP_NS
         # Before the first work and after the last there is idleness, but no gap.
         long[0] &= chunk.lo > selection.from_ns
         long[-1] &= chunk.hi < min(selection.to_ns, FOREVER)
-        idle, long_idle = IntervalSet(idle_from, idle_to), IntervalSet(gap_from[long], idle_to[long])
+        idle = IntervalSet(window.until(gap_from), window.until(gap_to))
+        long_idle = IntervalSet(self._steady.until(gap_from[long]), self._steady.until(gap_to[long]))
         for whole in self._host.chunks(chunk.hi):
             if ranges := whole.cut(selection.from_ns, selection.to_ns):
                 scope, (start, end) = ranges.rows["scope"], ranges.times()
                 self._calls.add(np.bincount(scope[ranges.fresh]))
                 self._open_ns.add(unions(scope, start, end))
-                start, end = window.until(start), window.until(end)
-                self._idle_ns.add(unions(scope, idle.until(start), idle.until(end)))
-                self._long_idle_ns.add(unions(scope, long_idle.until(start), long_idle.until(end)))
+                for totals, axis, gaps in (
+                    (self._idle_ns, window, idle),
+                    (self._long_idle_ns, self._steady, long_idle),
+                ):
+                    if gaps.length:
+                        totals.add(unions(scope, gaps.until(axis.until(start)), gaps.until(axis.until(end))))
 
-    def long_gaps(self) -> dict[str, int]:
-        """For each scope, the length of the long gaps while it was open."""
-        paths = self._catalogue.scopes.keys
-        return {path: lost for code, path in enumerate(paths) if path and (lost := self._long_idle_ns[code])}
+    def long_gaps(self) -> Ints:
+        """For each scope, the length of the long gaps in the steady time while it was open."""
+        return self._long_idle_ns.array(len(self._catalogue.scopes))
 
     def summaries(self) -> list[ScopeSummary]:
+        tree, idle_known = self._catalogue.scopes, self._window.length > 0
+        levels: list[tuple[str, ...]] = [()]
+        for parent, name in zip(tree.parents[1:], tree.names[1:], strict=True):
+            levels.append((*levels[parent], name))
+        totals = (self._calls, self._open_ns, self._count, self._busy_ns, self._idle_ns)
+        rows = zip(levels, *(figure.array(len(tree)).tolist() for figure in totals), strict=True)
         return [
             ScopeSummary(
-                path=path,
-                calls=self._calls[code] or None,
-                host_ns=self._open_ns[code] if self._calls[code] else None,
-                work_count=self._count[code],
-                busy_ns=self._busy_ns[code],
-                idle_ns=self._idle_ns[code] if self._calls[code] and self._window.length else None,
+                path="/".join(names),
+                levels=names,
+                calls=calls or None,
+                host_ns=open_ns if calls else None,
+                work_count=count,
+                busy_ns=busy_ns,
+                idle_ns=idle_ns if calls and idle_known else None,
             )
-            for code, path in enumerate(self._catalogue.scopes.keys)
-            if path and (self._count[code] or self._calls[code])
+            for names, calls, open_ns, count, busy_ns, idle_ns in rows
+            if names and (count or calls)
         ]
-
-    def _link_parents(self) -> None:
-        paths = self._catalogue.scopes.keys
-        while len(self._parents) < len(paths):
-            path = paths[len(self._parents)] or ""
-            self._parents.append(self._catalogue.scope(path.rpartition("/")[0]))
-            self._depths.append(path.count("/") + 1)
 
     def _load(self, bundle: Bundle) -> Rows:
         member, catalogue = bundle.member, self._catalogue
-        scopes = read_columns(bundle.parts, "scopes", ["pid", "path", "start_ns", "end_ns"])
+        scopes = read_columns(bundle.parts, "scopes", ["pid", "path", "scope_levels", "start_ns", "end_ns"])
         rows = intervals(member, scopes)
-        rows["scope"] = map_rows(catalogue.scope, scopes["path"])
+        rows["scope"] = catalogue.scopes.nodes(scopes, "path")
         process = map_rows(partial(catalogue.process, member), scopes["pid"])
         return take(rows, has_times(rows) & catalogue.wanted_processes()[process])

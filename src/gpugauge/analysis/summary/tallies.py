@@ -3,42 +3,69 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
+from typing import Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from gpugauge.analysis.distributed.collectives import COLLECTIVE_COLUMNS, encode_collectives
 from gpugauge.analysis.frames.streams import Frames
 from gpugauge.analysis.summary.busy import DeviceMix, Occupancy, Queueing
-from gpugauge.analysis.summary.gaps import Gaps
+from gpugauge.analysis.summary.gaps import Gaps, Windows
+from gpugauge.analysis.summary.host import Host
+from gpugauge.analysis.summary.ledger import new_ledger
+from gpugauge.analysis.summary.lines import WorkBySite
 from gpugauge.analysis.summary.scopes import Scopes
+from gpugauge.analysis.summary.stacks import Stacks
+from gpugauge.analysis.summary.steady import find_steady, known_window
+from gpugauge.analysis.summary.throttling import read_readings
 from gpugauge.analysis.summary.top_work import WorkByName
+from gpugauge.analysis.summary.work_parts import WorkParts
 from gpugauge.columns.arrays import Bools
 from gpugauge.columns.arrow import column, integers
 from gpugauge.columns.codes import map_rows
 from gpugauge.query.catalogue import TIMES, WORK_COLUMNS, Catalogue, Role, has_times, intervals
 from gpugauge.query.groups import Group
-from gpugauge.query.selection import FOREVER, Selection
+from gpugauge.query.selection import Selection
 from gpugauge.query.sweep import Bundle, Chunk, Rows, Sweep, bundles, read_columns, take
-from gpugauge.timeline.intervals import IntervalSet
+
+_COPY_COLUMNS = ("bytes", "pageable")
+_STACK_COLUMNS = ("stack", "thread", "shapes", "dtypes")
+
+
+class Tally(Protocol):
+    def add(self, chunk: Chunk) -> None: ...
 
 
 class Tallies:
+    """To count something new, make a `Tally` and list it in `_of_all_work` or `_of_chosen_work`."""
+
     def __init__(self, group: Group, selection: Selection, several_ranks: bool) -> None:
         self.group, self.selection, self.several_ranks = group, selection, several_ranks
         self.bundles = bundles(group, "work")
-        self.window = _window(group, self.bundles, selection)
-        self.catalogue = Catalogue(selection)
+        self.catalogue, self.stacks = Catalogue(selection), Stacks(group)
         self.frames = Frames(group, self.catalogue)
-        self.active, self.steady_from_ns = self.window, -FOREVER
+        self.active = self.window = known_window(group, self.bundles, selection)
         if self.bundles and any(member.source.kind == "recording" for member in group):
-            self._leave_out_start_up()
-        self.steady = self.window.cut(self.steady_from_ns, FOREVER)
+            # A recording also holds the time before the program's first work and after its last.
+            self.active = self.window.cut(self.bundles[0].first_ns, max(b.last_ns for b in self.bundles))
+        wanted = self.catalogue.wanted_processes()
+        self.steady = find_steady([s for s in self.frames.steps if wanted[s.process]], self.active, selection)
+        steady = self.steady.window
+
         self.devices, self.queues, self.processes = (Occupancy(self.active) for _ in range(3))
         # With one process chosen, a device is still idle only when nobody runs.
         self.whole_devices = self.devices if selection.process is None else Occupancy(self.active)
         self.mix, self.queueing, self.work = DeviceMix(), Queueing(), WorkByName(self.catalogue.names)
-        self.gaps = Gaps(group, self.catalogue, self.steady)
-        self.scopes = Scopes(group, self.catalogue, self.window, self.steady_from_ns)
+        self.ledger, self.host = new_ledger(), Host(group, self.catalogue, self.stacks)
+        self.launch_overhead_ns = max(round(member.source.launch_overhead_ns or 0) for member in group)
+        self.gaps = Gaps(self.ledger, self.host, Windows(self.window, steady), self.launch_overhead_ns)
+        self.parts, self.sites = WorkParts(self.ledger, self.catalogue, steady), WorkBySite(steady)
+        self.scopes = Scopes(group, self.catalogue, self.window, steady)
+        self._of_all_work: list[Tally] = [self.gaps, self.parts]
+        self._of_chosen_work: list[Tally] = [self.mix, self.queueing, self.work, self.sites, self.scopes]
+
+        self.readings = read_readings(group, self.catalogue)
         self.collectives: defaultdict[int, list[Rows]] = defaultdict(list)
         self.devices_of: defaultdict[int, set[int]] = defaultdict(set)
         # Counted down, since a part in which no row has a start is never loaded.
@@ -60,21 +87,19 @@ class Tallies:
 
         return Sweep(self.bundles, load).chunks()
 
-    def _leave_out_start_up(self) -> None:
-        """A recording holds the program's start-up and shut-down, and its first step loads and compiles."""
-        last_ns = max(bundle.last_ns for bundle in self.bundles)
-        self.active = self.window.cut(self.bundles[0].first_ns, last_ns)
-        step_ns = self.frames.end_of_first_step_ns()
-        # A user who chooses a window means all of it.
-        if step_ns is not None and (self.selection.from_ns, self.selection.to_ns) == (-FOREVER, FOREVER):
-            self.steady_from_ns = step_ns
-
     def _load(self, bundle: Bundle) -> Rows:
         member, rank = bundle.member, bundle.member.source.rank if self.several_ranks else None
-        columns = {*WORK_COLUMNS, *(() if rank is None else COLLECTIVE_COLUMNS)}
+        columns = {*WORK_COLUMNS, *_COPY_COLUMNS, "graph", *(() if rank is None else COLLECTIVE_COLUMNS)}
+        columns.discard("frame")
+        columns.update(_STACK_COLUMNS if member.parts["stacks"] else ())
         work = read_columns(bundle.parts, "work", list(columns))
         rows = self.catalogue.encode_work(member, work)
-        rows["frame"] = self.frames.numbers(member, integers(work["frame"])).astype(np.int32)
+        rows |= _copy_columns(work) | {"graph": integers(work["graph"], 0) != 0}
+        rows["stack"] = self.stacks.nodes(member, work)
+        if member.parts["stacks"]:
+            rows |= {"thread": self.host.thread_codes(member, work), "site": self.sites.encode(work, rows)}
+        else:
+            rows |= {"thread": np.zeros(len(work), np.int8), "site": np.full(len(work), -1, np.int8)}
         usable = has_times(rows)
         self.without_times -= int(np.count_nonzero(usable))
         if rank is not None and (wanted := usable & self._is_collective(rows)).any():
@@ -90,11 +115,10 @@ class Tallies:
         return chosen
 
     def _add(self, whole: Chunk) -> None:
-        # A frame inside the user's window can have work outside it.
-        self.frames.add_work(whole)
         if (chunk := whole.cut(self.selection.from_ns, self.selection.to_ns)) is None:
             return
-        self.gaps.add(chunk)
+        for tally in self._of_all_work:
+            tally.add(chunk)
         self.scopes.add_idleness(chunk)
         if self.whole_devices is not self.devices:
             self.whole_devices.add(chunk.rows["device"], chunk)
@@ -102,8 +126,7 @@ class Tallies:
         self.devices.add(chunk.rows["device"], chunk)
         self.queues.add(chunk.rows["queue"], chunk)
         self.processes.add(chunk.rows["process"], chunk)
-        self.scopes.add_work(chunk)
-        for tally in (self.mix, self.queueing, self.work):
+        for tally in self._of_chosen_work:
             tally.add(chunk)
         devices = len(self.catalogue.devices)
         pairs = np.bincount(chunk.rows["process"] * devices + chunk.rows["device"])
@@ -111,22 +134,11 @@ class Tallies:
             self.devices_of[pair // devices].add(pair % devices)
 
 
-def _window(group: Group, work: list[Bundle], selection: Selection) -> IntervalSet:
-    """Where idleness is known. For a source that states no window, that is the extent of its work."""
-    own = defaultdict(list)
-    for bundle in work:
-        own[bundle.member.source.id].append(bundle)
-    windows = []
-    for member in group:
-        source, parts = member.source, own[member.source.id]
-        start, end = (
-            fallback if stated is None else stated + member.shift_ns
-            for stated, fallback in (
-                (source.window_start_ns, min((part.first_ns for part in parts), default=None)),
-                (source.window_end_ns, max((part.last_ns for part in parts), default=None)),
-            )
-        )
-        if start is not None and end is not None:
-            windows.append((max(start, selection.from_ns), min(end, selection.to_ns)))
-    edges = np.array([(start, end) for start, end in windows if start < end], np.int64).reshape(-1, 2)
-    return IntervalSet(edges[:, 0], edges[:, 1])
+def _copy_columns(work: pa.Table) -> Rows:
+    """Older captures say only in a copy's name that its memory is pageable."""
+    named = map_rows(lambda name: "Pageable" in (name or ""), work["name"]) == 1
+    return {
+        "bytes": integers(work["bytes"], 0),
+        "pageable": named | (integers(work["pageable"]) == 1),
+        "to_host": map_rows(lambda direction: direction == "DtoH", work["direction"]) == 1,
+    }

@@ -14,6 +14,7 @@ from gpugauge.model import throttle
 from gpugauge.query.catalogue import NEVER, Catalogue, times
 from gpugauge.query.groups import Group
 from gpugauge.query.sweep import Rows, by_start, join, read_columns, take
+from gpugauge.timeline.intervals import IntervalSet
 
 _READINGS = {"throttle": 0, "clock_mhz": 1}
 
@@ -50,7 +51,7 @@ def _floats(values: pa.ChunkedArray) -> Floats:
     return integers(values.combine_chunks().view(pa.int64())).view(np.float64)
 
 
-def throttling(readings: Rows, from_ns: int, to_ns: int) -> Throttling | None:
+def throttling(readings: Rows, window: IntervalSet) -> Throttling | None:
     """A reading holds until the next, but not over a pause in the recording."""
     masks, clocks = (take(readings, readings["reading"] == code) for code in _READINGS.values())
     at, mask = masks["start"], masks["value"].astype(np.int64) & throttle.SLOWING
@@ -59,7 +60,7 @@ def throttling(readings: Rows, from_ns: int, to_ns: int) -> Throttling | None:
     steps = np.diff(at)
     usual = int(np.median(steps[steps > 0])) if steps.any() else 0
     until = at + np.append(np.minimum(steps, 5 * usual), usual)
-    held_ns = (np.clip(until, from_ns, to_ns) - np.clip(at, from_ns, to_ns)) * (mask != 0)
+    held_ns = window.within(at, until) * (mask != 0)
     if not held_ns.any():
         return None
     slowed_mhz = free_mhz = None

@@ -10,6 +10,7 @@ from gpugauge.model.tables import STEPS
 from gpugauge.model.units import counted, duration
 from gpugauge.reports.document import Advice, Block, Document, Paragraph, Place, Section
 from gpugauge.reports.views import summary_tables as tables
+from gpugauge.reports.views.summary_code import budget, code_tables
 
 
 def summary_document(summary: Summary, folders: Sequence[Path] = ()) -> Document:
@@ -25,7 +26,10 @@ def summary_document(summary: Summary, folders: Sequence[Path] = ()) -> Document
     frames = [tables.frames(summary), tables.stutters(summary)]
     devices = [tables.devices(summary), tables.queues(summary), tables.processes(summary)]
     sections = [
+        Section("warnings", "Warnings", [Paragraph(warning, "warning") for warning in summary.warnings]),
+        Section("budget", "Budget", budget(summary)),
         Section("findings", "Findings", _findings(summary)),
+        Section("lines", "Lines", code_tables(summary)),
         Section("measurements", "Measurements", [tables.measurements(summary)]),
         Section("ranks", "Ranks", [tables.ranks(summary)]),
         Section("devices", "Devices", devices),
@@ -37,10 +41,9 @@ def summary_document(summary: Summary, folders: Sequence[Path] = ()) -> Document
 
 
 def _findings(summary: Summary) -> list[Block]:
-    blocks: list[Block] = [Paragraph(warning, "warning") for warning in summary.warnings]
     if not summary.findings and summary.processes:
-        blocks.append(Paragraph("No findings."))
-    return [*blocks, *map(_advice, summary.findings)]
+        return [Paragraph("No findings.")]
+    return [*map(_advice, summary.findings)]
 
 
 def _advice(finding: Finding) -> Advice:

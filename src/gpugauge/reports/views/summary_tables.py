@@ -1,6 +1,7 @@
 """The tables of a summary."""
 
 from collections import Counter
+from itertools import accumulate
 
 from gpugauge.analysis.results import DeviceSummary, ScopeSummary, Stutter, Summary
 from gpugauge.model.measurement import listed_params
@@ -12,6 +13,8 @@ from gpugauge.reports.text import clipped
 from gpugauge.reports.views.measurement import conditions_text, time_text
 
 _FEW_RANKS = 10
+_NEARLY_ALL = 0.99
+_MOST_IN_TREE = 10_000
 _CAUSES = {"cpu": "CPU", "gpu": "GPU", "vsync": "vsync", "unknown": "unknown"}
 
 
@@ -103,14 +106,31 @@ def scopes(summary: Summary) -> Table:
         Column("GPU idle", lambda s: time(s.idle_ns)),
     ]
     # A scope that launches nothing matters too if the GPU idles in it.
-    ordered = sorted(summary.scopes, key=lambda scope: -scope.busy_ns - (scope.idle_ns or 0))
-    place = {scope.path: at for at, scope in enumerate(ordered)}
+    ordered = sorted(_without_wrappers(summary.scopes), key=lambda scope: -_weight_ns(scope))
+    place: dict[tuple[str, ...], int] = {}  # of each path's heaviest row, its own or one inside it
+    for at, scope in enumerate(ordered[:_MOST_IN_TREE]):
+        for levels in accumulate(zip(scope.levels)):
+            place.setdefault(levels, at)
 
     def in_tree(scope: ScopeSummary) -> list[int]:
-        levels = scope.path.split("/")
-        return [place.get("/".join(levels[: depth + 1]), -1) for depth in range(len(levels))]
+        return [place.get(levels, len(ordered)) for levels in accumulate(zip(scope.levels))]
 
     return Table("Scopes", ordered, columns, order=in_tree, link=lambda s: Place(scope=s.path))
+
+
+def _without_wrappers(listed: list[ScopeSummary]) -> list[ScopeSummary]:
+    """Leaves out a scope whose time is all in one scope inside it. The inner one's path names both."""
+    inner: dict[tuple[str, ...], int] = {}
+    for scope in listed:
+        if outer := scope.levels[:-1]:
+            inner[outer] = max(inner.get(outer, 0), _weight_ns(scope))
+    if not inner:
+        return listed
+    return [scope for scope in listed if inner.get(scope.levels, -1) < _NEARLY_ALL * _weight_ns(scope)]
+
+
+def _weight_ns(scope: ScopeSummary) -> int:
+    return scope.busy_ns + (scope.idle_ns or 0)
 
 
 def frame_noun(summary: Summary) -> str:

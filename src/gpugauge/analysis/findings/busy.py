@@ -1,0 +1,116 @@
+"""Findings of time in which a device was busy, but need not have been for so long."""
+
+import re
+
+from gpugauge.analysis.findings import remedies
+from gpugauge.analysis.findings.evidence import WORTH_SAYING, Advice, Blame, Evidence
+from gpugauge.analysis.findings.remedies import remedy
+from gpugauge.analysis.results import Finding
+from gpugauge.analysis.summary.ledger import Part
+from gpugauge.analysis.summary.throttling import throttling
+from gpugauge.analysis.summary.top_work import readable
+from gpugauge.analysis.summary.work_parts import kernel_part
+from gpugauge.model.units import duration, percent, quantity
+
+_WORTH_SAYING_OF_CLOCK = 0.02
+# TF32 has 7.4 times the float32 peak of an H100 and 8 times that of an A100, and half precision twice that.
+_TENSOR_CORE_SPEED_UP = 7
+_WITHOUT_TENSOR_CORES = re.compile(r"GTX|Tesla [KMP]\d|Quadro [KMP]\d|TITAN X|MX\d")
+# A copy from pinned memory reaches about 25 bytes a nanosecond on PCIe 4, and 55 on PCIe 5.
+_PINNED_BYTES_PER_NS = 40
+
+
+def float32_products(seen: Evidence) -> Finding | None:
+    spent_ns = seen.total_ns(Part.FLOAT32_PRODUCTS)
+    saving_ns = spent_ns - spent_ns // _TENSOR_CORE_SPEED_UP
+    if seen.share(saving_ns) < WORTH_SAYING or _WITHOUT_TENSOR_CORES.search(seen.device.name or ""):
+        return None
+    blame, names = seen.blame(seen.by_stack(Part.FLOAT32_PRODUCTS)), seen.tallies.catalogue.names.keys
+    slow = [code for code, (name, _) in enumerate(names) if kernel_part(name) == Part.FLOAT32_PRODUCTS]
+    name, kind = names[max(slow, key=seen.tallies.work.total_ns.__getitem__)]
+    advice = Advice(
+        "Matrix products run in float32, without tensor cores",
+        f"They took {seen.part(spent_ns)} on {seen.device.label}, most of all in {readable(name, kind)}. "
+        f"Tensor cores are about {_TENSOR_CORE_SPEED_UP} times as fast.",
+        remedy(remedies.FLOAT32, f"{seen.context(blame)}\n{name}"),
+    )
+    return seen.finding("no_tensor_cores", None, saving_ns, blame, advice)
+
+
+def exposed_communication(seen: Evidence) -> Finding | None:
+    parts = Part.COMMUNICATION, Part.PEERS
+    if seen.share(exposed_ns := seen.total_ns(*parts)) < WORTH_SAYING or not _computes(seen):
+        return None
+    advice = Advice(
+        "Communication is not hidden behind compute",
+        f"{seen.device.label} computed nothing during communication for {seen.part(exposed_ns)}. "
+        "That includes waiting for other ranks.",
+        "Start collectives earlier and on their own stream, or send less (gradient accumulation, lower "
+        "precision). If one rank is late, a summary of all ranks together names it.",
+    )
+    return seen.finding("exposed_communication", None, exposed_ns, seen.blame(seen.by_stack(*parts)), advice)
+
+
+def blocking_copies(seen: Evidence) -> Finding | None:
+    if not _computes(seen):
+        return None
+    copying_ns, idle_ns = seen.total_ns(Part.PAGEABLE_COPIES), seen.total_ns(Part.COPY_WAIT)
+    size = seen.tallies.parts.pageable_bytes[seen.code]
+    saving_ns = max(0, copying_ns - size // _PINNED_BYTES_PER_NS) + idle_ns
+    if saving_ns < seen.total_ns(Part.HOST_COPIES):
+        return _exposed_copies(seen)
+    if seen.share(saving_ns) < WORTH_SAYING:
+        return None
+    blame = seen.blame(seen.by_stack(Part.PAGEABLE_COPIES, Part.COPY_WAIT))
+    rate = f", at {quantity(1e9 * size / copying_ns, 'B/s')}" if size and copying_ns > idle_ns else ""
+    advice = Advice(
+        "Copies use memory that is not pinned",
+        f"{seen.device.label} made {seen.count(seen.account(Part.PAGEABLE_COPIES).count, 'copy', 'copies')} "
+        f"from or to pageable memory, which took {seen.part(copying_ns)}{rate}. Such a copy holds up the "
+        f"host, which left the GPU idle for {seen.time(idle_ns)} more.",
+        remedy(remedies.PAGEABLE, seen.context(blame)),
+    )
+    return seen.finding("blocking_copies", Part.COPY_WAIT, saving_ns, blame, advice)
+
+
+def _exposed_copies(seen: Evidence) -> Finding | None:
+    parts = Part.HOST_COPIES, Part.PAGEABLE_COPIES
+    if seen.share(exposed_ns := seen.total_ns(*parts)) < WORTH_SAYING:
+        return None
+    copies = seen.count(sum(seen.account(part).count for part in parts), "copy", "copies")
+    advice = Advice(
+        "Copies hold up compute",
+        f"{seen.device.label} made {copies} to or from the host, and for {seen.part(exposed_ns)} no kernel "
+        "ran beside them.",
+        "Copy from pinned memory on a stream of its own, one batch ahead, or keep the data on the GPU.",
+    )
+    return seen.finding("blocking_copies", None, exposed_ns, seen.blame(seen.by_stack(*parts)), advice)
+
+
+def _computes(seen: Evidence) -> bool:
+    """A device that only copies or only communicates has no compute to hold up."""
+    return seen.tallies.mix.compute_ns[seen.code] > 0
+
+
+def throttled_clock(seen: Evidence) -> Finding | None:
+    readings, device = seen.tallies.readings.get(seen.code), seen.device
+    window = seen.tallies.steady.window.cut(device.start_ns, device.start_ns + device.span_ns)
+    held = throttling(readings, window) if readings else None
+    if held is None or seen.share(held.throttled_ns) < WORTH_SAYING:
+        return None
+    lost_ns, clocks = None, "" if held.clock_mhz is None else f", at {held.clock_mhz:,.0f} MHz"
+    if held.clock_mhz is not None and held.free_clock_mhz:
+        # Products without tensor cores, copies and communication are left to their own findings.
+        busy_share = seen.share(seen.total_ns(Part.PRODUCTS, Part.ATTENTION, Part.KERNELS))
+        lost_ns = int(held.throttled_ns * busy_share * (1 - held.clock_mhz / held.free_clock_mhz))
+        clocks += f" where it can reach {held.free_clock_mhz:,.0f} MHz"
+        if seen.share(lost_ns) < _WORTH_SAYING_OF_CLOCK:
+            return None
+    advice = Advice(
+        f"The GPU was throttled ({', '.join(held.reasons)})",
+        f"{device.label} held its clock down for {duration(held.throttled_ns)} "
+        f"({percent(seen.share(held.throttled_ns))}){clocks}.",
+        "Check the power limit and the cooling (nvidia-smi -q -d POWER,TEMPERATURE,PERFORMANCE), and compare "
+        "timings only between runs at the same clock.",
+    )
+    return seen.finding("throttling", None, lost_ns, Blame(), advice)

@@ -1,0 +1,143 @@
+"""What a rule has to go by, and the words that all findings of a device share."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gpugauge.analysis.results import DeviceSummary, Finding, FindingKind
+from gpugauge.analysis.summary.ledger import Account, Part
+from gpugauge.analysis.summary.tallies import Tallies
+from gpugauge.columns.arrays import Ints
+from gpugauge.model.locations import Location
+from gpugauge.model.trees import ROOT, ScopeTree
+from gpugauge.model.units import duration, percent
+
+# Of the time that is judged. Less is not worth a user's afternoon.
+WORTH_SAYING = 0.05
+# A backward pass does what the forward lines made it do, so one of those with this share comes first.
+_WEIGHT_OF_BACKWARD = 0.1
+# Further lines are named if they have this much of a finding's time.
+_WORTH_NAMING = 0.15
+_TELLING_NAMES = 30
+
+
+class Blame(NamedTuple):
+    """The user's line that has most of some time."""
+
+    location: Location | None = None
+    stack: int = ROOT  # the heaviest through that line
+    context: str = ""  # that stack's frames, to choose a remedy by
+    sentence: str = ""  # on the library's line under it, and on other lines of the user's
+
+
+class Advice(NamedTuple):
+    title: str
+    evidence: str
+    next_step: str
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One device, and the tallies of its group."""
+
+    device: DeviceSummary
+    code: int
+    tallies: Tallies
+    judged_ns: int  # its steady time, less what the tracer added
+    steps: int  # the steady steps in that time, or 0
+
+    def account(self, part: Part) -> Account:
+        return self.tallies.ledger[self.code][part]
+
+    def total_ns(self, *parts: Part) -> int:
+        return sum(self.account(part).total_ns for part in parts)
+
+    def share(self, time_ns: float) -> float:
+        return min(1.0, time_ns / self.judged_ns)
+
+    def part(self, time_ns: int) -> str:
+        """As in "3.2 ms a step (25.0%)"."""
+        return f"{self.time(time_ns)} ({percent(self.share(time_ns))})"
+
+    def time(self, time_ns: int) -> str:
+        return f"{duration(time_ns / self.steps)} a step" if self.steps else duration(time_ns)
+
+    def count(self, count: int, noun: str, plural: str | None = None) -> str:
+        """As in "12 gaps a step", or "3 gaps" where there are fewer than steps."""
+        each = bool(self.steps) and count >= 0.9 * self.steps
+        shown = round(count / self.steps) if each else count
+        return f"{shown:,} {noun if shown == 1 else plural or noun + 's'}" + " a step" * each
+
+    def by_stack(self, *parts: Part) -> Ints:
+        totals: Ints = np.sum(
+            [self.account(part).by_stack.array(len(self.tallies.stacks)) for part in parts], axis=0
+        )
+        return totals
+
+    def blame(self, by_stack: Ints) -> Blame:
+        stacks = self.tallies.stacks
+        weighted = by_stack * np.where(stacks.backward, _WEIGHT_OF_BACKWARD, 1)
+        by_line = np.bincount(stacks.line, weighted)
+        line = int(by_line[1:].argmax()) + 1 if by_line[1:].any() else 0
+        stack = int((weighted * (stacks.line == line)).argmax())
+        sentence = ""
+        if (frame := stacks.tree.names[stack]).file and not frame.user:
+            sentence = (
+                f" The line calls {frame.function} ({frame.location})."
+                if line
+                else f" It is in {frame.location}."
+            )
+        shares = np.bincount(stacks.line, by_stack) / max(1, by_stack.sum())
+        others = [
+            at
+            for at in np.argsort(-shares)[:4].tolist()
+            if at not in (0, line) and shares[at] >= _WORTH_NAMING
+        ]
+        if others:
+            listed = ", ".join(f"{stacks.locations.keys[at]} has {shares[at]:.0%}" for at in [line, *others])
+            sentence += f" Of that time, {listed}."
+        return Blame(stacks.locations.keys[line], stack, stacks.text(stack), sentence)
+
+    def context(self, blame: Blame) -> str:
+        """The blamed stack's frames, and the names of the device's longest work, which tell the framework."""
+        names = self.tallies.catalogue.names.keys
+        longest = np.argsort(-self.tallies.work.total_ns.array(len(names)))[:_TELLING_NAMES]
+        return "\n".join([blame.context, *(names[code][0] or "" for code in longest.tolist())])
+
+    def launched_in(self, part: Part) -> str:
+        """A sentence on the scope whose work ended most of these gaps, if there is one."""
+        account, scopes = self.account(part), self.tallies.catalogue.scopes
+        if not (own_ns := account.by_scope.array(len(scopes)))[1:].any():
+            return ""
+        by_scope = scopes.inclusive(own_ns)
+        if not (main := main_scope(scopes, by_scope, account.total_ns)):
+            return ""
+        return f' {self.time(by_scope[main])} of that came before work of the scope "{scopes.path(main)}".'
+
+    def finding(
+        self, kind: FindingKind, part: Part | None, saving_ns: int | None, blame: Blame, advice: Advice
+    ) -> Finding:
+        """`part` is the account whose worst gap the finding points to."""
+        length_ns, start_ns, _ = (0, 0, 0) if part is None else self.account(part).worst
+        return Finding(
+            kind=kind,
+            title=advice.title,
+            at_stake_ns=saving_ns,
+            share=None if saving_ns is None else self.share(saving_ns),
+            evidence=advice.evidence + blame.sentence,
+            next_step=advice.next_step,
+            location=blame.location,
+            step_at_stake_ns=saving_ns // self.steps if saving_ns is not None and self.steps else None,
+            start_ns=start_ns if length_ns else None,
+            end_ns=start_ns + length_ns if length_ns else None,
+            rank=self.device.rank,
+        )
+
+
+def main_scope(scopes: ScopeTree, by_scope: Ints, total_ns: int) -> int:
+    """The innermost scope with half of the total or, failing that, the one with most if that is a fifth."""
+    nodes = [node for node in np.flatnonzero(5 * by_scope >= total_ns).tolist() if node != ROOT]
+    if halves := [node for node in nodes if 2 * by_scope[node] >= total_ns]:
+        return int(max(halves, key=lambda node: (scopes.depths[node], by_scope[node])))
+    return int(max(nodes, key=lambda node: (by_scope[node], scopes.depths[node]), default=ROOT))

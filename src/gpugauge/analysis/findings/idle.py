@@ -1,0 +1,177 @@
+"""Findings of time in which a device had nothing to do. Each rule claims its own accounts of the ledger."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from gpugauge.analysis.findings import remedies
+from gpugauge.analysis.findings.evidence import WORTH_SAYING, Advice, Blame, Evidence, main_scope
+from gpugauge.analysis.findings.remedies import remedy
+from gpugauge.analysis.results import Finding
+from gpugauge.analysis.summary.causes import LOOP_LAUNCHES
+from gpugauge.analysis.summary.ledger import Part
+from gpugauge.analysis.summary.top_work import readable
+from gpugauge.model.units import counted, duration
+
+# Kernels that wait in a full queue still lie 1 to 2 µs apart, so small shares of short gaps prove nothing.
+_WORTH_SAYING_OF_LAUNCHES, _WORTH_GUESSING_OF_LAUNCHES = 0.1, 0.3
+# Fewer launches than this show no rate.
+_FEWEST_LAUNCH_GAPS = 10
+# Long gaps look like start-up if nearly all of their time has passed while this share is still to come.
+_NEARLY_ALL, _WORTH_A_WINDOW = 0.98, 0.15
+# A line compiles for its first step, and rightly again for a new shape, for evaluation or for a last batch.
+_MOST_COMPILING_STEPS = 4
+
+
+def slow_loader(seen: Evidence) -> Finding | None:
+    if seen.share(lost_ns := seen.total_ns(Part.LOADER)) < WORTH_SAYING:
+        return None
+    blame = seen.blame(seen.by_stack(Part.LOADER))
+    evidence = f"{seen.device.label} was idle for {seen.part(lost_ns)} until the next batch came."
+    advice = Advice("The GPU waits for the data loader", evidence, remedy(remedies.LOADER, blame.context))
+    return seen.finding("slow_loader", Part.LOADER, lost_ns, blame._replace(sentence=""), advice)
+
+
+def blocking_waits(seen: Evidence) -> Finding | None:
+    if seen.share(lost_ns := seen.total_ns(Part.WAIT)) < WORTH_SAYING:
+        return None
+    blame, waits = seen.blame(seen.by_stack(Part.WAIT)), seen.tallies.gaps.of_device[seen.code].causes.waits
+    how = ""
+    if waits:
+        call = seen.tallies.catalogue.calls.keys[waits.most_common(1)[0][0]]
+        how = f" {seen.count(waits.total(), 'time')}, mostly in {call}"
+    advice = Advice(
+        "Waiting for the GPU lets it run dry",
+        f"The host waited for {seen.device.label} to finish{how}. With nothing queued, the GPU was then idle "
+        f"for {seen.part(lost_ns)}.{seen.launched_in(Part.WAIT)}",
+        remedy(remedies.WAIT, seen.context(blame)),
+    )
+    return seen.finding("synchronisation", Part.WAIT, lost_ns, blame, advice)
+
+
+def host_work(seen: Evidence) -> Finding | None:
+    if seen.share(lost_ns := seen.total_ns(Part.HOST, Part.HELD)) < WORTH_SAYING:
+        return None
+    held = seen.total_ns(Part.HELD) > lost_ns / 2
+    part = Part.HELD if held else Part.HOST
+    blame, (length_ns, at_ns, name) = seen.blame(seen.by_stack(part)), seen.account(part).worst
+    scopes, open_ns = seen.tallies.catalogue.scopes, seen.tallies.scopes.long_gaps()
+    title, where = "The GPU stands idle in long gaps", seen.launched_in(part)
+    step = "Put gpugauge.scope or an NVTX range around the host's code to see what it does then."
+    if scope := main_scope(scopes, open_ns, lost_ns):
+        title += f', above all in the scope "{scopes.path(scope)}"'
+        where = f' The host was in the scope "{scopes.path(scope)}" for {seen.time(open_ns[scope])} of that.'
+        step = f'Speed up the host in "{scopes.path(scope)}", or do that work ahead of time.'
+    if held:
+        where += f" For {seen.time(seen.total_ns(Part.HELD))} the next work had been submitted already."
+        step = (
+            "Look for what that work waited on: a launch that loaded code, an event, a host callback, "
+            "or another program on this GPU."
+        )
+    elif blame.stack:
+        title = "The GPU waits while the host works"
+        step = "Make this line quicker, run it less often, or move it to another thread or process."
+    gaps = seen.account(Part.HOST).count + seen.account(Part.HELD).count
+    evidence = (
+        f"{seen.device.label} was idle for {seen.part(lost_ns)}, in {seen.count(gaps, 'gap')}. The longest, "
+        f"{duration(length_ns)}, began at {duration(at_ns)} and ended with "
+        f"{readable(*seen.tallies.catalogue.names.keys[name])}.{where}"
+    )
+    return seen.finding(
+        "idle_gaps", part, lost_ns, blame, Advice(title, evidence, step + _start_up_advice(seen))
+    )
+
+
+def _start_up_advice(seen: Evidence) -> str:
+    if seen.steps:
+        return ""
+    until_ns = seen.tallies.gaps.of_device[seen.code].long_until_ns(_NEARLY_ALL)
+    if seen.share(seen.device.start_ns + seen.device.span_ns - until_ns) < _WORTH_A_WINDOW:
+        return " If it is start-up, leave it out with --from."
+    moment = f"{until_ns / 1e9:.2f}"
+    return f" Nearly all of it lies before {moment} s. If it is start-up, leave it out with --from {moment}s."
+
+
+def tiny_launches(seen: Evidence) -> Finding | None:
+    part, least = Part.LAUNCHES, _WORTH_SAYING_OF_LAUNCHES
+    title, why = "The host cannot launch work fast enough", "with nothing queued"
+    if seen.total_ns(Part.UNTIMED_LAUNCHES) > seen.total_ns(part):
+        part, least = Part.UNTIMED_LAUNCHES, _WORTH_GUESSING_OF_LAUNCHES
+        title, why = "The host probably cannot launch work fast enough", "(the trace lacks the launch times)"
+    lost, device, tallies = seen.account(part), seen.device, seen.tallies
+    if seen.share(lost.total_ns) < least or lost.count < _FEWEST_LAUNCH_GAPS:
+        return None
+    blame = seen.blame(seen.by_stack(part))
+    launches = sum(
+        tallies.sites.count[at]
+        for at, site in enumerate(tallies.sites.sites.keys)
+        if site.stack == blame.stack
+    )
+    looping = blame.stack and seen.steps and launches >= LOOP_LAUNCHES * seen.steps
+    if looping and not tallies.stacks.backward[blame.stack] and tallies.stacks.tree.names[blame.stack].user:
+        step = remedy(remedies.LAUNCHES_IN_LOOP, seen.context(blame))
+    elif 2 * tallies.parts.in_graphs[seen.code] > tallies.parts.launched[seen.code]:
+        step = remedies.LAUNCHES_AROUND_GRAPHS
+    else:
+        step = remedy(remedies.LAUNCHES, seen.context(blame))
+    evidence = (
+        f"{device.label} was idle for {seen.part(lost.total_ns)}, in {seen.count(lost.count, 'short gap')} "
+        f"{why}. They last {duration(lost.total_ns / lost.count)} on average, and a piece of work "
+        f"{duration(device.busy_ns / device.work_count)}.{seen.launched_in(part)}"
+    )
+    return seen.finding("launch_bound", part, lost.total_ns, blame, Advice(title, evidence, step))
+
+
+def allocator_churn(seen: Evidence) -> Finding | None:
+    if seen.share(lost_ns := seen.total_ns(Part.ALLOCATION)) < WORTH_SAYING:
+        return None
+    # What is freed has to be allocated again, so the line that frees is the one to change.
+    freed_ns = seen.tallies.gaps.of_device[seen.code].causes.freeing_ns.array(len(seen.tallies.stacks))
+    blame = seen.blame(freed_ns if freed_ns[1:].any() else seen.by_stack(Part.ALLOCATION))
+    advice = Advice(
+        "Memory is freed and allocated again" if freed_ns.any() else "Memory is allocated again and again",
+        f"{seen.device.label} was idle for {seen.part(lost_ns)} because of calls to the driver's allocator.",
+        remedy(remedies.ALLOCATION, seen.context(blame)),
+    )
+    return seen.finding("allocator_churn", Part.ALLOCATION, lost_ns, blame, advice)
+
+
+def garbage_collection(seen: Evidence) -> Finding | None:
+    if seen.share(lost_ns := seen.total_ns(Part.GARBAGE)) < WORTH_SAYING:
+        return None
+    advice = Advice(
+        "The GPU waits for Python's garbage collector",
+        f"{seen.device.label} was idle for {seen.part(lost_ns)} because of garbage collection.",
+        "Do not call gc.collect() in the loop. Call gc.freeze() once before it, so that collections skip "
+        "what exists by then.",
+    )
+    return seen.finding(
+        "garbage_collection", Part.GARBAGE, lost_ns, seen.blame(seen.by_stack(Part.GARBAGE)), advice
+    )
+
+
+def recompilation(seen: Evidence) -> Finding | None:
+    """Only a line that compiles in many steps is at fault, even if those were taken for start-up."""
+    stacks, compiling = seen.tallies.stacks, seen.tallies.gaps.of_device[seen.code].compiling_ns
+    if not compiling:
+        return None
+    stack, at_ns, ns = np.array([(*key, ns) for key, ns in compiling.items()]).T
+    step = np.searchsorted(seen.tallies.steady.step_ends_ns, at_ns)
+    lines = np.unique(np.column_stack((stacks.line[stack], step)), axis=0)[:, 0]
+    steps_of_line = np.bincount(lines, minlength=len(stacks.locations))
+    again = steps_of_line[stacks.line] > _MOST_COMPILING_STEPS
+    by_stack = np.bincount(stack, ns * (step > 0), len(stacks)).astype(np.int64) * again
+    lost_ns = int(by_stack.sum())
+    steady_ns = int((seen.by_stack(Part.COMPILATION) * again).sum())
+    if (share := lost_ns / (seen.judged_ns + lost_ns - steady_ns)) < WORTH_SAYING:
+        return None
+    blame = seen.blame(by_stack)
+    advice = Advice(
+        "Code is compiled again and again",
+        f"It was compiled in {counted(int(steps_of_line[stacks.line[blame.stack]]), 'step')}, which kept "
+        f"{seen.device.label} idle for {duration(lost_ns)} after the first.",
+        remedy(remedies.COMPILATION, blame.context),
+    )
+    finding = seen.finding(
+        "recompilation", Part.COMPILATION, steady_ns or None, Blame(blame.location), advice
+    )
+    return replace(finding, at_stake_ns=lost_ns, share=share)

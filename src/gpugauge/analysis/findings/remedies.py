@@ -1,0 +1,91 @@
+"""What to do about each fault, by the libraries that the blamed stack and its work pass through.
+
+Each table is tried from the top, and its last entry always fits.
+"""
+
+import re
+
+Remedies = dict[str, str]
+_JAX, _CUPY, _TORCH = r"jax/|_fusion|fusion_|^wrapped_", r"cupyx?[/_]", r"torch/|at::native|triton_"
+_COMPILED = r"torch/_(dynamo|inductor|functorch)/"
+_GENERATE = r"transformers/generation/"
+
+
+def remedy(remedies: Remedies, context: str) -> str:
+    return next(text for pattern, text in remedies.items() if re.search(pattern, context, re.MULTILINE))
+
+
+LOADER = {
+    r"dataloader.py:(\S*\.)?(_get_iterator|__init__|_shutdown_workers)": "The loader starts its workers "
+    "again in every epoch. Give DataLoader persistent_workers=True.",
+    r"dataloader.py:(\S*\.)?(_try)?_get_data": "The loader's workers cannot keep up. Raise num_workers, or "
+    "make the data set and collate_fn quicker.",
+    r"torch/utils/data/": "Batches are made in the training process. Give DataLoader workers (num_workers=8, "
+    "pin_memory=True), or make this line quicker.",
+    "": "Make batches ahead of time in other threads or processes, or make this line quicker.",
+}
+WAIT = {
+    _GENERATE: "generate() reads from the GPU for every token. Give it larger batches, so that each read is "
+    "shared by more work.",
+    r"grad_scaler": "GradScaler reads the gradients' state in every step. Use bfloat16, which needs no "
+    "scaler, or an optimizer with fused=True.",
+    r":synchronize$|:block_until_ready$": "Remove the wait, or wait only every so many steps.",
+    r"torch/optim/": "The optimizer reads from the GPU. Give it fused=True or capturable=True.",
+    _JAX: "Keep the result on the GPU, and read it (float, print, np.asarray) only every so many steps.",
+    _CUPY: "Keep the result on the GPU, and read it (float, if, .get()) only every so many steps.",
+    "": "Keep results on the GPU and read them less often. .item(), .cpu(), printing a tensor, `if tensor` "
+    "and indexing with a mask all wait.",
+}
+LAUNCHES = {
+    _GENERATE: 'Let generate() replay CUDA graphs, with cache_implementation="static", '
+    "or raise the batch size.",
+    r"torch/optim/": "Give the optimizer fused=True.",
+    _COMPILED: 'Replay the compiled code as a CUDA graph, with torch.compile(mode="reduce-overhead"), '
+    "or raise the batch size.",
+    _JAX: "Put more of the step under one jax.jit, with jax.lax.scan or jax.vmap in place of Python's loops.",
+    _CUPY: "Fuse the operations (cupy.fuse, cupy.ElementwiseKernel), or capture them as a CUDA graph.",
+    _TORCH: 'Use torch.compile(mode="reduce-overhead"), which fuses kernels and replays them as a CUDA '
+    "graph, or raise the batch size.",
+    "": "Launch fewer and larger kernels: capture a CUDA or HIP graph, fuse operations, or raise the batch "
+    "size.",
+}
+LAUNCHES_IN_LOOP = {
+    r"torch/optim/": LAUNCHES[r"torch/optim/"],
+    _JAX: LAUNCHES[_JAX],
+    "": "Replace the loop around this line by operations on whole arrays.",
+}
+LAUNCHES_AROUND_GRAPHS = (
+    "Most work is replayed from graphs already. Move what runs between the replays into them, or give each "
+    "replay more work."
+)
+ALLOCATION = {
+    r":empty_cache$": "Do not call empty_cache() in the loop: the next step has to allocate it all again.",
+    _CUPY: "Let the memory pool keep its blocks: do not call free_all_blocks() in the loop, or turn the pool "
+    "off.",
+    _TORCH: "Allocate once and reuse it, pinned memory too. If sizes vary or memory is nearly full, set "
+    "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+    "": "Allocate once and reuse it, or take memory from a pool (cudaMallocAsync).",
+}
+COMPILATION = {
+    r"torch/_(dynamo|inductor)/": "Keep shapes and Python arguments the same from call to call, or pass "
+    "dynamic=True. TORCH_LOGS=recompiles says what changed.",
+    _JAX: "Call jax.jit once, outside the loop, and keep shapes and static arguments the same (pad the "
+    "inputs). JAX_EXPLAIN_CACHE_MISSES=1 says what changed.",
+    r"triton/": "A constexpr argument or a key of the autotuner changes from call to call. Round it, or make "
+    "it an ordinary argument.",
+    "": "Build the kernel once, and pass what changes as an argument.",
+}
+FLOAT32 = {
+    r"volta_": "Run it in float16, with torch.autocast or mixed precision. This GPU has no TF32.",
+    r"jax/|_fusion": 'Use bfloat16, or allow TF32: set jax_default_matmul_precision to "default".',
+    _CUPY: "Set CUPY_TF32=1, or use float16.",
+    r"conv|cudnn": "Run it under torch.autocast, or allow TF32 with torch.backends.cudnn.allow_tf32 = True.",
+    "": "Run it in bfloat16 (torch.autocast), or allow TF32 with "
+    'torch.set_float32_matmul_precision("high"). Both round the inputs.',
+}
+PAGEABLE = {
+    _CUPY: "Copy to and from pinned memory (cupyx.empty_pinned), or keep the data on the GPU.",
+    _TORCH: "Pin the host's memory (pin_memory=True in DataLoader, or .pin_memory() once) and copy with "
+    "non_blocking=True, or keep the data on the GPU.",
+    "": "Copy to and from pinned memory (cudaHostAlloc) without waiting, or keep the data on the GPU.",
+}

@@ -1,0 +1,213 @@
+"""Divides each gap in a device's work among its causes, each with the stack that is to blame.
+
+A gap is first divided by what the host did during it. Two corrections follow. The tracer's own cost is taken
+out. And a host that has lost its lead over the GPU, in a wait or a stall, launches into an empty queue. The
+short gaps that follow are charged to what cost it the lead, since mending that would close them.
+"""
+
+from collections import Counter
+
+import numpy as np
+
+from gpugauge.analysis.summary.host import Host, overlaps
+from gpugauge.analysis.summary.ledger import Part
+from gpugauge.columns.arrays import Bools, Ints
+from gpugauge.columns.codes import Totals
+from gpugauge.model.trees import ROOT
+from gpugauge.query.catalogue import NEVER
+from gpugauge.query.sweep import Rows, join, take
+from gpugauge.timeline.intervals import IntervalSet
+
+# A framework takes 5 to 100 µs of the host's time for each launch. Ten times that is something else.
+LONG_GAP_NS = 1_000_000
+# A compiled function can take this long over its guards and arguments before its first launch.
+_LONGEST_DISPATCH_NS = 3_000_000
+# Work that starts this soon after its launch found its queue empty. The launch itself takes 5 to 20 µs.
+_PROMPT_NS = 30_000
+# The host's and the device's clocks agree about this well.
+_CLOCK_SLACK_NS = 5_000
+# A wait that begins later than this after the GPU fell idle did not make it so.
+_COPY_TO_WAIT_NS = 100_000
+# Samples are a millisecond apart. For a shorter gap than this, the next launch's own stack says more.
+_SHORTEST_SAMPLED_NS = 200_000
+# One stack that ends this many gaps in a row is a loop of tiny launches, and a fault of its own.
+LOOP_LAUNCHES = 64
+
+
+class Causes:
+    """Explains one device's gaps, in the order of time.
+
+    A piece of a gap has "of" (the gap's row), "ns", "part" and "stack". It is "paced" if it is the ordinary
+    time between two launches, which a host that was ahead of the GPU would have hidden.
+    """
+
+    def __init__(self, host: Host, launch_overhead_ns: int) -> None:
+        self.waits: Counter[int] = Counter()  # how often each call let the GPU run dry
+        self.freeing_ns = Totals()  # idle time in calls that free memory, by stack
+        self._host, self._overhead_ns = host, launch_overhead_ns
+        self._tracer, self._lead = _Debt(), _Debt()
+        self._launched = 0  # when the last gap ended
+        self._blamed = Part.LAUNCHES.value, ROOT  # for the last lead that was lost
+
+    def explain(self, gaps: Rows) -> Rows:
+        """The pieces of these gaps, which add up to them."""
+        start, submit, each = gaps["start"], gaps["submit"], np.arange(len(gaps["start"]))
+        launch = np.where(submit == NEVER, start, submit)
+        # The host is to blame until it launched, and for the little while that a launch takes to arrive.
+        arriving = (start - launch <= _PROMPT_NS) | (
+            (launch >= gaps["from"]) & (start - launch < LONG_GAP_NS)
+        )
+        late_until = np.where(arriving, start, np.maximum(launch, gaps["from"]))
+        queued_ns = start - late_until
+        held = np.where(queued_ns >= LONG_GAP_NS, Part.HELD.value, Part.QUEUED.value)
+        found = [_pieces(each, queued_ns, held, gaps["stack"])]
+        if len(late := np.flatnonzero(late_until > gaps["from"])):
+            pieces = self._explain_late(take(gaps | {"until": late_until, "launch": launch}, late))
+            found += [part | {"of": late[part["of"]]} for part in pieces]
+        return join([take(pieces, pieces["ns"] > 0) for pieces in found])
+
+    def _explain_late(self, gaps: Rows) -> list[Rows]:
+        each = np.arange(len(gaps["from"]))
+        pieces = self._observed(gaps)
+        lost = self._lost_leads(gaps, pieces)
+        drained = lost["lead"] > 0
+
+        # Launches before a wait or a stall cost nothing: the host was ahead when it made them.
+        launches = np.where(drained, 1, np.diff(gaps["launched"], prepend=self._launched))
+        self._launched = int(gaps["launched"][-1])
+        tracer_ns = self._tracer.collect(
+            launches * self._overhead_ns, pieces, np.ones(len(pieces["ns"]), bool)
+        )
+
+        latest = np.maximum.accumulate(np.where(drained, each, -1))
+        part, stack = (
+            np.append(lost[name], earlier)[latest]
+            for name, earlier in zip(("part", "stack"), self._blamed, strict=True)
+        )
+        self._blamed = int(part[-1]), int(stack[-1])
+        paced = pieces["paced"]
+        if drained.any() or self._lead.owed_ns:
+            paced = paced & (drained | ~self._in_loop(gaps["stack"], latest))[pieces["of"]]
+        following_ns = self._lead.collect(lost["lead"] * (gaps["steady"] > 0), pieces, paced)
+        return [
+            pieces,
+            _pieces(each, tracer_ns, Part.TRACER.value, ROOT),
+            _pieces(each, following_ns, part, stack),
+        ]
+
+    def _observed(self, gaps: Rows) -> Rows:
+        """Pieces by what the host did, as its calls tell, or else its samples, or else the next launch."""
+        start, end, size = gaps["from"], gaps["until"], len(gaps["from"])
+        calls = overlaps(start, end, self._host.calls)
+        # A call that the user's code did not make is on a thread of the runtime, which waits all the time.
+        known = self._host.stacks.line[calls["stack"]] > 0
+        calls = take(calls, known | (calls["part"] != Part.WAIT.value))
+        frees = take(calls, calls["frees"] & (gaps["steady"] > 0)[calls["of"]])
+        self.freeing_ns.add_rows(frees["stack"], frees["end"] - frees["start"])
+        found = [_pieces(calls["of"], calls["end"] - calls["start"], calls["part"], calls["stack"])]
+        if len(self._host.samples["start"]) and len(
+            wide := np.flatnonzero(end - start >= _SHORTEST_SAMPLED_NS)
+        ):
+            samples = self._host.sampled(start[wide], end[wide], gaps["thread"][wide])
+            in_calls = IntervalSet(calls["start"], calls["end"]).within(samples["start"], samples["end"])
+            sampled_ns = samples["end"] - samples["start"] - in_calls
+            found.append(self._sampled(wide[samples["of"]], sampled_ns, samples, end - start))
+        rest_ns = end - start - sum(_by_gap(pieces["of"], pieces["ns"], size) for pieces in found)
+        short = rest_ns < LONG_GAP_NS
+        part = np.select(
+            [~short, gaps["submit"] == NEVER, gaps["to_host"] & (gaps["stack"] != ROOT)],
+            [Part.HOST.value, Part.UNTIMED_LAUNCHES.value, Part.WAIT.value],
+            Part.LAUNCHES.value,
+        )
+        return join(
+            [*found, _pieces(np.arange(size), rest_ns, part, np.where(short, gaps["stack"], ROOT), short)]
+        )
+
+    def _sampled(self, of: Ints, ns: Ints, samples: Rows, gap_ns: Ints) -> Rows:
+        """A little time in plain code is the pace of launching. A lot of it is the host's own work."""
+        plain = samples["part"] == Part.HOST.value
+        launching = plain & self._host.launches_from(samples["stack"])
+        dispatch = launching & (_by_gap(of, ns * launching, len(gap_ns)) < _LONGEST_DISPATCH_NS)[of]
+        brief = (plain & ~launching) & (_by_gap(of, ns * (plain & ~launching), len(gap_ns)) < LONG_GAP_NS)[of]
+        part = np.where(dispatch, Part.LAUNCHES.value, samples["part"])
+        return _pieces(of, ns, part, samples["stack"], dispatch | brief)
+
+    def _lost_leads(self, gaps: Rows, pieces: Rows) -> Rows:
+        """For each gap, the "lead" that the host lost before it, and the "part" and "stack" to blame."""
+        size, ran_dry = len(gaps["from"]), gaps["from"]
+        part, stack = np.full(size, -1), np.full(size, ROOT)
+        since = np.where(gaps["earlier_submit"] == NEVER, ran_dry, gaps["earlier_submit"])
+        # A stall: the largest piece that is not ordinary launching.
+        stalls = take(pieces, ~pieces["paced"] & (pieces["ns"] > 0))
+        stalls = take(stalls, np.argsort(stalls["ns"], kind="stable"))
+        part[stalls["of"]], stack[stalls["of"]] = stalls["part"], stalls["stack"]
+        # A wait comes before that, since the host could not have been ahead whatever else it did.
+        waits = take(self._host.calls, self._host.calls["part"] == Part.WAIT.value)
+        if len(waits["end"]):
+            waits = take(waits, np.argsort(waits["end"], kind="stable"))
+            wait = take(waits, np.searchsorted(waits["end"][:-1], ran_dry - _CLOCK_SLACK_NS))
+            waited = (wait["end"] >= ran_dry - _CLOCK_SLACK_NS) & (wait["end"] <= gaps["launch"])
+            waited &= wait["start"] <= ran_dry + _COPY_TO_WAIT_NS
+            since = np.where(waited, np.minimum(since, wait["start"]), since)
+            waited &= ran_dry - since > _PROMPT_NS
+            part[waited], stack[waited] = (
+                Part.WAIT.value,
+                self._waiting_stack(take(wait, waited), take(gaps, waited)),
+            )
+            self.waits.update(wait["call"][waited & (gaps["steady"] > 0)].tolist())
+        # A copy from or to pageable memory holds the host as a wait does.
+        copied = gaps["earlier_pageable"]
+        part[copied] = np.where(gaps["earlier_to_host"], Part.WAIT.value, Part.COPY_WAIT.value)[copied]
+        stack[copied] = gaps["earlier_stack"][copied]
+        lead = ran_dry - since
+        return {"lead": lead * ((part >= 0) & (lead > _PROMPT_NS)), "part": part, "stack": stack}
+
+    def _waiting_stack(self, waits: Rows, gaps: Rows) -> Ints:
+        """The wait's own stack or, where a thread of the runtime waited, the program's sample."""
+        stack = waits["stack"].copy()
+        unknown = np.flatnonzero(self._host.stacks.line[stack] == 0)
+        if len(unknown) and len(self._host.samples["start"]):
+            midway = (np.maximum(waits["start"], gaps["earlier_submit"]) + gaps["from"])[unknown] // 2
+            samples = self._host.sampled(midway, midway + 1, gaps["thread"][unknown])
+            stack[unknown[samples["of"]]] = samples["stack"]
+        return stack
+
+    def _in_loop(self, stack: Ints, latest_drain: Ints) -> Bools:
+        stacks = self._host.stacks
+        _, run, counts = np.unique(
+            latest_drain * len(stacks) + stack, return_inverse=True, return_counts=True
+        )
+        # All the kernels of a backward pass have one stack.
+        looping: Bools = (counts[run] >= LOOP_LAUNCHES) & ~stacks.backward[stack]
+        return looping
+
+
+class _Debt:
+    """Time that is owed from some gap on, and is paid out of that gap and the following ones."""
+
+    def __init__(self) -> None:
+        self.owed_ns = 0
+
+    def collect(self, incurred_ns: Ints, pieces: Rows, liable: Bools) -> Ints:
+        """Take what is owed out of the `liable` pieces. Gives how much each gap paid."""
+        if not self.owed_ns and not incurred_ns.any():
+            return np.zeros_like(incurred_ns)
+        of, size = pieces["of"], len(incurred_ns)
+        means_ns = _by_gap(of, pieces["ns"] * liable, size)
+        owed, able = np.cumsum(incurred_ns) + self.owed_ns, np.cumsum(means_ns)
+        # This solves paid[i] = min(paid[i - 1] + means[i], owed[i]).
+        paid = able + np.minimum(np.minimum.accumulate(owed - able), 0)
+        self.owed_ns = int(owed[-1] - paid[-1])
+        share = np.diff(paid, prepend=0) / np.maximum(means_ns, 1)
+        taken_ns = np.rint(pieces["ns"] * liable * share[of]).astype(np.int64)
+        pieces["ns"] = pieces["ns"] - taken_ns
+        return _by_gap(of, taken_ns, size)
+
+
+def _pieces(of: Ints, ns: Ints, part: Ints | int, stack: Ints | int, paced: Bools | bool = False) -> Rows:
+    columns = {"ns": ns, "part": part, "stack": stack, "paced": paced}
+    return {"of": of} | {name: np.broadcast_to(values, of.shape) for name, values in columns.items()}
+
+
+def _by_gap(of: Ints, ns: Ints, gaps: int) -> Ints:
+    return np.bincount(of, ns, gaps).astype(np.int64)

@@ -1,0 +1,137 @@
+"""What the host did while the GPU stood idle: its waits, its allocations and the samples of its stacks."""
+
+import re
+from collections import Counter, defaultdict
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from gpugauge.analysis.summary.ledger import Part
+from gpugauge.analysis.summary.stacks import Stacks
+from gpugauge.attribution.launches import call_kind
+from gpugauge.columns.arrays import Bools, Ints
+from gpugauge.columns.codes import Codes, Numbering, map_rows, rows_of_each
+from gpugauge.query.catalogue import TIMES, Catalogue, has_times, intervals
+from gpugauge.query.groups import Group, Member
+from gpugauge.query.sweep import Bundle, Rows, Sweep, bundles, join, read_columns, take
+
+# A gap is explained when it ends, so the host's rows are held until then: at most this many.
+_MOST_HELD = 1 << 18
+_OF_CALL = {"wait": Part.WAIT, "allocation": Part.ALLOCATION}
+_NO_ROWS: Rows = {name: np.zeros(0, np.int64) for name in ("start", "end", "stack", "thread", "part", "call")}
+_NO_ROWS["frees"] = np.zeros(0, np.bool_)
+_FREES = re.compile(r"Free|Unmap|Release|Unregister")
+
+
+class Host:
+    """`calls` and `samples` are the rows near the present, by start. Each has its `part` of the ledger."""
+
+    def __init__(self, group: Group, catalogue: Catalogue, stacks: Stacks) -> None:
+        self.calls, self.samples = _NO_ROWS, _NO_ROWS
+        self.threads: Numbering[tuple[int, int | None]] = Numbering()  # process and thread id
+        self.catalogue, self.stacks = catalogue, stacks
+        self._call_sweep = Sweep(bundles(group, "calls"), self._load_calls)
+        self._sample_sweep = Sweep(bundles(group, "stack_samples"), self._load_samples)
+        self._launches: Counter[int] = Counter()  # by thread
+        self._launching_lines = np.zeros(len(stacks.locations), np.bool_)
+
+    def thread_codes(self, member: Member, rows: pa.Table) -> Ints:
+        def code(pid: int | None, thread: int | None) -> int:
+            return self.threads.number((self.catalogue.process(member, pid), thread))
+
+        return map_rows(code, rows["pid"], rows["thread"]).astype(np.int64)
+
+    def advance(self, from_ns: int, to_ns: int, work: Rows) -> None:
+        """Read on until `to_ns`, and forget what ended before `from_ns`. `work` is what ran meanwhile."""
+        self.calls = _advanced(self.calls, self._call_sweep, from_ns, to_ns)
+        self.samples = _advanced(self.samples, self._sample_sweep, from_ns, to_ns)
+        self._launches.update(dict(enumerate(np.bincount(work["thread"]).tolist())))
+        self._launching_lines[self.stacks.line[work["stack"]]] = True
+
+    def launches_from(self, stack: Ints) -> Bools:
+        """Whether the user's line in each of these stacks has launched work so far."""
+        launching: Bools = self._launching_lines[self.stacks.line[stack]]
+        return launching
+
+    def sampled(self, start: Ints, end: Ints, thread: Ints) -> Rows:
+        """The samples that explain these sorted stretches of time, cut to them. "of" numbers the stretch.
+
+        They are those of the thread that ended the stretch, if it was in the user's code for half of it.
+        Autograd's and XLA's threads are not, and then the process's main thread stands for them.
+        """
+        of_thread = {code: take(self.samples, own) for code, own in rows_of_each(self.samples["thread"])}
+        main, found = self._main_threads(of_thread), [_NO_ROWS | {"of": _NO_ROWS["start"]}]
+        for code, own in rows_of_each(thread):
+            left = np.arange(len(start))[own]
+            fallback = main.get(self.threads.keys[code][0])
+            if code in of_thread and code != fallback:
+                pieces = overlaps(start[left], end[left], of_thread[code])
+                seen_ns = (pieces["end"] - pieces["start"]) * (self.stacks.line[pieces["stack"]] > 0)
+                enough = 2 * np.bincount(pieces["of"], seen_ns, len(left)) >= end[left] - start[left]
+                found.append(take(pieces | {"of": left[pieces["of"]]}, enough[pieces["of"]]))
+                left = left[~enough]
+            if fallback is not None:
+                pieces = overlaps(start[left], end[left], of_thread[fallback])
+                found.append(pieces | {"of": left[pieces["of"]]})
+        return join(found)
+
+    def _main_threads(self, of_thread: dict[int, Rows]) -> dict[int, int]:
+        """For each process, its sampled thread that launches most. One in the user's own code comes first."""
+        ranked = defaultdict(list)
+        for code, rows in of_thread.items():
+            mostly = (self.stacks.line[rows["stack"]] > 0).mean() > 0.5
+            process, thread = self.threads.keys[code]
+            first = thread == self.catalogue.processes.keys[process].pid
+            ranked[process].append((mostly, self._launches[code], first, -code))
+        return {process: -max(threads)[-1] for process, threads in ranked.items()}
+
+    def _load_calls(self, bundle: Bundle) -> Rows:
+        def part(name: str | None, kind: str | None) -> int:
+            return _OF_CALL.get(call_kind(name, kind), -1)
+
+        calls = self._read(bundle, "calls", "name", "kind")
+        return self._encode(bundle.member, calls, map_rows(part, calls["name"], calls["kind"]), calls["name"])
+
+    def _load_samples(self, bundle: Bundle) -> Rows:
+        samples = self._read(bundle, "stack_samples", "state")
+        activity = self.stacks.activity[self.stacks.nodes(bundle.member, samples)]
+        collecting = map_rows(lambda state: state == "garbage collection", samples["state"]) == 1
+        part = np.where(collecting & (activity == Part.HOST.value), Part.GARBAGE.value, activity)
+        return self._encode(bundle.member, samples, part, samples["state"])
+
+    def _read(self, bundle: Bundle, table: str, *columns: str) -> pa.Table:
+        return read_columns(bundle.parts, table, ["pid", "thread", "stack", *columns, *TIMES])
+
+    def _encode(self, member: Member, table: pa.Table, part: Codes, names: pa.ChunkedArray) -> Rows:
+        catalogue = self.catalogue
+        rows: Rows = {
+            **intervals(member, table),
+            "stack": self.stacks.nodes(member, table),
+            "thread": self.thread_codes(member, table),
+            "part": part,
+            "call": map_rows(lambda name: catalogue.calls.number(name or ""), names),
+            "frees": map_rows(lambda name: bool(_FREES.search(name or "")), names) == 1,
+        }
+        process = map_rows(partial(catalogue.process, member), table["pid"])
+        return take(rows, has_times(rows) & (part >= 0) & catalogue.wanted_processes()[process])
+
+
+def _advanced(held: Rows, sweep: Sweep, from_ns: int, to_ns: int) -> Rows:
+    held = take(take(held, held["end"] >= from_ns), slice(-_MOST_HELD, None))
+    return join([held, *(take(chunk.rows, chunk.fresh) for chunk in sweep.chunks(to_ns))])
+
+
+def overlaps(start: Ints, end: Ints, rows: Rows) -> Rows:
+    """The pieces of `rows`, which are sorted by start, inside each stretch. "of" numbers the stretch.
+
+    Where rows overlap one another, the earlier one has the time.
+    """
+    reach = np.maximum.accumulate(rows["end"])
+    own_start = np.maximum(rows["start"], np.append(rows["start"][:1], reach[:-1]))
+    first = np.searchsorted(reach, start, side="right")
+    counts = np.maximum(np.searchsorted(own_start, end) - first, 0)
+    of = np.repeat(np.arange(len(start)), counts)
+    row = np.arange(len(of)) + (first - (np.cumsum(counts) - counts))[of]
+    edges = {"start": np.maximum(own_start[row], start[of]), "end": np.minimum(reach[row], end[of])}
+    return take(take(rows, row) | edges | {"of": of}, edges["end"] > edges["start"])

@@ -1,0 +1,78 @@
+"""The stacks of a group of sources as one tree, and what each stack says that the host was doing."""
+
+import functools
+import re
+
+import numpy as np
+import pyarrow as pa
+
+from gpugauge.analysis.summary.ledger import Part
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.codes import Numbering
+from gpugauge.model.locations import Location
+from gpugauge.model.stacks import Frame, StackTree
+from gpugauge.model.trees import ROOT
+from gpugauge.query.groups import Group, Member
+from gpugauge.query.sweep import read_columns
+
+# Each is matched at the start of a library frame's "file:function". The outermost frame that matches decides.
+_IN_LIBRARY = {
+    Part.LOADER: r"torch/utils/data/|(torchdata|datasets|webdataset|grain|ffcv|litdata|streaming)/"
+    r"|tensorflow/python/data/|nvidia/dali/|ray/data/",
+    Part.COMPILATION: r"torch/_dynamo/convert_frame|torch/_inductor/(compile_fx.*compile|async_compile)"
+    r"|triton/compiler/|triton/runtime/autotuner.*bench|cupy/cuda/compiler|numba.*/compiler"
+    r"|jax/_src/(compiler|interpreters/mlir|interpreters/partial_eval.*trace_to)"
+    r"|jax/_src/(interpreters/pxla|stages).*(compil|lower)",
+    Part.PEERS: r"torch/distributed/distributed_c10d",
+}
+_LIBRARY_PATTERN = re.compile("|".join(f"(?P<{part.name}>{text})" for part, text in _IN_LIBRARY.items()))
+# What programs without a loader's library call the function that makes a batch.
+_OWN_LOADER = re.compile(
+    r"(.*\.)?(get|load|next|make|read|fetch|iter)_?(batch|batches|data)|(.*\.)?batches|.*collate.*"
+    r"|.*(loader|dataset)(\.__(next|iter|getitem)__)?",
+    re.IGNORECASE,
+)
+_BACKWARD = re.compile(r"torch/autograd/(__init__|graph)\.py")
+
+
+class Stacks:
+    """Each array has a value for each node of `tree`."""
+
+    def __init__(self, group: Group) -> None:
+        self.tree = StackTree()
+        columns = ["id", "parent", *Frame._fields]
+        self._ids = {
+            member.source.id: self.tree.read(read_columns(member.parts["stacks"], "stacks", columns))
+            for member in group
+            if member.parts["stacks"]
+        }
+        self.user_node = self.tree.user_nodes()
+        self.locations: Numbering[Location | None] = Numbering()
+        self.own_line = np.array([self.locations.number(frame.location) for frame in self.tree.names])
+        self.line = self.own_line[self.user_node]  # the innermost of the user's; 0 if there is none
+        activities = list(map(_activity, self.tree.names))
+        for node, parent in enumerate(self.tree.parents):
+            activities[node] = activities[parent] or activities[node]
+        self.activity = np.array([part or Part.HOST for part in activities], np.int8)
+        in_backward = np.array([bool(_BACKWARD.match(frame.file or "")) for frame in self.tree.names])
+        self.backward = self.tree.nearest(in_backward) != ROOT
+
+    def __len__(self) -> int:
+        return len(self.tree)
+
+    def nodes(self, member: Member, rows: pa.Table) -> Ints:
+        """The node of each row's `stack`. The column need not have been read if the source has no stacks."""
+        ids = self._ids.get(member.source.id)
+        return np.full(len(rows), ROOT) if ids is None else ids.nodes(rows["stack"])
+
+    def text(self, node: int) -> str:
+        """A line of "file:function" for each frame, to search for the libraries that it passes through."""
+        return "\n".join(f"{frame.file}:{frame.function}" for frame in self.tree.chain(node))
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _activity(frame: Frame) -> Part | None:
+    if frame.user:
+        return Part.LOADER if _OWN_LOADER.fullmatch(frame.function or "") else None
+    found = _LIBRARY_PATTERN.match(f"{frame.file}:{frame.function}")
+    return Part[found.lastgroup] if found and found.lastgroup else None

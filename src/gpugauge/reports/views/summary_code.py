@@ -1,0 +1,117 @@
+"""The budget of a step, and the tables of a program's lines, functions and modules."""
+
+from collections.abc import Sequence
+
+from gpugauge.analysis.results import CodeTime, LineSummary, Summary
+from gpugauge.model.tables import STEPS
+from gpugauge.model.units import counted, duration
+from gpugauge.reports.document import (
+    Block,
+    Cell,
+    Column,
+    Paragraph,
+    Place,
+    Table,
+    number,
+    share,
+    source_line,
+    text,
+    time,
+)
+
+_ORIGINS = {"marked": "", "pattern": ", ended by --frame-on", "found": ", found from repetition"}
+# A row with less of the time than this would only push others off the screen.
+_WORTH_A_ROW = 0.005
+
+
+def budget(summary: Summary) -> list[Block]:
+    if (steady := summary.steady) is None:
+        return _without_steps(summary)
+    origin = next((stream.origin for stream in summary.frames if stream.stream == STEPS), "marked")
+    on = f" on {steady.device}" if len(summary.devices) > 1 else ""
+    untraced = ""
+    if steady.tracer_ns and steady.tracer_ns >= _WORTH_A_ROW * steady.time_ns:
+        untraced = f", or about {duration(steady.time_ns - steady.tracer_ns)} without the tracer"
+    lead = (
+        f"A step takes {duration(steady.time_ns)}{on}{untraced} (the mean of "
+        f"{counted(steady.count, 'steady step')} from {duration(steady.from_ns)} on{_ORIGINS[origin]})."
+    )
+    columns = [
+        Column(
+            "Part of a step", lambda part: text(part.part), help="Each nanosecond is in exactly one part."
+        ),
+        Column("Time", lambda part: time(part.ns)),
+        Column("Share", lambda part: share(part.ns / steady.time_ns)),
+    ]
+    shown = [part for part in summary.budget if part.ns >= steady.time_ns / 2000]
+    return [Paragraph(lead), Table("Budget", shown, columns, whole=True)]
+
+
+def _without_steps(summary: Summary) -> list[Block]:
+    if summary.frames or not any(work.kind == "kernel" for work in summary.work[:100]):
+        return []
+    return [
+        Paragraph(
+            "Nothing repeats, so the whole run is judged. If it has steps, record three or more, end each "
+            "with gg.frame(), or give --frame-on.",
+            "faint",
+        )
+    ]
+
+
+def code_tables(summary: Summary) -> list[Block]:
+    whole_ns = sum(map(_time_ns, summary.lines))
+    per_step = any(line.step_gpu_ns is not None for line in summary.lines[:1])
+    a_step = " a step" * per_step
+    figures = [
+        Column(
+            f"GPU{a_step}",
+            lambda code: time((code.step_gpu_ns if per_step else code.gpu_ns) or None),
+            help="The sum of the times of the work that it launched.",
+        ),
+        Column(
+            f"Idle{a_step}",
+            lambda code: time((code.step_idle_ns if per_step else code.idle_ns) or None),
+            help="The GPU's idle time that is charged to it.",
+        ),
+        Column("Share", lambda code: share(_time_ns(code) / whole_ns if whole_ns else None)),
+        Column("Work", lambda code: number(code.work_count), minor=True),
+    ]
+    of_lines = [
+        Column(
+            "Line", lambda line: text(line.location, line.function), help="Your innermost line in the stack."
+        ),
+        *figures,
+        Column("Mostly", _mostly, help="Its longest work, or the cause of its idle time if that is more."),
+        Column("Inputs", _inputs, help="The shapes and dtypes of the operator behind its longest work."),
+        Column("Source", lambda line: source_line(line.location), help="The line's text."),
+    ]
+    function = Column("Function", lambda f: text(f"{f.function} ({f.file})"), help="With all that it calls.")
+    module = Column("Module", lambda m: text(m.module), help="An nn.Module, with the modules inside it.")
+
+    def worth_a_row(rows: Sequence[CodeTime]) -> list[CodeTime]:
+        return [row for row in rows if _time_ns(row) >= _WORTH_A_ROW * whole_ns]
+
+    functions = worth_a_row([f for f in summary.functions if f.function != "<module>"])
+    return [
+        Table("Lines", worth_a_row(summary.lines), of_lines, link=lambda line: Place(location=line.location)),
+        Table("Functions", functions, [function, *figures], minor=len(functions) < 2),
+        Table("Modules", worth_a_row(summary.modules), [module, *figures]),
+    ]
+
+
+def _time_ns(code: CodeTime) -> int:
+    if code.step_gpu_ns is None or code.step_idle_ns is None:
+        return code.gpu_ns + code.idle_ns
+    return code.step_gpu_ns + code.step_idle_ns
+
+
+def _mostly(line: LineSummary) -> Cell:
+    idle_ns = line.idle_ns if line.step_idle_ns is None else line.step_idle_ns
+    if line.idle_cause and 2 * idle_ns > _time_ns(line):
+        return Cell(f"idle: {line.idle_cause}", tone="warn")
+    return text(line.main_work)
+
+
+def _inputs(line: LineSummary) -> Cell:
+    return text(" ".join(filter(None, (line.shapes, line.dtypes))) or None)
