@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from gpugauge.analysis.results import DeviceSummary, MeasurementSummary, WorkSummary
+from gpugauge.capture.reader import CaptureReader
 from gpugauge.model.names import name_pattern
 from gpugauge.model.source import BUSY_IS_UPPER_BOUND, Source
 from gpugauge.model.units import counted, listed
@@ -35,6 +36,18 @@ def source_warnings(sources: Sequence[Source]) -> list[str]:
             0, f"The trace lost {lost}{where}, so busy time may be too low and idle time too high."
         )
     return warnings
+
+
+def no_work_warnings(capture: CaptureReader) -> Iterator[str]:
+    """Why sources have no GPU work. Beside a recorded process that has some, its children need no excuse."""
+    any_work, tags = bool(capture.parts("work")), source_tags(capture.sources)
+    about: defaultdict[str, list[str]] = defaultdict(list)
+    for source in capture.sources:
+        excused = any_work and source.kind == "recording"
+        if source.no_work_reason and not excused and not capture.parts("work", source.id):
+            about[source.no_work_reason] += filter(None, [tags[source.id]])
+    for reason, names in list(about.items())[:_MOST_FROM_SOURCES]:
+        yield f"No GPU work was read{f' for {listed(names)}' * bool(names)}. {reason}"
 
 
 def software_warnings(sources: Sequence[Source]) -> Iterator[str]:

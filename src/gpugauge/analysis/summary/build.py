@@ -84,6 +84,7 @@ def summarise(
         warnings=[
             *caveats.software_warnings(sources),
             *caveats.source_warnings(sources),
+            *caveats.no_work_warnings(capture),
             *caveats.work_warnings(whole.devices, whole.without_times),
             *caveats.rank_warnings(missing, rank_count, whole.collectives.ranks, lateness.compared),
             *caveats.pattern_warnings(selection.communication, work),

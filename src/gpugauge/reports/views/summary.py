@@ -26,7 +26,6 @@ def summary_document(summary: Summary, folders: Sequence[Path] = ()) -> Document
     frames = [tables.frames(summary), tables.stutters(summary)]
     devices = [tables.devices(summary), tables.queues(summary), tables.processes(summary)]
     sections = [
-        Section("warnings", "Warnings", [Paragraph(warning, "warning") for warning in summary.warnings]),
         Section("budget", "Budget", budget(summary)),
         Section("findings", "Findings", _findings(summary)),
         Section("lines", "Lines", code_tables(summary)),
@@ -41,9 +40,12 @@ def summary_document(summary: Summary, folders: Sequence[Path] = ()) -> Document
 
 
 def _findings(summary: Summary) -> list[Block]:
-    if not summary.findings and summary.processes:
-        return [Paragraph("No findings.")]
-    return [*map(_advice, summary.findings)]
+    blocks: list[Block] = [Paragraph(warning, "warning") for warning in summary.warnings]
+    # Steps without GPU work show nothing of the GPU, so they must not read as a clean bill of health.
+    judged = summary.work_count or any(stream.stream != STEPS for stream in summary.frames)
+    if judged and not summary.findings:
+        blocks.append(Paragraph("No findings."))
+    return [*blocks, *map(_advice, summary.findings)]
 
 
 def _advice(finding: Finding) -> Advice:
