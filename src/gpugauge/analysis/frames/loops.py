@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +23,11 @@ WIDTHS = (1, 4)
 # Inputs of other shapes bring other kernels, and streams interleave differently each time.
 _GAP_TOLERANCE = 0.2
 _LEAST_REGULAR = 0.7  # of an anchor's gaps; evaluation and start-up make the others
-_LEAST_COVERAGE = 0.2  # of the rows or of the GPU's time
+# Shares of the rows or of the GPU's time. Tuning can outweigh a whole short run, so less will do for a loop
+# that makes up most of what follows its beginning.
+_LEAST_COVERAGE, _LEAST_COVERAGE_TO_THE_END = 0.2, 0.02
+# Autotuners clear the cache and run a kernel, over and over.
+_LONGEST_TIMING_LOOP = 4
 # Gradients are mostly accumulated over at most this many batches, and logged or evaluated after more.
 _MOST_MICRO_BATCHES = 8
 _OPTIMISER = re.compile(r"adam|sgd|adagrad|adafactor|rmsprop|optimi[sz]er|multi_tensor_apply|lamb(?![a-z])")
@@ -55,17 +60,35 @@ class Loop:
     confirmed: bool
 
 
+class _Recurrence(NamedTuple):
+    score: float  # regular turns less irregular ones
+    anchor: Anchor
+    period: int
+    coverage: float
+    fills_the_rest: bool
+    first: int  # the rows between which it is regular
+    last: int
+
+
 @dataclass(frozen=True)
 class _Level:
     anchors: list[Anchor]  # the most regular first
     period: int  # in rows
     coverage: float
+    fills_the_rest: bool  # it makes up most of the work from its beginning on
+    identical: bool  # most of its turns have the very same kernels
     begin: Ints  # the rows at which the first anchor's regular turns begin and end
     end: Ints
 
     def holds(self, flags: Bools) -> bool:
         """Whether nearly every turn has such a row."""
         return bool(np.mean(self.counts(flags) > 0) >= 0.8)
+
+    def has(self, found: _Recurrence) -> bool:
+        """Whether that anchor has the same period, in the same part of the run."""
+        first, last = sorted((found.first, self.begin[0])), sorted((found.last, self.end[-1]))
+        shared, either = last[0] - first[1] + self.period, last[1] - first[0]
+        return bool(is_regular(found.period, self.period) and 3 * shared >= 2 * either)
 
     def counts(self, flags: Bools) -> Ints:
         before = np.append(0, np.cumsum(flags))
@@ -93,7 +116,7 @@ def run_tokens(tokens: Ints, width: int) -> Ints:
     return mixed
 
 
-def is_regular(gaps: Ints, period: Ints | int) -> Bools:
+def is_regular(gaps: Ints | int, period: Ints | int) -> Bools:
     regular: Bools = np.abs(gaps - period) <= _GAP_TOLERANCE * period
     return regular
 
@@ -118,22 +141,26 @@ def find_loop(rows: Rows, whole: bool, like: Loop | None = None) -> Loop | None:
 
 
 def _levels(rows: Rows, fewest: int) -> list[_Level]:
-    """The outermost first."""
     runs = {width: run_tokens(rows["token"], width) for width in WIDTHS}
     found = [each for width, tokens in runs.items() for each in _anchors(tokens, width, rows, fewest)]
     levels: list[_Level] = []
-    for _, period, coverage, anchor in sorted(found, key=lambda each: -each[0]):
-        if level := next((level for level in levels if is_regular(np.array(period), level.period)), None):
-            level.anchors.append(anchor)
+    summed = np.cumsum(rows["token"])
+    for one in sorted(found, key=lambda one: -one.score):
+        if level := next((level for level in levels if level.has(one)), None):
+            level.anchors.append(one.anchor)
             continue
-        at = np.flatnonzero(runs[anchor.width] == anchor.token)
-        regular = is_regular(np.diff(at), period)
-        levels.append(_Level([anchor], period, coverage, at[:-1][regular], at[1:][regular]))
-    return sorted(levels, key=lambda level: -level.period)
+        at = np.flatnonzero(runs[one.anchor.width] == one.anchor.token)
+        regular = is_regular(np.diff(at), one.period)
+        begin, end = at[:-1][regular], at[1:][regular]
+        identical = 2 * np.unique(summed[end] - summed[begin], return_counts=True)[1].max() > len(end)
+        levels.append(
+            _Level([one.anchor], one.period, one.coverage, one.fills_the_rest, identical, begin, end)
+        )
+    return levels
 
 
-def _anchors(tokens: Ints, width: int, rows: Rows, fewest: int) -> Iterator[tuple[float, int, float, Anchor]]:
-    """The score, period and coverage of each token that recurs regularly."""
+def _anchors(tokens: Ints, width: int, rows: Rows, fewest: int) -> Iterator[_Recurrence]:
+    """Each token that recurs regularly."""
     distinct, codes = np.unique(tokens, return_inverse=True)
     at = in_order(codes)
     again = np.flatnonzero(codes[at[1:]] == codes[at[:-1]])
@@ -150,27 +177,31 @@ def _anchors(tokens: Ints, width: int, rows: Rows, fewest: int) -> Iterator[tupl
         np.bincount(code, regular * share, len(distinct))
         for share in (1, gaps / len(tokens), (spent[end] - spent[begin]) / spent[-1])
     )
-    coverage = np.maximum(by_rows, by_time)
-    good = (turns >= fewest - 1) & (turns >= _LEAST_REGULAR * count) & (coverage >= _LEAST_COVERAGE)
+    first, last = np.full(len(distinct), len(tokens) - 1), np.zeros(len(distinct), np.int64)
+    np.minimum.at(first, code[regular], begin[regular])
+    np.maximum.at(last, code[regular], end[regular])
+    coverage, fills = np.maximum(by_rows, by_time), 2 * by_rows >= 1 - first / len(tokens)
+    good = (turns >= fewest - 1) & (turns >= _LEAST_REGULAR * count)
+    good &= (coverage >= _LEAST_COVERAGE) | (fills & (coverage >= _LEAST_COVERAGE_TO_THE_END) & (turns > 3))
     # Between equals, a single kernel is the safer anchor.
-    score = 2 * turns - count - (width > 1) / 2
-    for one in np.flatnonzero(good).tolist():
-        yield float(score[one]), int(period[one]), float(coverage[one]), Anchor(int(distinct[one]), width)
+    figures = (2 * turns - count - (width > 1) / 2, distinct, period, coverage, fills, first, last)
+    for score, token, *rest in zip(*(values[good].tolist() for values in figures), strict=True):
+        yield _Recurrence(score, Anchor(token, width), *rest)
 
 
 def _step_level(levels: Sequence[_Level], purpose: Ints, whole: bool) -> _Level | None:
     optimiser = purpose == Purpose.OPTIMISER
     # An optimiser that loops over its parameters is a level too, made mostly of its own kernels.
-    for level in reversed(levels):
-        if level.holds(optimiser) and 2 * np.median(level.counts(optimiser)) < level.period:
-            return level
-    for level in reversed(levels):
-        if level.holds(purpose == Purpose.SAMPLER) and level.period > 1:
-            return level
-    best = max((level.coverage for level in levels), default=0)
-    if best < 0.5:
+    optimising = [x for x in levels if x.holds(optimiser) and 2 * np.median(x.counts(optimiser)) < x.period]
+    sampling = [x for x in levels if x.holds(purpose == Purpose.SAMPLER) and x.coverage >= _LEAST_COVERAGE]
+    if telling := optimising or [level for level in sampling if level.period > 1]:
+        return _foremost(telling)[-1]
+    # A few turns that differ from one another can be evenly spaced by chance.
+    levels = [level for level in levels if level.identical or len(level.end) > 4]
+    levels = [level for level in levels if not any(_tunes_for(later, level, purpose) for later in levels)]
+    if not any(level.coverage >= 0.5 or level.fills_the_rest for level in levels):
         return None
-    step, *inner = [level for level in levels if level.coverage >= 0.4 * best]
+    step, *inner = _foremost(levels)
     if whole and optimiser[step.begin[0] :].any() and not step.counts(optimiser).any():
         return None  # the layers of a trace with just one or two training steps
     transfer = purpose == Purpose.TRANSFER
@@ -181,6 +212,26 @@ def _step_level(levels: Sequence[_Level], purpose: Ints, whole: bool) -> _Level 
         if many and talks_to_host and _has_layers(level, levels):
             return level
     return step
+
+
+def _foremost(levels: Sequence[_Level]) -> list[_Level]:
+    """Those that cover much of the run, the outermost first. Of two with one period, the wider is kept."""
+    best = max(level.coverage for level in levels)
+    kept: list[_Level] = []
+    for level in sorted(levels, key=lambda level: -level.coverage):
+        if level.coverage >= 0.4 * best and not any(is_regular(level.period, x.period) for x in kept):
+            kept.append(level)
+    return sorted(kept, key=lambda level: -level.period)
+
+
+def _tunes_for(later: _Level, level: _Level, purpose: Ints) -> bool:
+    """Whether `level` is an autotuner's trials, which end before the program's own loop begins."""
+    if not (later.fills_the_rest and later.identical and later.holds(purpose != Purpose.TRANSFER)):
+        return False
+    if level.period <= min(_LONGEST_TIMING_LOOP, later.period):
+        return bool(later.begin[0] > level.begin[len(level.begin) // 4])
+    follows = later.begin[0] >= np.quantile(level.end, 0.9)
+    return bool(follows and (not level.identical or level.coverage < _LEAST_COVERAGE))
 
 
 def _has_layers(level: _Level, levels: Sequence[_Level]) -> bool:

@@ -59,8 +59,7 @@ def steps_of(process: int, frames: Rows, origin: StepOrigin, recorded: bool, loo
 
 
 def _start_up_steps(time_ns: Ints) -> int:
-    """The first step and the slow ones after it: at most a tenth of a long run, or half of a short one."""
-    most = min(max(5, len(time_ns) // 10), (len(time_ns) - 1) // 2)
-    slow = time_ns[:most] > _WARMING_UP * np.median(time_ns[1:])
+    """The first step and the slow ones after it, as long as they are fewer than half."""
+    slow = time_ns[: (len(time_ns) - 1) // 2] > _WARMING_UP * np.median(time_ns[1:])
     count = int(np.flatnonzero(slow[:_ALWAYS_SUSPECT]).max(initial=0)) + 1
     return count + int(np.append(slow[count:], False).argmin())
