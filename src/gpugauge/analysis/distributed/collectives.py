@@ -25,15 +25,24 @@ COLLECTIVE_COLUMNS = ("name", "collective_group", "collective_sequence")
 
 def encode_collectives(member: Member, kernels: pa.Table, start: Ints, end: Ints) -> Rows:
     """Labels become checksums, which mean the same in every process."""
-    clock = member.source.clock
-    origin_ns = (clock.origin_unix_ns if clock else None) or 0
     return {
         "group": map_rows(_checksum, kernels["collective_group"]),
         "sequence": integers(kernels["collective_sequence"]),
         "name": map_rows(lambda name: _checksum(name and short_name(name)), kernels["name"]),
-        "end": end - member.shift_ns + origin_ns,
-        "duration": end - start,
+        **_times(member, start, end),
     }
+
+
+def encode_host_collectives(member: Member, size_bytes: Ints, start: Ints, end: Ints) -> Rows:
+    """These have no name and no number, so they are matched by size and by when they end."""
+    unknown = np.full(len(end), -1)
+    return {"group": unknown, "sequence": unknown, "name": size_bytes, **_times(member, start, end)}
+
+
+def _times(member: Member, start: Ints, end: Ints) -> Rows:
+    clock = member.source.clock
+    origin_ns = (clock.origin_unix_ns if clock else None) or 0
+    return {"end": end - member.shift_ns + origin_ns, "duration": end - start}
 
 
 def _checksum(text: str | None) -> int:

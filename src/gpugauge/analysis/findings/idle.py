@@ -55,12 +55,14 @@ def host_work(seen: Evidence) -> Finding | None:
     part = Part.HELD if held else Part.HOST
     blame, (length_ns, at_ns, name) = seen.blame(seen.by_stack(part)), seen.account(part).worst
     scopes, open_ns = seen.tallies.catalogue.scopes, seen.tallies.scopes.long_gaps()
+    names = seen.tallies.catalogue.names.keys
     title, where = "The GPU stands idle in long gaps", seen.launched_in(part)
     step = "Put gpugauge.scope or an NVTX range around the host's code to see what it does then."
-    if scope := main_scope(scopes, open_ns, lost_ns):
-        title += f', above all in the scope "{scopes.path(scope)}"'
-        where = f' The host was in the scope "{scopes.path(scope)}" for {seen.time(open_ns[scope])} of that.'
-        step = f'Speed up the host in "{scopes.path(scope)}", or do that work ahead of time.'
+    if not blame.stack and (scope := main_scope(scopes, open_ns, lost_ns + seen.total_ns(Part.LOADER))):
+        path = scopes.path(scope)
+        title += f', above all in the scope "{path}"'
+        where = f' The host was in the scope "{path}" for {seen.time(min(lost_ns, open_ns[scope]))} of that.'
+        step = f'Speed up the host in "{path}", or do that work ahead of time (prefetch, more workers).'
     if held:
         where += f" For {seen.time(seen.total_ns(Part.HELD))} the next work had been submitted already."
         step = (
@@ -69,12 +71,12 @@ def host_work(seen: Evidence) -> Finding | None:
         )
     elif blame.stack:
         title = "The GPU waits while the host works"
-        step = "Make this line quicker, run it less often, or move it to another thread or process."
+        step = remedy(remedies.HOST, f"{blame.context}\n{names[name][0]}")
     gaps = seen.account(Part.HOST).count + seen.account(Part.HELD).count
     evidence = (
         f"{seen.device.label} was idle for {seen.part(lost_ns)}, in {seen.count(gaps, 'gap')}. The longest, "
         f"{duration(length_ns)}, began at {duration(at_ns)} and ended with "
-        f"{readable(*seen.tallies.catalogue.names.keys[name])}.{where}"
+        f"{readable(*names[name])}.{where}"
     )
     return seen.finding(
         "idle_gaps", part, lost_ns, blame, Advice(title, evidence, step + _start_up_advice(seen))
@@ -118,6 +120,8 @@ def tiny_launches(seen: Evidence) -> Finding | None:
         f"{why}. They last {duration(lost.total_ns / lost.count)} on average, and a piece of work "
         f"{duration(device.busy_ns / device.work_count)}.{seen.launched_in(part)}"
     )
+    if not tallies.launch_overhead_ns:
+        evidence += " That includes what tracing adds to each launch, which this trace does not state."
     return seen.finding("launch_bound", part, lost.total_ns, blame, Advice(title, evidence, step))
 
 

@@ -24,6 +24,13 @@ LOADER = {
     "pin_memory=True), or make this line quicker.",
     "": "Make batches ahead of time in other threads or processes, or make this line quicker.",
 }
+HOST = {
+    r"torch/serialization|safetensors/|orbax/": "Save less often, or in the background from a copy "
+    "(torch.distributed.checkpoint.async_save).",
+    r"^cudnn_generated.*sdpa": "If the length changes from call to call, cuDNN plans attention anew each "
+    "time. Keep it fixed (a static cache, padding), or call torch.backends.cuda.enable_cudnn_sdp(False).",
+    "": "Make this line quicker, run it less often, or move it to another thread or process.",
+}
 WAIT = {
     _GENERATE: "generate() reads from the GPU for every token. Give it larger batches, so that each read is "
     "shared by more work.",

@@ -1,19 +1,15 @@
-"""Findings that concern the whole capture, and the order of them all."""
+"""The finding of stutter, and the order of all findings."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from gpugauge.analysis.distributed.collectives import Lateness
-from gpugauge.analysis.results import Cause, Finding, FrameSummary, RankSummary, Stutter
+from gpugauge.analysis.results import Cause, Finding, FrameSummary, Stutter
 from gpugauge.model.names import process_name
 from gpugauge.model.tables import STEPS
-from gpugauge.model.units import counted, duration, percent
+from gpugauge.model.units import counted, duration
 
-_WORTH_SAYING_OF_WAITING = 0.02
-# Among equal ranks somebody is last by chance. A straggler costs this many times what the median one does.
-_STRAGGLER_FACTOR = 2
 _HELD_UP_BY: dict[Cause, str] = {
     "cpu": "the CPU",
     "gpu": "the GPU",
@@ -91,45 +87,3 @@ def stutter_finding(streams: Sequence[FrameSummary], others: Sequence[Finding]) 
 def _contenders(stutter: Stutter) -> str:
     listed = ", ".join(f"{process_name(r.name, r.pid)} for {duration(r.busy_ns)}" for r in stutter.others[:3])
     return f" Others had the GPU meanwhile: {listed}." if listed else ""
-
-
-def find_straggler(ranks: Sequence[RankSummary]) -> RankSummary | None:
-    compared = sorted(
-        (r for r in ranks if r.kept_waiting_ns is not None), key=lambda r: r.kept_waiting_ns or 0
-    )
-    if len(compared) < 2:
-        return None
-    *others, worst = compared
-    cost_ns, usual_ns = worst.kept_waiting_ns or 0, others[(len(others) - 1) // 2].kept_waiting_ns or 0
-    stands_out = cost_ns > _STRAGGLER_FACTOR * usual_ns
-    return worst if stands_out and cost_ns >= _WORTH_SAYING_OF_WAITING * _span_ns(ranks) else None
-
-
-def straggler_finding(straggler: RankSummary, ranks: Sequence[RankSummary], lateness: Lateness) -> Finding:
-    cost_ns = straggler.kept_waiting_ns or 0
-    share = min(1.0, cost_ns / max(1, _span_ns(ranks)))
-    host = f" on {straggler.host}" if straggler.host else ""
-    others = [r for r in ranks if r is not straggler and r.comm_ns is not None]
-    work = ""
-    if others and straggler.comm_ns is not None:
-        own_ns, usual_ns = _own_work_ns(straggler), sorted(map(_own_work_ns, others))[len(others) // 2]
-        work = f" Its other work took {duration(own_ns)}, and a typical rank's {duration(usual_ns)}."
-    return Finding(
-        kind="straggler",
-        title=f"Rank {straggler.rank} is the straggler",
-        at_stake_ns=cost_ns,
-        share=share,
-        evidence=f"Rank {straggler.rank}{host} was the last of {len(lateness.compared):,} ranks to reach "
-        f"{straggler.arrived_last:,} of {counted(lateness.collectives, 'collective')} (matched by "
-        f"{lateness.matched_by}). The others waited {duration(cost_ns)} ({percent(share)}) for it.{work}",
-        next_step="Summarise that rank alone. More work than the others points to uneven data or a slow GPU, "
-        "more idle time to its host.",
-    )
-
-
-def _own_work_ns(rank: RankSummary) -> int:
-    return (rank.busy_ns or 0) - (rank.comm_ns or 0) + (rank.overlap_ns or 0)
-
-
-def _span_ns(ranks: Sequence[RankSummary]) -> int:
-    return max(rank.span_ns or rank.busy_ns or 0 for rank in ranks)

@@ -7,7 +7,8 @@ from functools import partial
 from gpugauge.analysis import caveats
 from gpugauge.analysis.distributed.collectives import Collectives
 from gpugauge.analysis.distributed.ranks import missing_ranks, rank_table
-from gpugauge.analysis.findings.whole_run import find_straggler, ranked, straggler_finding, stutter_finding
+from gpugauge.analysis.findings.straggler import Job, find_straggler, with_straggler
+from gpugauge.analysis.findings.whole_run import ranked, stutter_finding
 from gpugauge.analysis.results import (
     BudgetPart,
     DeviceSummary,
@@ -26,6 +27,7 @@ from gpugauge.analysis.summary.top_work import WorkByName
 from gpugauge.capture.measurements import Stored, read_measurements
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.model.errors import InputError, NoWorkError
+from gpugauge.model.locations import Location
 from gpugauge.model.names import process_name
 from gpugauge.model.source import Device
 from gpugauge.model.units import duration, listed
@@ -69,12 +71,11 @@ def summarise(
 
     lateness, missing = whole.collectives.lateness(), missing_ranks(sources)
     ranks = rank_table(sources, whole.devices, whole.processes, lateness)
-    straggler, work = find_straggler(ranks), whole.work.summaries()
-    findings = [
-        stutter_finding(whole.frames, whole.findings),
-        straggler_finding(straggler, ranks, lateness) if straggler else None,
-    ]
     steady, budget = whole.budget or (None, [])
+    job, work = Job(ranks, lateness, whole.lines_by_rank, steady), whole.work.summaries()
+    findings = [*whole.findings, *filter(None, [stutter_finding(whole.frames, whole.findings)])]
+    if straggler := find_straggler(job):
+        findings = with_straggler(findings, straggler, job)
     return Summary(
         name=capture.name,
         from_ns=None if selection.from_ns == -FOREVER else selection.from_ns,
@@ -91,7 +92,7 @@ def summarise(
             *list(whole.notes)[:_MOST_NOTES],
             *caveats.measurement_warnings(measurements),
         ],
-        findings=ranked([*whole.findings, *filter(None, findings)], len(whole.devices)),
+        findings=ranked(findings, len(whole.devices)),
         devices=whole.devices,
         queues=whole.queues,
         processes=sorted(whole.processes, key=lambda p: (-(p.busy_ns or 0), -(p.frames or 0), p.pid or 0)),
@@ -127,6 +128,7 @@ class _Whole:
     collectives: Collectives = field(default_factory=Collectives)
     code: CodeTimes = field(default_factory=CodeTimes)
     budget: tuple[SteadyStep, list[BudgetPart]] | None = None  # of the first group that has steps
+    lines_by_rank: dict[int, dict[Location, int]] = field(default_factory=dict)
     without_times: int = 0
     notes: dict[str, None] = field(default_factory=dict)
     all_processes: list[ProcessInfo] = field(default_factory=list)
@@ -142,6 +144,7 @@ class _Whole:
             if (known := self.scopes.setdefault(scope.levels, scope)) is not scope:
                 self.scopes[scope.levels] = _add_scopes(known, scope)
         self.notes |= dict.fromkeys(group.notes)
+        self.lines_by_rank |= group.lines_by_rank
         self.code.merge(group.code)
         self.budget = self.budget or group.budget
         self.work.merge(group.work)

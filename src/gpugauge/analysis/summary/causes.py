@@ -69,6 +69,11 @@ class Causes:
     def _explain_late(self, gaps: Rows) -> list[Rows]:
         each = np.arange(len(gaps["from"]))
         pieces = self._observed(gaps)
+        if gaps["after_peers"].any():
+            # The program waits for a collective on the host in a line that also launches, such as backward().
+            waiting = gaps["after_peers"][pieces["of"]] & self._host.launches_from(pieces["stack"])
+            pieces["part"] = np.where(waiting, Part.PEERS.value, pieces["part"])
+            pieces["paced"] = pieces["paced"] & ~waiting
         lost = self._lost_leads(gaps, pieces)
         drained = lost["lead"] > 0
 
@@ -87,7 +92,8 @@ class Causes:
         self._blamed = int(part[-1]), int(stack[-1])
         paced = pieces["paced"]
         if drained.any() or self._lead.owed_ns:
-            paced = paced & (drained | ~self._in_loop(gaps["stack"], latest))[pieces["of"]]
+            reading = gaps["to_host"] | gaps["earlier_to_host"]
+            paced = paced & (drained | reading | ~self._in_loop(gaps["stack"], latest))[pieces["of"]]
         following_ns = self._lead.collect(lost["lead"] * (gaps["steady"] > 0), pieces, paced)
         return [
             pieces,
@@ -159,6 +165,7 @@ class Causes:
         copied = gaps["earlier_pageable"]
         part[copied] = np.where(gaps["earlier_to_host"], Part.WAIT.value, Part.COPY_WAIT.value)[copied]
         stack[copied] = gaps["earlier_stack"][copied]
+        part[gaps["after_peers"]] = -1  # Gloo's own threads wait, and not the program
         lead = ran_dry - since
         return {"lead": lead * ((part >= 0) & (lead > _PROMPT_NS)), "part": part, "stack": stack}
 

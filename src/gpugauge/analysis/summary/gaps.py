@@ -16,7 +16,7 @@ from gpugauge.timeline.intervals import IntervalSet
 
 # Long gaps are tallied by when they end, in steps of this, so that hours of them take little memory.
 _TICK_NS = 10_000_000
-_COLUMNS = ("start", "end", "submit", "scope", "name", "stack", "thread", "process", "role")
+_COLUMNS = ("start", "end", "submit", "scope", "name", "stack", "thread", "process", "role", "after_peers")
 _OF_COPIES = ("pageable", "to_host")
 
 

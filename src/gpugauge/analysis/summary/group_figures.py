@@ -1,6 +1,6 @@
 """Everything that can be worked out from one group of sources. This is what runs on a worker."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from gpugauge.analysis.findings.evidence import Evidence
@@ -23,11 +23,15 @@ from gpugauge.analysis.summary.ledger import Part, budget
 from gpugauge.analysis.summary.lines import CodeTimes, code_times
 from gpugauge.analysis.summary.tallies import Tallies
 from gpugauge.analysis.summary.top_work import WorkByName
+from gpugauge.columns.codes import sums
+from gpugauge.model.locations import Location
 from gpugauge.model.source import BUSY_IS_UPPER_BOUND, Device
 from gpugauge.query.catalogue import FARTHEST_NS, ProcessInfo
 from gpugauge.query.groups import Group
 from gpugauge.query.selection import Selection
 from gpugauge.query.sweep import Rows, join
+
+_MOST_LINES_OF_A_RANK = 30
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class GroupFigures:
     budget: tuple[SteadyStep, list[BudgetPart]] | None
     code: CodeTimes
     collectives: dict[int, Rows]  # by rank
+    lines_by_rank: dict[int, dict[Location, int]]
     without_times: int
     notes: list[str]
     # These two ignore the user's choice, for the message when that leaves nothing.
@@ -73,6 +78,7 @@ def analyse_group(selection: Selection, several_ranks: bool, group: Group) -> Gr
             tallies.steady.steps,
         ),
         collectives={rank: join(rows) for rank, rows in tallies.collectives.items()},
+        lines_by_rank=_lines_by_rank(tallies) if several_ranks else {},
         without_times=tallies.without_times,
         notes=tallies.frames.notes,
         all_processes=tallies.catalogue.processes.keys,
@@ -190,6 +196,26 @@ def _budget(
         from_ns=int(steady.window.start[0]),
     )
     return step, budget(accounts, steady.window.length, steady.steps)
+
+
+def _lines_by_rank(tallies: Tallies) -> dict[int, dict[Location, int]]:
+    """Each rank's steady time on its heaviest lines, without its communication."""
+    stacks, catalogue = tallies.stacks, tallies.catalogue
+    by_rank: defaultdict[int | None, Counter[Location | None]] = defaultdict(Counter)
+    for code, site in enumerate(tallies.sites.sites.keys):
+        if not catalogue.selection.is_communication(catalogue.names.keys[site.name][0]):
+            line = stacks.locations.keys[stacks.line[site.stack]]
+            by_rank[catalogue.processes.keys[site.process].rank][line] += tallies.sites.steady_ns[code]
+    for process, by_stack in tallies.gaps.own_by_process.items():
+        by_line = sums(stacks.line, by_stack.array(len(stacks))).tolist()
+        by_rank[catalogue.processes.keys[process].rank].update(
+            dict(zip(stacks.locations.keys, by_line, strict=False))
+        )
+    return {
+        rank: {line: ns for line, ns in lines.most_common(_MOST_LINES_OF_A_RANK) if line}
+        for rank, lines in by_rank.items()
+        if rank is not None
+    }
 
 
 def _edges(tallies: Tallies, streams: list[Stream]) -> list[int]:

@@ -11,6 +11,7 @@ from gpugauge.analysis.summary.ledger import Part
 from gpugauge.analysis.summary.stacks import Stacks
 from gpugauge.attribution.launches import call_kind
 from gpugauge.columns.arrays import Bools, Ints
+from gpugauge.columns.arrow import column
 from gpugauge.columns.codes import Codes, Numbering, map_rows, rows_of_each
 from gpugauge.query.catalogue import TIMES, Catalogue, has_times, intervals
 from gpugauge.query.groups import Group, Member
@@ -21,6 +22,7 @@ _MOST_HELD = 1 << 18
 _OF_CALL = {"wait": Part.WAIT, "allocation": Part.ALLOCATION}
 _NO_ROWS: Rows = {name: np.zeros(0, np.int64) for name in ("start", "end", "stack", "thread", "part", "call")}
 _NO_ROWS["frees"] = np.zeros(0, np.bool_)
+_LOADER_SCOPE = "enumerate(DataLoader)"
 _FREES = re.compile(r"Free|Unmap|Release|Unregister")
 
 
@@ -33,6 +35,8 @@ class Host:
         self.catalogue, self.stacks = catalogue, stacks
         self._call_sweep = Sweep(bundles(group, "calls"), self._load_calls)
         self._sample_sweep = Sweep(bundles(group, "stack_samples"), self._load_samples)
+        if not any(member.parts["stack_samples"] for member in group):
+            self._sample_sweep = Sweep(bundles(group, "scopes"), self._load_loader_scopes)
         self._launches: Counter[int] = Counter()  # by thread
         self._launching_lines = np.zeros(len(stacks.locations), np.bool_)
 
@@ -99,6 +103,15 @@ class Host:
         collecting = map_rows(lambda state: state == "garbage collection", samples["state"]) == 1
         part = np.where(collecting & (activity == Part.HOST.value), Part.GARBAGE.value, activity)
         return self._encode(bundle.member, samples, part, samples["state"])
+
+    def _load_loader_scopes(self, bundle: Bundle) -> Rows:
+        """A trace without stacks still has the scope that PyTorch opens while it fetches a batch."""
+        scopes = read_columns(bundle.parts, "scopes", ["pid", "thread", "path", *TIMES])
+        scopes = scopes.filter(
+            column(map_rows(lambda path: _LOADER_SCOPE in (path or ""), scopes["path"]) == 1)
+        )
+        scopes = scopes.append_column("stack", pa.nulls(len(scopes), pa.int32()))
+        return self._encode(bundle.member, scopes, np.full(len(scopes), Part.LOADER.value), scopes["path"])
 
     def _read(self, bundle: Bundle, table: str, *columns: str) -> pa.Table:
         return read_columns(bundle.parts, table, ["pid", "thread", "stack", *columns, *TIMES])

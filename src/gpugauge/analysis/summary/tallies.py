@@ -8,7 +8,12 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.analysis.distributed.collectives import COLLECTIVE_COLUMNS, encode_collectives
+from gpugauge.analysis.distributed.collectives import (
+    COLLECTIVE_COLUMNS,
+    encode_collectives,
+    encode_host_collectives,
+)
+from gpugauge.analysis.distributed.gloo import host_collectives
 from gpugauge.analysis.frames.streams import Frames
 from gpugauge.analysis.summary.busy import DeviceMix, Occupancy, Queueing
 from gpugauge.analysis.summary.gaps import Gaps, Windows
@@ -25,12 +30,12 @@ from gpugauge.columns.arrays import Bools
 from gpugauge.columns.arrow import column, integers
 from gpugauge.columns.codes import map_rows
 from gpugauge.query.catalogue import TIMES, WORK_COLUMNS, Catalogue, Role, has_times, intervals
-from gpugauge.query.groups import Group
+from gpugauge.query.groups import Group, Member
 from gpugauge.query.selection import Selection
 from gpugauge.query.sweep import Bundle, Chunk, Rows, Sweep, bundles, read_columns, take
 
 _COPY_COLUMNS = ("bytes", "pageable")
-_STACK_COLUMNS = ("stack", "thread", "shapes", "dtypes")
+_STACK_COLUMNS = ("stack", "shapes", "dtypes")
 
 
 class Tally(Protocol):
@@ -89,29 +94,45 @@ class Tallies:
 
     def _load(self, bundle: Bundle) -> Rows:
         member, rank = bundle.member, bundle.member.source.rank if self.several_ranks else None
-        columns = {*WORK_COLUMNS, *_COPY_COLUMNS, "graph", *(() if rank is None else COLLECTIVE_COLUMNS)}
+        columns = {
+            *WORK_COLUMNS,
+            *_COPY_COLUMNS,
+            "graph",
+            "thread",
+            *(() if rank is None else COLLECTIVE_COLUMNS),
+        }
         columns.discard("frame")
         columns.update(_STACK_COLUMNS if member.parts["stacks"] else ())
         work = read_columns(bundle.parts, "work", list(columns))
         rows = self.catalogue.encode_work(member, work)
         rows |= _copy_columns(work) | {"graph": integers(work["graph"], 0) != 0}
         rows["stack"] = self.stacks.nodes(member, work)
-        if member.parts["stacks"]:
-            rows |= {"thread": self.host.thread_codes(member, work), "site": self.sites.encode(work, rows)}
-        else:
-            rows |= {"thread": np.zeros(len(work), np.int8), "site": np.full(len(work), -1, np.int8)}
+        rows["thread"] = self.host.thread_codes(member, work)
+        rows["site"] = self.sites.encode(work, rows) if member.parts["stacks"] else np.full(len(work), -1)
         usable = has_times(rows)
         self.without_times -= int(np.count_nonzero(usable))
-        if rank is not None and (wanted := usable & self._is_collective(rows)).any():
-            kernels = work.select(COLLECTIVE_COLUMNS).filter(column(wanted))
-            found = encode_collectives(member, kernels, rows["start"][wanted], rows["end"][wanted])
-            self.collectives[rank].append(found)
-        return take(rows, usable)
+        rows = take(rows, usable)
+        rows["after_peers"] = np.zeros(len(rows["start"]), np.bool_)
+        if rank is not None or (member.source.world_size or 0) > 1:
+            back, start, end = host_collectives(rows)
+            rows["after_peers"][back] = True
+        if rank is not None:
+            if (kernels := (rows["role"] == Role.COMMUNICATION.value) & self._compared(member, rows)).any():
+                named = work.select(COLLECTIVE_COLUMNS).take(column(np.flatnonzero(usable)[kernels]))
+                found = encode_collectives(member, named, rows["start"][kernels], rows["end"][kernels])
+                self.collectives[rank].append(found)
+            if len(back) and (chosen := self._compared(member, take(rows, back))).any():
+                found = encode_host_collectives(member, rows["bytes"][back], start, end)
+                self.collectives[rank].append(take(found, chosen))
+        return rows
 
-    def _is_collective(self, rows: Rows) -> Bools:
+    def _compared(self, member: Member, rows: Rows) -> Bools:
+        """Which collectives count towards a straggler. A recording's ranks start up at their own pace."""
+        from_ns, to_ns = self.selection.from_ns, self.selection.to_ns
+        if member.source.kind == "recording" and self.steady.steps:
+            from_ns = int(self.steady.window.start[0]) + 1
         chosen: Bools = self.catalogue.wanted_processes()[rows["process"]]
-        chosen &= (rows["end"] >= self.selection.from_ns) & (rows["end"] <= self.selection.to_ns)
-        chosen &= rows["role"] == Role.COMMUNICATION.value
+        chosen &= (rows["end"] >= from_ns) & (rows["end"] <= to_ns)
         return chosen
 
     def _add(self, whole: Chunk) -> None:

@@ -1,5 +1,6 @@
 """The budget of a step, and the tables of a program's lines, functions and modules."""
 
+import re
 from collections.abc import Sequence
 
 from gpugauge.analysis.results import CodeTime, LineSummary, Summary
@@ -22,6 +23,8 @@ from gpugauge.reports.document import (
 _ORIGINS = {"marked": "", "pattern": ", ended by --frame-on", "found": ", found from repetition"}
 # A row with less of the time than this would only push others off the screen.
 _WORTH_A_ROW = 0.005
+_SHAPE, _DTYPE = re.compile(r"\[(\d[\d, ]*)\]"), re.compile(r"b?float|u?int|bool|complex")
+_MOST_SHAPES = 3
 
 
 def budget(summary: Summary) -> list[Block]:
@@ -114,4 +117,10 @@ def _mostly(line: LineSummary) -> Cell:
 
 
 def _inputs(line: LineSummary) -> Cell:
-    return text(" ".join(filter(None, (line.shapes, line.dtypes))) or None)
+    """Scalars and lists have no shape to show, and a dtype is said once."""
+    shapes = _SHAPE.findall(line.shapes or "")
+    if not shapes:
+        return text(None)
+    dtypes = dict.fromkeys(dtype for dtype in (line.dtypes or "").split(", ") if _DTYPE.match(dtype))
+    shown = ["×".join(shape.split(", ")) for shape in shapes[:_MOST_SHAPES]]
+    return text(" ".join([", ".join(shown), *dtypes]), f"{line.shapes} {line.dtypes or ''}")

@@ -1,0 +1,200 @@
+"""Faults planted in a simulated program. A finding must name the line, and promise what mending saves."""
+
+import pytest
+
+from gpugauge.model.locations import Location
+from gpugauge.query import sweep
+from tests.analysis.captures import MS, US, summary
+from tests.analysis.programs import Program, at, run
+
+STEPS, PLANTED = 30, 20
+FETCH = ("torch/utils/data/dataloader.py:__next__", "torch/utils/data/_utils/fetch.py:fetch")
+BACKWARD = "torch/autograd/graph.py:_engine_run_backward"
+
+
+def loader(program, fault):
+    program.host(at(5, *FETCH, at(PLANTED, function="Images.__getitem__")), 12_300 if fault else 100)
+    program.model()
+
+
+def loader_after_a_read(program, fault):
+    loader(program, fault)
+    program.read(at(11))
+
+
+def workers(program, fault):
+    program.host(at(PLANTED, FETCH[0], "torch/utils/data/dataloader.py:_get_data"), 9_700 if fault else 50)
+    program.model()
+
+
+def read(program, fault):
+    program.host(at(5), 400)
+    program.model()
+    if fault:
+        program.read(at(PLANTED))
+
+
+def reads_in_a_loop(program, fault):
+    program.model()
+    for _ in range(100):
+        program.launch(at(19), 2, "norm")
+        if fault:
+            program.read(at(PLANTED))
+
+
+def host_work(program, fault):
+    program.model()
+    program.read(at(11))
+    program.host(at(PLANTED, "json/encoder.py:encode"), 3_300 * fault)
+
+
+def host_work_now_and_then(program, fault):
+    program.model()
+    program.read(at(11))
+    program.host(at(PLANTED), 20_000 * (fault and len(program.calls) % 5 == 0))
+
+
+def tiny_launches(program, fault):
+    for _ in range(600 if fault else 1):
+        program.launch(at(PLANTED), 1, "add")
+    program.model()
+    program.read(at(11))
+
+
+def pageable(program, fault):
+    program.copy(at(PLANTED), 4_000 if fault else 800, "HtoD", 40_000_000, pageable=fault)
+    if fault:
+        program.wait(at(PLANTED))
+    program.model()
+
+
+def churn(program, fault):
+    if fault:
+        program.allocate(at(10), 3_000)
+    program.model()
+    if fault:
+        program.wait(at(PLANTED, "torch/cuda/memory.py:empty_cache"), "cuMemFree_v2", 700)
+
+
+def float32(program, fault):
+    name, us = ("sm80_xmma_gemm_f32f32_f32f32_f32_ffma", 2_000) if fault else ("gemm_tf32", 300)
+    program.launch(at(PLANTED), us, name)
+    program.model()
+    for _ in range(2):
+        program.launch(at(30, BACKWARD), us, name)
+
+
+def garbage(program, fault):
+    program.model()
+    program.host(at(PLANTED), 30_400 * fault, "garbage collection")
+
+
+def recompiling(program, fault):
+    program.host(at(PLANTED, "jax/_src/compiler.py:backend_compile"), 20_200 * fault)
+    program.model()
+
+
+def step_ns(program, mended):
+    """The true time of a step, from how much later a longer run ends."""
+    short, long = (run(lambda p, _: program(p, not mended), steps).gpu_free_ns for steps in (10, 10 + STEPS))
+    return (long - short) / STEPS
+
+
+@pytest.mark.parametrize(
+    ("program", "kind", "remedy"),
+    [
+        (loader, "slow_loader", "Give DataLoader workers"),
+        (loader_after_a_read, "slow_loader", "Give DataLoader workers"),
+        (workers, "slow_loader", "Raise num_workers"),
+        (read, "synchronisation", "read them less often"),
+        (reads_in_a_loop, "synchronisation", "read them less often"),
+        (host_work, "idle_gaps", "Make this line quicker"),
+        (host_work_now_and_then, "idle_gaps", "Make this line quicker"),
+        (tiny_launches, "launch_bound", "whole arrays"),
+        (pageable, "blocking_copies", "pinned"),
+        (churn, "allocator_churn", "empty_cache"),
+        (float32, "no_tensor_cores", "TF32"),
+        (garbage, "garbage_collection", "gc.freeze"),
+        (recompiling, "recompilation", "jax.jit"),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_the_first_finding_names_the_line_and_promises_what_is_gained(tmp_path, program, kind, remedy):
+    found = summary(run(lambda p, _: program(p, True), overhead_ns=1_500).save(tmp_path))
+    first = found.findings[0]
+    assert (first.kind, first.location.file, first.location.line) == (kind, "train.py", PLANTED)
+    assert remedy in first.next_step
+    assert first.step_at_stake_ns == pytest.approx(step_ns(program, False) - step_ns(program, True), rel=0.15)
+    assert sum(part.ns for part in found.budget) == found.steady.time_ns
+    assert min(part.ns for part in found.budget) > 0
+    assert sum(finding.step_at_stake_ns for finding in found.findings) <= found.steady.time_ns
+
+
+@pytest.mark.parametrize("program", [loader, read, pageable, float32], ids=lambda program: program.__name__)
+def test_a_mended_program_has_no_finding_of_its_line_or_its_start_up(tmp_path, program):
+    found = summary(run(lambda p, _: program(p, False)).save(tmp_path))
+    # Its copy from pinned memory could still overlap with the kernels.
+    assert [finding.title for finding in found.findings] == ["Copies hold up compute"] * (program is pageable)
+
+
+def test_small_chunks_give_the_same_figures(tmp_path, monkeypatch):
+    def step(program, _):
+        loader_after_a_read(program, True)
+        churn(program, True)
+
+    root = run(step, 8, overhead_ns=1_500).save(tmp_path)
+    whole = summary(root)
+    monkeypatch.setattr(sweep, "CHUNK_ROWS", 16)
+    chunked = summary(root)
+    assert (chunked.budget, chunked.lines) == (whole.budget, whole.lines)
+
+
+def test_the_tracers_cost_is_no_part_of_a_finding(tmp_path):
+    def step(program, _):
+        for number in range(100):
+            program.launch(at(10, f"torch/layer{number}.py:forward"), 2, f"add{number}")
+
+    traced, untraced = (summary(run(step, overhead_ns=ns).save(tmp_path / str(ns))) for ns in (4 * US, 0))
+    assert traced.steady.tracer_ns == traced.steady.time_ns - untraced.steady.time_ns == 400 * US
+    assert traced.findings[0].at_stake_ns == pytest.approx(untraced.findings[0].at_stake_ns, rel=0.001)
+
+
+def test_a_program_that_replays_graphs_is_not_told_to(tmp_path):
+    def step(program, _):
+        program.host(at(10), 120)
+        for number in range(10):
+            program.queue(at(10), 5, f"node{number}", graph=1)
+
+    (found,) = summary(run(step).save(tmp_path)).findings
+    assert found.kind == "launch_bound"
+    assert found.next_step.startswith("Most work is replayed from graphs already")
+
+
+@pytest.mark.parametrize(("compiling", "kinds"), [((1, 15), []), (range(8), ["recompilation"])])
+def test_compiling_is_a_fault_only_in_many_steps_even_if_they_are_the_first(tmp_path, compiling, kinds):
+    program = run(lambda program, number: recompiling(program, number in compiling), 100)
+    assert [finding.kind for finding in summary(program.save(tmp_path)).findings] == kinds
+
+
+@pytest.mark.parametrize("late_us", [8_000, 0])
+def test_a_straggler_over_gloo_is_named_with_its_line_and_claims_its_time_alone(tmp_path, late_us):
+    ranks = [Program(rank=rank) for rank in range(2)]
+    ranks[0].host(at(1), 300_000)
+    for _ in range(STEPS):
+        ranks[1].host(at(PLANTED), late_us)
+        for rank in ranks:
+            rank.model()
+            rank.copy(at(30, BACKWARD), 20, "DtoH", 1_000_000, queue="stream 20")
+        end_ns = max(rank.gpu_free_ns for rank in ranks) + 100 * US
+        for rank in ranks:
+            rank.host(at(30, BACKWARD), (end_ns - rank.now_ns) / US)
+            rank.queue([], 20, "Memcpy", kind="copy", direction="HtoD", bytes=1_000_000, queue="stream 20")
+    for rank in ranks:
+        rank.save(tmp_path)
+    found = summary(tmp_path)
+    if late_us:
+        (first,) = found.findings
+        assert (first.kind, first.rank, first.location) == ("straggler", 1, Location("train.py", 20, "main"))
+        assert first.step_at_stake_ns == pytest.approx(8 * MS, rel=0.05)
+    else:
+        assert found.straggler is None
