@@ -22,7 +22,7 @@ def capture(tmp_path):
 
 def test_findings_come_before_the_tables(cli, capture):
     out = cli("summary", capture).out
-    assert out.index("long gaps (8.000 ms at stake)") < out.index("Next:") < out.index("GPU 0: H100")
+    assert out.index("long gaps (8.000 ms at stake, ") < out.index("Next:") < out.index("GPU 0: H100")
     assert "\nswap " in out
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.capture.measurements import to_table
+from gpugauge.capture.measurements import to_batches
 from gpugauge.capture.writer import SourceWriter
 from gpugauge.columns.arrow import labels, same_label
 from gpugauge.model.locations import checksum
@@ -147,6 +147,7 @@ def samples(number=0):
 def measurements(root, *measured):
     with SourceWriter(root, Source(kind="measurement", devices=[Device(name="Test GPU")])) as writer:
         for number, one in enumerate(measured):
-            writer.write(Batch("measurements", to_table(one, number)))
+            for batch in to_batches(one, number):
+                writer.write(batch)
             writer.write(Batch("samples", samples(number)))
     return root

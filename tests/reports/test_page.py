@@ -7,134 +7,75 @@ import pytest
 from gpugauge.api.outputs import write_report
 from gpugauge.importing.opening import open_reader
 from gpugauge.model.source import Device, Process, Source
-from gpugauge.reports.html import page as page_module
-from gpugauge.reports.html import timeline
+from gpugauge.reports.html import report, slices
 from tests.analysis.captures import ALL_REDUCE, add_source, between, kernel
-from tests.reports.browser import chromium, find_chromium, visit
 from tests.reports.captures import HOSTILE, figures, many_kernels, measurements
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not find_chromium():
-        pytest.skip("needs Chromium")
-    with chromium() as started:
-        yield started
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    """Opens the report of a capture. No page may log an error, open a dialog or ask for anything."""
-    visits = []
-
-    def opened(root, scheme="light", **options):
-        path = write_report(open_reader(root), tmp_path / f"{len(visits)}.html", **options)
-        visits.append(visit(browser, path, color_scheme=scheme))
-        return visits[-1]
-
-    yield opened
-    for seen in visits:
-        assert seen.problems == []
-        seen.page.close()
-
-
-@pytest.fixture
-def small(tmp_path):
-    work = [
-        kernel(0, 400, name="void at::native::gemm<float>(float*)", scope="forward", grid=[8, 2, 1]),
-        kernel(300, 500, -100, name="overlapping", scope="forward"),
-        *(kernel(600 + 40 * n, 605 + 40 * n, name=f"tiny {n}", queue="stream 20") for n in range(9)),
-        *(kernel(990 + n, 991 + n, name=f"zest {n}", queue="stream 20") for n in range(10)),
-    ]
-    return add_source(tmp_path / "small.gauge", Source(processes=[Process(1, "train")]), work=work)
-
-
-def sections(seen):
-    return seen.page.eval_on_selector_all("main > [id]", "all => all.map((one) => one.id)")
-
-
-def point_at(seen, track, across, lane=0, nth=0):
-    """Moves the mouse onto a lane, and gives the tooltip's text."""
-    name = seen.page.locator("#lane-names .track", has_text=track).nth(nth)
-    name.scroll_into_view_if_needed()
-    plot = seen.page.locator("canvas").bounding_box()
-    seen.page.mouse.move(plot["x"] + across * plot["width"], name.bounding_box()["y"] + 10 + 24 * lane)
-    seen.settle()
-    tooltip = seen.page.locator("#tooltip")
-    return " ".join(tooltip.inner_text().split()) if tooltip.is_visible() else None
-
-
-def in_view(seen):
-    seen.settle()
-    return seen.page.inner_text("#window")
-
-
-def picture(seen):
-    seen.settle()
-    return seen.page.evaluate("document.querySelector('canvas').toDataURL()")
 
 
 def test_hovering_gives_details_and_overlapping_work_has_its_own_lane(show, small):
     seen = show(small)
     assert seen.page.locator("#lane-names .track").all_inner_texts() == ["stream 7", "stream 20"]
-    details = point_at(seen, "stream 7", 0.35)
+    details = seen.point_at("stream 7", 0.35)
     assert details.startswith("gemm Start 0 ns Duration 400 µs Process train (1) Scope forward")
     assert "Grid 8x2x1" in details
-    assert "overlapping Start 300.000 µs Duration 200 µs Waited 400 µs" in point_at(seen, "stream 7", 0.35, 1)
-    assert point_at(seen, "stream 7", 0.55) is None
-    assert not {"frames", "ranks", "measurements"} & set(sections(seen))
+    assert "overlapping Start 300.000 µs Duration 200 µs Queued for 400 µs" in seen.point_at(
+        "stream 7", 0.35, 1
+    )
+    assert seen.point_at("stream 7", 0.55) is None
+    assert not {"frames", "ranks", "measurements"} & set(seen.sections())
     assert seen.page.locator("#plotly, #merged").count() == 0
 
 
 def test_zooming_and_moving(show, small):
     seen = show(small)
-    page, whole = seen.page, picture(seen)
-    assert in_view(seen) == "--from 0ns --to 1.000ms"
+    page, whole = seen.page, seen.picture()
+    assert seen.in_view() == "--from 0ns --to 1.000ms"
     page.click("#zoom-in")
-    assert in_view(seen) == "--from 250.0us --to 750.0us"
-    assert picture(seen) != whole
-    assert point_at(seen, "stream 20", 0.705).startswith("tiny 0")
+    assert seen.in_view() == "--from 250.0us --to 750.0us"
+    assert seen.picture() != whole
+    assert seen.point_at("stream 20", 0.705).startswith("tiny 0")
     page.keyboard.press("d")
-    assert in_view(seen) == "--from 325.0us --to 825.0us"
+    assert seen.in_view() == "--from 325.0us --to 825.0us"
     page.mouse.down()
-    point_at(seen, "stream 20", 0.01)
+    seen.point_at("stream 20", 0.01)
     page.mouse.up()
-    assert in_view(seen) == "--from 500.0us --to 1.0000ms"
+    assert seen.in_view() == "--from 500.0us --to 1.0000ms"
     page.click("#zoom-reset")
-    assert picture(seen) == whole
-    point_at(seen, "stream 7", 0.4, 1)
+    assert seen.picture() == whole
+    seen.point_at("stream 7", 0.4, 1)
+    page.keyboard.down("Control")
     page.mouse.wheel(0, -300)
+    page.keyboard.up("Control")
     page.wait_for_function("() => !document.getElementById('window').textContent.includes(' 0ns')")
-    assert point_at(seen, "stream 7", 0.5, 1).startswith("overlapping")
-    page.mouse.down(click_count=2)
-    page.mouse.up(click_count=2)
-    assert in_view(seen) == "--from 250.0us --to 550.0us"
+    assert seen.point_at("stream 7", 0.5, 1).startswith("overlapping")
+    page.mouse.dblclick(*seen.place_of("stream 7", 0.5, 1))
+    assert seen.in_view() == "--from 250.0us --to 550.0us"
 
 
 def test_colours_highlights_and_themes_change_the_picture(show, small):
     seen = show(small, "dark")
-    page, pictures = seen.page, [picture(seen)]
+    page, pictures = seen.page, [seen.picture()]
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(15, 18, 24)"
-    for mode, legend in (("process", "train (1)"), ("scope", "forward")):
+    for mode, legend in (("process", ["train (1)"]), ("scope", ["forward", "no scope"])):
         page.select_option("#colour-by", mode)
-        assert page.inner_text("#legend") == legend
-        pictures.append(picture(seen))
+        assert page.locator("#legend button").all_inner_texts() == legend
+        pictures.append(seen.picture())
     page.fill("#highlight", "overlap")
-    pictures.append(picture(seen))
+    pictures.append(seen.picture())
     page.click("#theme")
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(244, 245, 247)"
-    assert len({*pictures, picture(seen)}) == 5
+    assert len({*pictures, seen.picture()}) == 5
 
 
 def test_the_kernel_table_sorts_by_value_and_searches_full_names(show, small):
     table = show(small).page.locator("#kernels")
     names = table.locator("tbody tr:visible td:first-child")
-    assert (names.count(), names.first.inner_text()) == (15, "gemm")
+    assert (names.count(), names.first.inner_text()) == (12, "gemm")
     table.get_by_text("Work", exact=True).click()
     table.get_by_text("Work", exact=True).click()
     assert names.first.inner_text() == "zest 9"
     table.get_by_text("Total").click()
-    assert names.all_inner_texts()[:3] == ["gemm", "overlapping", "tiny 8"]
+    assert names.all_inner_texts()[:3] == ["gemm", "overlapping", "tiny 0"]
     table.get_by_text("Show all 21").click()
     assert names.count() == 21
     table.locator("input").fill("AT::native")
@@ -157,9 +98,9 @@ def test_names_stay_text(show, tmp_path):
     start = "</script><img src=x onerror=alert(1)>"
     for selector in ("header", "#findings", "#lane-names", "#legend", "#kernels", "#frames", "#measurements"):
         assert start in seen.page.text_content(selector)
-    assert f"Operator {start}" in point_at(seen, "onerror", 0.5, nth=1)
+    assert f"Operator {start}" in seen.point_at("onerror", 0.5, nth=1)
     assert "<a href='x'>link</a>" in seen.page.text_content("[data-kind=roofline]")
-    assert seen.page.locator("img, main a").count() == 0
+    assert seen.page.locator("img, a:not([href^='#'])").count() == 0
     assert seen.page.inner_text("h1") == "<b>&.gauge"
     assert str(tmp_path) not in seen.page.content()
 
@@ -171,14 +112,13 @@ def chart_data(seen, kind):
 def test_a_measurement_has_its_charts_and_counters(show, tmp_path):
     seen = show(measurements(tmp_path / "m.gauge", figures(n=1)))
     seen.draw_charts()
-    assert sections(seen) == ["measurements"]
+    assert seen.sections() == ["measurements"]
     assert sum(chart_data(seen, "distribution")[0]["y"]) == 290
     samples = {trace["name"]: len(trace["y"]) for trace in chart_data(seen, "samples")}
     assert samples == {"Time": 290, "Warm-up": 10, "Clock": 300}
-    roof, kernels, _ = chart_data(seen, "roofline")
-    assert (roof["x"][1], roof["y"][1], kernels["x"][0], kernels["y"][0]) == pytest.approx(
-        (200, 6e14, 1200, 5e14)
-    )
+    assert all(roof in seen.page.text_content(".roofline") for roof in ("peak 600 TFLOP/s", "DRAM 3 TB/s"))
+    seen.page.hover(".roofline [aria-label=gemm] circle")
+    assert "500 TFLOP/s at 1.2 k FLOP/byte Limit compute-bound" in seen.words("#tooltip")
     text = seen.page.inner_text("main")
     assert all(
         part in text for part in ("attention [n=1]", "300.0 µs", "The SMs run at 83%", "this chip lacks it")
@@ -202,7 +142,7 @@ def test_frames_alone_make_a_page_and_a_spike_survives_thinning(show, tmp_path):
     ]
     seen = show(add_source(tmp_path / "frames.gauge", frames=frames))
     seen.draw_charts()
-    assert sections(seen) == ["findings", "timeline", "frames"]
+    assert seen.sections() == ["findings", "timeline", "frames"]
     times, stutters = chart_data(seen, "frames")
     assert (len(times["y"]), max(times["y"]), stutters["y"]) == (3000, 100, [100])
     assert "3,000 of 9,000 are shown" in seen.page.inner_text("#frames")
@@ -220,29 +160,28 @@ def test_steps_get_their_gpu_time_from_their_work(show, tmp_path):
 
 
 def test_too_many_slices_are_merged_and_the_window_shown_gives_them_back(show, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(timeline, "_MOST_SLICES", 10_000)
-    monkeypatch.setattr(timeline, "_MOST_BLOCKS", 1_000)
+    monkeypatch.setattr(slices, "_MOST_WORK", 10_000)
+    monkeypatch.setattr(slices, "_MOST_BLOCKS", 1_000)
     monkeypatch.setattr("gpugauge.query.sweep.CHUNK_ROWS", 4_000)
     total_ns = many_kernels(root := tmp_path / "long.gauge", 30_000, part_rows=4_000)
     seen = show(root)
     assert "are merged into blocks" in seen.page.inner_text("#merged")
-    assert " merged Start " in point_at(seen, "stream 7", 0.5)
+    assert " merged Start " in seen.point_at("stream 7", 0.5)
     totals = seen.page.evaluate(
         """async () => {
-            const { slices, busy, length } = (await unpackColumns(byId("slices").textContent)).columns;
-            const sum = (column) => column.reduce((a, b) => a + b);
-            return [sum(slices.map((n) => n || 1)), sum(busy.map((ns, at) => ns || length[at]))];
+            const [work] = (await loadTracks()).tables;
+            return [sum(work.merged.map((n) => n || 1)), sum(work.start.map((_, at) => work.busyNs(at)))];
         }"""
     )
     assert totals == [30_000, total_ns]
     for _ in range(3):
         seen.page.click("#zoom-in")
-    assert cli("report", root, "-o", tmp_path / "part.html", *in_view(seen).split()).status == 0
+    assert cli("report", root, "-o", tmp_path / "part.html", *seen.in_view().split()).status == 0
     assert 'id="merged"' not in (tmp_path / "part.html").read_text("utf-8")
 
 
 def test_a_page_keeps_within_its_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(page_module, "LARGEST_PAGE_BYTES", 150_000)
+    monkeypatch.setattr(report, "LARGEST_PAGE_BYTES", 150_000)
     many_kernels(tmp_path / "long.gauge", 50_000)
     path = write_report(open_reader(tmp_path / "long.gauge"), tmp_path / "out.html")
     assert path.stat().st_size <= 150_000
@@ -255,14 +194,14 @@ def test_a_page_keeps_within_its_size(tmp_path, monkeypatch):
         ("etl/gpuvis_steamvr.etl.zip", ["findings", "timeline", "kernels", "frames", "devices"]),
         (
             "kineto/nvidia_multirank",
-            ["findings", "timeline", "kernels", "frames", "ranks", "scopes", "devices"],
+            ["budget", "findings", "timeline", "kernels", "frames", "ranks", "scopes", "devices"],
         ),
     ],
 )
 def test_real_traces(show, shared, trace, expected):
     seen = show(shared / "traces" / trace)
     seen.draw_charts()
-    assert sections(seen) == expected
+    assert seen.sections() == expected
 
 
 def test_the_command_refuses_what_it_cannot_do(cli, small, tmp_path):

@@ -26,13 +26,13 @@ def test_merging_in_steps_equals_merging_at_once():
     assert (stepwise.slices.sum(), stepwise.busy.sum()) == (5000, length.sum())
 
 
-def test_a_pile_merges_only_past_its_limit_and_keeps_the_longest_slice_s_tags():
+def test_a_pile_merges_only_past_its_limit_and_keeps_the_longest_slice_s_numbers():
     pile, length = Pile(most_slices=100, most_blocks=10), np.r_[np.full(99, 5), 9]
     for batch in range(5):
         assert (pile.cell_ns is None) == (batch < 2)
         start = 1000 * batch + 10 * np.arange(100)
-        pile.add(np.zeros(100, int), start, start + length, lambda rows: length[rows, None])
-    blocks, tags = pile.contents()
-    assert len(tags) <= 20
-    assert (blocks.slices.sum(), blocks.busy.sum()) == (500, 5 * length.sum())
-    assert (tags[:, 0] == blocks.longest).all()
+        pile.add(np.zeros(100, int), start, start + length, lambda rows: {"own": length[rows]})
+    blocks = pile.contents()
+    assert len(blocks["own"]) <= 20
+    assert (blocks["slices"].sum(), blocks["busy"].sum()) == (500, 5 * length.sum())
+    assert (blocks["own"] == blocks["longest"]).all()

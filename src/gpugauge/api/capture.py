@@ -114,9 +114,11 @@ class Capture:
         from_ns: int | None = None,
         to_ns: int | None = None,
         communication: str | Sequence[str] = (),
+        frame_on: str | None = None,
+        source: bool = False,
         force: bool = False,
     ) -> Path:
-        """Write one self-contained HTML page."""
+        """Write one self-contained HTML page. It holds the text of source lines only with `source`."""
         from gpugauge.api.outputs import write_report
 
         with mapper(self._cluster, self._jobs) as map:
@@ -126,6 +128,8 @@ class Capture:
                 from_ns=from_ns,
                 to_ns=to_ns,
                 communication=communication,
+                frame_on=frame_on,
+                source=source,
                 force=force,
                 map=map,
             )

@@ -23,20 +23,27 @@ def write_report(
     from_ns: int | None = None,
     to_ns: int | None = None,
     communication: str | Sequence[str] = (),
+    frame_on: str | None = None,
+    source: bool = False,
+    about: Sequence[str] = (),
     force: bool = False,
     map: Map = local_map,
 ) -> Path:
-    """Write one HTML file that works offline. `communication` holds patterns, as for a summary."""
+    """Write one HTML file that works offline. `communication` and `frame_on` are as for a summary.
+
+    The page holds the text of source lines only with `source`. `about` gives paragraphs to open it with.
+    """
     from gpugauge.analysis.summary.build import summarise
     from gpugauge.capture.measurements import read_measurements
     from gpugauge.query.selection import select
-    from gpugauge.reports.html.page import render_page
+    from gpugauge.reports.html.report import Report, report_page
 
     target = path if isinstance(path, Target) else file_target(path, inputs_of(reader), force)
     check_page_name(target.path)
-    selection = select(from_ns, to_ns, communication=communication)
+    selection = select(from_ns, to_ns, communication=communication, frame_on=frame_on)
     stored = read_measurements(reader)
-    page = render_page(reader, selection, summarise(reader, selection, map, stored), stored)
+    summary = summarise(reader, selection, map, stored)
+    page = report_page(Report(reader, selection, summary, stored, source, about))
     with staged_file(target) as output:
         output.stage.write_bytes(page)
     return output.path
@@ -67,12 +74,12 @@ def capture_html(reader: CaptureReader) -> str:
 
     from gpugauge.analysis.summary.build import summarise
     from gpugauge.reports.html.drawing import notebook_html
-    from gpugauge.reports.html.page import heading
+    from gpugauge.reports.html.page import bare_name
     from gpugauge.reports.views.summary import summary_document
 
     try:
         summary = summarise(reader)
-        return notebook_html(replace(summary_document(summary), title=heading(summary)))
+        return notebook_html(replace(summary_document(summary), title=bare_name(summary.name)))
     except NoWorkError as error:
         # Showing a value is no place for a traceback.
         return str(Markup("<pre>{}</pre>").format(error))

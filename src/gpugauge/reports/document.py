@@ -20,9 +20,10 @@ SourceText = Callable[[Location], str | None]
 
 @dataclass(frozen=True, kw_only=True)
 class Place:
-    """What a link marks in the page's timeline: the slices that agree with every field that is given.
+    """Where a link on the page leads.
 
-    Times are on the summary's axis. With times alone, the link marks that range.
+    In the timeline, it marks the slices that agree with every field given from `work` to `rank`. Times, on
+    the summary's axis, select a range and bring it into view.
     """
 
     start_ns: int | None = None
@@ -34,6 +35,9 @@ class Place:
     queue: str | None = None
     pid: int | None = None
     rank: int | None = None
+    collective: int | None = None  # its place among the page's collectives
+    measurement: int | None = None  # its place among the capture's measurements
+    dispatch: int | None = None  # its index in the measurement that the link stands in
 
 
 @dataclass(frozen=True)
@@ -146,10 +150,16 @@ class Advice:
     location: Location | None = None  # drawn with the line's text, where the document has a source
     link: Place | None = None
 
+    @property
+    def stake_text(self) -> str:
+        """As in " (662.7 ms at stake, 77.0%)", or nothing."""
+        of_all = "" if self.share is None else f", {percent(self.share)}"
+        return "" if self.at_stake_ns is None else f" ({duration(self.at_stake_ns)} at stake{of_all})"
+
 
 @dataclass(frozen=True)
 class Chart:
-    """Drawn on the page by the function of that `kind` in html/assets/chart_kinds.js."""
+    """Drawn on the page, by the function that html/assets/charts/charts.js has for its `kind`."""
 
     kind: str
     title: str

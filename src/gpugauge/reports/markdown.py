@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from gpugauge.model.units import duration
 from gpugauge.reports.document import (
     MOST_BRIEF_ROWS,
     Advice,
@@ -62,9 +61,8 @@ def _line(text: str) -> str:
 
 
 def _advice(advice: Advice) -> Iterator[str]:
-    stake = "" if advice.at_stake_ns is None else f" ({duration(advice.at_stake_ns)} at stake)"
     where = f", at {_escaped(str(advice.location))}" if advice.location else ""
-    yield f"**{_line(advice.title)}**{stake}{where}"
+    yield f"**{_line(advice.title)}**{advice.stake_text}{where}"
     yield _line(f"{advice.evidence} Next: {advice.next_step}")
 
 

@@ -11,7 +11,6 @@ from rich.padding import Padding
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from gpugauge.model.units import duration
 from gpugauge.reports.document import (
     MOST_BRIEF_ROWS,
     Advice,
@@ -124,9 +123,8 @@ def _facts(facts: Facts) -> Iterator[RenderableType]:
 
 
 def _advice(advice: Advice, number: int, source: SourceText | None) -> Iterator[RenderableType]:
-    stake = "" if advice.at_stake_ns is None else f" ({duration(advice.at_stake_ns)} at stake)"
     yield ""
-    yield Text.assemble(_text(f"{number}. {advice.title}", "bold"), stake)
+    yield Text.assemble(_text(f"{number}. {advice.title}", "bold"), advice.stake_text)
     lines = [_text(advice.evidence), Text.assemble(("Next: ", "cyan"), _text(advice.next_step))]
     if location := advice.location:
         function = f" in {location.function}" if location.function else ""

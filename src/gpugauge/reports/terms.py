@@ -1,27 +1,45 @@
-"""Help for the words that headings, labels and conditions use. HTML shows it where the word stands."""
+"""Help for the terms that views use. HTML shows it where the term stands."""
 
-TERMS = {
+# These are also explained inside a sentence or a badge.
+TERMS_IN_TEXT = {
     "span": "From the start of the first piece of work to the end of the last, with the gaps between them.",
-    "host": "How long the call took on the CPU. Launches return early, so the GPU may take longer.",
-    "busy": "The time in which at least one piece of work ran. Work that overlaps counts once.",
     "busy time": "The time in which at least one piece of work ran. Gaps between launches do not count.",
     "time between timestamps": "The GPU noted the time before and after the work, so gaps count too.",
     "burst": "Measured with pauses, so that the GPU stays cool and at its highest clock.",
     "sustained": "Measured under steady load, after the clock had settled.",
     "cold cache": "The GPU's L2 cache was cleared before each call.",
     "warm cache": "Each call found the cache as the one before had left it.",
+    "not converged": "Sampling ended before the 95% interval of the mean was as narrow as was asked for.",
     "converged": "The 95% interval of the mean became as narrow as was asked for, and held steady.",
-    "interval": "Half the 95% confidence interval of the mean, as a share of the mean.",
+    "passes": "The GPU reads only a few counters at once, so the work is run once for each set of them.",
+    "at stake": "The time that mending this would save.",
+}
+# These are explained only where they are a whole heading or label.
+TERMS = TERMS_IN_TEXT | {
+    "host": "How long the call took on the CPU. Launches return early, so the GPU may take longer.",
+    "busy": "The time in which at least one piece of work ran. Work that overlaps counts once.",
+    "gpu busy": "The time in which its work ran on the GPU. Work that overlaps counts once.",
+    "idle": "The time in which the GPU ran nothing.",
+    "gpu idle": "The time in which the GPU ran nothing while the host was here.",
+    "on host": "How long the scope was open on the CPU. Its work may run on the GPU later.",
+    "window": "The time in which the GPU was watched. Share and idle time are of this.",
+    "comm": "The time in which kernels communicated with other GPUs, or waited for them.",
+    "overlap": "The part of communication during which other kernels ran too.",
+    "latency": "The median time from the submission of a piece of work to its start.",
+    "depth": "How many pieces of work had been submitted and had not ended, on average.",
+    "came last": "How many collectives this rank was the last to reach.",
+    "others waited": "How long the other ranks waited for this one, on average.",
+    "interval": "Half the 95% confidence interval of the mean.",
     "median": "Half of them took no longer than this.",
     "p95": "95 in 100 took no longer than this.",
     "p99": "99 in 100 took no longer than this.",
-    "passes": "The GPU reads only a few counters at once, so the work is run once for each set of them.",
-    "at stake": "The time that mending this could save.",
     "grid": "How many blocks of threads the launch has, in each dimension.",
     "block": "How many threads each block has, in each dimension.",
     "registers": "For each thread. More of them let fewer threads run at once.",
+    "occupancy": "How many warps an SM held, against the most that it can hold.",
+    "limit": "What sets the pace: memory, compute, latency (waiting, with no unit busy), or too little work.",
     "flop/byte": "Arithmetic operations for each byte to or from the GPU's memory.",
     "of peak": "How hard the busiest unit works, against the most that it can do.",
-    "stutters": "Frames that took much longer than those around them.",
+    "stutters": "Frames or steps that took much longer than those around them.",
     "1% low": "The rate of the slowest hundredth of the frames.",
 }

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +15,7 @@ from gpugauge.query.sweep import Rows, join, take
 from gpugauge.query.timed_rows import rows_by_start
 
 
-@dataclass(frozen=True)
-class Arrival:
+class Arrival(NamedTuple):
     """One rank's kernel of a collective. Its times are on that rank's own axis."""
 
     rank: int

@@ -17,6 +17,12 @@ def command(
     start: From = None,
     end: To = None,
     communication: Communication = None,
+    frame_on: Annotated[
+        str | None, typer.Option("--frame-on", metavar="PATTERN", help="The work or scope that ends a step.")
+    ] = None,
+    source: Annotated[
+        bool, typer.Option("--source", help="Put the text of the lines that it names in the page.")
+    ] = False,
     cluster: Cluster = None,
     jobs: Jobs = None,
     force: Force = False,
@@ -39,6 +45,8 @@ def command(
             from_ns=from_ns,
             to_ns=to_ns,
             communication=communication or (),
+            frame_on=frame_on,
+            source=source,
             map=map,
         )
     tell(f"Saved {page}. Open it in a browser: {page.absolute().as_uri()}")

@@ -1,14 +1,13 @@
-"""The data of the page's charts, which assets/charts.js draws. Times are in nanoseconds."""
+"""The data of the page's charts, which assets/charts/ draws. Times are in nanoseconds."""
 
 import numpy as np
 
 from gpugauge.analysis.distributed.ranks import rank_activity
-from gpugauge.analysis.frames.times import frame_series
 from gpugauge.analysis.results import FrameSummary, Summary
 from gpugauge.model.names import process_name
 from gpugauge.model.tables import STEPS
 from gpugauge.model.units import duration
-from gpugauge.query.groups import Group, Member
+from gpugauge.query.groups import Member
 from gpugauge.query.selection import Selection
 from gpugauge.query.sweep import Rows, take
 from gpugauge.query.tracks import stream_name
@@ -22,14 +21,13 @@ _MOST_CELLS = 200_000
 _CELLS_OF_A_RANK = 160
 
 
-def frame_charts(groups: list[Group], window: Selection, summary: Summary) -> list[Chart]:
-    """One for each of a few streams: those that stutter, then those with most frames."""
+def charted_streams(summary: Summary) -> list[FrameSummary]:
+    """The few streams that get a chart: those that stutter, then those with most frames."""
     streams = [stream for stream in summary.frames if stream.time.count >= _FEWEST_FRAMES]
-    streams.sort(key=lambda stream: not stream.stutters)
-    return [_frame_chart(*series) for series in frame_series(groups, window, streams[:_MOST_STREAMS])]
+    return sorted(streams, key=lambda stream: not stream.stutters)[:_MOST_STREAMS]
 
 
-def _frame_chart(stream: FrameSummary, frames: Rows) -> Chart:
+def frame_chart(stream: FrameSummary, frames: Rows) -> Chart:
     time_ns, steps, notes = frames["end"] - frames["start"], stream.stream == STEPS, []
     # A recording's first step holds the program's start-up, beside which all others would look flat.
     if steps and time_ns[0] > 2 * time_ns[1:].max():
@@ -50,9 +48,9 @@ def _frame_chart(stream: FrameSummary, frames: Rows) -> Chart:
     return Chart("frames", f"{owner}: {stream_name(stream.stream)}", data, " ".join(notes) or None)
 
 
-def rank_chart(members: list[Member], window: Selection, summary: Summary) -> Chart | None:
+def rank_charts(members: list[Member], window: Selection, summary: Summary) -> list[Chart]:
     if not summary.ranks or not summary.devices:
-        return None
+        return []
     first_ns = min(device.start_ns for device in summary.devices)
     last_ns = max(first_ns + 1, *(device.start_ns + device.span_ns for device in summary.devices))
     cells = max(1, min(_CELLS_OF_A_RANK, _MOST_CELLS // len(summary.ranks)))
@@ -63,4 +61,9 @@ def rank_chart(members: list[Member], window: Selection, summary: Summary) -> Ch
         "percent": np.round(100 * activity.computing, 1).tolist(),
     }
     note = "A pale cell is time spent idle, copying or only communicating."
-    return Chart("ranks", "Share of the time in which each rank computes", data, note)
+    return [Chart("ranks", "Share of the time in which each rank computes", data, note)]
+
+
+def budget_charts(summary: Summary) -> list[Chart]:
+    parts = [(one.part, one.ns) for one in summary.budget if one.ns > 0]
+    return [Chart("budget", "", {"parts": parts, "total": sum(ns for _, ns in parts)})] if parts else []

@@ -2,20 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpugauge.analysis.kernels.verdicts import KernelVerdict, verdicts
 from gpugauge.capture.measurements import Stored
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.columns.arrow import integers
 from gpugauge.model.counters import Counter
 from gpugauge.model.measurement import Figures
-from gpugauge.model.names import short_name
 from gpugauge.model.units import duration
-from gpugauge.reports.document import Chart, Document
+from gpugauge.reports.document import Block, Chart, Document, Table
+from gpugauge.reports.html.kernels import kernel_charts
 from gpugauge.reports.views.measurement import measurement_document
 from gpugauge.timeline.blocks import evenly
 
@@ -24,7 +24,9 @@ _BINS = 48
 _SAMPLE_COLUMNS = ("measurement", "iteration", "level", "counter", "value", "scored")
 
 
-def measurement_documents(capture: CaptureReader, stored: Sequence[Stored]) -> Iterator[Document]:
+def measurement_documents(
+    capture: CaptureReader, stored: Sequence[Stored], most_rows: int, shows_source: bool
+) -> Iterator[Document]:
     samples: defaultdict[tuple[str, int], list[pa.Table]] = defaultdict(list)
     for source in {one.source.id for one in stored}:
         for batch in capture.batches("samples", _SAMPLE_COLUMNS, source):
@@ -36,8 +38,23 @@ def measurement_documents(capture: CaptureReader, stored: Sequence[Stored]) -> I
     for one in stored:
         own = samples[one.source.id, one.number]
         charts = [*sample_charts(one.figures, pa.concat_tables(own))] if own else []
-        charts += _roofline(sorted(verdicts(one.figures), key=lambda verdict: -verdict.time_ns))
-        yield measurement_document(one.figures, next(iter(one.source.devices), None), described, charts)
+        document = measurement_document(one.figures, next(iter(one.source.devices), None), described, charts)
+        lines = document.source if shows_source else None
+        yield replace(
+            document,
+            blocks=_with(document.blocks, [*kernel_charts(one.figures, described, most_rows, lines)]),
+        )
+
+
+def _with(blocks: Sequence[Block], charts: list[Chart]) -> list[Block]:
+    """The roofline goes before the first table, and the view of one kernel after all that link to it."""
+    first = next((at for at, block in enumerate(blocks) if isinstance(block, Table)), len(blocks))
+    linked = [at + 1 for at, block in enumerate(blocks) if isinstance(block, Table) and block.link]
+    last = max(linked, default=len(blocks))
+    roofline, kernels = (
+        [chart for chart in charts if chart.kind == kind] for kind in ("roofline", "kernels")
+    )
+    return [*blocks[:first], *roofline, *blocks[first:last], *kernels, *blocks[last:]]
 
 
 def sample_charts(figures: Figures, samples: pa.Table) -> Iterator[Chart]:
@@ -67,21 +84,3 @@ def _series(samples: pa.Table, counter: str) -> pa.Table:
         ["iteration", "value", "scored"]
     )
     return rows.take(np.argsort(integers(rows["iteration"]), kind="stable"))
-
-
-def _roofline(judged: list[KernelVerdict]) -> Iterator[Chart]:
-    points = [
-        {
-            "name": short_name(one.name),
-            "time": one.time_ns,
-            "bound": one.bound,
-            "intensity": one.intensity,
-            "flops": one.flops_per_s,
-            "peakFlops": one.peak_flops_per_s,
-            "peakBytes": one.peak_bytes_per_s,
-        }
-        for one in judged
-        if one.intensity and one.flops_per_s
-    ]
-    if points:
-        yield Chart("roofline", "Roofline", {"points": points})

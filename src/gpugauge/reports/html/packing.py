@@ -1,14 +1,13 @@
 """Data as text that can lie in a page: compressed, and free of anything that HTML reads as markup."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 import numpy as np
 from isal import isal_zlib
 
 from gpugauge.columns.arrays import Ints
-from gpugauge.query.catalogue import NEVER
 
 
 def pack(data: bytes) -> str:
@@ -20,16 +19,16 @@ def pack_json(value: object) -> str:
     return pack(msgspec.json.encode(value))
 
 
-def pack_columns(header: Mapping[str, object], columns: Mapping[str, Ints]) -> str:
+def pack_columns(header: Mapping[str, object], columns: Iterable[tuple[str, Ints]]) -> str:
     """A line of JSON, then each column's lowest bytes, its second bytes and so on, which compress well.
 
-    A number n is stored as 2n + 1, or as -2n if it is negative, which leaves 0 for NEVER, the unknown.
+    A number n is stored as 2n + 1, or as -2n if it is negative, which leaves 0 for UNKNOWN.
     """
     planes, shapes = [], {}
-    for name, column in columns.items():
-        stored = np.zeros(len(column), "<u8")
-        if (known := column != NEVER).any():
-            np.copyto(stored, 2 * np.abs(column) + (column >= 0), "unsafe", known)
+    for name, column in columns:
+        stored = np.abs(column).astype("<u8")
+        stored <<= np.uint64(1)  # UNKNOWN has only its top bit set
+        stored |= column >= 0
         width = (int(stored.max(initial=0)).bit_length() + 7) // 8
         planes.append(stored.view(np.uint8).reshape(-1, 8)[:, :width].T.tobytes())
         shapes[name] = {"rows": len(column), "width": width}

@@ -1,142 +1,176 @@
-"""The slices that the page's timeline draws: all of them if they fit, and else blocks of them."""
+"""The page's timeline: every table that declares a track, in the room that the rest of the page leaves."""
 
-from functools import partial
-from itertools import pairwise
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
+from markupsafe import Markup
 
-from gpugauge.columns.arrays import Ints
-from gpugauge.columns.arrow import integers
-from gpugauge.model.tables import STEPS
-from gpugauge.query.catalogue import NEVER, times
+from gpugauge.analysis.distributed.arrivals import Collective
+from gpugauge.analysis.results import FrameSummary
+from gpugauge.columns.arrow import column, integers, same_label, with_columns
+from gpugauge.model.stacks import StackTree
+from gpugauge.model.tables import SCHEMAS, STEPS, conform
 from gpugauge.query.groups import Member
 from gpugauge.query.selection import Selection
-from gpugauge.query.timed_rows import rows_by_start
-from gpugauge.query.tracks import Track, Tracks, track_columns
-from gpugauge.reports.html.packing import pack_columns
-from gpugauge.reports.html.slice_details import DETAIL_COLUMNS, SliceDetails
-from gpugauge.timeline.blocks import Blocks, Pile
+from gpugauge.query.sweep import Rows
+from gpugauge.query.timed_rows import is_instant, rows_by_start, split_readings
+from gpugauge.query.tracks import ON_TIMELINE, Tracks, track_columns
+from gpugauge.reports.document import SourceText
+from gpugauge.reports.html.looks import look_columns
+from gpugauge.reports.html.packing import pack_json
+from gpugauge.reports.html.slices import Curves, Slices, number_columns
+from gpugauge.reports.html.templating import render
+from gpugauge.reports.row_names import RowNames
+from gpugauge.reports.text import printable
 
-# A million slices take about 10 MB of the page. Merged ones are for an overview, so fewer will do.
-_MOST_SLICES = 1_200_000
-_MOST_BLOCKS = 100_000
-# Waits are at most a third of the bytes.
-_SAVED_WITHOUT_WAITS = 1.5
-# What lies deeper shares the last lane.
-_MOST_LANES = 64
-# Numbers that differ from slice to slice, as the page calls them and as each table does.
-_NUMBERS = ("wait", "frame", "bytes", "gpu")
-_NUMBER_COLUMNS = {
-    "frames": {"frame": "id", "gpu": "gpu_busy_ns"},
-    "work": {"wait": "submit_ns", "frame": "frame", "bytes": "bytes"},
-    "scopes": {},
-}
+# Other tables are merged before work is, until they take no more than this share of the room.
+_SHARE_OF_OTHERS = 0.08
+# The times of submission are at most a third of work's bytes.
+_SAVED_WITHOUT_MOMENTS = 1.5
 
 
 class Timeline:
-    def __init__(self, members: list[Member], window: Selection) -> None:
-        self._tracks, self._looks = Tracks(), SliceDetails()
-        self._piles = {table: Pile(_MOST_SLICES, _MOST_BLOCKS) for table in _NUMBER_COLUMNS}
-        self._window = window
-        self._with_waits = True
-        self._unpacked: tuple[dict[str, object], dict[str, Ints]] | None = None
+    def __init__(
+        self, members: list[Member], window: Selection, found_steps: Sequence[tuple[FrameSummary, Rows]]
+    ) -> None:
+        """`found_steps` take the place of their source's frames."""
+        self._members, self._window = members, window
+        self._tracks, self._curves, stacks = Tracks(), Curves(), StackTree()
+        tables = {table: Slices(table, stacks) for table in ON_TIMELINE}
         self._member_of_track: list[int] = []
+        found_steps = list(found_steps)
         for number, member in enumerate(members):
-            for table in self._piles:
-                self._add(member, table)
+            names = RowNames(member, stacks)
+            for table, slices in tables.items():
+                steps = _take_steps(member, found_steps) if table == "frames" else []
+                self._add(names, slices, steps or _rows(member, table, window))
             self._member_of_track += [number] * (len(self._tracks.all) - len(self._member_of_track))
-        if "work" in self.merged():
-            for pile in filter(len, self._piles.values()):
-                pile.shrink_to(_MOST_BLOCKS)
+        self._tables = {table: slices for table, slices in tables.items() if len(slices.pile)}
 
-    def __len__(self) -> int:
-        return sum(map(len, self._piles.values()))
+    def __bool__(self) -> bool:
+        return bool(self._tables)
 
-    def merged(self) -> dict[str, int]:
-        """For each table in which slices were merged, the length from which all are still whole."""
-        return {table: pile.cell_ns for table, pile in self._piles.items() if pile.cell_ns is not None}
-
-    def shrink(self, times_too_large: float) -> bool:
-        """Give up some detail: first how long work waited, and last its slices. False if none is left."""
-        if self._with_waits and times_too_large < _SAVED_WITHOUT_WAITS:
-            self._with_waits = False
-            return True
-        self._unpacked = None
-        weight = {table: len(pile) * (1 if table == "work" else 8) for table, pile in self._piles.items()}
-        piles = [self._piles[table] for table in sorted(weight, key=lambda t: -weight[t]) if weight[table]]
-        return any(pile.shrink_to(min(len(pile) // 2, _MOST_BLOCKS)) for pile in piles)
-
-    def packed(self) -> str:
-        header, columns = self._unpacked = self._unpacked or self._header_and_columns()
-        if not self._with_waits:
-            columns["wait"] = np.full_like(columns["wait"], NEVER)
-        return pack_columns(header, columns)
-
-    def _header_and_columns(self) -> tuple[dict[str, object], dict[str, Ints]]:
-        contents = [pile.contents() for pile in self._piles.values() if len(pile)]
-        blocks = Blocks(*map(np.concatenate, zip(*(blocks for blocks, _ in contents), strict=True)))
-        look, *numbers = np.concatenate([tags for _, tags in contents]).T
-        look, texts, codes = self._looks.compacted(look)
-        origin_ns, is_block = int(blocks.start.min()), blocks.slices > 1
-        columns = {
-            "gap": blocks.start - np.r_[origin_ns, blocks.end[:-1]],
-            "length": blocks.end - blocks.start,
-            "slices": np.where(is_block, blocks.slices, NEVER),
-            "busy": np.where(is_block, blocks.busy, NEVER),
-            "look": look,
-            **{name: np.where(is_block, NEVER, own) for name, own in zip(_NUMBERS, numbers, strict=True)},
-            **{f"look.{field}": column for field, column in codes.items()},
-        }
-        header = {
-            "origin": origin_ns,
-            "from": max(self._window.from_ns, origin_ns),
-            "to": min(self._window.to_ns, int(blocks.end.max())),
-            "tracks": self._listed_tracks(blocks.lane),
-            "texts": texts,
-        }
-        return header, columns
-
-    def _add(self, member: Member, table: str) -> None:
-        columns = [*track_columns(table), *DETAIL_COLUMNS[table], *_NUMBER_COLUMNS[table].values()]
-        for rows in rows_by_start(member, table, columns, self._window):
-            start, end = integers(rows["start"]), integers(rows["end"])
-            track = self._tracks.of_rows(member, table, rows)
-            lane = track * _MOST_LANES + np.minimum(self._tracks.lanes(track, start, end), _MOST_LANES - 1)
-            self._piles[table].add(lane, start, end, partial(self._tags, member, table, rows))
-
-    def _tags(self, member: Member, table: str, batch: pa.Table, kept: Ints) -> Ints:
-        """For each kept row, its look and then its numbers."""
-        rows, order = (batch, kept) if len(kept) == len(batch) else (batch.take(kept), slice(None))
-        tags = np.full((len(rows), 1 + len(_NUMBERS)), NEVER)
-        tags[:, 0] = self._looks.of_rows(member, table, rows)
-        for name, column in _NUMBER_COLUMNS[table].items():
-            values = integers(rows[column], NEVER)
-            if name == "wait":
-                values = np.where(
-                    values == NEVER, NEVER, integers(rows["start"]) - times(member, rows[column])
+    def _add(self, names: RowNames, slices: Slices, batches: Iterable[pa.Table]) -> None:
+        table, member = slices.table, names.member
+        for batch in batches:
+            rows, readings = split_readings(table, batch)
+            if len(rows):
+                track = self._tracks.of_rows(member, table, rows)
+                start, end = integers(rows["start"]), integers(rows["end"])
+                slices.add(
+                    names,
+                    rows,
+                    track,
+                    0 * track if is_instant(table) else self._tracks.lanes(track, start, end),
                 )
-            tags[:, 1 + _NUMBERS.index(name)] = values
-        return tags[order]
+            if len(readings):
+                self._curves.add(readings, self._tracks.of_rows(member, table, readings))
 
-    def _listed_tracks(self, lane: Ints) -> list[dict[str, object]]:
-        """Source by source: frames, queues, scopes. Each lane is given as the range of its slices."""
-        edges = np.r_[0, np.flatnonzero(np.diff(lane)) + 1, len(lane)].tolist()
-        lanes: dict[int, list[tuple[int, int]]] = {}
-        for first, stop in pairwise(edges):
-            lanes.setdefault(int(lane[first]) // _MOST_LANES, []).append((first, stop))
+    def section(
+        self,
+        room_bytes: int,
+        short_names: Mapping[str, str],
+        collectives: Sequence[Collective],
+        source: SourceText | None,
+    ) -> bytes:
+        """The timeline as HTML. `short_names` are those of the table of kernels, by full name."""
+        contents = [slices.pile.contents() for slices in self._tables.values()]
+        origin_ns = min(int(own["start"].min()) for own in contents)
+        last_ns = max(int(own["end"].max()) for own in contents)
+        del contents
+        header = pack_json(
+            {
+                "origin": origin_ns,
+                "from": max(self._window.from_ns, origin_ns) - origin_ns,
+                "to": min(self._window.to_ns, last_ns) - origin_ns,
+                "tracks": self._listed_tracks(origin_ns),
+                "collectives": [one.arrivals for one in collectives],
+            }
+        )
+        clocks = len({(m.source.clock and m.source.clock.domain) or m.source.id for m in self._members})
+        packed = {
+            name: slices.packed(origin_ns, short_names, source) for name, slices in self._tables.items()
+        }
+        while True:
+            section = render(
+                "timeline",
+                header=Markup(header),
+                tables=map(Markup, packed.values()),
+                merged={name: own.pile.cell_ns for name, own in self._tables.items() if own.pile.cell_ns},
+                without_moments=not all(own.with_moments for own in self._tables.values()),
+                thinned=self._curves.thinned,
+                clocks=clocks,
+            ).encode()
+            if len(section) <= room_bytes or not (shrunk := self._shrink(packed, len(section), room_bytes)):
+                return section
+            packed[shrunk] = self._tables[shrunk].packed(origin_ns, short_names, source)
+
+    def _shrink(self, packed: Mapping[str, str], size_bytes: int, room_bytes: int) -> str | None:
+        """Gives up some detail of one table, and names it. Work comes last, and first loses its moments."""
+        largest = sorted(packed, key=lambda name: -len(packed[name]))
+        others = [name for name in largest if name != "work"]
+        if sum(len(packed[name]) for name in others) > _SHARE_OF_OTHERS * room_bytes and (
+            shrunk := next((name for name in others if self._tables[name].halve()), None)
+        ):
+            return shrunk
+        work = self._tables.get("work")
+        if work and work.with_moments and size_bytes < _SAVED_WITHOUT_MOMENTS * room_bytes:
+            work.with_moments = False
+            return "work"
+        return next((name for name in largest if self._tables[name].halve()), None)
+
+    def _listed_tracks(self, origin_ns: int) -> list[dict[str, object]]:
+        """Source by source: frames, then each device's tracks, then each process's."""
 
         def place(number: int) -> tuple[object, ...]:
             track = self._tracks.all[number]
-            return self._member_of_track[number], list(self._piles).index(track.table), track.order()
+            group, name = track.order()
+            kind = 0 if track.table == "frames" else 1 if track.of_device else 2
+            return self._member_of_track[number], kind, group, ON_TIMELINE.index(track.table), name
 
-        return [{**_heading(self._tracks.all[n]), "lanes": lanes[n]} for n in sorted(lanes, key=place)]
+        return [
+            self._described(number, origin_ns) for number in sorted(range(len(self._tracks.all)), key=place)
+        ]
+
+    def _described(self, number: int, origin_ns: int) -> dict[str, object]:
+        track, member = self._tracks.all[number], self._member_of_track[number]
+        group, name = track.group, track.name
+        # The frames of all processes lie together, so there the process names the track.
+        if track.table == "frames":
+            group = "Steps" if track.part == STEPS else "Frames"
+            name = track.group if track.part in (None, STEPS) else f"{track.group}, {track.part}"
+        return {
+            "number": number,
+            "table": track.table,
+            "group": printable(group),
+            "name": printable(name),
+            "part": printable(str(track.part)),
+            "pid": None if track.of_device else str(track.owner),
+            "source": member,
+            "rank": self._members[member].source.rank,
+            "curve": self._curves.of_track(number, origin_ns),
+        }
 
 
-def _heading(track: Track) -> dict[str, str]:
-    """The frames of all processes lie together, so there the process names the track."""
-    group, name = track.group, track.name
-    if track.table == "frames":
-        group = "Steps" if track.part == STEPS else "Frames"
-        name = track.group if track.part in (None, STEPS) else f"{track.group}, {track.part}"
-    return {"group": group, "name": name, "table": track.table}
+def _rows(member: Member, table: str, window: Selection) -> Iterable[pa.Table]:
+    wanted = {*track_columns(table), *look_columns(table), *number_columns(table), "value"}
+    return rows_by_start(member, table, [name for name in SCHEMAS[table].names if name in wanted], window)
+
+
+def _take_steps(member: Member, found_steps: list[tuple[FrameSummary, Rows]]) -> list[pa.Table]:
+    """Takes this source's steps out of the list, and gives them as rows of `frames`."""
+    source, tables = member.source, []
+    pids = {source.pid, *(process.pid for process in source.processes)} - {None}
+    for at, (stream, rows) in reversed(list(enumerate(found_steps))):
+        if member.parts["work"] and stream.rank == source.rank and (not pids or stream.pid in pids):
+            count = len(found_steps.pop(at)[1]["start"])
+            known = {
+                "id": column(rows["id"]),
+                "pid": column(np.full(count, stream.pid or 0), np.full(count, stream.pid is None)),
+                "stream": same_label(STEPS, count),
+                "gpu_busy_ns": column(rows["gpu"], rows["gpu"] < 0),
+            }
+            times = {name: column(rows[name]) for name in ("start", "end")}
+            tables.append(with_columns(conform(pa.table(known), SCHEMAS["frames"]), **times))
+    return tables

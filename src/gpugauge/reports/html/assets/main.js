@@ -1,10 +1,15 @@
 async function main() {
   startTheme();
-  document.querySelectorAll(".panel").forEach(startTable);
-  const packed = byId("slices")?.textContent;
-  const timeline = packed && new Timeline(new Slices(await unpackColumns(packed)));
+  startHelp();
+  for (const panel of document.querySelectorAll(".panel")) new TablePanel(panel);
+  // Before any drawing hears of the printing, the page gets the paper's width.
+  addEventListener("beforeprint", () => document.body.classList.add("printing"));
+  addEventListener("afterprint", () => document.body.classList.remove("printing"));
+  const timeline = byId("tracks") && new Timeline(await loadTracks());
+  await startCharts();
+  startAddress();
+  timeline?.paint();
   document.body.dataset.ready = "true";
-  startCharts((start, end) => timeline.reveal(start, end));
 }
 
 main();

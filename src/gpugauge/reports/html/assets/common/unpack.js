@@ -11,27 +11,36 @@ function bytesOf(text) {
   return bytes;
 }
 
-/** The header, with each of its `columns` as an array in which NaN is unknown. */
+/** The header, with each of its `columns` as a PackedColumn. */
 async function unpackColumns(base64) {
   const bytes = new Uint8Array(await inflate(base64).arrayBuffer());
   let at = bytes.indexOf(10) + 1;
   const header = JSON.parse(new TextDecoder().decode(bytes.subarray(0, at)));
   for (const [name, { rows, width }] of Object.entries(header.columns)) {
-    header.columns[name] = decodeColumn(bytes.subarray(at, (at += rows * width)), rows, width);
+    header.columns[name] = new PackedColumn(bytes.subarray(at, (at += rows * width)), rows, width);
   }
   return header;
 }
 
-function decodeColumn(planes, rows, width) {
-  if (width === 0) return [];
-  const column = new Float64Array(rows);
-  for (let row = 0; row < rows; row++) {
+/** Most columns are read only for the slice in hand, so none is decoded until it is asked for. */
+class PackedColumn {
+  constructor(planes, rows, width) {
+    Object.assign(this, { planes, rows, width });
+  }
+
+  /** NaN if it is unknown. */
+  get(row) {
+    const { planes, rows, width } = this;
+    if (width === 0) return NaN;
     let half = 0;
     for (let plane = width - 1; plane > 0; plane--) half = half * 256 + planes[plane * rows + row];
     half = half * 128 + (planes[row] >> 1);
-    column[row] = planes[row] & 1 ? half : half ? -half : NaN;
+    return planes[row] & 1 ? half : half ? -half : NaN;
   }
-  return column;
-}
 
-const isKnown = (value) => value !== undefined && !Number.isNaN(value);
+  all(ArrayType = Float64Array) {
+    const values = new ArrayType(this.rows);
+    for (let row = 0; row < this.rows; row++) values[row] = this.get(row);
+    return values;
+  }
+}

@@ -1,9 +1,4 @@
-// From each kind of chart's data to Plotly's traces and layout. `customdata` is a stretch of the timeline.
-
-// Plotly reads some HTML tags in any text.
-const plainText = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-const largest = (values) => values.reduce((a, b) => Math.max(a, b ?? a), -Infinity);
-const smallest = (values) => -largest(values.map((value) => -value));
+// From each kind of plot's data to Plotly's traces and layout. `place(trace, point)` is where a point leads.
 
 /** An axis in the unit that suits `typicalNs`, and the function that scales values to it. */
 function timeAxis(typicalNs, more = {}) {
@@ -31,7 +26,8 @@ function framesChart({ unit, start, time, gpu, stutters }) {
     const marker = { color: theme.alarm, size: 7 };
     traces.push({ ...series("Stutter", theme.alarm, starts, lengths, lengths), mode: "markers", marker });
   }
-  return { traces, layout: { xaxis, yaxis, showlegend: true } };
+  const place = (trace, point) => ({ show: "timeline", range: traces[trace].customdata[point] });
+  return { traces, layout: { xaxis, yaxis, showlegend: true }, place };
 }
 
 function ranksChart({ ranks, edges, percent }) {
@@ -51,7 +47,8 @@ function ranksChart({ ranks, edges, percent }) {
   };
   const yaxis = { type: "category", autorange: "reversed", showgrid: false, nticks: 24 };
   const height = clamp(50 + 28 * ranks.length, 130, 560);
-  return { traces: [map], layout: { xaxis, yaxis, height, margin: { t: 12 } } };
+  const place = (_, [row, cell]) => ({ show: "timeline", rank: ranks[row], range: edges.slice(cell, cell + 2) });
+  return { traces: [map], layout: { xaxis, yaxis, height, margin: { t: 12 } }, place };
 }
 
 /** The mean as a line and its interval as a band, across the other axis. */
@@ -118,54 +115,4 @@ function samplesChart({ time, clock, mean, low, high }) {
   return { traces: traces.filter((trace) => trace.x.length), layout };
 }
 
-/** Each kernel has the roof of its own mix of precisions. Those of the longest are drawn, if they differ. */
-function distinctRoofs(points) {
-  const roofs = [];
-  for (const point of points.filter(({ peakFlops, peakBytes }) => peakFlops && peakBytes)) {
-    if (roofs.every((roof) => Math.abs(Math.log(roof.peakFlops / point.peakFlops)) > 0.2)) roofs.push(point);
-  }
-  return roofs.slice(0, 3);
-}
-
-function rooflineChart({ points }) {
-  const roofs = distinctRoofs(points);
-  const ridges = roofs.map((roof) => roof.peakFlops / roof.peakBytes);
-  const intensities = [...points.map((point) => point.intensity), ...ridges];
-  const [left, right] = [smallest(intensities) / 8, largest(intensities) * 8];
-  const tera = (perSecond) => Number((perSecond / 1e12).toPrecision(3));
-  const lines = roofs.map(({ peakFlops, peakBytes }, at) => ({
-    name: `Roof: ${tera(peakBytes)} TB/s, ${tera(peakFlops)} TFLOP/s`,
-    x: [left, ridges[at], right],
-    y: [left * peakBytes, peakFlops, peakFlops],
-    mode: "lines",
-    line: { color: theme.faint, width: 1.5, dash: ["solid", "dash", "dot"][at] },
-    hoverinfo: "skip",
-  }));
-  const dots = (name, color, own) => ({
-    name: plainText(name.length > 48 ? `${name.slice(0, 47)}…` : name),
-    x: own.map((point) => point.intensity),
-    y: own.map((point) => point.flops),
-    text: own.map((point) => `${plainText(point.name)}<br>${duration(point.time)}, ${point.bound}`),
-    mode: "markers",
-    marker: { color, opacity: 1, size: own.map((point) => 8 + 9 * Math.sqrt(point.time / points[0].time)) },
-    hovertemplate: "%{text}<br>%{y:.3s}FLOP/s at %{x:.3g} FLOP/byte<extra></extra>",
-  });
-  const named = points.slice(0, MOST_IN_LEGEND).map((point, at) => dots(point.name, PALETTE[at], [point]));
-  const others = dots("Shorter kernels", theme.neutral, points.slice(MOST_IN_LEGEND));
-  const layout = {
-    xaxis: { type: "log", dtick: 1, title: { text: "FLOP for each byte of DRAM traffic" } },
-    yaxis: { type: "log", dtick: 1, tickformat: "~s", title: { text: "FLOP/s" } },
-    margin: { t: 12 },
-    showlegend: true,
-    legend: { orientation: "v", x: 1.01, xanchor: "left", y: 1, yanchor: "top" },
-  };
-  return { traces: [...lines, ...named, others].filter((trace) => trace.x.length), layout };
-}
-
-const CHART_KINDS = {
-  frames: framesChart,
-  ranks: ranksChart,
-  distribution: distributionChart,
-  samples: samplesChart,
-  roofline: rooflineChart,
-};
+const PLOTS = { frames: framesChart, ranks: ranksChart, distribution: distributionChart, samples: samplesChart };

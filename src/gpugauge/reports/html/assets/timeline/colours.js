@@ -1,0 +1,99 @@
+// Which colour each look has, and the legend. The values that take most GPU time get the most distinct ones.
+
+const MOST_IN_LEGEND = 8;
+// For each mode, what identifies a look's colour.
+const COLOUR_MODES = {
+  process: (table, look) => table.value(look, "process"),
+  scope: (table, look) => table.scopePath(look),
+  name: (table, look) => table.value(look, "key"),
+  line: (table, look) => table.ownFrame(look)?.line,
+  kind: (table, look) => table.value(look, "kind"),
+};
+
+// Long labels tend to differ at their ends, so it is the middle that is left out.
+const shortened = (label) => (label.length > 66 ? `${label.slice(0, 40)}…${label.slice(-24)}` : label);
+
+class Colours {
+  constructor(tracks) {
+    this.tracks = tracks;
+    // Where there are only frames, they stand in for work.
+    this.main = tracks.tables.find(({ name }) => name === "work") ?? tracks.tables[0];
+    this.timeOfLook = new Float64Array(this.main.looks);
+    for (let at = 0; at < this.main.look.length; at++) this.timeOfLook[this.main.look[at]] += 1 + this.main.busyNs(at);
+  }
+
+  /** The values that work has in a mode, each with its time and a look that has it. "" stands for none. */
+  ranked(mode) {
+    const found = new Map();
+    this.timeOfLook.forEach((ns, look) => {
+      const value = COLOUR_MODES[mode](this.main, look) ?? "";
+      if (!found.has(value)) found.set(value, { value, look, ns: 0 });
+      found.get(value).ns += ns;
+    });
+    return [...found.values()].sort((a, b) => b.ns - a.ns);
+  }
+
+  /** The modes that this trace has values for. */
+  modes() {
+    const fields = { scope: "scope", name: "key", line: "stack", kind: "kind", process: "process" };
+    return Object.keys(COLOUR_MODES).filter((mode) => this.main.values[fields[mode]]);
+  }
+
+  /** Process where processes share a device, else scope or line where most work has one, else name. */
+  bestMode() {
+    const devices = new Set(this.tracks.lanesOf("work").map((lane) => lane.track.group));
+    if (!devices.size || this.ranked("process").length > devices.size) return "process";
+    const tellsApart = (mode) => {
+      const known = this.ranked(mode).filter(({ value }) => value);
+      return known.length > 1 && sum(known.map(({ ns }) => ns)) > sum(this.timeOfLook) / 2;
+    };
+    return ["line", "scope"].find((mode) => this.modes().includes(mode) && tellsApart(mode)) ?? "name";
+  }
+
+  /** Gives each table its `colours` by look, in which undefined is neutral. */
+  choose(mode) {
+    if (mode === this.mode) return;
+    const ranked = this.ranked(mode);
+    const colours = new Map(ranked.filter(({ value }) => value).map(({ value }, rank) => [value, PALETTE[rank % PALETTE.length]]));
+    for (const table of this.tracks.tables) {
+      table.colours = Array.from({ length: table.looks }, (_, look) => {
+        if (table.value(look, "dropped") === "true") return PALETTE[9];
+        if (table.name === "calls") return { wait: PALETTE[9], allocation: PALETTE[6] }[table.value(look, "kind")];
+        return colours.get(COLOUR_MODES[mode](table, look));
+      });
+    }
+    const entries = ranked.slice(0, MOST_IN_LEGEND);
+    const labels = this.labels(mode, entries);
+    this.legend = entries.map(({ value }, at) => ({ value, label: labels[at], colour: colours.get(value) }));
+    this.mode = mode;
+  }
+
+  /** No two are equal. A scope gets as many of its last levels as tell it from the others. */
+  labels(mode, entries) {
+    const ending = ({ look }, levels) => this.main.value(look, "scope")?.slice(-levels).join("/");
+    return entries.map((entry) => {
+      if (!entry.value) return `no ${mode}`;
+      if (mode !== "scope") return mode === "name" ? this.main.label(entry.look) : entry.value;
+      const isClear = (levels) => entries.every((other) => other === entry || ending(other, levels) !== ending(entry, levels));
+      let levels = 1;
+      while (ending(entry, levels) !== entry.value && !isClear(levels)) levels++;
+      return ending(entry, levels);
+    });
+  }
+
+  /** `mark(value)` is called with an entry's value, or with null if it was marked already. */
+  showLegend(mark) {
+    const buttons = this.legend.map(({ value, label, colour }, at) => {
+      const pressed = address.get("legend") === value;
+      const onclick = () => {
+        mark(pressed ? null : value);
+        byId("legend").children[at].focus({ preventScroll: true });
+      };
+      const swatch = element("i", { style: { background: colour ?? "var(--neutral)" } });
+      const isClear = this.legend.filter((other) => shortened(other.label) === shortened(label)).length === 1;
+      const text = isClear ? shortened(label) : label;
+      return element("button", { title: this.mode === "name" ? label : value, ariaPressed: pressed, onclick }, swatch, text);
+    });
+    byId("legend").replaceChildren(...buttons);
+  }
+}

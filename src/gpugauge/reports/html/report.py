@@ -1,0 +1,125 @@
+"""A capture's page: its summary with the timeline, charts and measurements added, within a limit of size."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from markupsafe import Markup
+
+from gpugauge.analysis.distributed.arrivals import Collective, matched_collectives
+from gpugauge.analysis.frames.times import frame_series
+from gpugauge.analysis.results import Summary
+from gpugauge.capture.measurements import Stored
+from gpugauge.capture.reader import CaptureReader
+from gpugauge.model.names import short_name
+from gpugauge.query.groups import plan_groups
+from gpugauge.query.selection import Selection
+from gpugauge.reports.document import Block, Column, Paragraph, Place, Section, Table, number, text, time
+from gpugauge.reports.html.charts import budget_charts, charted_streams, frame_chart, rank_charts
+from gpugauge.reports.html.drawing import Drawing
+from gpugauge.reports.html.measurement_charts import measurement_documents
+from gpugauge.reports.html.page import MOST_ROWS, assemble, bare_name
+from gpugauge.reports.html.timeline import Timeline
+from gpugauge.reports.text import clipped
+from gpugauge.reports.views.summary import summary_document
+
+LARGEST_PAGE_BYTES = 15_000_000
+# The rest of the page is rendered once, and the timeline is given the room that is left.
+_PLACE_OF_TIMELINE = Markup("<!--timeline-->")
+# The order of the sections, in which "*" stands for any other.
+_ORDER = ["about", "budget", "findings", "timeline", "lines", "flame", "*", "kernels", "frames", "ranks"]
+_ORDER += ["scopes", "devices", "measurements"]
+# The details of all measurements share the room of a few long tables.
+_MOST_DETAILED, _ROWS_OF_ALL_DETAILS = 200, 4000
+_MOST_ARRIVALS = 20_000
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a page is made from."""
+
+    capture: CaptureReader
+    selection: Selection
+    summary: Summary
+    stored: Sequence[Stored]
+    shows_source: bool = False
+    about: Sequence[str] = ()  # paragraphs that open the page
+
+
+def report_page(report: Report) -> bytes:
+    summary, selection = report.summary, report.selection
+    groups = plan_groups(report.capture)
+    members = [member for group in groups for member in group]
+    document = summary_document(summary)
+    source = document.source if report.shows_source else None
+    collectives, total = (
+        matched_collectives(members, selection, _MOST_ARRIVALS) if summary.collectives else ([], 0)
+    )
+    # Steps that were found are in no table, and one pass over the work gives them and the charts' frames.
+    charted = charted_streams(summary)
+    found = [one for one in summary.frames if one.origin in ("found", "pattern") and one not in charted]
+    series = list(frame_series(groups, selection, [*charted, *found]))
+    added: dict[str, Sequence[Block]] = {
+        "budget": budget_charts(summary),
+        "frames": [frame_chart(stream, rows) for stream, rows in series if stream in charted],
+        "ranks": [*rank_charts(members, selection, summary), *_collectives(collectives, total)],
+    }
+    sections = [Section("about", "About", [Paragraph(paragraph) for paragraph in report.about])]
+    for section in document.blocks:
+        if isinstance(section, Section) and section.id != "measurements":
+            sections.append(replace(section, blocks=[*section.blocks, *added.get(section.id, ())]))
+    timeline = Timeline(members, selection, [one for one in series if one[0].origin in ("found", "pattern")])
+    drawing = Drawing(MOST_ROWS, report.shows_source, has_timeline=bool(timeline))
+    cards = {section.id: (section.title, drawing.blocks([section], source)) for section in sections}
+    cards["measurements"] = "Measurements", _measurements(report, document.blocks, drawing)
+    cards["timeline"] = "Timeline", _PLACE_OF_TIMELINE if timeline else Markup()
+    ordered = sorted(cards, key=lambda id: _ORDER.index(id if id in _ORDER else "*"))
+    facts = [*_device_names(summary), *document.lead]
+    page = assemble(bare_name(summary.name), facts, {id: cards[id] for id in ordered}, drawing.chart_kinds)
+    if not timeline:
+        return page
+    short_names = {work.name: work.short_name for work in summary.work if work.name}
+    card = timeline.section(LARGEST_PAGE_BYTES - len(page), short_names, collectives, source)
+    return page.replace(_PLACE_OF_TIMELINE.encode(), card, 1)
+
+
+def _device_names(summary: Summary) -> list[str]:
+    names = [one.name for one in summary.devices] + [one.device for one in summary.measurements]
+    return list(dict.fromkeys(filter(None, names)))[:3]
+
+
+def _collectives(collectives: list[Collective], total: int) -> list[Block]:
+    columns = [
+        Column(
+            "Collective",
+            lambda c: text(c[1].name and short_name(c[1].name), c[1].name and clipped(c[1].name)),
+        ),
+        Column("At", lambda c: time(c[1].arrivals[0].start_ns), help="When it began on the first rank."),
+        Column("Ranks", lambda c: number(len({arrival.rank for arrival in c[1].arrivals}))),
+        Column(
+            "Last rank", lambda c: number(c[1].last_rank), help="It came last, so its kernel is the shortest."
+        ),
+        Column("Others waited", lambda c: time(c[1].waited_ns)),
+    ]
+    table = Table("Collectives", list(enumerate(collectives)), columns, link=lambda c: Place(collective=c[0]))
+    cut = f"These are the {len(collectives):,} of {total:,} with the longest waits."
+    return [table, Paragraph(cut * (total > len(collectives)), "faint")]
+
+
+def _measurements(report: Report, summary_blocks: Sequence[Block], drawing: Drawing) -> Markup:
+    """The summary's table of measurements if there are several, and then the details of each."""
+    detailed = report.stored[:_MOST_DETAILED]
+    if not detailed:
+        return Markup()
+    places = {
+        id(one): Place(measurement=at) for at, one in enumerate(report.summary.measurements[: len(detailed)])
+    }
+    section = next(s for s in summary_blocks if isinstance(s, Section) and s.id == "measurements")
+    blocks: list[Block] = [
+        replace(block, link=lambda one: places.get(id(one))) if isinstance(block, Table) else block
+        for block in (section.blocks if len(report.stored) > 1 else ())
+    ]
+    if len(report.stored) > len(detailed):
+        blocks.append(Paragraph(f"Details follow for the first {len(detailed)}.", "faint"))
+    drawing.most_rows_in_details = most_rows = min(MOST_ROWS, _ROWS_OF_ALL_DETAILS // len(detailed))
+    blocks += measurement_documents(report.capture, detailed, most_rows, report.shows_source)
+    return drawing.blocks([replace(section, blocks=blocks)], None)

@@ -1,0 +1,133 @@
+"""One table's rows as the page's timeline draws them: slices on lanes, or points of curves."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from gpugauge.columns.arrays import Floats, Ints
+from gpugauge.columns.arrow import UNKNOWN, integers
+from gpugauge.columns.codes import rows_of_each
+from gpugauge.model.stacks import StackTree
+from gpugauge.model.tables import SCHEMAS, TABLES
+from gpugauge.query.catalogue import NEVER, times
+from gpugauge.query.timed_rows import time_columns
+from gpugauge.reports.document import SourceText
+from gpugauge.reports.html.looks import Looks, look_columns
+from gpugauge.reports.html.packing import pack_columns
+from gpugauge.reports.row_names import RowNames
+from gpugauge.timeline.blocks import Blocks, Pile, peaks
+
+# A million slices take about 10 MB of the page. Merged ones are for an overview, so fewer will do.
+_MOST_WORK, _MOST_OTHERS, _MOST_BLOCKS = 1_200_000, 400_000, 100_000
+# What lies deeper shares the last lane.
+_MOST_LANES = 64
+# They mean nothing to a reader, and would take as much room as the times.
+_IDS = ("id", "correlation", "graph", "submission_id", "queue_sequence", "address")
+_MOST_POINTS, _FEWEST_POINTS_OF_A_CURVE = 100_000, 100
+
+
+def number_columns(table: str) -> list[str]:
+    """The columns whose values the page holds for each slice."""
+    others = {*look_columns(table), *time_columns(table), *(() if table == "frames" else _IDS)}
+    return [field.name for field in SCHEMAS[table] if field.type == pa.int64() and field.name not in others]
+
+
+class Slices:
+    """All the slices of a table if they fit, and else blocks of them."""
+
+    def __init__(self, table: str, stacks: StackTree) -> None:
+        self.table = table
+        self.pile = Pile(_MOST_WORK if table == "work" else _MOST_OTHERS, _MOST_BLOCKS)
+        self.with_moments = True  # such as when each was submitted
+        self._looks = Looks(table, stacks)
+
+    def add(self, names: RowNames, rows: pa.Table, track: Ints, lane: Ints) -> None:
+        lane = track * _MOST_LANES + np.minimum(lane, _MOST_LANES - 1)
+        self.pile.add(
+            lane, integers(rows["start"]), integers(rows["end"]), partial(self._numbers, names, rows)
+        )
+
+    def _numbers(self, names: RowNames, batch: pa.Table, kept: Ints) -> dict[str, Ints]:
+        """A moment is stored as how long before the slice's start it was, which takes fewer bytes."""
+        rows, order = (batch, kept) if len(kept) == len(batch) else (batch.take(kept), slice(None))
+        numbers = {"look": self._looks.of_rows(names, rows)}
+        for name in number_columns(self.table):
+            if rows[name].null_count == len(rows):
+                continue
+            if name in TABLES[self.table].moments:
+                at = times(names.member, rows[name])
+                numbers[name] = np.where(at == NEVER, UNKNOWN, integers(rows["start"]) - at)
+            else:
+                numbers[name] = integers(rows[name], UNKNOWN)
+        return {name: values[order] for name, values in numbers.items()}
+
+    def halve(self) -> bool:
+        """Merge more. False if nothing is left to merge."""
+        return self.pile.shrink_to(min(len(self.pile) // 2, _MOST_BLOCKS))
+
+    def packed(self, origin_ns: int, short_names: Mapping[str, str], source: SourceText | None) -> str:
+        """For assets/timeline/slices.js. Each track's lanes are given as the ranges of their slices."""
+        contents = self.pile.contents()
+        look, values, codes = self._looks.compacted(contents["look"], short_names, source)
+        lane = contents["lane"]
+        lanes = defaultdict(list)
+        for first, stop in pairwise(np.r_[0, np.flatnonzero(np.diff(lane)) + 1, len(lane)].tolist()):
+            lanes[int(lane[first]) // _MOST_LANES].append((first, stop))
+        header = {
+            "table": self.table,
+            "lanes": lanes,
+            "values": values,
+            "moments": TABLES[self.table].moments,
+        }
+
+        def columns() -> Iterator[tuple[str, Ints]]:
+            yield "gap", contents["start"] - np.r_[origin_ns, contents["end"][:-1]]
+            yield "length", contents["end"] - contents["start"]
+            yield "look", look
+            yield from ((f"look.{field}", own) for field, own in codes.items())
+            if "slices" in contents:
+                is_block = contents["slices"] > 1
+                yield from (
+                    (name, np.where(is_block, contents[name], UNKNOWN)) for name in ("slices", "busy")
+                )
+            left_out = {"look", *Blocks._fields, *(() if self.with_moments else TABLES[self.table].moments)}
+            yield from ((f"own.{name}", own) for name, own in contents.items() if name not in left_out)
+
+        return pack_columns(header, columns())
+
+
+class Curves:
+    """Readings by track. Where they are too many, each point is the highest of its neighbours."""
+
+    def __init__(self) -> None:
+        self.thinned = False
+        self._points: dict[int, tuple[Ints, Floats]] = {}
+        self._run: dict[int, int] = {}  # how many readings a point stands for
+
+    def __len__(self) -> int:
+        return len(self._points)
+
+    def add(self, rows: pa.Table, track: Ints) -> None:
+        time, value = integers(rows["start"]), rows["value"].to_numpy()
+        for number, own in rows_of_each(track):
+            kept = peaks(value[own], -(-len(value[own]) // self._run.setdefault(number, 1)))
+            before = self._points.get(number, (time[:0], value[:0]))
+            self._points[number] = np.r_[before[0], time[own][kept]], np.r_[before[1], value[own][kept]]
+        most = max(_FEWEST_POINTS_OF_A_CURVE, _MOST_POINTS // len(self._points))
+        for number, (time, value) in self._points.items():
+            if (run := -(-len(time) // most)) > 1:
+                kept = peaks(value, most)
+                self._points[number], self.thinned = (time[kept], value[kept]), True
+                self._run[number] *= run
+
+    def of_track(self, number: int, origin_ns: int) -> dict[str, object] | None:
+        if number not in self._points:
+            return None
+        time, value = self._points[number]
+        order = np.argsort(time, kind="stable")
+        steps = np.diff(time[order], prepend=origin_ns)
+        return {"steps": steps.tolist(), "values": [float(f"{one:.5g}") for one in value[order].tolist()]}
