@@ -229,7 +229,7 @@ def _tunes_for(later: _Level, level: _Level, purpose: Ints) -> bool:
     if not (later.fills_the_rest and later.identical and later.holds(purpose != Purpose.TRANSFER)):
         return False
     if level.period <= min(_LONGEST_TIMING_LOOP, later.period):
-        return bool(later.begin[0] > level.begin[len(level.begin) // 4])
+        return bool(later.begin[0] > level.begin[:8][-1])
     follows = later.begin[0] >= np.quantile(level.end, 0.9)
     return bool(follows and (not level.identical or level.coverage < _LEAST_COVERAGE))
 
