@@ -11,6 +11,7 @@ from gpugauge.measuring.choosing import choose_backend
 from gpugauge.measuring.contrasts import time_converged
 from gpugauge.measuring.history import History
 from gpugauge.measuring.options import Options, Workload, check_callable
+from gpugauge.measuring.ranges import torch_ranges_as_scopes
 from gpugauge.measuring.sampler import settle
 from gpugauge.measuring.timing import Judge, time_workloads
 from gpugauge.model.errors import InputError
@@ -69,7 +70,7 @@ def measure_together(workloads: Mapping[str, Workload], judge: Judge, given: Mea
     on = choose_backend(given.get("on"), next(iter(workloads.values())), options.setup)
     request = _request(on, given.get("counters"))
     measurements = []
-    with ProgressLine(", ".join(workloads)) as line:
+    with ProgressLine(", ".join(workloads)) as line, torch_ranges_as_scopes():
         history = time_workloads(
             on,
             list(workloads.values()),

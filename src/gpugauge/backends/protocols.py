@@ -1,15 +1,18 @@
 """What a back end offers. Every one can time; counters and tracing are in `counting.py` and `tracing.py`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 import pyarrow as pa
 
-from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrays import Floats, Ints
 from gpugauge.model.measurement import Basis
 from gpugauge.model.source import Device
+
+# A range that the workload named for a profiler: its name, its thread, and marks for its two ends.
+NamedRange = tuple[str, int, int, int]
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,11 @@ class Timings:
     # Where the user submits: for each mark, a time on the host's clock that lies before this run's
     # submission and after the poll before that. It tells the runs of a reused command buffer apart.
     sent_after_ns: Ints | None = None
+    # The busy time may depend on how fast the host launched the work. See `Holds`.
+    needs_hold: bool = False
+    # For each submission, the device's clock while it was busy, by its own cycles. NaN where not counted.
+    clock_mhz: Floats | None = None
+    ranges: Sequence[NamedRange] = ()
 
 
 @dataclass(frozen=True)
@@ -94,6 +102,14 @@ class SeparatesCalls(Protocol):
     """A timer in whose submissions one call would otherwise overlap the next."""
 
     def between_calls(self) -> None: ...
+
+
+@runtime_checkable
+class Holds(Protocol):
+    """A timer that can keep the device waiting until the whole of a submission is queued."""
+
+    def hold(self, most_ns: int) -> None:
+        """Hold each submission up to the next poll, for at most `most_ns`: a workload may synchronise."""
 
 
 @dataclass(frozen=True)

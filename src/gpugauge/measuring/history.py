@@ -1,6 +1,6 @@
 """The samples of a measurement so far, and the figures that they give."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -87,10 +87,14 @@ class History:
         found = dict(zip(places, estimates, strict=True))
         time, span, host = estimates[:3]
         clocks = [kept.clock for kept in self._kept for _ in range((kept.workload == workload).sum())]
+        counted_mhz = np.concatenate([kept.round.clock_mhz[kept.workload == workload] for kept in self._kept])
+        # The driver's reading is of the clock that it asks for, which heavy work does not get.
+        told_mhz = np.array([clock.mhz if clock else np.nan for clock in clocks])
+        mhz = told_mhz if np.isnan(counted_mhz[time.warm_up :]).all() else counted_mhz
         figures = Figures(
             name=name,
             params={},
-            conditions=self._conditions([clock for clock in clocks[time.warm_up :] if clock]),
+            conditions=self._conditions(mhz[time.warm_up :], clocks[time.warm_up :]),
             time=self.judged(time),
             span=self.judged(span),
             host=host,
@@ -111,9 +115,8 @@ class History:
                 )
                 for index, (d, path) in enumerate(zip(dispatches, path_of, strict=True))
             ),
-            notes=_notes(dispatch_calls[dispatches]),
+            notes=tuple(_notes(dispatch_calls[dispatches], {described[d][1]["kind"] for d in dispatches})),
         )
-        mhz = np.array([clock.mhz if clock else np.nan for clock in clocks])
         warm_ups = [each.warm_up for each in (*estimates, time)]
         return figures, Series(
             [*places, Place("workload", "clock_mhz")], np.column_stack([values, mhz]), warm_ups
@@ -128,8 +131,9 @@ class History:
             row += len(part)
         return table
 
-    def _conditions(self, clocks: Sequence[ClockReading]) -> Conditions:
+    def _conditions(self, mhz: Floats, clocks: Sequence[ClockReading | None]) -> Conditions:
         options = self._options
+        reasons = {reason for clock in clocks if clock for reason in clock.throttle}
         return Conditions(
             backend=self._on.name,
             basis="busy" if self._reader.by_dispatch else "timestamps",
@@ -139,14 +143,16 @@ class History:
             copies=options.copies,
             kernels=options.kernels,
             precision=options.precision,
-            clock_mhz=sum(clock.mhz for clock in clocks) / len(clocks) if clocks else None,
-            throttle=", ".join(sorted({reason for clock in clocks for reason in clock.throttle})) or None,
+            clock_mhz=None if np.isnan(mhz).all() else float(np.nanmean(mhz)),
+            throttle=", ".join(sorted(reasons)) or None,
         )
 
 
-def _notes(dispatch_calls: Floats) -> tuple[str, ...]:
-    if (dispatch_calls == 1).all():
-        return ()
-    return (
-        "The calls did not all run the same dispatches. The time is their mean; see each dispatch's calls.",
-    )
+def _notes(dispatch_calls: Floats, kinds: set[str]) -> Iterator[str]:
+    if (dispatch_calls != 1).any():
+        yield "The calls did not all run the same dispatches. The time is their mean; see a dispatch's calls."
+    if "graph" in kinds:
+        yield (
+            "A graph ran for longer than its records show, as one with a WHILE node or a host node does. "
+            "That time counts, as a dispatch of its own."
+        )

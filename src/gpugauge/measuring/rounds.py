@@ -30,6 +30,7 @@ class Round:
     time: Floats
     span: Floats
     host: Floats
+    clock_mhz: Floats  # NaN where the device's cycles were not counted
     scope_time: Floats
     scope_span: Floats
     scope_calls: Floats
@@ -107,11 +108,13 @@ class RoundReader:
         dispatch = self.dispatches.identify(work, workload[sample], path, in_range, self._calls_in_range)
         runs = _totals(sample, dispatch, count, len(self.dispatches))
         durations = _totals(sample, dispatch, count, len(self.dispatches), end - start)
+        clocks = timings.clock_mhz
         return Round(
             workload=workload,
             time=np.bincount(sample_of, busy) / self._repeats,
             span=np.bincount(sample_of, span) / self._repeats,
             host=np.bincount(sample_of, host_ns) / self._repeats,
+            clock_mhz=np.full(count, np.nan) if clocks is None else clocks[:: len(ranges) // count],
             scope_time=scope_time,
             scope_span=scope_span,
             scope_calls=scope_calls,

@@ -3,17 +3,23 @@
 import math
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from time import perf_counter, perf_counter_ns
 
 import numpy as np
 
-from gpugauge.backends.protocols import Backend, SeparatesCalls, Timer
+from gpugauge.backends.protocols import Backend, Holds, SeparatesCalls, Timer
 from gpugauge.measuring.options import Options, Workload
+from gpugauge.measuring.ranges import with_ranges
 from gpugauge.measuring.rounds import Round, RoundReader
 from gpugauge.model.errors import DeviceError
+from gpugauge.model.names import COMMUNICATION
 from gpugauge.model.scopes import ScopeLog
 
 _MOST_RETAKES = 5
+# A workload that waits for the device waits for the hold too, so each hold has a limit.
+_SPARE_HOLD_NS = 200_000
+_LONGEST_HOLD_NS = 50_000_000
 
 
 class Sampler:
@@ -32,9 +38,31 @@ class Sampler:
         self.reader = RoundReader(on, options, self._calls_in_range)
 
     def run(self, blocks: Iterable[Sequence[int]], most_s: float = math.inf) -> Round:
-        """Take a sample of each workload that each block names, starting no block after `most_s`."""
+        """Take a sample of each workload that each block names, starting no block after `most_s`.
+
+        Where the host's pace could change the busy time, each sample is taken twice: as it comes for the
+        span and the host's time, and with the device held until the call is queued for all else.
+        """
+        paced, needs_hold = self._take(blocks, most_s)
+        # The ranks of a collective must make the same calls, whichever streams each of them uses.
+        needs_hold |= any(map(COMMUNICATION.search, paced.seen or ()))
+        if not (needs_hold and isinstance(self._timer, Holds)):
+            return paced
+        hold_ns = min(int(2 * self._calls_in_range * paced.host.max()) + _SPARE_HOLD_NS, _LONGEST_HOLD_NS)
+        held, _ = self._take([paced.workload.tolist()], hold_ns=hold_ns)
+        scope_span = held.scope_span.copy()
+        known = paced.scope_span.shape[1]
+        scope_span[:, :known] = np.maximum(scope_span[:, :known], paced.scope_span)
+        return replace(held, span=np.maximum(paced.span, held.span), host=paced.host, scope_span=scope_span)
+
+    def _take(
+        self, blocks: Iterable[Sequence[int]], most_s: float = math.inf, hold_ns: int = 0
+    ) -> tuple[Round, bool]:
+        """Take each sample once. Also tells whether the timer asks for a hold."""
         deadline = perf_counter() + most_s
         for _ in range(_MOST_RETAKES):
+            if hold_ns and isinstance(self._timer, Holds):
+                self._timer.hold(hold_ns)
             taken, ranges = [], []
             for block in blocks:
                 taken.append(block)
@@ -44,14 +72,16 @@ class Sampler:
                 if perf_counter() > deadline:
                     break
             timings = self._timer.poll(wait=True)
-            scopes = self._log.take_closed()
+            scopes = with_ranges(self._log.take_closed(), self._log.parents, timings.ranges)
             if timings.lost:
                 raise DeviceError(
                     f"The driver dropped {timings.lost:,} records, so any time would be too low. "
                     "Measure a smaller piece of work, and let no other thread launch work meanwhile."
                 )
             if not timings.disjoint:
-                return self.reader.read(np.ravel(taken), np.array(ranges), scopes, timings)
+                return self.reader.read(
+                    np.ravel(taken), np.array(ranges), scopes, timings
+                ), timings.needs_hold
             blocks, deadline = taken, math.inf
         raise DeviceError(
             f"The device's clock jumped in {_MOST_RETAKES} rounds in a row, so it gave no usable time. "

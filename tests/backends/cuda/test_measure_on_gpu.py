@@ -1,4 +1,9 @@
+import ctypes
+import shutil
+import subprocess
 import threading
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,6 +70,53 @@ def test_overlapping_streams_count_once(torch, spin, spin_ns):
     m = gg.measure(both)
     assert len(m.dispatches) == 2
     assert m.time.value == pytest.approx(4 * spin_ns, rel=0.03)
+
+
+@pytest.mark.parametrize("synchronises", [False, True])
+def test_streams_overlap_however_late_the_host_launches_the_second(torch, spin, spin_ns, synchronises):
+    side = torch.cuda.Stream()
+
+    def both():
+        spin()
+        time.sleep(0.0005)
+        with torch.cuda.stream(side):
+            spin()
+        if synchronises:
+            torch.cuda.synchronize()
+
+    m = gg.measure(both, iterations=16)
+    assert m.time.median == pytest.approx(spin_ns, rel=0.05)
+    assert m.span.value > 500_000
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_every_turn_of_a_while_node_counts(spin_ns, tmp_path):
+    source = Path(__file__).with_name("while_loop.cu")
+    subprocess.run(
+        ["nvcc", "-arch=native", "-shared", "-Xcompiler", "-fPIC", source, "-o", tmp_path / "loop.so"],
+        check=True,
+    )
+    library = ctypes.CDLL(str(tmp_path / "loop.so"))
+    assert library.instantiate(20, CYCLES) == 0
+    m = gg.measure(library.replay, iterations=8)
+    assert m.time.value == pytest.approx(20 * spin_ns, rel=0.08)
+    assert "WHILE" in str(m)
+
+
+def test_the_clock_is_that_of_the_kernels_own_cycles(torch):
+    a = torch.randn(4096, 4096, device="cuda", dtype=torch.bfloat16)
+    m = gg.measure(lambda: a @ a, counters="gpu__time_duration.sum", iterations=8)
+    counted_mhz = 1e3 * m.cycles.value / m.counters["gpu__time_duration.sum"].value
+    assert m.conditions.clock_mhz == pytest.approx(counted_mhz, rel=0.03)
+
+
+def test_pytorchs_ranges_are_scopes(torch, spin):
+    def step():
+        with torch.profiler.record_function("outer"), gg.scope("own"), torch.cuda.nvtx.range("inner"):
+            spin()
+
+    step()
+    assert [d.path for d in gg.measure(step, iterations=2).dispatches] == ["outer/own/inner"]
 
 
 @pytest.mark.parametrize("regime", ["burst", "sustained"])

@@ -7,12 +7,26 @@ import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_ulonglong, c_void_p
+from enum import IntEnum
 
 from gpugauge.model.errors import DeviceError, UnavailableError
 
 _LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
-_L2_CACHE_SIZE = 38
+
+
+class Attribute(IntEnum):
+    """Values of CUdevice_attribute."""
+
+    SM_COUNT = 16
+    L2_BYTES = 38
+    THREADS_PER_SM = 39
+    MAJOR = 75
+    MINOR = 76
+    SHARED_BYTES_PER_SM = 81
+    REGISTERS_PER_SM = 82
+    BLOCKS_PER_SM = 106
+    RESERVED_SHARED_BYTES = 111  # for each block
 
 
 class DriverError(DeviceError):
@@ -117,7 +131,7 @@ def attribute(index: int, which: int) -> int:
 
 
 def l2_bytes(index: int) -> int:
-    return attribute(index, _L2_CACHE_SIZE)
+    return attribute(index, Attribute.L2_BYTES)
 
 
 def current_device() -> int | None:
@@ -148,6 +162,13 @@ def context_of(index: int) -> Iterator[c_void_p]:
         yield context
     finally:
         call("cuDevicePrimaryCtxRelease_v2", index)
+
+
+def context_id(context: c_void_p) -> int:
+    """Unlike a context's address, its id is never given to a later one."""
+    number = c_ulonglong()
+    call("cuCtxGetId", context, byref(number))
+    return number.value
 
 
 @contextmanager

@@ -7,26 +7,33 @@ from time import perf_counter_ns
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.backends.cuda import driver
+from gpugauge.backends.cuda import driver, nvml
 from gpugauge.backends.cuda.activity import listen
-from gpugauge.backends.cuda.context import Context, clearing_streams
-from gpugauge.backends.cuda.records import MEMSET, Rows, chosen
+from gpugauge.backends.cuda.context import Context, has_barriers, own_streams
+from gpugauge.backends.cuda.own_kernels import STAMPS
+from gpugauge.backends.cuda.records import Rows, chosen
+from gpugauge.backends.cuda.unrecorded import unrecorded_work
 from gpugauge.backends.cuda.work import latest_submits, launches, work_columns
 from gpugauge.backends.protocols import Timings
-from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrays import Bools, Floats, Ints
 from gpugauge.columns.arrow import column
 from gpugauge.model.errors import InputError
+from gpugauge.timeline.intervals import busy_by_group
 
 _NO_MARKS: Ints = np.empty(0, np.int64)
+# The cycles of a call are counted between two stamps, which add about 10 µs around it. In a shorter call
+# those would drown its own.
+_SHORTEST_COUNTED_NS = 20_000
+# Where the device is to be kept busy, stamps come only after this much work.
+_BACK_TO_BACK_STAMP_NS = 1_000_000
 
 
 class CudaTimer:
-    """Without an `index`, the device is the one that the first work runs on, and `found` hears of it."""
+    """Without an `index`, the device is the one that the first work runs on, and `found` is told of it."""
 
     def __init__(
         self, index: int | None, found: Callable[[int], None], back_to_back: bool, resources: ExitStack
     ) -> None:
-        self._index = index
         self._chosen_by_user = index is not None
         self._found = found
         self._back_to_back = back_to_back
@@ -35,10 +42,21 @@ class CudaTimer:
         driver.synchronise_all()
         self._listener = resources.enter_context(listen())
         self._queues_ahead = back_to_back
+        self._stamp_every = 0  # submissions; 0 for never
         self._first_mark = True
         self._last_mark = 0
+        self._start_round()
+
+    def _start_round(self) -> None:
+        self._hold_ns = 0
+        # The first and last mark of each submission.
         self._firsts: list[int] = []
         self._lasts: list[int] = []
+        # The number of each stamped submission, and of the stamps before and after it.
+        self._stamped: list[list[int]] = []
+
+    def hold(self, most_ns: int) -> None:
+        self._hold_ns = most_ns
 
     def begin(self) -> tuple[()]:
         self._first_mark = True
@@ -52,61 +70,110 @@ class CudaTimer:
     def mark(self, commands: object = None) -> int:
         if self._first_mark:
             self._first_mark = False
-            self._follow_earlier_work()
+            self._lead_in()
             self._firsts.append(perf_counter_ns())
             return self._firsts[-1]
         now = self._last_mark = perf_counter_ns()
         return now
 
     def submit(self) -> None:
+        if self._context is not None and self._stamped and self._stamped[-1][0] == len(self._lasts):
+            self._context.barrier()
+            self._stamped[-1].append(self._context.stamp())
+            self._context.kernels.release()
         self._lasts.append(self._last_mark)
 
     def poll(self, wait: bool) -> Timings:
         driver.synchronise_all()
         records = self._listener.take(wait)
-        work = self._counted(records.work)
-        submit, thread = launches(work, records.calls)
-        marks = submit
-        if (submit < 0).any():
-            # Work that no traced call launched, such as a copy of the driver's own, is placed by when it ran.
-            ran = latest_submits(work, submit)
-            last = np.array([self._firsts[0], *self._lasts])[np.searchsorted(self._firsts, ran, side="right")]
-            marks = np.where(submit < 0, np.minimum(ran, last - 1), submit)
+        work, own = self._on_device(records.work)
+        counted = chosen(work, ~own)
+        submit, thread = launches(counted, records.calls)
+        marks = self._marks(counted, submit)
+        rows = pa.table(work_columns(counted, submit, thread) | {"mark": column(marks)})
+        if self._hold_ns and len(unrecorded := unrecorded_work(work, records.calls)):
+            rows = pa.concat_tables([rows, unrecorded], promote_options="default")
+
+        submission = np.searchsorted(self._firsts, marks, side="right") - 1
+        inside = (submission >= 0) & (marks < np.array(self._lasts)[submission])
+        counted, submission = chosen(counted, inside), submission[inside]
+        start, end = (counted[edge].astype(np.int64) for edge in ("start", "end"))
+        busy_ns = busy_by_group(submission, start, end, len(self._lasts))
+        needs_hold = has_barriers() and bool(counted["graph"].any() or _forks(counted["stream"], submission))
+        timings = Timings(
+            _NO_MARKS, _NO_MARKS, rows, records.lost, needs_hold=needs_hold, clock_mhz=self._clocks(busy_ns)
+        )
+        self._plan_round(np.bincount(submission).max(initial=0), int(busy_ns.max()))
+        return timings
+
+    def _lead_in(self) -> None:
+        """Order the call after earlier work, and put the hold and the first stamp before it."""
+        context, number = self._context, len(self._firsts)
+        if context is None:
+            driver.synchronise_all()
+            return
+        if self._queues_ahead or self._hold_ns:
+            context.barrier()
+        else:
+            context.synchronise()
+        is_due = self._stamp_every and number % self._stamp_every == 0 and len(self._stamped) < STAMPS // 4
+        if self._hold_ns or is_due:
+            if self._hold_ns:
+                context.hold(self._hold_ns)
+            self._stamped.append([number, context.stamp()])
+            context.barrier()
+
+    def _plan_round(self, most_dispatches: int, longest_ns: int) -> None:
         # A host that queues ahead of the device hides the gaps between its launches from the span. A lone
         # dispatch has none, and is sampled about twice as fast that way.
-        in_each = np.searchsorted(np.sort(marks), [self._firsts, self._lasts])
-        self._queues_ahead = self._back_to_back or bool((in_each[1] - in_each[0] <= 1).all())
-        self._firsts, self._lasts = [], []
-        rows = pa.table(work_columns(work, submit, thread) | {"mark": column(marks)})
-        return Timings(_NO_MARKS, _NO_MARKS, rows, records.lost)
+        self._queues_ahead = self._back_to_back or most_dispatches <= 1
+        self._stamp_every = 0
+        if longest_ns >= _SHORTEST_COUNTED_NS and has_barriers():
+            self._stamp_every = _BACK_TO_BACK_STAMP_NS // longest_ns + 1 if self._back_to_back else 1
+        self._start_round()
 
-    def _follow_earlier_work(self) -> None:
-        if self._context is None:
-            driver.synchronise_all()
-        elif self._queues_ahead:
-            self._context.barrier()
-        else:
-            self._context.synchronise()
+    def _clocks(self, busy_ns: Ints) -> Floats | None:
+        """The clock of each stamped submission while it was busy. An idle GPU runs as NVML tells."""
+        if self._context is None or not self._stamped:
+            return None
+        submission, before, after = np.array(self._stamped[-STAMPS // 4 :]).T
+        cycles, ns = self._context.kernels.between(before, after)
+        told = nvml.read_clock(driver.device_uuid(self._context.index))
+        busy = np.where(
+            busy_ns[submission] >= np.maximum(ns / 2, _SHORTEST_COUNTED_NS), busy_ns[submission], np.nan
+        )
+        mhz = np.full(len(busy_ns), np.nan)
+        mhz[submission] = (1e3 * cycles - (ns - busy) * (told.mhz if told else 1e3 * cycles / ns)) / busy
+        return mhz
 
-    def _counted(self, work: Rows) -> Rows:
-        """The workload's work on our device, in launch order."""
-        counts = np.ones(len(work), np.bool_)
-        for stream in clearing_streams.intersection(np.unique(work["stream"]).tolist()):
-            counts &= (work["stream"] != stream) | (work["kind"] != MEMSET)
-        if self._chosen_by_user:
-            counts &= work["device"] == self._index
-        else:
-            self._note_devices(np.flatnonzero(np.bincount(work["device"][counts])).tolist())
-        rows = np.flatnonzero(counts)
-        return chosen(work, rows[np.lexsort((work["start"][rows], work["correlation"][rows]))])
+    def _marks(self, work: Rows, submit: Ints) -> Ints:
+        if (submit >= 0).all():
+            return submit
+        # Work that no traced call launched, such as a copy of the driver's own, is placed by when it ran.
+        ran = latest_submits(work, submit)
+        last = np.array([self._firsts[0], *self._lasts])[np.searchsorted(self._firsts, ran, side="right")]
+        return np.where(submit < 0, np.minimum(ran, last - 1), submit)
+
+    def _on_device(self, work: Rows) -> tuple[Rows, Bools]:
+        """The work on the measured device, in launch order, and which of it is gpugauge's own."""
+        own = np.isin(work["stream"], list(own_streams.intersection(np.unique(work["stream"]).tolist())))
+        if not self._chosen_by_user:
+            self._note_devices(np.flatnonzero(np.bincount(work["device"][~own])).tolist())
+        rows = np.flatnonzero(work["device"] == (-1 if self._context is None else self._context.index))
+        rows = rows[np.lexsort((work["start"][rows], work["correlation"][rows]))]
+        return chosen(work, rows), own[rows]
 
     def _note_devices(self, used: list[int]) -> None:
-        if self._index is None and len(used) == 1:
-            self._index = used[0]
+        if self._context is None and len(used) == 1:
             self._context = Context(used[0], self._resources)
             self._found(used[0])
-        elif used and used != [self._index]:
+        elif used and (self._context is None or used != [self._context.index]):
             raise InputError(
                 f"The workload uses more than one CUDA device, {used[-1]} among them, and a measurement is "
                 f"of one. Say which, as in on=gg.CUDA({used[0]})."
             )
+
+
+def _forks(stream: Ints, submission: Ints) -> bool:
+    """Whether any submission uses more than one stream. The rows are in launch order."""
+    return bool(((stream[1:] != stream[:-1]) & (submission[1:] == submission[:-1])).any())

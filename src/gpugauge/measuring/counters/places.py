@@ -103,7 +103,8 @@ def _scopes_by_dispatch(timed: Figures, dispatches: Members, entered: Sequence[M
         path = dispatch.path
         while path:
             scopes.get(path, []).extend(own)
-            path = parents.get(path)
+            # The counter passes are not told of NVTX ranges.
+            path = parents.get(path, path.rpartition("/")[0])
     return list(scopes.values())
 
 

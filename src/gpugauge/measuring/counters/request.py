@@ -87,10 +87,10 @@ def _matching(catalogue: Catalogue, glob: str) -> list[str]:
     """The counters that match a glob. Where names take suffixes, it may end in any that they take."""
     stem, dot, suffix = glob.partition(".")
     found = []
-    for counter in (*catalogue.counters(), *built_in(catalogue).values()):
-        if fnmatchcase(own_stem := counter.name.partition(".")[0], stem):
-            if fnmatchcase(counter.name, glob) or not dot:
-                found.append(counter.name)
+    for name in (*(counter.name for counter in catalogue.counters()), *built_in(catalogue)):
+        if fnmatchcase(own_stem := name.partition(".")[0], stem):
+            if fnmatchcase(name, glob) or not dot:
+                found.append(name)
             elif catalogue.find(suffixed := own_stem + dot + suffix):
                 found.append(suffixed)
     return [name for name in found if name != CYCLES]

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from ctypes import byref, c_ulonglong, c_void_p
+from ctypes import c_void_p
 from dataclasses import dataclass
 from typing import Any
 
@@ -120,7 +120,7 @@ class Session:
     def close(self) -> None:
         # The program may have destroyed the context, or a fault may have made every call on it fail.
         with suppress(DeviceError):
-            if _context_id(self._context) == self.terms.context_id:
+            if driver.context_id(self._context) == self.terms.context_id:
                 self._call("Disable")
 
     def _call(self, name: str, **fields: object) -> Any:
@@ -138,7 +138,7 @@ def session(
     context: c_void_p, configuration: Configuration, range_mode: int, ranges: int
 ) -> Iterator[Session]:
     """A session with room for `ranges`: the kept one if it fits."""
-    terms = _Terms(_context_id(context), configuration, range_mode, max(ranges, _RANGES_KEPT))
+    terms = _Terms(driver.context_id(context), configuration, range_mode, max(ranges, _RANGES_KEPT))
     if not _in_use.acquire(blocking=False):
         raise InputError("Another measurement in this process is collecting counters. Run them one by one.")
     with ExitStack() as undo:
@@ -166,13 +166,6 @@ def session(
 def _range_name(number: int) -> bytes:
     """Kept for good, since CUPTI does not promise to copy it."""
     return b"%d" % number
-
-
-def _context_id(context: c_void_p) -> int:
-    """Unlike its address, this is never given to a later context."""
-    number = c_ulonglong()
-    driver.call("cuCtxGetId", context, byref(number))
-    return number.value
 
 
 def _host_memory_bytes() -> float:
