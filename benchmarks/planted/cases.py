@@ -1,6 +1,7 @@
 """Kernels with one planted fault each, and their mended twins. Needs nvcc, CuPy, PyTorch and Triton."""
 
 import functools
+import os
 import re
 import subprocess
 import tempfile
@@ -44,7 +45,9 @@ def cases():
 def _compiled():
     cubin = Path(tempfile.gettempdir(), f"gpugauge-planted-{zlib.crc32(CUDA_SOURCE.read_bytes()):x}.cubin")
     if not cubin.exists():
-        subprocess.run(["nvcc", "-cubin", "-lineinfo", "-arch=native", "-o", cubin, CUDA_SOURCE], check=True)
+        own = cubin.with_suffix(f".{os.getpid()}")
+        subprocess.run(["nvcc", "-cubin", "-lineinfo", "-arch=native", "-o", own, CUDA_SOURCE], check=True)
+        own.replace(cubin)
     return str(cubin)
 
 
@@ -94,7 +97,7 @@ def _cuda_cases(data, out):
         relaunched("big_shared", "occupancy", "scale", (4 * full, 256, big, 100_000), (4 * full, 256, big)),
         relaunched("small_blocks", "occupancy", "scale", (8 * full, 32, big), (full, 256, big)),
         twins("rare_path", "occupancy", 4 * full, 256, big),
-        relaunched("extra_block", "tail", "iterate", (sms + 4, 1024, 8192), (8 * sms + 32, 128, 8192)),
+        relaunched("extra_block", "tail", "iterate", (sms + 4, 1024, 8192), (16 * sms + 64, 64, 8192)),
         relaunched("few_blocks", "tail", "scale", (32, 1024, big), (full, 256, big)),
         twins("ragged", "tail", 2 * sms, 1024, 256),
         twins("leader", "barrier", full, 512, 32),

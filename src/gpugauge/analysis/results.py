@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from gpugauge.analysis.kernels.groups import KernelGroup
 from gpugauge.model.locations import Location
 from gpugauge.model.measurement import Conditions, Estimate
 
@@ -243,6 +244,8 @@ class MeasurementSummary(Struct, frozen=True, kw_only=True):
     conditions: Conditions
     counters: dict[str, float | None]
     notes: list[str]
+    kernels: list[KernelGroup] = []  # those with a verdict or a cause
+    checksums: dict[str, str] = {}  # of the files that their lines name
 
 
 class Summary(Struct, frozen=True, kw_only=True):

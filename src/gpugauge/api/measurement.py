@@ -1,7 +1,7 @@
 """The result of `gg.measure`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -24,6 +24,7 @@ from gpugauge.model.source import Device, Source
 from gpugauge.model.tables import SCHEMAS, conform, plain
 
 if TYPE_CHECKING:
+    from gpugauge.analysis.kernels.groups import KernelGroup
     from gpugauge.analysis.kernels.verdicts import KernelVerdict
     from gpugauge.reports.document import Chart, Document
 
@@ -47,6 +48,7 @@ class Measurement:
     source: Source
     counter_samples: pa.Table | None = None
     described: Sequence[Counter] = ()
+    source_folders: Sequence[Path] = ()  # where the files of its kernels' lines are, which no capture tells
 
     @property
     def name(self) -> str:
@@ -103,6 +105,20 @@ class Measurement:
         return verdicts(self.figures)
 
     @property
+    def kernels(self) -> "Sequence[KernelGroup]":
+        """The dispatches by name, the longest first, each with its verdict, causes and lines."""
+        from gpugauge.analysis.kernels.groups import kernel_groups
+
+        return kernel_groups(self.figures)
+
+    @property
+    def time_by_bound(self) -> Mapping[str, float]:
+        """The dispatches' time for each bound, the most first."""
+        from gpugauge.analysis.kernels.groups import time_by_bound
+
+        return time_by_bound(self.figures)
+
+    @property
     def flops_per_second(self) -> Estimate | None:
         return self.figures.rate(self.figures.flops)
 
@@ -133,10 +149,12 @@ class Measurement:
         return save_measurements([self], path, append, force)
 
     def _document(self, charts: "Sequence[Chart]" = ()) -> "Document":
+        from gpugauge.reports.views.kernels import source_of
         from gpugauge.reports.views.measurement import measurement_document
 
         described = {counter.name: counter for counter in self.described}
-        return measurement_document(self.figures, self.device, described, charts)
+        document = measurement_document(self.figures, self.device, described, charts)
+        return replace(document, source=source_of(self.figures.checksums, self.source_folders))
 
     def __str__(self) -> str:
         from gpugauge.reports.terminal import render

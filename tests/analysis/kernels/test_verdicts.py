@@ -6,6 +6,7 @@ from gpugauge.analysis.kernels.verdicts import verdicts
 from gpugauge.model.measurement import Conditions, Dispatch, Estimate, Figures, Missing
 from gpugauge.reports.terminal import render
 from gpugauge.reports.views.counters import counter_blocks
+from gpugauge.reports.views.kernels import kernel_blocks
 
 OF_PEAK = ".avg.pct_of_peak_sustained_elapsed"
 COMPUTE, MEMORY, DRAM = (
@@ -90,6 +91,8 @@ def test_no_verdict_without_evidence():
 
 def test_the_terminal_shows_counters_reasons_and_the_longest_verdicts():
     hostile = replace(kernel("bf16 matmul", blocks=1234567, lost=None), name="[bold]mm\x1b[2J")
-    shown = render(*counter_blocks(figures(hostile, *[kernel("add of 4 MB")] * 11, passes=8), {}))
+    small = [replace(kernel("add of 4 MB"), index=index, name=f"add_{index}") for index in range(1, 12)]
+    measured = figures(hostile, *small, passes=8)
+    shown = render(*kernel_blocks(measured), *counter_blocks(measured, {}))
     for expected in ("8 passes", "1,234,567", "denied", "[bold]mm\\x1b[2J", "compute", "89.4%", "2 shorter"):
         assert expected in shown

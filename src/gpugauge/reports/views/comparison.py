@@ -3,8 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gpugauge.analysis.kernels.changes import Changes, changes
 from gpugauge.analysis.measurement_notes import contrast_notes, ratio_text
-from gpugauge.model.measurement import Compared, Estimate, Figures, title_text
+from gpugauge.analysis.results import MeasurementSummary
+from gpugauge.model.causes import CAUSES
+from gpugauge.model.measurement import Compared, Estimate, Figures, listed_params, title_text
+from gpugauge.model.names import short_name
 from gpugauge.model.source import Device
 from gpugauge.reports.document import (
     Block,
@@ -18,8 +22,11 @@ from gpugauge.reports.document import (
     text,
     time,
 )
+from gpugauge.reports.views.counters import number_cell, side_by_side
+from gpugauge.reports.views.kernels import advice, verdict_table
 from gpugauge.reports.views.measurement import convergence, interval_text, rates, setting_text, time_text
 
+_MOST_SIDE_BY_SIDE = 8
 _TONES: dict[str, Tone] = {"faster": "good", "slower": "bad", "undecided": "warn", "vanished": "warn"}
 
 
@@ -39,6 +46,11 @@ def comparison_document(compared: Compared, device: Device | None) -> Document:
             Paragraph(f"  {setting_text(device, baseline.conditions)}", "faint"),
             *(Paragraph(note, "note") for note in notes),
             _candidates(compared),
+            *(
+                block
+                for figures in every[1:]
+                for block in change_blocks(changes(baseline, figures), (baseline.name, figures.name))
+            ),
         ],
         lead=[contrasts[0].verdict] if alone else [],
         badge=convergence(contrasts[0].ratio, all(contrast.ratio.converged for contrast in contrasts)),
@@ -56,6 +68,33 @@ def _candidates(compared: Compared) -> Table:
         Column("Span", lambda r: time(r[0].span.value)),
     ]
     return Table("Candidates", rows, columns, whole=True)
+
+
+def change_blocks(moved: Changes, names: tuple[str, str] = ("Old", "New")) -> list[Block]:
+    """The bound, causes and counters that differ between two measurements with these names."""
+    old, new = names
+    causes = [
+        Column("Cause", lambda c: text(CAUSES.get(c.kind, c.kind))),
+        Column("Line", lambda c: text(c.location)),
+        Column(old, lambda c: _cost(c.old_ns)),
+        Column(new, lambda c: _cost(c.new_ns)),
+    ]
+    counters = [
+        Column("Counter", lambda c: text(c.name)),
+        Column(old, lambda c: number_cell(c.old)),
+        Column(new, lambda c: number_cell(c.new)),
+        Column("Ratio", lambda c: number(c.new / c.old if c.old else None, 2)),
+    ]
+    bound = Paragraph(f"The limit went from {moved.old_bound} to {moved.new_bound}.", "heading")
+    return [
+        *[bound] * moved.bound_moved,
+        Table("Causes that moved", moved.causes, causes, whole=True),
+        Table("Counters that moved", moved.counters, counters, rest_in="in each measurement's .counters"),
+    ]
+
+
+def _cost(ns: int | None) -> Cell:
+    return Cell("present") if ns is None else time(ns) if ns else Cell("none", 0)
 
 
 def _ratio(ratio: Estimate | None) -> Cell:
@@ -79,3 +118,19 @@ def sweep_blocks(measured: Sequence[tuple[Figures, Device]]) -> list[Block]:
     ]
     table = Table("Measurements", rows, columns, whole=True)
     return [table, Paragraph(rows[0][1], "faint")] if shared else [table]
+
+
+def stored_blocks(measurements: Sequence[MeasurementSummary]) -> list[Block]:
+    """The causes, verdicts and counters of a capture's measurements."""
+    titled = {f"{one.name} [{listed_params(one.params)}]".removesuffix(" []"): one for one in measurements}
+    named = [
+        (title if len(one.kernels) == 1 else f"{title}: {short_name(group.name)}", group)
+        for title, one in titled.items()
+        for group in one.kernels
+    ]
+    counters = {title: one.counters for title, one in titled.items() if one.counters}
+    return [
+        *advice(named, None),
+        verdict_table(sorted(named, key=lambda pair: -pair[1].time_ns), "Kernel", linked=False),
+        replace(side_by_side(counters), minor=len(counters) > _MOST_SIDE_BY_SIDE),
+    ]

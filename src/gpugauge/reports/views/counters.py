@@ -1,16 +1,14 @@
-"""Counters and verdicts."""
+"""Counters: a catalogue, and the values that a measurement read."""
 
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from gpugauge.analysis.kernels.verdicts import verdicts
 from gpugauge.model.counters import Counter
 from gpugauge.model.measurement import Estimate, Figures, Missing
-from gpugauge.model.names import short_name
 from gpugauge.model.units import UNKNOWN, counted, percent, quantity
-from gpugauge.reports.document import Block, Cell, Column, Table, number, share, text, time
-from gpugauge.reports.text import clipped, printable
+from gpugauge.reports.document import Block, Cell, Column, Table, text
+from gpugauge.reports.text import printable
 
 _NAME_WIDTH = 70
 
@@ -29,14 +27,13 @@ def catalogue_text(counters: Sequence[Counter], passes: int | None, presets: Seq
 
 
 def counter_blocks(figures: Figures, described: Mapping[str, Counter]) -> list[Block]:
-    """The verdicts on the longest dispatches, and the counters of the workload and of its parts."""
+    """The counters of the workload and of its scopes."""
     heading = "Counter" if figures.passes is None else f"Counter ({_passes(figures.passes)})"
     whole = [_Reading(name, None, value) for name, value in figures.counters.items()]
     return [
-        _verdicts(figures),
         Table("Counters", whole, _reading_columns(heading, described), whole=True),
         Table(
-            "Counters of each part", _of_parts(figures), _reading_columns("Counter", described), minor=True
+            "Counters of each scope", _of_scopes(figures), _reading_columns("Counter", described), minor=True
         ),
     ]
 
@@ -51,13 +48,9 @@ class _Reading(NamedTuple):
     value: Estimate | Missing
 
 
-def _of_parts(figures: Figures) -> list[_Reading]:
-    """The counters of scopes and dispatches, those of the longest first."""
-    parts = [(scope.time.value, scope.path, scope.counters) for scope in figures.scopes.values()]
-    if len(figures.dispatches) > 1:
-        parts += [(d.time.value, f"#{d.index} {short_name(d.name)}", d.counters) for d in figures.dispatches]
-    parts.sort(key=lambda part: -part[0])
-    return [_Reading(name, part, value) for _, part, counters in parts for name, value in counters.items()]
+def _of_scopes(figures: Figures) -> list[_Reading]:
+    longest = sorted(figures.scopes.values(), key=lambda scope: -scope.time.value)
+    return [_Reading(name, scope.path, value) for scope in longest for name, value in scope.counters.items()]
 
 
 def _reading_columns(heading: str, described: Mapping[str, Counter]) -> list[Column]:
@@ -66,7 +59,7 @@ def _reading_columns(heading: str, described: Mapping[str, Counter]) -> list[Col
     return [
         Column(heading, lambda r: text(r.counter, descriptions.get(r.counter))),
         Column("Of", lambda r: text(r.part)),
-        Column("Value", lambda r: _number_cell(r.value.value)),
+        Column("Value", lambda r: number_cell(r.value.value)),
         Column("Interval", lambda r: Cell("" if isinstance(r.value, Missing) else _spread(r.value))),
         Column("Unit", lambda r: Cell(units.get(r.counter) or "")),
         Column("Note", lambda r: Cell(_remark(r.value))),
@@ -97,23 +90,15 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
-def _number_cell(value: float | None) -> Cell:
+def number_cell(value: float | None) -> Cell:
     return Cell(UNKNOWN if value is None else _number(value), value)
 
 
-def _verdicts(figures: Figures) -> Table:
-    columns = [
-        Column("#", lambda v: number(v.index)),
-        Column("Dispatch", lambda v: text(short_name(v.name), clipped(v.name))),
-        Column("Time", lambda v: time(v.time_ns)),
-        Column("Limit", lambda v: text(v.bound)),
-        Column("Of peak", lambda v: share(None if v.percent_of_peak is None else v.percent_of_peak / 100)),
-        Column("Flop/byte", lambda v: _number_cell(v.intensity)),
-        Column("Evidence", lambda v: text(v.evidence)),
-    ]
-    longest = sorted(verdicts(figures), key=lambda verdict: -verdict.time_ns)
-    return Table("What limits each kernel", longest, columns, rest=shorter_ones, rest_in="in .verdicts")
+def side_by_side(counters: Mapping[str, Mapping[str, float | None]]) -> Table:
+    """A row for each counter, and a column for each of the measurements that `counters` names."""
 
+    def column(title: str) -> Column:
+        return Column(title, lambda name: number_cell(counters[title].get(name)))
 
-def shorter_ones(rest: Sequence[object]) -> str:
-    return counted(len(rest), "shorter one")
+    names = list(dict.fromkeys(name for each in counters.values() for name in each))
+    return Table("Counters", names, [Column("Counter", text), *map(column, counters)], whole=True)

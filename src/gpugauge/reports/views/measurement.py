@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from gpugauge.analysis.kernels.groups import kernel_groups
 from gpugauge.analysis.measurement_notes import measurement_notes
 from gpugauge.model.counters import Counter
-from gpugauge.model.measurement import Conditions, Estimate, Figures, title_text
-from gpugauge.model.names import short_name
+from gpugauge.model.measurement import Conditions, Dispatch, Estimate, Figures, title_text
+from gpugauge.model.names import distinct_short_names, short_name
 from gpugauge.model.source import Device
 from gpugauge.model.units import counted, duration, quantity
 from gpugauge.reports.document import (
+    MOST_BRIEF_ROWS,
     Block,
     Cell,
     Chart,
@@ -17,6 +20,7 @@ from gpugauge.reports.document import (
     Document,
     Facts,
     Paragraph,
+    Place,
     Table,
     number,
     share,
@@ -24,7 +28,8 @@ from gpugauge.reports.document import (
     time,
 )
 from gpugauge.reports.text import clipped
-from gpugauge.reports.views.counters import counter_blocks, shorter_ones
+from gpugauge.reports.views.counters import counter_blocks
+from gpugauge.reports.views.kernels import kernel_blocks, shorter_ones
 
 
 def measurement_document(
@@ -38,11 +43,13 @@ def measurement_document(
         _facts(figures),
         Paragraph(f"  {setting_text(device, figures.conditions)}", "faint"),
         *(Paragraph(note, "note") for note in measurement_notes(figures)),
+        *kernel_blocks(figures),
         *charts,
         _scopes(figures),
-        _dispatches(figures),
+        *_dispatch_tables(figures),
     ]
-    times = [*(scope.time for scope in figures.scopes.values()), *(one.time for one in figures.dispatches)]
+    shown = figures.dispatches if len(figures.dispatches) <= MOST_BRIEF_ROWS else ()
+    times = [*(scope.time for scope in figures.scopes.values()), *(one.time for one in shown)]
     if not all(estimate.converged for estimate in times):
         blocks.append(Paragraph("* not converged", "faint"))
     return Document(
@@ -133,6 +140,31 @@ def _scopes(figures: Figures) -> Table:
     return Table("Scopes", longest, columns, order=lambda scope: place[scope.path], whole=True)
 
 
+def _dispatch_tables(figures: Figures) -> list[Table]:
+    """Many dispatches are shown by name, and one by one only where there is room."""
+    each = _dispatches(figures)
+    if len(figures.dispatches) <= MOST_BRIEF_ROWS:
+        return [each]
+    groups = kernel_groups(figures)
+    names = distinct_short_names(group.name for group in groups)
+    columns = [
+        Column("Dispatch", lambda g: text(names[g.name], clipped(g.name))),
+        Column("Calls", lambda g: Cell(f"{g.count:,.10g}", g.count)),
+        Column("Time", lambda g: time(g.time_ns)),
+        Column("Share", lambda g: _share_of(g.time_ns, figures)),
+        Column("Mean", lambda g: time(g.time_ns / (g.count or 1))),
+    ]
+    by_name = Table(
+        "Dispatches by name",
+        groups,
+        columns,
+        link=lambda g: Place(dispatch=g.longest),
+        rest=shorter_ones,
+        rest_in="in .kernels",
+    )
+    return [by_name, replace(each, minor=True)]
+
+
 def _dispatches(figures: Figures) -> Table:
     columns = [
         Column("#", lambda d: number(d.index)),
@@ -145,11 +177,28 @@ def _dispatches(figures: Figures) -> Table:
         Column("Block", lambda d: _shape(d.block)),
         Column("Registers", lambda d: number(d.registers)),
         Column("Shared", lambda d: number(d.shared_bytes), help="Bytes of shared memory for each block."),
+        Column(
+            "Local", lambda d: number(d.local_bytes or None), help="Bytes of local memory for each thread."
+        ),
+        Column("Occupancy", _occupancy, help="The share of an SM's warps that the launch allows."),
     ]
     longest = sorted(figures.dispatches, key=lambda each: -each.time.value * each.calls)
     return Table(
-        "Dispatches", longest, columns, order=lambda d: d.index, rest=shorter_ones, rest_in="in .dispatches"
+        "Dispatches",
+        longest,
+        columns,
+        order=lambda d: d.index,
+        link=lambda d: Place(dispatch=d.index),
+        rest=shorter_ones,
+        rest_in="in .dispatches",
     )
+
+
+def _occupancy(dispatch: Dispatch) -> Cell:
+    if dispatch.occupancy is None:
+        return text(None)
+    limit = f", by {dispatch.occupancy_limit}" if dispatch.occupancy_limit else ""
+    return Cell(f"{dispatch.occupancy:.0%}{limit}", dispatch.occupancy)
 
 
 def _shape(xyz: tuple[int, ...] | None) -> Cell:

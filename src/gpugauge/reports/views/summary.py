@@ -1,15 +1,15 @@
 """A summary: what it is of, its findings, and its tables."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from gpugauge.analysis.results import Finding, Summary
-from gpugauge.model.locations import Location, line_text
 from gpugauge.model.tables import STEPS
 from gpugauge.model.units import counted, duration
 from gpugauge.reports.document import Advice, Block, Document, Paragraph, Place, Section
 from gpugauge.reports.views import summary_tables as tables
+from gpugauge.reports.views.comparison import stored_blocks
+from gpugauge.reports.views.kernels import source_of
 from gpugauge.reports.views.summary_code import budget, code_tables
 
 
@@ -18,18 +18,16 @@ def summary_document(summary: Summary, folders: Sequence[Path] = ()) -> Document
 
     Source files are looked for in `folders`, the working folder, the capture's and those of libraries.
     """
-    places = [*folders, Path(), Path(summary.name).parent, *map(Path, sys.path)]
-
-    def source(location: Location) -> str | None:
-        return line_text(location, summary.checksums.get(location.file), places)
-
+    checksums = {file: own for one in summary.measurements for file, own in one.checksums.items()}
+    source = source_of(checksums | summary.checksums, [*folders, Path(summary.name).parent])
+    measurements = [tables.measurements(summary), *stored_blocks(summary.measurements)]
     frames = [tables.frames(summary), tables.stutters(summary)]
     devices = [tables.devices(summary), tables.queues(summary), tables.processes(summary)]
     sections = [
         Section("budget", "Budget", budget(summary)),
         Section("findings", "Findings", _findings(summary)),
         Section("lines", "Lines", code_tables(summary)),
-        Section("measurements", "Measurements", [tables.measurements(summary)]),
+        Section("measurements", "Measurements", measurements),
         Section("ranks", "Ranks", [tables.ranks(summary)]),
         Section("devices", "Devices", devices),
         Section("scopes", "Scopes", [tables.scopes(summary)]),
