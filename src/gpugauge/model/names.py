@@ -4,22 +4,30 @@ import fnmatch
 import functools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import zip_longest
 
 _LONGEST = 80
-_MOST_HINTS, _LONGEST_HINT = 2, 16
-_WORD = re.compile(r"[A-Za-z0-9]+")
+_MOST_HINTS, _LONGEST_HINT = 3, 32
 _TOKEN = re.compile(r"[<>()]|[^<>()]+")
 _NOISE = re.compile(r"\(anonymous namespace\)::|<unnamed>::|\s*\[clone [^\]]*\]|\.kd$|^void ")
 _QUALIFIED = re.compile(r"[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*")
 _MANGLED_PART = re.compile(r"L?(\d{1,4})")
 # A library's generic kernel says what it does only in a template argument.
-_GENERIC = re.compile(r"elementwise|^reduce_kernel|^multi_tensor_apply|^Kernel\d?$|^(device_)?kernel$")
+_GENERIC = r"\w*elementwise|reduce_kernel|multi_tensor_apply|(?:Kernel\d?|(?:device_)?kernel)\b"
+_IS_GENERIC = re.compile(_GENERIC)
+# Most names are a plain function, perhaps with plain template arguments, and need no parsing.
+_PLAIN = re.compile(rf"void (?:\w+::)*+(?!{_GENERIC})([A-Za-z_]\w{{0,{_LONGEST - 1}}}+)(?:<[^<>()]*+>)?\(")
 _PLUMBING = re.compile(
-    r"gpu_kernel\w*|(A|B)?(Unary|Binary)(Op)?(Functor|Scalar\w*)|TensorIterator\w*|TensorList\w*|ReduceOp"
-    r"|func_wrapper_t|\w*OffsetCalculator|[Aa]rray|operator|lambda|enable_if|type|Half|BFloat16|complex"
-    r"|(unsigned|signed|const|void|bool|char|short|int|long|float|double|true|false)"
+    r"gpu_\w*kernel\w*|[AB]?(Unary|Binary|Ternary)(Op\w*)?(Functor|Scalar\w*)|TensorIterator\w*|\w*TensorList\w*"
+    r"|ReduceOp|func_wrapper_t|\w*OffsetCalculator|[Aa]rray|operator|lambda|instance|enable_if|type|complex"
+    r"|(Load|Store)WithoutCast|(unsigned|signed|const|void|true|false)"
+)
+_TYPE = re.compile(r"bool|char|short|int|long|float|double|half|bfloat16|float8\w*", re.IGNORECASE)
+# The tuning of a generated kernel is the first to go from a name that is too long.
+_TUNING = re.compile(
+    r"_(stage\d+|warp(group)?size[\dx]+|align[ac]\d+|execute|generated_fort_native|UserArgs)(?=_)"
+    r"|_kernel__5x_cu\w+"
 )
 
 
@@ -35,27 +43,80 @@ def short_name(full: str) -> str:
         name = _mangled_function(name) or name
     elif full.startswith("void ") or re.match(r"[A-Za-z_]\w*(::|<|\()", name):
         name = _function(name) or name
+    if len(name) > _LONGEST:
+        name = _TUNING.sub("", name)
     return (name if len(name) <= _LONGEST else name[: _LONGEST - 3] + "...") or full
 
 
-def distinct_short_names(names: Iterable[str]) -> dict[str, str]:
-    """The short name of each. Where several share one, it is followed by words in which they differ."""
-    sharing = defaultdict(list)
-    for name in sorted(set(names)):
-        sharing[short_name(name)].append(name)
+def short_names(names: Sequence[str]) -> list[str]:
+    """The short name of each. Where different names share one, words that tell them apart follow it."""
+    plain = map(_PLAIN.match, names)
+    short = [found[1] if found else short_name(name) for name, found in zip(names, plain, strict=True)]
+    if len(set(short)) == len(short):
+        return short
+    sharing = defaultdict(set)
+    for name, shortened in zip(names, short, strict=True):
+        sharing[shortened].add(name)
     distinct = {}
-    for short, alike in sharing.items():
-        if len(alike) == 1:
-            distinct[alike[0]] = short
-            continue
-        words = [_WORD.findall(name) for name in alike]
-        differing = [at for at, column in enumerate(zip_longest(*words)) if len(set(column)) > 1]
+    for shortened, alike in sharing.items():
         seen: Counter[str] = Counter()
-        for name, own in zip(alike, words, strict=True):
-            hint = ", ".join(own[at][-_LONGEST_HINT:] for at in differing[:_MOST_HINTS] if at < len(own))
+        for name, words in _hints(sorted(alike), _WAYS) if len(alike) > 1 else ():
+            hint = f" [{', '.join(words[:_MOST_HINTS])}]" if words else ""
             seen[hint] += 1
-            distinct[name] = f"{short} [{hint}]" + (f" #{seen[hint]}" if seen[hint] > 1 else "")
-    return distinct
+            distinct[name] = shortened + hint + (f" #{seen[hint]}" if seen[hint] > 1 else "")
+    return list(map(distinct.get, names, short))
+
+
+def distinct_short_names(names: Iterable[str]) -> dict[str, str]:
+    """`short_names`, by the full name."""
+    listed = list(names)
+    return dict(zip(listed, short_names(listed), strict=True))
+
+
+def _hints(
+    names: list[str], ways: Sequence[Callable[[list[str]], list[list[str]]]]
+) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Each name with the words that set it apart. A later way is tried only on names that are still alike."""
+    if len(names) == 1 or not ways:
+        yield from ((name, ()) for name in names)
+        return
+    words = ways[0](names)
+    common = set(words[0]).intersection(*words)
+    alike = defaultdict(list)
+    for name, own in zip(names, words, strict=True):
+        alike[tuple(word for word in dict.fromkeys(own) if word not in common)[:2]].append(name)
+    for hint, group in alike.items():
+        yield from ((name, hint + more) for name, more in _hints(group, ways[1:]))
+
+
+def _words(name: str) -> list[str]:
+    """Without namespaces and the casts of numbers. A name that is not C++ is cut at its underscores too."""
+    name = re.sub(r"\w+::|\((unsigned )?\w+\)(?=-?\d)", "", _NOISE.sub("", name))
+    words: list[str] = re.findall(r"\w+" if "<" in name or "(" in name else r"[^\W_]+", name)
+    return [word for word in words if len(word) <= _LONGEST_HINT]
+
+
+def _types(names: list[str]) -> list[list[str]]:
+    """Types of elements. Those of indices and pointers are alike in all, or say little."""
+    cleaned = (re.sub(r"unsigned (int|long)|char ?\*|__(nv_)?(?=half|bfloat)", " ", name) for name in names)
+    return [[word.lower() for word in _words(name) if _TYPE.fullmatch(word)] for name in cleaned]
+
+
+def _identifiers(names: list[str]) -> list[list[str]]:
+    """PyTorch's AUnaryFunctor and BUnaryFunctor take a scalar on the left and on the right."""
+    spoken = (re.sub(r"\b[AB]UnaryFunctor|\w+OpScalar\w*Functor", "scalar", name) for name in names)
+    dull = re.compile(rf"\d\w*|T\d*|{_PLUMBING.pattern}|(?i:{_TYPE.pattern})")
+    return [[word for word in _words(name) if not dull.fullmatch(word)] for name in spoken]
+
+
+def _differences(names: list[str]) -> list[list[str]]:
+    """The words in the first place where the names differ, which as a rule are sizes."""
+    columns = zip_longest(*map(_words, names))
+    first = next((column for column in columns if len(set(column)) > 1), [None] * len(names))
+    return [[re.sub(r"(?<=\d)[ul]+$", "", word)] if word else [] for word in first]
+
+
+_WAYS = (_types, _identifiers, _differences, _differences)
 
 
 def process_name(name: str | None, pid: int | None) -> str:
@@ -84,13 +145,13 @@ def _function(signature: str) -> str | None:
     # An operator such as aten::add has neither parameters nor template arguments, and needs its namespace.
     if namespaces and outside == signature:
         return None
-    functor = _functor(arguments) if _GENERIC.search(function) else None
+    functor = _functor(arguments) if _IS_GENERIC.match(function) else None
     return f"{function}<{functor}>" if functor else function
 
 
 def _functor(arguments: str) -> str | None:
     names = (match.rpartition("::")[2] for match in _QUALIFIED.findall(re.sub(r"\b\d\w*", "", arguments)))
-    return next((name for name in names if not _PLUMBING.fullmatch(name)), None)
+    return next((name for name in names if not (_PLUMBING.fullmatch(name) or _TYPE.fullmatch(name))), None)
 
 
 def _mangled_function(name: str) -> str | None:
