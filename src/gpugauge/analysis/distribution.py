@@ -1,6 +1,9 @@
 """Quantiles of durations for many codes at once, in memory that does not grow with the rows."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from gpugauge.analysis.results import Quantiles
 from gpugauge.columns.arrays import Ints
@@ -38,10 +41,15 @@ class Distribution:
             self._add_run(_keys(own_codes[keys >> 32], _values(keys)), counts)
 
     def quantiles(self, size: int) -> list[Quantiles | None]:
-        """For each code below `size`. They are interpolated as numpy's are."""
+        """For each code below `size`, or None for one without values."""
+        rows = zip(*(column.tolist() for column in self.columns(size)), strict=True)
+        return [Quantiles(*row) if row[0] else None for row in rows]
+
+    def columns(self, size: int) -> list[NDArray[Any]]:
+        """The fields of `Quantiles` for each code below `size`. They are interpolated as numpy's are."""
         count = self._count.array(size)
         if not count.any():
-            return [None] * size
+            return [count] * len(Quantiles.__struct_fields__)
         self._compact()
         keys, counts = self._runs[0]
         reached, values = np.cumsum(counts), _values(keys)
@@ -52,21 +60,7 @@ class Distribution:
         )
         low, high = self._min.array(size), self._max.array(size)
         found = np.clip(np.rint(below + (above - below) * (place % 1)), low[:, None], high[:, None])
-        table = np.column_stack((count, self._sum.array(size), low, high, found.astype(np.int64)))
-        return [
-            Quantiles(
-                count=n,
-                mean_ns=total / n,
-                min_ns=least,
-                median_ns=median,
-                p95_ns=p95,
-                p99_ns=p99,
-                max_ns=most,
-            )
-            if n
-            else None
-            for n, total, least, most, median, p95, p99 in table.tolist()
-        ]
+        return [count, self._sum.array(size) / np.maximum(count, 1), low, *found.astype(np.int64).T, high]
 
     def _add_run(self, keys: Ints, counts: Ints) -> None:
         if len(keys):

@@ -98,7 +98,7 @@ class ModuleSummary(CodeTime, frozen=True, kw_only=True):
     module: str
 
 
-class Quantiles(Struct, frozen=True, kw_only=True):
+class Quantiles(Struct, frozen=True):
     count: int
     mean_ns: float
     min_ns: int
@@ -153,7 +153,8 @@ class ProcessSummary(Struct, frozen=True, kw_only=True):
     frames: int | None
 
 
-class ScopeSummary(Struct, frozen=True, kw_only=True):
+# There can be a million of this and of the next, so they are made from columns and spared the collector.
+class ScopeSummary(Struct, frozen=True, gc=False):
     """All scopes of one path, nested ones included."""
 
     path: str
@@ -165,7 +166,7 @@ class ScopeSummary(Struct, frozen=True, kw_only=True):
     idle_ns: int | None  # how long the GPU ran nothing while it was open
 
 
-class WorkSummary(Struct, frozen=True, kw_only=True):
+class WorkSummary(Struct, frozen=True, gc=False):
     """All work of one name. `share` is its part of the sum over all names, with nested time counted once."""
 
     name: str | None

@@ -4,6 +4,7 @@ They go by way of buffers, because `pa.array` and `to_numpy` import pandas where
 takes longer than most commands do.
 """
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -15,6 +16,9 @@ from gpugauge.columns.arrays import Bools, Ints
 
 # Stands for null where -1 is a value like any other: a time, or a kernel address, which is negative as int64.
 UNKNOWN = int(np.iinfo(np.int64).min)
+# For fewer, importing Arrow's functions takes longer than searching without them.
+_MANY_TEXTS = 20_000
+_LOOK_AROUND = re.compile(r"\(\?<?[!=][^()]*\)")
 
 
 def _bits(flags: Bools) -> pa.Buffer:
@@ -95,6 +99,20 @@ def integers(values: pa.Array | pa.ChunkedArray, null: int = -1) -> Ints:
     stored = _flags(data, rows.stop) if flags else np.frombuffer(data, str(values.type), rows.stop)
     numbers: Ints = stored[rows].astype(np.int64, copy=False)
     return np.where(_flags(validity, rows.stop)[rows], numbers, null) if values.null_count else numbers
+
+
+def searched(pattern: re.Pattern[str], texts: Sequence[str]) -> list[int]:
+    """The places of the texts in which the pattern is found. It may look around, but not refer back."""
+    places: Sequence[int] = range(len(texts))
+    if len(texts) > _MANY_TEXTS:
+        import pyarrow.compute as pc
+
+        # Arrow's engine is thirty times as fast but cannot look around, so it only rules texts out.
+        wider = _LOOK_AROUND.sub("", pattern.pattern)
+        listed = labels(np.zeros(0, np.int32), texts).dictionary
+        found = pc.match_substring_regex(listed, wider, ignore_case=bool(pattern.flags & re.IGNORECASE))
+        places = np.flatnonzero(integers(found)).tolist()
+    return [at for at in places if pattern.search(texts[at])]
 
 
 def triples(xyz: NDArray[Any], missing: Bools | None = None) -> pa.ListArray:

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from gpugauge.columns.arrays import Bools, Ints
-from gpugauge.columns.arrow import integers
+from gpugauge.columns.arrow import integers, searched
 from gpugauge.columns.codes import Numbering, map_rows
+from gpugauge.model.names import COMMUNICATION
 from gpugauge.model.trees import ROOT, ScopeTree
 from gpugauge.query.groups import Member
 from gpugauge.query.selection import FOREVER, Selection
@@ -78,20 +79,24 @@ class Catalogue:
         self.processes: Numbering[ProcessInfo] = Numbering()
         self.names: Numbering[tuple[str | None, str | None]] = Numbering()
         self.scopes: _Scopes = _Scopes()
+        self._communicates = np.zeros(0, np.bool_)  # for each name
         self.calls: Numbering[str] = Numbering()
         # For each device, the sources with work on it by id, and the index that each has for it.
         self.users: defaultdict[int, dict[str, tuple[Member, int | None]]] = defaultdict(dict)
 
     def encode_work(self, member: Member, work: pa.Table) -> Rows:
         queue = map_rows(partial(self._queue, member), work["device"], work["queue"])
+        name = map_rows(lambda *key: self.names.number(key), work["name"], work["kind"])
+        role = map_rows(_role, work["kind"], work["direction"]).astype(np.int8)
+        role[(role == Role.COMPUTE.value) & self._communicating()[name]] = Role.COMMUNICATION
         return {
             **intervals(member, work),
             "submit": times(member, work["submit_ns"]),
             "queue": queue,
             "device": np.array([device for device, _ in self.queues.keys], np.int32)[queue],
             "process": map_rows(partial(self.process, member), work["pid"]),
-            "name": map_rows(lambda *key: self.names.number(key), work["name"], work["kind"]),
-            "role": map_rows(self._role, work["name"], work["kind"], work["direction"]).astype(np.int8),
+            "name": name,
+            "role": role,
             "scope": self.scopes.nodes(work, "scope"),
         }
 
@@ -119,12 +124,21 @@ class Catalogue:
         self.users[device].setdefault(member.source.id, (member, member.device_index(index)))
         return self.queues.number((device, name))
 
-    def _role(self, name: str | None, kind: str | None, direction: str | None) -> Role:
-        if kind == "copy":
-            return Role.DEVICE_COPY if direction in ("DtoD", "PtoP") else Role.TRANSFER
-        if kind in _ROLES:
-            return _ROLES[kind]
-        return Role.COMMUNICATION if self.selection.is_communication(name) else Role.COMPUTE
+    def _communicating(self) -> Bools:
+        names = [name or "" for name, _ in self.names.keys[len(self._communicates) :]]
+        found = np.zeros(len(names), np.bool_)
+        if self.selection.communication:
+            found[:] = list(map(self.selection.is_communication, names))
+        else:
+            found[searched(COMMUNICATION, names)] = True
+        self._communicates = np.append(self._communicates, found)
+        return self._communicates
+
+
+def _role(kind: str | None, direction: str | None) -> Role:
+    if kind == "copy":
+        return Role.DEVICE_COPY if direction in ("DtoD", "PtoP") else Role.TRANSFER
+    return _ROLES.get(kind or "", Role.COMPUTE)
 
 
 def times(member: Member, column: pa.ChunkedArray) -> Ints:

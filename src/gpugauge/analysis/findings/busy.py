@@ -2,6 +2,8 @@
 
 import re
 
+import numpy as np
+
 from gpugauge.analysis.findings import remedies
 from gpugauge.analysis.findings.evidence import WORTH_SAYING, Advice, Blame, Evidence
 from gpugauge.analysis.findings.remedies import remedy
@@ -9,7 +11,6 @@ from gpugauge.analysis.results import Finding
 from gpugauge.analysis.summary.ledger import Part
 from gpugauge.analysis.summary.throttling import throttling
 from gpugauge.analysis.summary.top_work import readable
-from gpugauge.analysis.summary.work_parts import kernel_part
 from gpugauge.model.units import duration, percent, quantity
 
 _WORTH_SAYING_OF_CLOCK = 0.02
@@ -26,7 +27,7 @@ def float32_products(seen: Evidence) -> Finding | None:
     if seen.share(saving_ns) < WORTH_SAYING or _WITHOUT_TENSOR_CORES.search(seen.device.name or ""):
         return None
     blame, names = seen.blame(seen.by_stack(Part.FLOAT32_PRODUCTS)), seen.tallies.catalogue.names.keys
-    slow = [code for code, (name, _) in enumerate(names) if kernel_part(name) == Part.FLOAT32_PRODUCTS]
+    slow = np.flatnonzero(seen.tallies.parts.of_name == Part.FLOAT32_PRODUCTS.value).tolist()
     name, kind = names[max(slow, key=seen.tallies.work.total_ns.__getitem__)]
     advice = Advice(
         "Matrix products run in float32, without tensor cores",

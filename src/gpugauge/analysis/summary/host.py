@@ -3,15 +3,16 @@
 import re
 from collections import Counter, defaultdict
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from gpugauge.analysis.summary.ledger import Part
 from gpugauge.analysis.summary.stacks import Stacks
 from gpugauge.attribution.launches import call_kind
 from gpugauge.columns.arrays import Bools, Ints
-from gpugauge.columns.arrow import column
 from gpugauge.columns.codes import Codes, Numbering, map_rows, rows_of_each
 from gpugauge.query.catalogue import TIMES, Catalogue, has_times, intervals
 from gpugauge.query.groups import Group, Member
@@ -95,39 +96,38 @@ class Host:
             return _OF_CALL.get(call_kind(name, kind), -1)
 
         calls = self._read(bundle, "calls", "name", "kind")
-        return self._encode(bundle.member, calls, map_rows(part, calls["name"], calls["kind"]), calls["name"])
+        return self._encode(
+            bundle.member,
+            calls,
+            map_rows(part, calls["name"], calls["kind"]),
+            stack=self.stacks.nodes(bundle.member, calls),
+            call=map_rows(lambda name: self.catalogue.calls.number(name or ""), calls["name"]),
+            frees=map_rows(lambda name: bool(_FREES.search(name or "")), calls["name"]) == 1,
+        )
 
     def _load_samples(self, bundle: Bundle) -> Rows:
         samples = self._read(bundle, "stack_samples", "state")
-        activity = self.stacks.activity[self.stacks.nodes(bundle.member, samples)]
+        stack = self.stacks.nodes(bundle.member, samples)
+        activity = self.stacks.activity[stack]
         collecting = map_rows(lambda state: state == "garbage collection", samples["state"]) == 1
         part = np.where(collecting & (activity == Part.HOST.value), Part.GARBAGE.value, activity)
-        return self._encode(bundle.member, samples, part, samples["state"])
+        return self._encode(bundle.member, samples, part, stack=stack)
 
     def _load_loader_scopes(self, bundle: Bundle) -> Rows:
         """A trace without stacks still has the scope that PyTorch opens while it fetches a batch."""
         scopes = read_columns(bundle.parts, "scopes", ["pid", "thread", "path", *TIMES])
-        scopes = scopes.filter(
-            column(map_rows(lambda path: _LOADER_SCOPE in (path or ""), scopes["path"]) == 1)
-        )
-        scopes = scopes.append_column("stack", pa.nulls(len(scopes), pa.int32()))
-        return self._encode(bundle.member, scopes, np.full(len(scopes), Part.LOADER.value), scopes["path"])
+        part = map_rows(lambda path: Part.LOADER if _LOADER_SCOPE in (path or "") else -1, scopes["path"])
+        return self._encode(bundle.member, scopes, part)
 
     def _read(self, bundle: Bundle, table: str, *columns: str) -> pa.Table:
         return read_columns(bundle.parts, table, ["pid", "thread", "stack", *columns, *TIMES])
 
-    def _encode(self, member: Member, table: pa.Table, part: Codes, names: pa.ChunkedArray) -> Rows:
-        catalogue = self.catalogue
-        rows: Rows = {
-            **intervals(member, table),
-            "stack": self.stacks.nodes(member, table),
-            "thread": self.thread_codes(member, table),
-            "part": part,
-            "call": map_rows(lambda name: catalogue.calls.number(name or ""), names),
-            "frees": map_rows(lambda name: bool(_FREES.search(name or "")), names) == 1,
-        }
-        process = map_rows(partial(catalogue.process, member), table["pid"])
-        return take(rows, has_times(rows) & (part >= 0) & catalogue.wanted_processes()[process])
+    def _encode(self, member: Member, table: pa.Table, part: Codes, **more: NDArray[Any]) -> Rows:
+        """The rows whose `part` is not -1."""
+        rows: Rows = {name: np.zeros(len(table), column.dtype) for name, column in _NO_ROWS.items()}
+        rows |= {**intervals(member, table), **more, "thread": self.thread_codes(member, table), "part": part}
+        process = map_rows(partial(self.catalogue.process, member), table["pid"])
+        return take(rows, has_times(rows) & (part >= 0) & self.catalogue.wanted_processes()[process])
 
 
 def _advanced(held: Rows, sweep: Sweep, from_ns: int, to_ns: int) -> Rows:

@@ -1,12 +1,13 @@
 """What each scope launched, and how long the GPU stood idle while it was open."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from gpugauge.analysis.results import ScopeSummary
 from gpugauge.analysis.summary.causes import LONG_GAP_NS
-from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.columns.codes import Totals, map_rows
 from gpugauge.model.trees import ROOT
 from gpugauge.query.catalogue import Catalogue, has_times, intervals
@@ -70,25 +71,24 @@ class Scopes:
         return self._long_idle_ns.array(len(self._catalogue.scopes))
 
     def summaries(self) -> list[ScopeSummary]:
-        tree, idle_known = self._catalogue.scopes, self._window.length > 0
-        levels: list[tuple[str, ...]] = [()]
-        for parent, name in zip(tree.parents[1:], tree.names[1:], strict=True):
-            levels.append((*levels[parent], name))
+        """The busiest first."""
+        tree = self._catalogue.scopes
+        levels: list[tuple[str, ...]] = list(zip(tree.names))
+        for node in np.flatnonzero(tree.parents).tolist():
+            levels[node] = levels[tree.parents[node]] + levels[node]
         totals = (self._calls, self._open_ns, self._count, self._busy_ns, self._idle_ns)
-        rows = zip(levels, *(figure.array(len(tree)).tolist() for figure in totals), strict=True)
-        return [
-            ScopeSummary(
-                path="/".join(names),
-                levels=names,
-                calls=calls or None,
-                host_ns=open_ns if calls else None,
-                work_count=count,
-                busy_ns=busy_ns,
-                idle_ns=idle_ns if calls and idle_known else None,
-            )
-            for names, calls, open_ns, count, busy_ns, idle_ns in rows
-            if names and (count or calls)
-        ]
+        calls, open_ns, count, busy_ns, idle_ns = (figure.array(len(tree)) for figure in totals)
+        order = np.argsort(-busy_ns, kind="stable")
+        order = order[(order != ROOT) & (count + calls > 0)[order]]
+        chains, opened = list(map(levels.__getitem__, order.tolist())), calls > 0
+
+        def known(values: Ints, where: Bools | bool = True) -> list[Any]:
+            listed: list[Any] = np.where(where, values, np.array(None))[order].tolist()
+            return listed
+
+        on_host = known(calls, opened), known(open_ns, opened)
+        on_gpu = known(count), known(busy_ns), known(idle_ns, opened & (self._window.length > 0))
+        return list(map(ScopeSummary, map("/".join, chains), chains, *on_host, *on_gpu))
 
     def _load(self, bundle: Bundle) -> Rows:
         member, catalogue = bundle.member, self._catalogue

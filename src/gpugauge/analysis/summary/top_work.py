@@ -1,14 +1,14 @@
 """Work by name: count, total and quantiles."""
 
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 import numpy as np
-from msgspec import structs
 
 from gpugauge.analysis.distribution import Distribution
 from gpugauge.analysis.results import WorkSummary
 from gpugauge.columns.codes import Numbering, Totals
-from gpugauge.model.names import distinct_short_names, short_name
+from gpugauge.model.names import short_name, short_names
 from gpugauge.query.catalogue import Role
 from gpugauge.query.sweep import Chunk
 from gpugauge.timeline.intervals import unions
@@ -39,23 +39,18 @@ class WorkByName:
         self.durations.merge(other.durations, codes)
 
     def summaries(self) -> list[WorkSummary]:
-        totals = self.total_ns.array(len(self.names)).tolist()
-        whole_ns = sum(totals) - self.nested_ns[0]
-        short = distinct_short_names(name for name, _ in self.names.keys if name)
-        rows = zip(self.names.keys, totals, self.durations.quantiles(len(totals)), strict=True)
-        found = [
-            WorkSummary(
-                name=name,
-                short_name=short[name] if name else readable(name, kind),
-                kind=kind,
-                total_ns=total_ns,
-                share=min(1.0, total_ns / whole_ns) if whole_ns else None,
-                **structs.asdict(quantiles),
-            )
-            for (name, kind), total_ns, quantiles in rows
-            if quantiles
-        ]
-        return sorted(found, key=lambda work: (-work.total_ns, work.name or "", work.kind or ""))
+        """The most time first."""
+        total_ns = self.total_ns.array(len(self.names))
+        count, *quantiles = self.durations.columns(len(total_ns))
+        order = np.argsort(-total_ns, kind="stable")
+        order = order[count[order] > 0]
+        keys = self.names.keys
+        short = np.array(short_names([name or readable(name, kind) for name, kind in keys]), object)
+        names, kinds = (np.array(list(map(itemgetter(at), keys)), object) for at in range(2))
+        whole_ns = int(total_ns.sum()) - self.nested_ns[0]
+        share = np.minimum(1.0, total_ns / whole_ns) if whole_ns else np.full(len(keys), None)
+        columns = names, short, kinds, count, total_ns, share, *quantiles
+        return list(map(WorkSummary, *(column[order].tolist() for column in columns)))
 
 
 def readable(name: str | None, kind: str | None) -> str:

@@ -7,19 +7,20 @@ import numpy as np
 
 from gpugauge.analysis.summary.ledger import Accounts, Part
 from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrow import searched
 from gpugauge.columns.codes import Totals, rows_of_each, sums
 from gpugauge.query.catalogue import Catalogue, Role
 from gpugauge.query.sweep import Chunk, Rows, take
 from gpugauge.timeline.intervals import IntervalSet, busy
 
-# These are searched for in lower case, in the part of a name before its parameters.
-_ATTENTION = re.compile(r"attention|attn|fmha|flash|sdpa")
+_ATTENTION = "attention|attn|fmha|flash|sdpa"
 # Convolutions count as matrix products. "nvjet" is cuBLAS on Hopper, and "cijk_" is rocBLAS.
-_PRODUCT = re.compile(
+_PRODUCT = (
     r"gemm|gemv|matmul|nvjet|xmma|cijk_|convol|conv[123]d|[fdw]prop|[dw]grad|winograd|cudnn_\d|splitkreduce"
     r"|marlin|triton_(tem_|b?mm)"
 )
-_FLOAT32_PRODUCT = re.compile(r"sgemm|scudnn|f32f32_f32f32_f32|simt_s")
+_FLOAT32_PRODUCT = "sgemm|scudnn|f32f32_f32f32_f32|simt_s"
+_TELLING = re.compile(f"{_ATTENTION}|{_PRODUCT}", re.IGNORECASE)
 # A shorter kernel is held up by its launch and by memory, and tensor cores would gain it little.
 _SHORTEST_FLOAT32_NS = 20_000
 _OF_ROLE = np.full(len(Role), Part.KERNELS, np.int8)
@@ -29,14 +30,17 @@ _OF_ROLE[[Role.DEVICE_COPY, Role.MEMSET]] = Part.DEVICE_COPIES
 _BY_STACK = (Part.FLOAT32_PRODUCTS, Part.COMMUNICATION, Part.PAGEABLE_COPIES, Part.HOST_COPIES)
 
 
-def kernel_part(name: str | None) -> Part:
+def kernel_part(name: str) -> Part:
     """What kind of kernel this is, as far as its name tells."""
-    name = (name or "").lower().replace("(anonymous namespace)", "").partition("(")[0]
-    if _ATTENTION.search(name) and not name.startswith(("triton_poi", "triton_red", "triton_per")):
-        return Part.ATTENTION
-    if not _PRODUCT.search(name) or name.startswith(("triton_poi", "triton_red", "triton_per")):
+    name = name.lower().replace("(anonymous namespace)", "").partition("(")[0]
+    # Inductor names its pointwise kernels and reductions after their neighbours too.
+    if name.startswith(("triton_poi", "triton_red", "triton_per")):
         return Part.KERNELS
-    return Part.FLOAT32_PRODUCTS if _FLOAT32_PRODUCT.search(name) else Part.PRODUCTS
+    if re.search(_ATTENTION, name):
+        return Part.ATTENTION
+    if not re.search(_PRODUCT, name):
+        return Part.KERNELS
+    return Part.FLOAT32_PRODUCTS if re.search(_FLOAT32_PRODUCT, name) else Part.PRODUCTS
 
 
 class WorkParts:
@@ -44,7 +48,7 @@ class WorkParts:
         self.pageable_bytes = Totals()  # for each device
         self.in_graphs, self.launched = Totals(), Totals()  # how much of each device's work a graph replayed
         self._ledger, self._catalogue, self._steady = ledger, catalogue, steady
-        self._of_name = np.zeros(0, np.int8)
+        self.of_name = np.zeros(0, np.int8)
 
     def add(self, chunk: Chunk) -> None:
         """`chunk` has the work of all processes."""
@@ -58,10 +62,12 @@ class WorkParts:
             self._add_device(device, take(rows, own))
 
     def _parts(self, rows: Rows) -> Ints:
-        names = self._catalogue.names.keys[len(self._of_name) :]
-        self._of_name = np.append(self._of_name, np.array([kernel_part(name) for name, _ in names], np.int8))
+        names = [name or "" for name, _ in self._catalogue.names.keys[len(self.of_name) :]]
+        parts, telling = np.full(len(names), Part.KERNELS, np.int8), searched(_TELLING, names)
+        parts[telling] = [kernel_part(names[at]) for at in telling]
+        self.of_name = np.append(self.of_name, parts)
         computes = rows["role"] == Role.COMPUTE.value
-        part = np.where(computes, self._of_name[rows["name"]], _OF_ROLE[rows["role"]])
+        part = np.where(computes, self.of_name[rows["name"]], _OF_ROLE[rows["role"]])
         short = rows["end"] - rows["start"] < _SHORTEST_FLOAT32_NS
         part[short & (part == Part.FLOAT32_PRODUCTS.value)] = Part.PRODUCTS
         part[rows["pageable"] & (part == Part.HOST_COPIES.value)] = Part.PAGEABLE_COPIES

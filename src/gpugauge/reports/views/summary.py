@@ -47,9 +47,9 @@ def _findings(summary: Summary) -> list[Block]:
 
 
 def _advice(finding: Finding) -> Advice:
-    place = Place(location=finding.location, rank=finding.rank)
-    if finding.location is None:
-        place = Place(start_ns=finding.start_ns, end_ns=finding.end_ns, rank=finding.rank)
+    place = Place(
+        location=finding.location, start_ns=finding.start_ns, end_ns=finding.end_ns, rank=finding.rank
+    )
     return Advice(
         title=finding.title,
         evidence=finding.evidence,

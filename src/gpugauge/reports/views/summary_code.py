@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from gpugauge.analysis.results import CodeTime, LineSummary, Summary
+from gpugauge.analysis.results import CodeTime, FunctionSummary, LineSummary, Summary
+from gpugauge.model.locations import Location
 from gpugauge.model.tables import STEPS
 from gpugauge.model.units import counted, duration
 from gpugauge.reports.document import (
@@ -98,9 +99,15 @@ def code_tables(summary: Summary) -> list[Block]:
     functions = worth_a_row([f for f in summary.functions if f.function != "<module>"])
     return [
         Table("Lines", worth_a_row(summary.lines), of_lines, link=lambda line: Place(location=line.location)),
-        Table("Functions", functions, [function, *figures], minor=len(functions) < 2),
+        Table(
+            "Functions", functions, [function, *figures], link=_place_of_function, minor=len(functions) < 2
+        ),
         Table("Modules", worth_a_row(summary.modules), [module, *figures]),
     ]
+
+
+def _place_of_function(function: FunctionSummary) -> Place:
+    return Place(location=Location(function.file, None, function.function))
 
 
 def _time_ns(code: CodeTime) -> int:

@@ -106,7 +106,7 @@ def scopes(summary: Summary) -> Table:
         Column("GPU idle", lambda s: time(s.idle_ns)),
     ]
     # A scope that launches nothing matters too if the GPU idles in it.
-    ordered = sorted(_without_wrappers(summary.scopes), key=lambda scope: -_weight_ns(scope))
+    ordered = sorted(_without_wrappers(summary.scopes), key=_weight_ns, reverse=True)
     place: dict[tuple[str, ...], int] = {}  # of each path's heaviest row, its own or one inside it
     for at, scope in enumerate(ordered[:_MOST_IN_TREE]):
         for levels in accumulate(zip(scope.levels)):
