@@ -15,7 +15,10 @@ def command(
     output: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", help="Ends in .pftrace, .json (Chrome) or .csv. Default: a fresh NAME.pftrace."
+            "--output",
+            "-o",
+            help="Ends in .pftrace, .json (Chrome), .speedscope.json, .folded or .csv. "
+            "Default: a fresh NAME.pftrace.",
         ),
     ] = None,
     start: From = None,
@@ -28,7 +31,7 @@ def command(
     ] = None,
     force: Force = False,
 ) -> None:
-    """Write a timeline for Perfetto or Chrome's viewer, or a table as CSV."""
+    """Write a timeline for Perfetto or Chrome's viewer, a flame graph, or a table as CSV."""
 
     from gpugauge.api.outputs import export, file_target
     from gpugauge.importing.opening import open_reader

@@ -6,40 +6,48 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
+from gpugauge.analysis.summary.flames import time_by_stack
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.model.errors import InputError, NoWorkError
 from gpugauge.model.tables import TIMED
+from gpugauge.parallel.local import local_map
 from gpugauge.query.groups import plan_groups
 from gpugauge.query.selection import select
 from gpugauge.reports.exports.chrome import write_chrome
 from gpugauge.reports.exports.csv import csv_rows, write_csv
 from gpugauge.reports.exports.events import EventStream
+from gpugauge.reports.exports.flames import write_folded, write_speedscope
 from gpugauge.reports.exports.perfetto import write_perfetto
 
 T = TypeVar("T")
 Writer = Callable[[BinaryIO], None]
 
 _TIMELINE_WRITERS = {".pftrace": write_perfetto, ".perfetto-trace": write_perfetto, ".json": write_chrome}
+_FLAME_WRITERS = {".speedscope.json": write_speedscope, ".folded": write_folded}
 _DEFAULT_TABLES = ("work", "measurements", "frames")
 
 
-def check_format(path: Path, table: str | None) -> None:
-    suffix = path.suffix.lower()
-    if suffix != ".csv" and suffix not in _TIMELINE_WRITERS:
+def check_format(path: Path, table: str | None) -> str:
+    """The ending of the name that gives the format."""
+    endings = (*_FLAME_WRITERS, *_TIMELINE_WRITERS, ".csv")
+    ending = next((ending for ending in endings if path.name.lower().endswith(ending)), None)
+    if ending is None:
         raise InputError(
-            f"The name {path} gives no format. End it in .pftrace (Perfetto), .json (Chrome) or .csv."
+            f"The name {path} gives no format. End it in .pftrace (Perfetto), .json (Chrome), "
+            ".speedscope.json or .folded (flame graphs), or .csv."
         )
-    if table is not None and suffix != ".csv":
-        raise InputError(f"A table can be chosen only for .csv; {path} takes the whole timeline.")
+    if table is not None and ending != ".csv":
+        raise InputError(f"A table can be chosen only for .csv; {path} takes the whole trace.")
+    return ending
 
 
 def writer_for(
     capture: CaptureReader, path: Path, from_ns: int | None, to_ns: int | None, table: str | None
 ) -> Writer:
-    check_format(path, table)
+    ending = check_format(path, table)
     window = select(from_ns, to_ns, None, ())
     limited = from_ns is not None or to_ns is not None
-    if path.suffix.lower() == ".csv":
+    if ending == ".csv":
         table = table or next((name for name in _DEFAULT_TABLES if capture.parts(name)), "work")
         if capture.parts(table) and limited and table not in TIMED:
             raise InputError(f"The table {table} has no times to choose by. Leave out --from and --to.")
@@ -48,8 +56,11 @@ def writer_for(
     members = [member for group in plan_groups(capture) for member in group]
     if not members and capture.parts("measurements"):
         raise NoWorkError(f"{capture.name} holds measurements and no timeline. Export them to a .csv file.")
+    if ending in _FLAME_WRITERS:
+        stacks = _not_empty(iter(time_by_stack(capture, window, local_map)), capture, "GPU work", limited)
+        return partial(_FLAME_WRITERS[ending], stacks)
     events = _not_empty(iter(EventStream(members, window)), capture, "GPU work or frames", limited)
-    return partial(_TIMELINE_WRITERS[path.suffix.lower()], events)
+    return partial(_TIMELINE_WRITERS[ending], events)
 
 
 def _not_empty(items: Iterator[T], capture: CaptureReader, what: str, limited: bool) -> Iterator[T]:
