@@ -310,3 +310,38 @@ def test_a_narrow_page_keeps_names_in_sight_and_printing_draws_every_chart(show,
     )
     page.pdf()
     assert page.evaluate("drawn") == 2
+
+
+def test_a_finding_leads_to_its_line_and_the_budget_is_one_bar(show, train):
+    seen = show(train, source=True)
+    assert "train.py:4 in load return next(loader)" in seen.words(".finding >> nth=0")
+    parts = seen.page.eval_on_selector_all(
+        ".budget div span", "all => all.map((one) => Number(one.style.flexGrow))"
+    )
+    assert (sum(parts), max(parts)) == pytest.approx((1, 0.6), abs=0.02)
+    seen.page.click(".finding a >> nth=0")
+    assert seen.words("#matches").startswith("train.py:4: ")
+    assert "load" in seen.words("#selection")
+
+
+def test_the_flame_graph_zooms_chooses_a_time_and_leads_to_the_timeline(show, train):
+    seen = show(train)
+    frames = seen.page.locator(".frames button")
+    assert frames.all_inner_texts()[:3] == ["all", "main (train.py:2)", "load (train.py:4)"]
+    seen.page.get_by_label("library frames").check()
+    seen.page.select_option("#flame select", "gpu")
+    assert frames.all_inner_texts()[2:] == [
+        "step (train.py:8)",
+        "gemm",
+        "step (train.py:9)",
+        "item (torch/lib.py:70)",
+        "relu",
+    ]
+    frames.first.focus()
+    seen.press("ArrowDown", "ArrowDown")
+    assert "GPU time 58 ms" in seen.words("#tooltip")
+    seen.press("Enter")
+    seen.reload()
+    assert frames.all_inner_texts()[2:] == ["step (train.py:8)", "gemm"]
+    seen.page.click("#flame a")
+    assert seen.words("#selection h3") == "gemm"

@@ -9,6 +9,7 @@ from gpugauge.importing.opening import open_reader
 from gpugauge.model.source import Device, Process, Source
 from gpugauge.reports.html import report, slices
 from tests.analysis.captures import ALL_REDUCE, add_source, between, kernel
+from tests.reports.browser import visit
 from tests.reports.captures import HOSTILE, figures, many_kernels, measurements
 
 
@@ -216,3 +217,33 @@ def test_the_command_refuses_what_it_cannot_do(cli, small, tmp_path):
         assert (done.status, message in done.err, mine.read_text()) == (2, True, "mine")
     assert cli("report", small, "-o", mine, "--force").status == 0
     assert mine.read_text("utf-8").startswith("<!doctype html>")
+
+
+def test_a_diff_s_page_opens_with_the_gate_and_holds_no_folder(browser, cli, tmp_path):
+    for side, gemm_us in (("old", 100), ("new", 150)):
+        (tmp_path / side).mkdir()
+        work = [
+            kernel(300 * n + at, 300 * n + at + us, name=name)
+            for n in range(40)
+            for at, us, name in ((0, gemm_us, HOSTILE), (200, 20, "relu"))
+        ]
+        add_source(
+            tmp_path / side / "run.gauge",
+            work=work,
+            frames=[between(300 * n, 300 * n + 300, stream="steps") for n in range(40)],
+        )
+    options = (
+        tmp_path / "old/run.gauge",
+        tmp_path / "new/run.gauge",
+        "--fail-above",
+        "5",
+        "-o",
+        tmp_path / "diff.html",
+    )
+    assert [cli("diff", *options, *more).status for more in ((), (), ("--force",))] == [1, 2, 1]
+    seen = visit(browser, tmp_path / "diff.html")
+    assert seen.sections() == ["outcome", "moved", "changes"]
+    assert seen.words("#outcome").startswith("Outcome The gate at 5% failed")
+    assert seen.words("#moved").startswith("What moved most By kernel </script><img src=x")
+    assert (seen.problems, str(tmp_path) in seen.page.content()) == ([], False)
+    seen.page.close()

@@ -1,6 +1,6 @@
 """Measures and traces the built-in workloads."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -19,6 +19,18 @@ _TIMEOUT_S = 3.0
 # A software device shares the processor with everything else, and rarely holds still to 1%.
 _SOFTWARE_PRECISION = 0.1
 _FRAMES = 30
+# What the built-in workloads of all back ends do, by name.
+_WORKLOADS = {
+    "tiny": "a kernel on a thousand numbers, which is little more than the cost of starting one",
+    "stream": "one multiply-add on each number of an array, which memory limits",
+    "compute": "a shader that does much arithmetic on each number",
+    "copy": "a copy from one buffer to another",
+    "fill": "a buffer filled with one value",
+    "gradient": "a triangle over the whole screen, with next to no work for each pixel",
+    "mandelbrot": "the same triangle, with a long loop for each pixel",
+    "frame": "both drawings, each in a scope",
+    "step": "a fill and some arithmetic, in named scopes",
+}
 
 
 @contextmanager
@@ -34,6 +46,16 @@ def best_device() -> Iterator[tuple[Backend, Mapping[str, Workload]]]:
             yield on, held.enter_context(package(name).demo_workloads(on))
             return
     raise UnavailableError("\n".join(["There is no device to run on.", *refusals]))
+
+
+def about_demo(names: Sequence[str]) -> list[str]:
+    """Paragraphs that tell the reader of the demo's page what was measured. `names` are the measurements'."""
+    return [
+        "This is gpugauge's demo, and no program of yours. It timed these built-in workloads:",
+        *(f"“{name}” is {_WORKLOADS[name]}." for name in names),
+        f"It then recorded {_FRAMES} runs of “{names[-1]}”, from which come the timeline and all else here. "
+        "For such a page of your own program: gpugauge run -- python train.py, and then gpugauge report.",
+    ]
 
 
 def run_demo(target: Target, show: Callable[[Measurement], None]) -> Path:

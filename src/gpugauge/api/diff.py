@@ -1,6 +1,7 @@
 """`gg.diff`, and the result that users hold."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, cast
 
 import msgspec
@@ -29,6 +30,12 @@ class Diff(results.Diff, frozen=True, kw_only=True):
         from gpugauge.reports.views.diff import diff_document
 
         return markdown(diff_document(self))
+
+    def report(self, path: PathLike, *, force: bool = False) -> Path:
+        """Write one self-contained HTML page."""
+        from gpugauge.api.outputs import file_target, write_diff_report
+
+        return write_diff_report(self, file_target(path, [Path(self.old), Path(self.new)], force))
 
     def __repr__(self) -> str:
         from gpugauge.reports.terminal import render

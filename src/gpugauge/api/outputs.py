@@ -4,12 +4,16 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpugauge.capture.outputs import Target, check_file, staged_file, target_of
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.importing.opening import inputs_of
 from gpugauge.model.errors import InputError, NoWorkError
 from gpugauge.parallel.local import Map, local_map
+
+if TYPE_CHECKING:
+    from gpugauge.analysis.diff.results import Diff
 
 _PAGE_SUFFIXES = (".html", ".htm")
 # Near the start of an export in Chrome's format, which is also that of PyTorch's traces.
@@ -43,7 +47,7 @@ def write_report(
     selection = select(from_ns, to_ns, communication=communication, frame_on=frame_on)
     stored = read_measurements(reader)
     summary = summarise(reader, selection, map, stored)
-    page = report_page(Report(reader, selection, summary, stored, source, about))
+    page = report_page(Report(reader, selection, summary, stored, map, source, about))
     with staged_file(target) as output:
         output.stage.write_bytes(page)
     return output.path
@@ -58,13 +62,22 @@ def export(
     table: str | None = None,
     force: bool = False,
 ) -> Path:
-    """Write .pftrace (Perfetto), .json (Chrome) or .csv, by the extension. `table` is the one for CSV."""
+    """Write a timeline, a flame graph or CSV, by the name's ending. `table` is the one for CSV."""
     from gpugauge.reports.exports.formats import writer_for
 
     target = path if isinstance(path, Target) else file_target(path, inputs_of(reader), force)
     write = writer_for(reader, target.path, from_ns, to_ns, table)
     with staged_file(target) as output, output.stage.open("wb") as out:
         write(out)
+    return output.path
+
+
+def write_diff_report(diff: "Diff", target: Target) -> Path:
+    from gpugauge.reports.html.diff import diff_page
+
+    check_page_name(target.path)
+    with staged_file(target) as output:
+        output.stage.write_bytes(diff_page(diff))
     return output.path
 
 

@@ -32,6 +32,7 @@ class Place:
     kind: str | None = None  # of work, or of a call
     scope: str | None = None  # a path, with all that lies in it
     location: Location | None = None  # work, calls and samples whose stacks pass through this line
+    module: str | None = None  # the same, for an nn.Module
     queue: str | None = None
     pid: int | None = None
     rank: int | None = None

@@ -16,7 +16,7 @@ def command(
     """Measure and trace built-in workloads on the best device at hand, and write a report of them."""
     import shlex
 
-    from gpugauge.api.demo import run_demo
+    from gpugauge.api.demo import about_demo, run_demo
     from gpugauge.api.measurement import Measurement
     from gpugauge.api.outputs import write_report
     from gpugauge.api.summary import summary_of
@@ -27,13 +27,16 @@ def command(
     from gpugauge.reports.text import print_json
     from gpugauge.reports.views.measurement import measurement_document
 
+    names: list[str] = []
+
     def show_measured(measured: Measurement) -> None:
+        names.append(measured.name)
         if not json:
             show(measurement_document(measured.figures, measured.device), Paragraph(""))
 
     path = run_demo(target_of(output, "demo.gauge", force=force), show_measured)
     reader = open_reader([path])
-    page = write_report(reader, Target(path.with_suffix(".html"), "renumber"))
+    page = write_report(reader, Target(path.with_suffix(".html"), "renumber"), about=about_demo(names))
     if json:
         print_json({"capture": path, "report": page, "summary": summary_of(reader)})
     else:

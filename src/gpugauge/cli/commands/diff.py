@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpugauge.cli.options import Json
+from gpugauge.cli.options import Force, Json
 from gpugauge.cli.printing import drop_output
 from gpugauge.model.errors import InputError
+from gpugauge.reports.text import tell
 
 if TYPE_CHECKING:
     from gpugauge.analysis.diff.results import Diff
@@ -36,14 +37,23 @@ def command(
     markdown: Annotated[
         bool, typer.Option("--markdown", help="Print Markdown, as for a pull request.")
     ] = False,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Also write a page. Its name ends in .html.")
+    ] = None,
+    force: Force = False,
 ) -> None:
     """Say what got slower or faster, appeared or vanished."""
     from gpugauge.api.diff import diff
+    from gpugauge.api.outputs import check_page_name, file_target, write_diff_report
 
     if as_json and markdown:
         raise InputError("--json and --markdown both print to stdout. Choose one.")
+    if page := output and file_target(output, [old, new], force):
+        check_page_name(page.path)
     found = diff(old, new, fail_above=fail_above, allow_vanished=allow_vanished, process=process)
     status = FAILED_GATE if found.gate and not found.gate.passed else 0
+    if page:
+        tell(f"Saved {write_diff_report(found, page)}.")
     try:
         _print(found, top, as_json, markdown)
         sys.stdout.flush()

@@ -1,17 +1,26 @@
 """The data of the page's charts, which assets/charts/ draws. Times are in nanoseconds."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 import numpy as np
 
 from gpugauge.analysis.distributed.ranks import rank_activity
 from gpugauge.analysis.results import FrameSummary, Summary
+from gpugauge.analysis.summary.flames import StackTime
 from gpugauge.model.names import process_name
+from gpugauge.model.stacks import Frame, StackTree
 from gpugauge.model.tables import STEPS
 from gpugauge.model.units import duration
 from gpugauge.query.groups import Member
 from gpugauge.query.selection import Selection
 from gpugauge.query.sweep import Rows, take
 from gpugauge.query.tracks import stream_name
-from gpugauge.reports.document import Chart
+from gpugauge.reports.document import Chart, SourceText
+from gpugauge.reports.exports.flames import leaf_text
+from gpugauge.reports.html.looks import frame_fields
+from gpugauge.reports.row_names import frame_text
+from gpugauge.reports.text import printable
 from gpugauge.timeline.blocks import peaks
 
 _MOST_STREAMS = 4
@@ -19,6 +28,8 @@ _FEWEST_FRAMES = 3
 _MOST_POINTS = 4000
 _MOST_CELLS = 200_000
 _CELLS_OF_A_RANK = 160
+_LEAST_PART = 0.0005  # of a step, since a smaller one would read 0.0%
+_MOST_FLAME_NODES = 30_000
 
 
 def charted_streams(summary: Summary) -> list[FrameSummary]:
@@ -65,5 +76,42 @@ def rank_charts(members: list[Member], window: Selection, summary: Summary) -> l
 
 
 def budget_charts(summary: Summary) -> list[Chart]:
-    parts = [(one.part, one.ns) for one in summary.budget if one.ns > 0]
-    return [Chart("budget", "", {"parts": parts, "total": sum(ns for _, ns in parts)})] if parts else []
+    total_ns = sum(one.ns for one in summary.budget)
+    parts = [(one.part, one.ns) for one in summary.budget if one.ns > total_ns * _LEAST_PART]
+    return [Chart("budget", "", {"parts": parts, "total": total_ns})] if parts else []
+
+
+def flame_chart(stacks: Sequence[StackTime], source: SourceText | None) -> Chart:
+    """A tree in which each node has its own time, without that of what it calls."""
+    tree, gpu_ns, idle_ns = StackTree(), Counter[int](), Counter[int]()
+    is_work = set()
+    ordered = sorted(stacks, key=lambda stack: -stack.gpu_ns - stack.idle_ns)
+    rest = [Frame(function="[smaller stacks]")]
+    for stack in ordered:
+        has_room = len(tree) < _MOST_FLAME_NODES
+        node = tree.add([*stack.frames, Frame(function=leaf_text(stack))] if has_room else rest)
+        gpu_ns[node] += stack.gpu_ns
+        idle_ns[node] += stack.idle_ns
+        if stack.work and has_room:
+            is_work.add(node)
+
+    def described(node: int) -> dict[str, object]:
+        frame = tree.names[node]
+        flags = {"library": frame.user is False, "work": node in is_work}
+        return {
+            "name": printable(frame_text(frame)),
+            **frame_fields(frame, source),
+            **{name: 1 for name in flags if flags[name]},
+        }
+
+    nodes = range(len(tree))
+    data = {
+        "frames": list(map(described, nodes)),
+        "parents": tree.parents,
+        "gpu": [gpu_ns[node] for node in nodes],
+        "idle": [idle_ns[node] for node in nodes],
+    }
+    note = (
+        "Callers are on top, and a click zooms in. Idle time is that of the steady steps, if there are any."
+    )
+    return Chart("flame", "", data, note)

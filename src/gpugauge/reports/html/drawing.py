@@ -80,8 +80,8 @@ class Drawing:
                 drawn = draw.advice(block, code, self._address(block.link))
             case Table():
                 drawn = self._table(block, source, under)
-            case Chart(kind="budget"):
-                drawn = draw.budget(block)
+            case Chart(kind="budget" | "effects"):
+                drawn = getattr(draw, block.kind)(block)
             case Chart() if self.scripted:
                 self.chart_kinds.add(block.kind)
                 drawn = draw.chart(block, pack_json(block.data), self._measurement)

@@ -32,6 +32,7 @@ def address(place: Place | None, measurement: int | None = None) -> str | None:
         "scope": place.scope,
         "line": place.location,
         "function": place.location.function if place.location and place.location.line is None else None,
+        "module": place.module,
         "queue": place.queue,
         "pid": place.pid,
         "rank": place.rank,

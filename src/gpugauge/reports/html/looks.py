@@ -13,7 +13,7 @@ from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, integers, label_codes, labels, labels_from
 from gpugauge.columns.distinct import compact, distinct_rows
 from gpugauge.model.names import short_name
-from gpugauge.model.stacks import StackTree
+from gpugauge.model.stacks import Frame, StackTree
 from gpugauge.model.tables import LABEL, SCHEMAS
 from gpugauge.model.trees import ROOT
 from gpugauge.query.tracks import process_label
@@ -106,14 +106,22 @@ class Looks:
         needed = needed[needed != ROOT]
         index = np.full(len(tree), -1)
         index[needed] = np.arange(len(needed))
-        frames = []
-        for node in needed.tolist():
-            frame, location = tree.names[node], tree.names[node].location
-            code = source(location) if source and location and frame.user else None
-            texts = {"function": frame.function, "line": location, "module": frame.module, "code": code}
-            known = {name: printable(str(text)) for name, text in texts.items() if text}
-            frames.append({"parent": int(index[tree.parents[node]]), "user": bool(frame.user), **known})
+        frames = [
+            {
+                "parent": int(index[tree.parents[node]]),
+                "user": bool(tree.names[node].user),
+                **frame_fields(tree.names[node], source),
+            }
+            for node in needed.tolist()
+        ]
         return index[nodes], frames
+
+
+def frame_fields(frame: Frame, source: SourceText | None) -> dict[str, str]:
+    """What the page's scripts know of a stack's frame. Only the user's own lines get their text."""
+    code = source(frame.location) if source and frame.location and frame.user else None
+    texts = {"function": frame.function, "line": frame.location, "module": frame.module, "code": code}
+    return {name: printable(str(text)) for name, text in texts.items() if text}
 
 
 def _as_label(values: pa.Array) -> pa.DictionaryArray:

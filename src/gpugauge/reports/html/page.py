@@ -5,15 +5,12 @@ import functools
 import hashlib
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
-from itertools import groupby
 from pathlib import Path
 
 from markupsafe import Markup
 
 from gpugauge.model.errors import UnavailableError
 from gpugauge.model.version import VERSION
-from gpugauge.reports.document import Document, Section
-from gpugauge.reports.html.drawing import Drawing
 from gpugauge.reports.html.packing import pack
 from gpugauge.reports.html.templating import assets, render
 
@@ -31,18 +28,6 @@ _SCRIPTS = {
 }
 # The kinds of chart that need Plotly, which adds 2 MB to a page.
 _PLOTS = {"frames", "ranks", "distribution", "samples"}
-
-
-def document_page(document: Document) -> bytes:
-    """Any document as a page, such as a diff's. Blocks that are in no section share a card."""
-    drawing, cards = Drawing(MOST_ROWS, shows_source=False), {}
-    for number, (in_sections, run) in enumerate(
-        groupby(document.blocks, lambda block: isinstance(block, Section))
-    ):
-        for section in run if in_sections else [Section(f"part-{number}", "", list(run))]:
-            assert isinstance(section, Section)
-            cards[section.id] = section.title, drawing.blocks([section], None)
-    return assemble(document.title, document.lead, cards, drawing.chart_kinds)
 
 
 def assemble(

@@ -8,13 +8,15 @@ from markupsafe import Markup
 from gpugauge.analysis.distributed.arrivals import Collective, matched_collectives
 from gpugauge.analysis.frames.times import frame_series
 from gpugauge.analysis.results import Summary
+from gpugauge.analysis.summary.flames import time_by_stack
 from gpugauge.capture.measurements import Stored
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.model.names import short_name
+from gpugauge.parallel.local import Map
 from gpugauge.query.groups import plan_groups
 from gpugauge.query.selection import Selection
 from gpugauge.reports.document import Block, Column, Paragraph, Place, Section, Table, number, text, time
-from gpugauge.reports.html.charts import budget_charts, charted_streams, frame_chart, rank_charts
+from gpugauge.reports.html.charts import budget_charts, charted_streams, flame_chart, frame_chart, rank_charts
 from gpugauge.reports.html.drawing import Drawing
 from gpugauge.reports.html.measurement_charts import measurement_documents
 from gpugauge.reports.html.page import MOST_ROWS, assemble, bare_name
@@ -41,6 +43,7 @@ class Report:
     selection: Selection
     summary: Summary
     stored: Sequence[Stored]
+    map: Map
     shows_source: bool = False
     about: Sequence[str] = ()  # paragraphs that open the page
 
@@ -66,7 +69,16 @@ def report_page(report: Report) -> bytes:
     sections = [Section("about", "About", [Paragraph(paragraph) for paragraph in report.about])]
     for section in document.blocks:
         if isinstance(section, Section) and section.id != "measurements":
-            sections.append(replace(section, blocks=[*section.blocks, *added.get(section.id, ())]))
+            # The budget's chart has a legend with all that its table holds.
+            own = [
+                block
+                for block in section.blocks
+                if not (isinstance(block, Table) and block.title == "Budget")
+            ]
+            sections.append(replace(section, blocks=[*own, *added.get(section.id, ())]))
+    if summary.lines:
+        stacks = time_by_stack(report.capture, selection, report.map)
+        sections.append(Section("flame", "Flame graph", [flame_chart(stacks, source)]))
     timeline = Timeline(members, selection, [one for one in series if one[0].origin in ("found", "pattern")])
     drawing = Drawing(MOST_ROWS, report.shows_source, has_timeline=bool(timeline))
     cards = {section.id: (section.title, drawing.blocks([section], source)) for section in sections}

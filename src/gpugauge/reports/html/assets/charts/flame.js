@@ -41,6 +41,7 @@ function drawFlame(box, data) {
   function add(node, depth, left, width) {
     const button = flameBox(node, times, weight(node) / weight(nodes[0]));
     Object.assign(button.style, { top: `${depth * FLAME_ROW_HEIGHT}px`, left: `${100 * left}%`, width: `${100 * width}%` });
+    button.classList.toggle("narrow", width * box.clientWidth < NARROWEST_LABELLED);
     button.classList.toggle("current", node === focus);
     button.addEventListener("click", () => change({ "flame-at": node.id || null }, ".current"));
     boxes.push({ button, depth });

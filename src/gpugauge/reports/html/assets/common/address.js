@@ -3,7 +3,7 @@
 // links.py writes the links of tables and findings.
 
 // What slices are marked by.
-const MARK_KEYS = ["work", "kind", "scope", "line", "function", "queue", "pid", "rank", "collective", "legend", "find"];
+const MARK_KEYS = ["work", "kind", "scope", "line", "function", "module", "queue", "pid", "rank", "collective", "legend", "find"];
 const SELECTION_KEYS = ["slice", "gap", "range"];
 // Browsers refuse a page that rewrites its address on every frame.
 const ADDRESS_DELAY_MS = 120;

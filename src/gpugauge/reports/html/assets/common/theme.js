@@ -18,6 +18,8 @@ function startTheme() {
   setTheme(system.matches);
 }
 
+// A slice or a frame that is narrower than this many pixels gets no text.
+const NARROWEST_LABELLED = 34;
 // Light enough for dark text, and strong enough for both themes.
 const PALETTE = [
   "#6c9df5", "#f5a647", "#58c08a", "#b395ee", "#4cc2d4", "#e98bc4",

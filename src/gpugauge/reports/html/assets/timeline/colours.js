@@ -1,6 +1,7 @@
 // Which colour each look has, and the legend. The values that take most GPU time get the most distinct ones.
 
 const MOST_IN_LEGEND = 8;
+const MOST_HOST_LINES = 2;
 // For each mode, what identifies a look's colour.
 const COLOUR_MODES = {
   process: (table, look) => table.value(look, "process"),
@@ -33,6 +34,15 @@ class Colours {
     return [...found.values()].sort((a, b) => b.ns - a.ns);
   }
 
+  /** The lines at which the host spent most time, of those that launch nothing, such as a data loader's. */
+  linesWithoutWork(ranked) {
+    const [samples, totals] = [this.tracks.tables.find(({ name }) => name === "stack_samples"), new Map()];
+    const lines = Array.from({ length: samples?.looks ?? 0 }, (_, look) => samples.ownFrame(look)?.line);
+    samples?.look.forEach((look, at) => lines[look] && addTo(totals, lines[look], samples.busyNs(at)));
+    for (const { value } of ranked) totals.delete(value);
+    return largestFirst(totals).slice(0, MOST_HOST_LINES).map(([value]) => ({ value }));
+  }
+
   /** The modes that this trace has values for. */
   modes() {
     const fields = { scope: "scope", name: "key", line: "stack", kind: "kind", process: "process" };
@@ -54,6 +64,7 @@ class Colours {
   choose(mode) {
     if (mode === this.mode) return;
     const ranked = this.ranked(mode);
+    if (mode === "line") ranked.splice(MOST_IN_LEGEND - MOST_HOST_LINES, 0, ...this.linesWithoutWork(ranked));
     const colours = new Map(ranked.filter(({ value }) => value).map(({ value }, rank) => [value, PALETTE[rank % PALETTE.length]]));
     for (const table of this.tracks.tables) {
       table.colours = Array.from({ length: table.looks }, (_, look) => {

@@ -5,6 +5,7 @@ const LOOK_TESTS = {
   work: (table, look, key) => table.value(look, "key") === key,
   kind: (table, look, kind) => table.value(look, "kind") === kind,
   pid: (table, look, pid) => table.value(look, "pid") === pid,
+  module: (table, look, module) => table.stack(look).some((frame) => frame.module === module),
   scope(table, look, path) {
     let own;
     return (table.value(look, "scope") ?? []).some((name) => (own = own === undefined ? name : `${own}/${name}`) === path);
@@ -127,7 +128,8 @@ class Marks {
 
 function legendTest(colours) {
   const valueIn = COLOUR_MODES[colours.mode];
-  return (table, look, value) => table === colours.main && (valueIn(table, look) ?? "") === value;
+  const counts = (table, value) => table === colours.main || (value && colours.mode === "line" && table.name === "stack_samples");
+  return (table, look, value) => Boolean(counts(table, value)) && (valueIn(table, look) ?? "") === value;
 }
 
 /** The whole short name of a kernel finds that kernel alone. Other text is looked for in every name. */

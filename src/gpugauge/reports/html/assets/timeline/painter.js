@@ -1,7 +1,6 @@
 // Draws the part of the timeline that is in view.
 
 const TICK_SPACING = 110;
-const NARROWEST_LABELLED = 34;
 const FRAME_SHADES = [0.35, 0.6];
 const UNMARKED_SHADE = 0.16;
 const LABEL_INK = "#141a26";
@@ -135,9 +134,11 @@ class Painter {
     let [pixel, busy, shown, weight] = [NaN, 0, 0, -1];
     const flush = () => weight >= 0 && this.paintSlice(lane, shown, pixel, 1, strengthOf(busy * scale));
     for (let at = first; at < stop; at++) {
-      const width = (end[at] - start[at]) * scale;
+      const last = table.name === "stack_samples" ? this.lastAlike(table, at, stop) : at;
+      const width = (end[last] - start[at]) * scale;
       if (width >= 1.5) {
-        this.paintWide(lane, at, strengthOf((table.busyNs(at) * scale) / width));
+        this.paintWide(lane, at, end[last], last > at ? 1 : strengthOf((table.busyNs(at) * scale) / width));
+        at = last;
         continue;
       }
       const own = Math.floor((start[at] - from) * scale);
@@ -158,9 +159,21 @@ class Painter {
     flush();
   }
 
-  paintWide(lane, at, strength) {
+  /** Samples that follow one another on one line of the user's code are drawn as one. */
+  lastAlike(table, first, stop) {
+    const isAlike = (at) =>
+      (table.start[at] - table.end[at - 1]) * this.scale < 1 &&
+      table.nameCodes[table.look[at]] === table.nameCodes[table.look[first]] &&
+      this.isMarked?.(at) === this.isMarked?.(first) &&
+      !table.isBlock(at);
+    let last = first;
+    while (last + 1 < stop && !table.isBlock(first) && isAlike(last + 1)) last++;
+    return last;
+  }
+
+  paintWide(lane, at, end, strength) {
     const left = Math.round(this.x(lane.table.start[at]));
-    const width = Math.max(1, Math.round(this.x(lane.table.end[at])) - left);
+    const width = Math.max(1, Math.round(this.x(end)) - left);
     // A sliver of background tells neighbours apart.
     const coloured = this.paintSlice(lane, at, left, width > 4 ? width - 1 : width, strength);
     const visible = Math.min(left + width, this.width) - Math.max(left, 0);

@@ -13,7 +13,8 @@ class SliceTable {
       this.end[at] = end = this.start[at] + length.get(at);
     }
     this.look = columns.look.all(Int32Array);
-    this.looks = columns["look.name"].rows;
+    this.nameCodes = columns["look.name"].all(Int32Array);
+    this.looks = this.nameCodes.length;
     // For a block of merged slices, how many they are and their lengths together. NaN for a single one.
     this.merged = columns.slices?.all();
     this.busy = columns.busy?.all();

@@ -34,7 +34,7 @@ class Timeline {
     if (isLink && address.get("collective")) address.set({ only: 1 });
     this.arrange();
     const { longest, chosen } = view.marks;
-    const marksSlices = ["work", "scope", "line", "collective"].some(address.get);
+    const marksSlices = ["work", "scope", "line", "module", "collective"].some(address.get);
     view.selection = selectionInAddress(tracks) ?? (isLink && marksSlices && longest ? sliceSelection(tracks, longest) : null);
     this.setView(from ?? -Infinity, to ?? Infinity);
     if (isLink && chosen?.length) this.fit(smallest(chosen.map(startOf)), largest(chosen.map(endOf)));
