@@ -5,7 +5,8 @@ set -euo pipefail
 software_vulkan=(libvulkan1 mesa-vulkan-drivers)
 for_tests=(
     gcc libc6-dev libdrm-dev libvulkan-dev libgl-dev libegl-dev libgles-dev vulkan-validationlayers
-    libglx-mesa0 libegl1 libegl-mesa0 libgl1-mesa-dri libgl1 libgles2 libopengl0 xvfb trace-cmd chromium nodejs
+    libglx-mesa0 libegl1 libegl-mesa0 libgl1-mesa-dri libgl1 libgles2 libopengl0 xvfb trace-cmd nodejs
+    chromium firefox-esr
 )
 
 has_gpu_driver() {
@@ -17,9 +18,9 @@ is_installed() {
     [ "$(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null)" = installed ]
 }
 
-# Ubuntu's Chromium is a snap, with no package of this name. Its tests then skip.
+# Ubuntu's browsers are snaps, with no packages of these names. Their tests then skip.
 is_offered() {
-    [ "$1" != chromium ] || ! grep -qiE '^ID(_LIKE)?=.*ubuntu' /etc/os-release
+    [[ $1 != chromium && $1 != firefox-esr ]] || ! grep -qiE '^ID(_LIKE)?=.*ubuntu' /etc/os-release
 }
 
 case $1 in
@@ -29,7 +30,7 @@ case $1 in
     demo) has_gpu_driver && exit 0
           wanted=("${software_vulkan[@]}") reason="No GPU driver was found, so Mesa's software driver will stand in" ;;
     test) wanted=("${software_vulkan[@]}" "${for_tests[@]}")
-          reason="The tests use Mesa's software drivers, a compiler, trace-cmd and a browser" ;;
+          reason="The tests use Mesa's software drivers, a compiler, trace-cmd and browsers" ;;
 esac
 
 command -v apt-get >/dev/null || exit 0

@@ -1,0 +1,44 @@
+"""One visit to every part of the page, in a second engine."""
+
+import shutil
+
+import pytest
+
+from gpugauge.api.outputs import write_report
+from gpugauge.importing.opening import open_reader
+from tests.reports.captures import figures, measurements, training
+from tests.reports.firefox import firefox
+
+
+@pytest.mark.skipif(not shutil.which("firefox-esr"), reason="needs Firefox ESR")
+def test_links_keys_charts_and_the_address_work(tmp_path):
+    root = measurements(training(tmp_path / "train.gauge"), figures())
+    page = write_report(open_reader(root), tmp_path / "train.html", source=True)
+    with firefox(tmp_path / "profile") as seen:
+        seen.open(page.as_uri())
+        seen.click("#kernels tbody a")
+        seen.press("n", "n")
+        assert seen.words("#matches") == "gemm: 3 of 20 matches"
+        seen.press("ArrowRight", "g")
+        assert "The host was at load (train.py:4) return next(loader)" in seen.words("#selection")
+
+        seen.wait_for("location.hash === address.text()")
+        before = seen.words("#timeline")
+        seen.open(seen.evaluate("location.href"))
+        assert seen.words("#timeline") == before
+
+        seen.click("#zoom-reset")
+        lane, plot = (
+            seen.box("#scrolling-names > :nth-child(4)"),
+            seen.evaluate("byId('plot').getBoundingClientRect()"),
+        )
+        seen.click_at(plot["x"] + 0.038 * plot["width"], lane["y"] + 12)
+        assert seen.words("#selection h3") == "gemm"
+
+        seen.click(".frames button:nth-child(3)")
+        assert seen.words("#flame a") == "Show train.py:4 in the timeline"
+        seen.click(".roofline [aria-label=softmax] circle")
+        assert "#1 softmax" in seen.words(".kernels th:nth-child(2)")
+        seen.box("[data-kind=frames]")
+        seen.wait_for("document.querySelector('[data-kind=frames] .scatter')")
+        assert seen.problems == []
