@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpugauge.model.names import COMMUNICATION, distinct_short_names, short_name
+from gpugauge.model.names import COMMUNICATION, distinct_short_names, short_name, short_names
 
 
 @pytest.mark.parametrize(
@@ -65,3 +65,28 @@ def test_any_names_stay_distinct(names):
 )
 def test_collectives_are_told_from_kernels_that_only_mention_one(name, communicates):
     assert bool(COMMUNICATION.search(name)) == communicates
+
+
+def test_hints_are_types_and_whole_words_and_never_namespaces():
+    add = "void at::native::vectorized_elementwise_kernel<(int)4, at::native::{}>(int, T2)"
+    functors = [
+        "BinaryFunctor<c10::BFloat16, at::native::MulFunctor<float> >",
+        "BinaryFunctor<float, at::native::MulFunctor<float> >",
+        "AUnaryFunctor<float, at::native::MulFunctor<float> >",
+    ]
+    hints = [name.partition(">")[2] for name in short_names(list(map(add.format, functors)))]
+    assert hints == [" [bfloat16]", "", " [scalar]"]
+
+
+def test_a_foreach_kernel_is_named_for_its_operation():
+    full = (
+        "void at::native::(anonymous "
+        "namespace)::multi_tensor_apply_kernel<at::native::TensorListMetadata<1>, "
+        "at::native::BinaryOpScalarFunctor<float, 1, 1, 0>, std::multiplies<float>, float>(T1)"
+    )
+    assert short_name(full) == "multi_tensor_apply_kernel<multiplies>"
+
+
+@pytest.mark.parametrize("name", ["void a::b::k<float, 2>(int)", "void k(int)", "void a::k<T>::run<U>(int)"])
+def test_the_quick_way_for_many_names_gives_the_same(name):
+    assert short_names([name]) == [short_name(name)]
