@@ -102,7 +102,9 @@ def code_tables(summary: Summary) -> list[Block]:
         Table(
             "Functions", functions, [function, *figures], link=_place_of_function, minor=len(functions) < 2
         ),
-        Table("Modules", worth_a_row(summary.modules), [module, *figures], link=lambda m: Place(module=m.module)),
+        Table(
+            "Modules", worth_a_row(summary.modules), [module, *figures], link=lambda m: Place(module=m.module)
+        ),
     ]
 
 
