@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import sqlite3
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +32,13 @@ def rows(capture, table, columns):
 def contents(capture):
     tables = ("work", "calls", "scopes", "frames")
     return {table: capture.table(table).drop_columns("source").to_pylist() for table in tables}
+
+
+def sqlite(script):
+    """The bytes of the database that the statements make."""
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        database.executescript(f"PRAGMA page_size = 512; BEGIN; {script}; COMMIT")
+        return database.serialize()
 
 
 def event(cat, name, ts, dur, pid=10, tid=10, **args):

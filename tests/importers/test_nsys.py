@@ -1,16 +1,23 @@
 import gzip
+import random
 import sqlite3
-import tempfile
+import sys
 from contextlib import closing, suppress
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 
 import gpugauge as gg
-from gpugauge.importers import nsys
+from gpugauge.importers import nsys, records
 from gpugauge.model.errors import InputError
-from tests.importers.profiler_files import contents, damaged, gives_rows_or_an_input_error, opened, rows
+from tests.importers.profiler_files import (
+    contents,
+    damaged,
+    gives_rows_or_an_input_error,
+    opened,
+    rows,
+    sqlite,
+)
 
 A, B = (1 << 48 | pid << 24 for pid in (100, 200))
 EXPORT = f"""
@@ -33,10 +40,7 @@ ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELEC
 
 
 def export(more=""):
-    with tempfile.TemporaryDirectory() as folder:
-        with closing(sqlite3.connect(Path(folder, "db"))) as database:
-            database.executescript(f"PRAGMA page_size = 512; BEGIN; {EXPORT} {more}; COMMIT")
-        return Path(folder, "db").read_bytes()
+    return sqlite(EXPORT + more)
 
 
 def test_each_process_has_its_own_launches_ranges_and_streams(tmp_path):
@@ -108,11 +112,110 @@ def test_an_export_cut_short_gives_the_rows_before_the_cut(tmp_path):
     assert not source.complete and "cut short" in source.warnings[0]
 
 
-def test_a_report_gets_the_command_that_exports_it_and_is_passed_over_beside_its_export(tmp_path):
+def test_environments_stay_out_of_the_capture(tmp_path):
+    secrets = """
+    INSERT INTO StringIds VALUES (2, 'A=SECRET' || char(0) || 'B=SECRET' || char(0));
+    CREATE TABLE TARGET_INFO_SYSTEM_ENV (name, value);
+    INSERT INTO TARGET_INFO_SYSTEM_ENV VALUES ('Environment', 'SECRET' || x'00ff0a'), ('Hostname', 'node1')
+    """
+    capture = opened(tmp_path, export(secrets))
+    assert contents(capture) == contents(opened(tmp_path, export(), "clean"))
+    assert capture.sources[0].host == "node1" and "SECRET" not in repr(capture.sources)
+
+
+def test_joining_by_windows_gives_the_rows_of_joining_at_once(tmp_path, monkeypatch):
+    chance, script = random.Random(1), []
+    for number in chance.sample(range(10, 1500), 1490):
+        at, pid = 10_000 + 100 * number, (A, B)[number % 2]
+        # Some work waits for long, and some is stamped before its launch.
+        start = at + chance.choice([20, 20, 20, -5, 40_000])
+        script += [
+            f"INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES ({at}, {at + 9}, {pid + 1}, {number}, 7)",
+            "INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL "
+            f"VALUES ({start}, {start + 250}, 0, 7, {number}, {pid}, 1)",
+        ]
+        for every, name in ((7, "layer"), (31, "block"), (301, f"ProfilerStep#{number}")):
+            if number % every == 0:
+                ranged = f"({at - 1}, {at + 100 * every}, 59, '{name}', NULL, {pid + 1})"
+                script.append(f"INSERT INTO NVTX_EVENTS VALUES {ranged}")
+
+    def read(name):
+        found = contents(opened(tmp_path, export(";".join(script)), name))
+        for row in found["work"]:
+            del row["id"]
+        return {table: sorted(map(repr, each)) for table, each in found.items()}
+
+    at_once = read("at once")
+    monkeypatch.setattr(records, "WINDOW_ROWS", 512)
+    assert read("by windows") == at_once and len(at_once["frames"]) == 4
+
+
+def test_copies_tell_whether_their_host_memory_is_pageable(tmp_path):
+    kinds = """
+    ALTER TABLE CUPTI_ACTIVITY_KIND_MEMCPY ADD srcKind DEFAULT 2;
+    ALTER TABLE CUPTI_ACTIVITY_KIND_MEMCPY ADD dstKind;
+    UPDATE CUPTI_ACTIVITY_KIND_MEMCPY SET dstKind = 0
+    """
+    assert rows(opened(tmp_path, export(kinds)), "work", "pageable") == [(None,), (None,), (True,)]
+
+
+def test_nvprof_gives_kernels_launches_and_ranges(tmp_path):
+    script = """
+    CREATE TABLE StringTable (_id_ INTEGER PRIMARY KEY, value);
+    INSERT INTO StringTable VALUES (0, '-- null --'), (1, '_Z4gemmPf'), (2, 'train'), (3, 'V100');
+    CREATE TABLE CUPTI_ACTIVITY_KIND_DEVICE (id, name); INSERT INTO CUPTI_ACTIVITY_KIND_DEVICE VALUES (0, 3);
+    CREATE TABLE CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL (start, end, deviceId, streamId, correlationId, name);
+    INSERT INTO CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL VALUES (1100, 1200, 0, 7, 5, 1);
+    CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME (cbid, start, end, processId, threadId, correlationId);
+    INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES (211, 1010, 1020, 9, -2, 5), (165, 1020, 1210, 9, -2, 6);
+    CREATE TABLE CUPTI_ACTIVITY_KIND_MARKER (flags, timestamp, id, objectId, name);
+    INSERT INTO CUPTI_ACTIVITY_KIND_MARKER
+    VALUES (2, 1000, 1, x'09000000feffffff00000000', 2), (4, 1050, 1, x'', 0)
+    """
+    capture = opened(tmp_path, sqlite(script))
+    assert rows(capture, "work", "name pid submit_ns scope") == [("_Z4gemmPf", 9, 10, "train")]
+    assert rows(capture, "calls", "name kind") == [
+        ("cudaLaunchKernel", "launch"),
+        ("cudaDeviceSynchronize", "wait"),
+    ]
+    assert (capture.sources[0].format, capture.sources[0].devices[0].name) == ("nvprof", "V100")
+
+
+@pytest.mark.parametrize(
+    ("name", "busy_ns"), [("real/nsys_2026", 5761), ("small/nvprof_concurrent_kernel", 8_500_000)]
+)
+def test_files_from_the_field(shared, name, busy_ns):
+    assert gg.open(shared / f"field/{name}.sqlite").summary().devices[0].busy_ns == busy_ns
+
+
+def test_a_report_is_opened_through_the_nsys_on_the_path(tmp_path, monkeypatch):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/export").write_bytes(export())
+    program = tmp_path / "bin/nsys"
+    program.write_text(
+        f"#!{sys.executable}\nimport shutil, sys\n*options, output, report = sys.argv[1:]\n"
+        "assert options == ['export', '--type', 'sqlite', '--output'] and report.endswith('.nsys-rep')\n"
+        "sys.exit('too new') if b'2099' in open(report, 'rb').read() "
+        "else shutil.copy(sys.path[0] + '/export', output)"
+    )
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(program.parent))
+    assert len(opened(tmp_path, b"NVIDIA Tegra Profiler Report 2025@5@2", "-renamed").table("work")) == 3
+    with pytest.raises(InputError, match=r"could not export .*new\.nsys-rep: too new"):
+        opened(tmp_path, b"NVIDIA Tegra Profiler Report 2099@1", "new.nsys-rep")
+
+
+def test_a_report_gets_the_command_that_exports_it_and_is_passed_over_beside_its_export(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PATH", "")
     with pytest.raises(InputError, match=r"nsys export --type sqlite '.*my run.nsys-rep'"):
         opened(tmp_path, b"NVIDIA Tegra Profiler Report 2025@5@2", "my run.nsys-rep")
     (tmp_path / "my run.sqlite").write_bytes(export())
     assert len(gg.open(tmp_path).table("work")) == 3
+    (tmp_path / "other.nsys-rep").write_bytes(b"NVIDIA Tegra Profiler Report 2025@5@3")
+    with pytest.raises(InputError, match=r"other\.nsys-rep is an Nsight Systems report"):
+        gg.open(tmp_path)
 
 
 @pytest.mark.parametrize(

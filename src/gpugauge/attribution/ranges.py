@@ -18,7 +18,7 @@ from gpugauge.timeline.assign import innermost_by_key
 STILL_OPEN = 2**62
 STEP_NAME = re.compile(r"ProfilerStep#\d+")
 # PyTorch numbers each NVTX range that it makes, which would make every one a scope of its own.
-_NUMBERING = r"(?s), ((stashed )?(seq|op_id) = -?\d|sizes = \[).*"
+_NUMBERING = (", seq = ", ", stashed seq = ", ", op_id = ", ", sizes = [")
 _SIZES = r", sizes = (?P<sizes>\[[][\d, ]*\])"
 # Of the ranges that PyTorch makes, all others come from `record_function`.
 _OPERATOR = re.compile(r".*::.*|\w*Backward\w*|detach_?|record_param_comms", re.DOTALL)
@@ -37,13 +37,18 @@ def from_nvtx(ranges: pa.Table) -> pa.Table:
     import pyarrow.compute as pc  # it is slow to import, and most programs make no NVTX ranges
 
     text = ranges["name"].cast(pa.string()).combine_chunks()
-    name = pc.replace_substring_regex(text, _NUMBERING, "")
+    # Searching all the bytes at once is far quicker than matching each text.
+    name, all_bytes = text, bytes(text.buffers()[2] or b"")
+    for mark in _NUMBERING:
+        if mark.encode() in all_bytes:
+            name = pc.list_element(pc.split_pattern(name, mark, max_splits=1), 0)
     numbered = integers(pc.not_equal(name, text), 0) > 0
     ranges = with_columns(
         ranges, name=relabelled(name, lambda each: _XLA_FACTS.sub(r" \1", each) or "unnamed")
     )
     operator = named(ranges, _SURELY_OPERATOR) | (numbered & named(ranges, _OPERATOR))
-    shapes = pc.struct_field(pc.extract_regex(text, _SIZES), "sizes").dictionary_encode()
+    sized = text if b", sizes = [" in all_bytes else pa.nulls(len(text), pa.string())
+    shapes = pc.struct_field(pc.extract_regex(sized, _SIZES), "sizes").dictionary_encode()
     return with_columns(ranges, operator=column(operator), shapes=shapes)
 
 

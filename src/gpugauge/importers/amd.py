@@ -2,20 +2,21 @@
 
 import re
 from collections.abc import Iterator
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Meta, Struct
 
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, integers, label_codes, same_label, triples, with_columns
 from gpugauge.columns.labelling import label_rows, named, relabelled
 from gpugauge.importers.records import Records
-from gpugauge.model.source import VENDORS, Source
+from gpugauge.model.source import VENDORS, Device, Source
 from gpugauge.model.tables import Batch
 from gpugauge.model.units import duration
 
-VENDOR_ID = 0x1002
-VENDOR = VENDORS[VENDOR_ID]
+_VENDOR_ID = 0x1002
 _NO_WORK = (
     "The trace holds no kernels. Record it with: rocprofv3 --kernel-trace --hip-runtime-trace -- PROGRAM"
 )
@@ -24,6 +25,36 @@ _TRANSFER = re.compile(r"(MEMORY_COPY_|__amd_rocclr_(copy|(?P<fill>fill))).*")
 # Neighbours on a queue do overlap, by some microseconds.
 _OVERRUN_NS = 1_000_000
 _DESCRIPTOR_SUFFIX = re.compile(r"(\.kd| \[clone \.kd\]| \(\.kd\))$")
+
+
+class _Uuid(Struct):
+    bytes: dict[str, Annotated[int, Meta(ge=0, le=255)]] = {}
+
+
+class _MemoryBank(Struct):
+    size_in_bytes: Annotated[int, Meta(ge=0, lt=1 << 62)] = 0
+
+
+class Agent(Struct):
+    """A GPU or a CPU, as rocprofv3 describes it in JSON."""
+
+    product_name: str | None = None
+    device_id: Annotated[int, Meta(ge=0, lt=1 << 32)] | None = None
+    uuid: _Uuid | None = None
+    mem_banks: list[_MemoryBank] = []
+
+    def device(self, index: int) -> Device:
+        # The first eight bytes are the id that rocminfo prints, lowest first.
+        uuid = bytes(self.uuid.bytes.get(f"value{at}", 0) for at in range(8)) if self.uuid else b""
+        return Device(
+            index=index,
+            name=self.product_name or None,
+            uuid=f"GPU-{uuid[::-1].hex()}" if any(uuid) else None,
+            vendor=VENDORS[_VENDOR_ID],
+            vendor_id=_VENDOR_ID,
+            product_id=self.device_id or None,
+            memory_bytes=max((bank.size_in_bytes for bank in self.mem_banks), default=0) or None,
+        )
 
 
 def kernel_name(symbol: str) -> str:

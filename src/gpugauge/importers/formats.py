@@ -4,7 +4,7 @@ import functools
 from importlib import import_module
 from typing import cast
 
-from gpugauge.importers.protocol import Importer
+from gpugauge.importers.protocol import Importer, TraceFile
 
 # Each is the module gpugauge.importers.NAME. The first to recognise a file reads it, and the rest are
 # never loaded. Those with a magic number come first, since they cannot mistake a file.
@@ -12,7 +12,8 @@ FORMATS = {
     "etl": "Windows ETL",
     "ftrace_dat": "trace-cmd .dat",
     "gpa": "Intel GPA streams",
-    "nsys": "Nsight Systems SQLite",
+    "rocpd": "rocpd (ROCm 7)",
+    "nsys": "Nsight Systems and nvprof SQLite",
     "rocprof_json": "rocprof JSON",
     "kineto": "PyTorch (Kineto) JSON",
     "rocprof_csv": "rocprof CSV",
@@ -31,10 +32,10 @@ def format_of(head: bytes) -> str | None:
     return next((name for name in FORMATS if importer(name).recognises(head)), None)
 
 
-def is_companion(name: str, head: bytes) -> bool:
+def is_companion(name: str, file: TraceFile) -> bool:
     """Whether the file only goes with a trace of this format, as rocprof's API calls go with its kernels.
 
     An importer says so through an optional function of the same name.
     """
     check = getattr(importer(name), "is_companion", None)
-    return bool(check and check(head))
+    return bool(check and check(file))

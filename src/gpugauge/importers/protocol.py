@@ -9,6 +9,7 @@ from gpugauge.model.source import Source
 from gpugauge.model.tables import Batch
 
 HEAD_BYTES = 1 << 16
+SQLITE = b"SQLite format 3\0"
 
 
 class TraceFile(Protocol):

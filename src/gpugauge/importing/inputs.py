@@ -112,7 +112,7 @@ def _recognise(files: list[FoundFile]) -> tuple[list[Trace], list[FoundFile]]:
         if (name := formats.format_of(head)) is None:
             unknown.append(file)
         else:
-            (companions if formats.is_companion(name, head) else traces).append(Trace(file, name))
+            (companions if formats.is_companion(name, file) else traces).append(Trace(file, name))
     # A companion without its trace goes to its importer all the same, which knows what to say.
     homes = {(trace.format, trace.file.place.parent) for trace in traces}
     traces += [c for c in companions if (c.format, c.file.place.parent) not in homes]

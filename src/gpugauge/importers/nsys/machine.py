@@ -4,11 +4,11 @@ from pathlib import PureWindowsPath
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from gpugauge.columns.arrays import Ints
-from gpugauge.columns.arrow import integers
-from gpugauge.importers.nsys.database import Database
+from gpugauge.columns.codes import map_rows
 from gpugauge.importers.plumbing.decimals import LARGEST
+from gpugauge.importers.plumbing.sqlite import Database
 from gpugauge.model.source import VENDORS, Clock, Device, Process, Source
 
 _NVIDIA = 0x10DE
@@ -16,9 +16,9 @@ _NVIDIA = 0x10DE
 
 def describe(database: Database, source: Source, used_devices: list[int]) -> None:
     facts = dict(database.rows("TARGET_INFO_SYSTEM_ENV", "", "name value"))
-    source.host = facts.get("Hostname") or None
-    source.os = facts.get("OsDescription") or None
-    source.architecture = facts.get("CpuArchitecture") or None
+    source.host = facts.get("Hostname")
+    source.os = facts.get("OsDescription")
+    source.architecture = facts.get("CpuArchitecture")
     source.cores = _number(facts.get("CpuCores"))
     source.api = "CUDA"
     if version := _number(facts.get("CudaDriverVersion")):
@@ -27,15 +27,7 @@ def describe(database: Database, source: Source, used_devices: list[int]) -> Non
     source.processes = [Process(pid, PureWindowsPath(path).name) for pid, path in programs if pid and path]
     gpus = {row[0]: row[1:] for row in database.rows("TARGET_INFO_GPU", "id totalMemory", "name uuid")}
     source.devices = [
-        Device(
-            index=index,
-            name=name or None,
-            uuid=f"GPU-{uuid.removeprefix('GPU-')}" if uuid else None,
-            vendor=VENDORS[_NVIDIA],
-            vendor_id=_NVIDIA,
-            driver=facts.get("NvDriverVersion") or None,
-            memory_bytes=memory_bytes or None,
-        )
+        nvidia_gpu(index, name, uuid, memory_bytes, facts.get("NvDriverVersion"))
         for index in used_devices
         for memory_bytes, name, uuid in [gpus.get(index, (None, None, None))]
     ]
@@ -43,6 +35,20 @@ def describe(database: Database, source: Source, used_devices: list[int]) -> Non
         if started_ns and 0 < started_ns < LARGEST:
             domain = source.host and f"unix {source.host}"
             source.clock = Clock(domain=domain, origin_ns=started_ns, origin_unix_ns=started_ns)
+
+
+def nvidia_gpu(
+    index: int, name: str | None, uuid: str | None, memory_bytes: int | None, driver: str | None = None
+) -> Device:
+    return Device(
+        index=index,
+        name=name,
+        uuid=uuid and f"GPU-{uuid.removeprefix('GPU-')}",
+        vendor=VENDORS[_NVIDIA],
+        vendor_id=_NVIDIA,
+        driver=driver,
+        memory_bytes=memory_bytes or None,
+    )
 
 
 def _number(text: str | None) -> int | None:
@@ -60,10 +66,9 @@ class GpuNumbers:
         if len(self._of_any) < len(rows):
             self._of_any = {}
 
-    def of(self, pid: pa.Array, device: pa.ChunkedArray) -> Ints:
-        pairs, which = np.unique(
-            integers(pid, 0) << 32 | integers(device, 0) & 0xFFFFFFFF, return_inverse=True
-        )
-        keys = (divmod(pair, 1 << 32) for pair in pairs.tolist())
-        gpus = [self._of_process.get(key, self._of_any.get(key[1], key[1])) for key in keys]
-        return np.array(gpus, np.int64)[which]
+    def of(self, pid: pa.Array, device: pa.ChunkedArray) -> NDArray[np.int32]:
+        def gpu(pid: int | None, own: int | None) -> int:
+            found: int = self._of_process.get((pid, own), self._of_any.get(own, own or 0))
+            return found % (1 << 31)
+
+        return map_rows(gpu, pa.chunked_array([pid]), device)

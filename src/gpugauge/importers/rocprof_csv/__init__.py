@@ -12,8 +12,8 @@ def recognises(head: bytes) -> bool:
     return kind_of(head) is not None
 
 
-def is_companion(head: bytes) -> bool:
-    found = kind_of(head)
+def is_companion(file: TraceFile) -> bool:
+    found = kind_of(file.head)
     return found is not None and found[0] is not Kind.KERNELS
 
 

@@ -16,7 +16,7 @@ from gpugauge.importers.protocol import TraceFile
 from gpugauge.importers.records import Records
 from gpugauge.importers.rocprof_csv.kinds import Kind, companions, kind_of
 from gpugauge.model.errors import InputError
-from gpugauge.model.source import Device, Source
+from gpugauge.model.source import Source
 from gpugauge.model.tables import Batch
 
 # Each field's column in version 3, then in the older versions.
@@ -57,10 +57,7 @@ def read_run(file: TraceFile, source: Source) -> Iterator[Batch]:
             else:
                 source.records += len(cells)
                 _ADD[holds](cells, records)
-    source.devices = [
-        Device(index=index, name=names.get(index), vendor=amd.VENDOR, vendor_id=amd.VENDOR_ID)
-        for index in records.devices()
-    ]
+    source.devices = [amd.Agent(names.get(index)).device(index) for index in records.devices()]
     yield from amd.batches(records, source)
 
 

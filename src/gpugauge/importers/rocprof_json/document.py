@@ -204,15 +204,5 @@ def _device_indices(handles: Ints, process: _Process, devices: dict[int, Device]
 
 
 def _device(agent: shapes.Agent | None, handle: int) -> Device:
-    agent = agent or shapes.Agent(shapes.Handle(handle))
-    # The first eight bytes are the id that rocminfo prints, lowest first.
-    uuid = bytes(agent.uuid.bytes.get(f"value{at}", 0) for at in range(8)) if agent.uuid else b""
-    return Device(
-        index=handle % (1 << 31) if agent.logical_node_id is None else agent.logical_node_id,
-        name=agent.product_name or None,
-        uuid=f"GPU-{uuid[::-1].hex()}" if any(uuid) else None,
-        vendor=amd.VENDOR,
-        vendor_id=amd.VENDOR_ID,
-        product_id=agent.device_id or None,
-        memory_bytes=max((bank.size_in_bytes for bank in agent.mem_banks), default=0) or None,
-    )
+    agent = agent or shapes.Agent()
+    return agent.device(handle % (1 << 31) if agent.logical_node_id is None else agent.logical_node_id)

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from gpugauge.importers import amd
 from gpugauge.importers.plumbing.decimals import LARGEST
 
 Number = Annotated[int, Meta(ge=0, lt=LARGEST)]
@@ -73,21 +74,9 @@ class Message(Struct, gc=False):
     value: str
 
 
-class _Uuid(Struct):
-    bytes: dict[str, Annotated[int, Meta(ge=0, le=255)]] = {}
-
-
-class _Memory(Struct):
-    size_in_bytes: Number = 0
-
-
-class Agent(Struct):
-    id: Handle
+class Agent(amd.Agent):
+    id: Handle = Handle()
     logical_node_id: Annotated[int, Meta(ge=0, lt=1 << 31)] | None = None
-    product_name: str | None = None
-    device_id: Number | None = None
-    uuid: _Uuid | None = None
-    mem_banks: list[_Memory] = []
 
 
 class Node(Struct, frozen=True):

@@ -1,0 +1,173 @@
+"""The GPU work, API calls and NVTX ranges of a database. Its tables and columns vary with the version.
+
+nvprof's tables are the ancestors of Nsight Systems', and its work is read by the same code.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpugauge.attribution.ranges import from_nvtx, joined, only
+from gpugauge.columns.arrow import column, integers, same_label, triples, with_columns
+from gpugauge.columns.labelling import relabelled, stream_names
+from gpugauge.importers.nsys import nvprof
+from gpugauge.importers.nsys.machine import GpuNumbers, describe
+from gpugauge.importers.nsys.nvprof import ACTIVITY
+from gpugauge.importers.plumbing.sqlite import Database, Lookup
+from gpugauge.importers.records import Records
+from gpugauge.model.source import Source
+from gpugauge.model.tables import Batch
+
+Columns = dict[str, pa.Array]
+
+_ON_GPU = "start end deviceId streamId correlationId globalPid"
+_KERNEL = "demangledName shortName name registersPerThread staticSharedMemory dynamicSharedMemory graphId"
+_SHAPE = "gridX gridY gridZ blockX blockY blockZ"
+# By copyKind. A CUDA array lies on the device, and unified memory moves like any other.
+_DIRECTIONS = {
+    **dict.fromkeys((1, 3, 11), "HtoD"),
+    **dict.fromkeys((2, 4, 12), "DtoH"),
+    **dict.fromkeys((5, 6, 7, 8, 13), "DtoD"),
+    9: "HtoH",
+    10: "PtoP",
+}
+# Push/pop and start/end ranges, from NVTX and from imported NVTXT files. The other types are marks and names.
+_RANGE_TYPES = (59, 60, 70, 71)
+_CALL_VERSION = re.compile(r"_v\d{4,5}$")
+_REMEDY = "Export it again with: nsys export --type sqlite REPORT.nsys-rep"
+_NO_WORK = (
+    "The export holds no CUDA kernels, copies or memsets. Record with: nsys profile --trace=cuda,nvtx PROGRAM"
+)
+
+
+def read_database(path: Path, name: str, source: Source) -> Iterator[Batch]:
+    database, records = Database(path, name, "an Nsight Systems export", _REMEDY), Records(bounded=True)
+    if not any(re.match(f"{ACTIVITY}|StringIds$|NVTX_EVENTS$", table) for table in database.tables):
+        raise database.refusal("it is an SQLite database, but has none of the tables of one")
+    activities, source.records = _Activities(database), 0
+    for table, rows in activities.rows(lambda: records.latest_ns):
+        source.records += len(rows)
+        records.add(table, rows)
+    if activities.by_nvprof:
+        nvprof.describe(database, source, activities.strings)
+    else:
+        describe(database, source, records.devices())
+    del activities
+    database.report_damage(source)
+    source.no_work_reason = None if records.devices() else _NO_WORK
+    yield from records.batches(source)
+
+
+class _Activities:
+    def __init__(self, database: Database) -> None:
+        self._database, self._gpus = database, GpuNumbers(database)
+        self.by_nvprof = "StringTable" in database.tables
+        table, key = ("StringTable", "_id_") if self.by_nvprof else ("StringIds", "id")
+        self.strings = Lookup(database.whole(table, key, "value"), key)
+
+    def rows(self, latest_ns: Callable[[], int]) -> Iterator[Batch]:
+        """`latest_ns` tells the last end among the rows so far."""
+        for table in ("KERNEL", "CONCURRENT_KERNEL", "CDP_KERNEL"):
+            yield from self._work(table, "kernel", f"{_KERNEL} {_SHAPE}", self._kernels)
+        for table in ("MEMCPY", "MEMCPY2"):
+            yield from self._work(table, "copy", "bytes copyKind srcKind dstKind", self._copies)
+        yield from self._work("MEMSET", "memset", "bytes", _memsets)
+        yield from self._work("GRAPH_TRACE", "graph", "graphId", _graphs)
+        for calls in nvprof.calls(self._database) if self.by_nvprof else self._calls():
+            yield Batch("calls", calls)
+        still_open = []
+        for ranges in nvprof.ranges(self._database, self.strings) if self.by_nvprof else self._ranges():
+            ended = integers(ranges["end_ns"].is_valid()) > 0
+            if not ended.all():
+                still_open.append(ranges.take(np.flatnonzero(~ended)))
+            yield from _scopes_and_operators(only(ranges, ended))
+        # A range that was still open lasts to the end of the trace.
+        if still_open:
+            ranges = joined(still_open)
+            end_ns = np.maximum(integers(ranges["start_ns"]), latest_ns())
+            yield from _scopes_and_operators(with_columns(ranges, end_ns=column(end_ns)))
+
+    def _calls(self) -> Iterator[pa.Table]:
+        for rows in self._database.parts(f"{ACTIVITY}RUNTIME", "start end globalTid correlationId nameId"):
+            name = relabelled(
+                self.strings.labels("value", rows["nameId"]), lambda text: _CALL_VERSION.sub("", text)
+            )
+            yield _on_host(rows, name=name, correlation=rows["correlationId"])
+
+    def _ranges(self) -> Iterator[pa.Table]:
+        for rows in self._database.parts("NVTX_EVENTS", "start end eventType globalTid textId", "text"):
+            rows = only(rows, np.isin(integers(rows["eventType"], _RANGE_TYPES[0]), _RANGE_TYPES))
+            yield _on_host(rows, name=pc.coalesce(rows["text"], self.strings.values("value", rows["textId"])))
+
+    def _work(
+        self, table: str, kind: str, own: str, columns: Callable[[pa.Table], Columns]
+    ) -> Iterator[Batch]:
+        for rows in self._database.parts(ACTIVITY + table, f"{_ON_GPU} {own}"):
+            pid = _bits(rows["globalPid"], 24)
+            common = {
+                "start_ns": rows["start"],
+                "end_ns": rows["end"],
+                "device": self._gpus.of(pid, rows["deviceId"]),
+                "queue": stream_names(rows["streamId"]),
+                "pid": pid,
+                "correlation": rows["correlationId"],
+                "kind": same_label(kind, len(rows)),
+            }
+            yield Batch("work", pa.table(common | columns(rows)))
+
+    def _kernels(self, rows: pa.Table) -> Columns:
+        sizes = np.column_stack([integers(rows[name]) for name in _SHAPE.split()])
+        unknown, graph = np.min(sizes, axis=1) < 0, integers(rows["graphId"])
+        return {
+            "name": self.strings.labels(
+                "value", pc.coalesce(rows["demangledName"], rows["shortName"], rows["name"])
+            ),
+            "grid": triples(sizes[:, :3], unknown),
+            "block": triples(sizes[:, 3:], unknown),
+            "registers": rows["registersPerThread"],
+            "shared_bytes": pc.add(rows["staticSharedMemory"], rows["dynamicSharedMemory"]),
+            "graph": column(graph, graph <= 0),
+        }
+
+    def _copies(self, rows: pa.Table) -> Columns:
+        kind = rows["copyKind"].fill_null(0)
+        # Kinds of memory begin with pageable and pinned: from 0 in Nsight Systems, and from 1 in nvprof.
+        ends = np.stack([integers(rows[name]) for name in ("srcKind", "dstKind")]) - self.by_nvprof
+        pageable, pinned = (ends == 0).any(axis=0), (ends == 1).any(axis=0)
+        return {
+            "name": relabelled(kind, lambda number: f"Memcpy {_DIRECTIONS.get(number, '')}".strip()),
+            "direction": relabelled(kind, _DIRECTIONS.get),
+            "bytes": rows["bytes"],
+            "pageable": column(pageable, ~pageable & ~pinned),
+        }
+
+
+def _scopes_and_operators(ranges: pa.Table) -> Iterator[Batch]:
+    if len(ranges):
+        ranges = from_nvtx(ranges)
+        operator, ranges = integers(ranges["operator"]) > 0, ranges.drop_columns("operator")
+        yield Batch("annotations", only(ranges.drop_columns("shapes"), ~operator))
+        yield Batch("ops", only(ranges, operator))
+
+
+def _bits(global_id: pa.ChunkedArray, shift: int) -> pa.Array:
+    """A global id holds the thread in its lowest 24 bits, and the process in the next 24."""
+    missing = integers(global_id.is_null()) > 0 if global_id.null_count else None
+    return column(integers(global_id) >> shift & 0xFFFFFF, missing)
+
+
+def _on_host(rows: pa.Table, **columns: pa.Array) -> pa.Table:
+    where = {"pid": _bits(rows["globalTid"], 24), "thread": _bits(rows["globalTid"], 0)}
+    return pa.table({**where, "start_ns": rows["start"], "end_ns": rows["end"], **columns})
+
+
+def _memsets(rows: pa.Table) -> Columns:
+    return {"name": same_label("Memset", len(rows)), "bytes": rows["bytes"]}
+
+
+def _graphs(rows: pa.Table) -> Columns:
+    return {"name": relabelled(rows["graphId"].fill_null(0), "Graph {}".format), "graph": rows["graphId"]}

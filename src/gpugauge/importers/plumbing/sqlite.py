@@ -1,0 +1,198 @@
+"""Reads stored columns from an SQLite file that is not trusted: nothing in it runs, and it is not changed."""
+
+import sqlite3
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import count, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrow import UNKNOWN, column, integers, labels_from
+from gpugauge.importers.plumbing.byte_arrays import as_strings, slices
+from gpugauge.importers.plumbing.decimals import LARGEST
+from gpugauge.importers.plumbing.sqlite_pages import FIRST_BLOB, NULL, ONE, REAL, TableReader, Values
+from gpugauge.model.errors import InputError
+from gpugauge.model.source import Source
+
+# Listing the tables takes SQLite a few steps for each. A damaged file can chain its pages into a loop.
+_STEPS_PER_CHECK, _MOST_CHECKS = 1 << 16, 1 << 8
+_LONGEST_STATEMENT_BYTES = 1 << 24
+# writable_schema writes nothing here. It lets SQLite open a file that was cut short.
+_SETTINGS = ("trusted_schema=OFF", "cell_size_check=ON", "writable_schema=ON")
+_ROWID, _VIRTUAL = -1, 2
+_TIMES = ("start", "end", "timestamp")
+
+
+class Table(NamedTuple):
+    root_page: int
+    places: dict[str, int]  # of each column in a record, or _ROWID
+
+
+class Database:
+    """SQLite's library reads only the list of tables. Views, triggers and generated columns are left out.
+
+    An error says that the file cannot be read as `kind`, and ends with `remedy`.
+    """
+
+    def __init__(self, path: Path, name: str, kind: str, remedy: str) -> None:
+        self._path, self._name, self._kind, self._remedy = path, name, kind, remedy
+        self._damaged: set[str] = set()
+        try:
+            # Immutable: no lock is taken, and no journal is made or replayed.
+            with closing(
+                sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&immutable=1", uri=True)
+            ) as library:
+                self.tables = _stored_tables(library)
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            raise self.refusal(str(error)) from None
+        except MemoryError:  # SQLite's answer to a record that claims gigabytes
+            raise self.refusal("a record is too large for memory") from None
+
+    def parts(self, table: str, numbers: str, texts: str = "", blobs: str = "") -> Iterator[pa.Table]:
+        """The named columns of a table, some rows at a time. Absent columns and empty texts are null."""
+        parts = self._parts(table, _types(numbers, texts, blobs))
+        yield from islice(parts, 2)
+        # A long table is decoded one part ahead of its reader, on another core.
+        with ThreadPoolExecutor(1) as thread:
+            part = next(parts, None)
+            while part is not None:
+                ahead = thread.submit(next, parts, None)
+                yield part
+                part = ahead.result()
+
+    def whole(self, table: str, numbers: str, texts: str = "", blobs: str = "") -> pa.Table:
+        """The same in one table, which is empty if the file lacks it."""
+        parts = list(self.parts(table, numbers, texts, blobs))
+        return pa.concat_tables(
+            parts or [pa.schema(_types(numbers, texts, blobs)).empty_table()]
+        ).combine_chunks()
+
+    def rows(self, table: str, numbers: str, texts: str = "") -> list[tuple[Any, ...]]:
+        """The same for a small table, as tuples."""
+        return [tuple(row.values()) for part in self.parts(table, numbers, texts) for row in part.to_pylist()]
+
+    def report_damage(self, source: Source) -> None:
+        if self._damaged:
+            source.complete = False
+            source.warnings.append(
+                f"{self._name} is cut short or damaged in {', '.join(sorted(self._damaged))}. "
+                "The rows that are whole were read."
+            )
+            self._damaged = set()
+
+    def refusal(self, cause: str) -> InputError:
+        return InputError(f"{self._name} cannot be read as {self._kind}: {cause[:160]}. {self._remedy}")
+
+    def _parts(self, table: str, types: dict[str, pa.DataType]) -> Iterator[pa.Table]:
+        if table not in self.tables:
+            return
+        root_page, places = self.tables[table]
+        with self._path.open("rb", buffering=0) as file:
+            reader = TableReader(file, root_page)
+            for rowid, found in reader.batches({places[name] for name in types if name in places}):
+                columns = {}
+                for name, to in types.items():
+                    if (place := places.get(name)) is None:
+                        columns[name] = pa.nulls(len(rowid), to)
+                    elif to == pa.int64():
+                        columns[name] = (
+                            column(rowid) if place == _ROWID else self._numbers(found[place], table, name)
+                        )
+                    else:
+                        columns[name] = (
+                            pa.nulls(len(rowid), to) if place == _ROWID else _texts(found[place], to)
+                        )
+                yield pa.table(columns)
+        if reader.damaged:
+            self._damaged.add(table)
+
+    def _numbers(self, values: Values, table: str, name: str) -> pa.Array:
+        numbers, missing = values.integers(), values.kind == NULL
+        wrong = values.kind.max(initial=0) > ONE
+        if (real := values.kind == REAL).any():
+            floats = numbers[real].view(np.float64)
+            wrong |= not ((np.abs(floats) < LARGEST) & (floats == np.floor(floats))).all()
+            numbers[real] = 0 if wrong else floats
+        if wrong:
+            raise self.refusal(f"{table} holds values of the wrong type in its column {name}")
+        if name in _TIMES and (((numbers >= LARGEST) | (numbers <= -LARGEST)) & ~missing).any():
+            raise self.refusal(f"{table} holds times that no clock gives")
+        return column(numbers, missing)
+
+
+class Lookup:
+    """A table's rows by their key. A key that is null or not there gives null."""
+
+    def __init__(self, rows: pa.Table, key: str = "id") -> None:
+        self._keys = integers(rows[key])
+        if (self._keys[1:] < self._keys[:-1]).any():
+            order = np.argsort(self._keys, kind="stable")
+            rows, self._keys = rows.take(order), self._keys[order]
+        self.rows = rows
+
+    def places(self, keys: pa.Array | pa.ChunkedArray) -> Ints:
+        """The row of each key, or -1."""
+        wanted, last = integers(keys, UNKNOWN), len(self._keys) - 1
+        if last < 0:
+            return np.full(len(wanted), -1)
+        dense = int(self._keys[-1]) - int(self._keys[0]) == last
+        place = (wanted - self._keys[0] if dense else np.searchsorted(self._keys, wanted)).clip(0, last)
+        return np.where(self._keys[place] == wanted, place, -1)
+
+    def values(self, name: str, keys: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
+        if keys.null_count == len(keys):
+            return pa.chunked_array([pa.nulls(len(keys), self.rows[name].type)])
+        place = self.places(keys)
+        return self.rows[name].take(column(place, place < 0))
+
+    def labels(self, name: str, keys: pa.Array | pa.ChunkedArray) -> pa.DictionaryArray:
+        """The values of a column of text, with each distinct one stored once."""
+        distinct = (keys.combine_chunks() if isinstance(keys, pa.ChunkedArray) else keys).dictionary_encode()
+        return labels_from(integers(distinct.indices), self.values(name, distinct.dictionary).to_pylist())
+
+
+def _stored_tables(library: sqlite3.Connection) -> dict[str, Table]:
+    checks = count()
+    library.text_factory = lambda data: data.decode(errors="replace")
+    library.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LONGEST_STATEMENT_BYTES)
+    library.set_progress_handler(lambda: next(checks) > _MOST_CHECKS, _STEPS_PER_CHECK)
+    library.set_authorizer(_only_reading)
+    for setting in _SETTINGS:
+        library.execute(f"PRAGMA {setting}")
+    if library.execute("PRAGMA encoding").fetchone() != ("UTF-8",):
+        raise sqlite3.DataError("its text is not UTF-8")
+    tables = {}
+    for name, root_page, statement in library.execute(
+        "SELECT name, rootpage, sql FROM sqlite_master"
+    ).fetchall():
+        if isinstance(root_page, int) and root_page > 0 and str(statement).upper().startswith("CREATE TABLE"):
+            quoted = str(name).replace('"', '""')
+            stored = [row for row in library.execute(f'PRAGMA table_xinfo("{quoted}")') if row[6] != _VIRTUAL]
+            places = {row[1]: place for place, row in enumerate(stored)}
+            # A table's only key, if it is declared INTEGER, is stored as the rowid.
+            if len(keys := [row for row in stored if row[5]]) == 1 and keys[0][2].upper() == "INTEGER":
+                places[keys[0][1]] = _ROWID
+            tables[str(name)] = Table(root_page, places)
+    return tables
+
+
+def _only_reading(action: int, _table: object, _name: object, _schema: object, view: str | None) -> int:
+    reads = action in (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_PRAGMA)
+    return sqlite3.SQLITE_OK if reads and view is None else sqlite3.SQLITE_DENY
+
+
+def _types(numbers: str, texts: str, blobs: str) -> dict[str, pa.DataType]:
+    kinds = (numbers, pa.int64()), (texts, pa.string()), (blobs, pa.large_binary())
+    return {name: to for names, to in kinds for name in names.split()}
+
+
+def _texts(values: Values, to: pa.DataType) -> pa.Array:
+    present = (values.kind >= FIRST_BLOB) & (values.end > values.start)
+    found = slices(values.data, values.start[present], values.end[present])
+    found = as_strings(found) if to == pa.string() else found
+    return found if present.all() else found.take(column(np.cumsum(present) - 1, ~present))

@@ -1,0 +1,178 @@
+"""The rows of a rocpd database. Its plain names are views, so the tables behind them are joined here."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpugauge.attribution.ranges import joined, only
+from gpugauge.columns.arrays import Bools
+from gpugauge.columns.arrow import column, integers, label_codes, same_label, with_columns
+from gpugauge.columns.labelling import relabelled
+from gpugauge.importers import amd
+from gpugauge.importers.plumbing.sqlite import Database, Lookup
+from gpugauge.importers.protocol import TraceFile
+from gpugauge.importers.records import Records
+from gpugauge.model.source import Device, Source
+from gpugauge.model.tables import Batch
+
+_DISPATCHES = "rocpd_kernel_dispatch"
+_SIZES = {size: [f"{size}_size_{axis}" for axis in "xyz"] for size in ("grid", "workgroup")}
+# Version 4 moved these columns into the table of tracks.
+_OF_TRACK = ("pid", "tid", "agent_id", "queue_id")
+_REMEDY = "Record one with: rocprofv3 --kernel-trace --hip-runtime-trace -- PROGRAM"
+
+
+class _Marker(msgspec.Struct):
+    message: str | None = None
+
+
+def read_database(file: TraceFile, source: Source) -> Iterator[Batch | Source]:
+    with file.on_disk() as path:
+        database = Database(path, file.name, "a rocpd database of rocprofv3", _REMEDY)
+        suffixes = [
+            table.removeprefix(_DISPATCHES) for table in database.tables if table.startswith(_DISPATCHES)
+        ]
+        if not suffixes:
+            raise database.refusal(
+                "it has none of the tables of one. rocmProfileData's .rpd files are not read"
+            )
+        sources = [source, *(copy.deepcopy(source) for _ in suffixes[1:])]
+        for suffix, own in zip(suffixes, sources, strict=True):
+            if own is not source:
+                yield own
+            records, process = Records(), _Process(database, suffix)
+            own.records = 0
+            for table, rows in process.rows():
+                own.records += len(rows)
+                records.add(table, rows)
+            process.describe(own)
+            del process
+            database.report_damage(own)
+            yield from amd.batches(records, own)
+
+
+class _Process:
+    """The tables of one process, whose names all end in its GUID. A merged database holds several."""
+
+    def __init__(self, database: Database, suffix: str) -> None:
+        self._database, self._suffix = database, suffix
+        self._strings = self._lookup("string", "", "string")
+        self._events = self._lookup("event", "category_id stack_id")
+        self._agents = self._lookup("info_agent", "logical_index", "product_name extdata")
+        self._processes, self._threads = (
+            self._lookup("info_process", "pid"),
+            self._lookup("info_thread", "tid"),
+        )
+        self._tracks, self._times = (
+            self._lookup("track", " ".join(_OF_TRACK)),
+            self._lookup("timestamp", "value"),
+        )
+
+    def rows(self) -> Iterator[Batch]:
+        yield from (Batch("work", rows) for rows in (*self._kernels(), *self._copies()))
+        markers = []
+        for rows, common in self._parts("region", "name_id"):
+            name = self._strings.labels("string", rows["name_id"])
+            regions, is_marker = with_columns(common, name=name), self._is_marker(rows["event_id"])
+            yield Batch("calls", only(regions, ~is_marker))
+            markers.append(only(with_columns(regions, correlation=rows["event_id"]), is_marker))
+        if markers and len(ranges := joined(markers)):
+            name = pc.coalesce(
+                self._messages(ranges["correlation"]).cast(pa.string()), ranges["name"].cast(pa.string())
+            )
+            yield Batch("annotations", with_columns(ranges.drop_columns("correlation"), name=name))
+
+    def describe(self, source: Source) -> None:
+        """The process's command line and environment are not read."""
+        for host, system, release, hardware in self._database.rows(
+            self._table("info_node"), "", "hostname system_name release hardware_name"
+        ):
+            source.host, source.architecture = host, hardware
+            source.os = " ".join(filter(None, (system, release))) or None
+        source.devices = [_device(agent) for agent in self._agents.rows.to_pylist()]
+
+    def _kernels(self) -> Iterator[pa.Table]:
+        symbols = self._lookup("info_kernel_symbol", "arch_vgpr_count", "display_name kernel_name")
+        symbols.rows = with_columns(
+            symbols.rows, name=pc.coalesce(symbols.rows["display_name"], symbols.rows["kernel_name"])
+        )
+        own = " ".join(["kernel_id group_segment_size", *_SIZES["grid"], *_SIZES["workgroup"]])
+        for rows, common in self._parts("kernel_dispatch", own):
+            sizes = (np.column_stack([integers(rows[name]) for name in names]) for names in _SIZES.values())
+            yield with_columns(
+                common,
+                **amd.launch_shape(*sizes),
+                device=self._devices(rows["agent_id"]),
+                queue=amd.queue_names(rows["queue_id"]),
+                name=relabelled(symbols.labels("name", rows["kernel_id"]), amd.kernel_name),
+                kind=same_label("kernel", len(rows)),
+                registers=symbols.values("arch_vgpr_count", rows["kernel_id"]),
+                shared_bytes=rows["group_segment_size"],
+            )
+
+    def _copies(self) -> Iterator[pa.Table]:
+        for rows, common in self._parts("memory_copy", "name_id src_agent_id dst_agent_id size"):
+            copies = amd.copy_columns(self._strings.labels("string", rows["name_id"]))
+            ends = (integers(self._devices(rows[end])) for end in ("src_agent_id", "dst_agent_id"))
+            device = amd.copying_agent(copies, *ends)
+            yield only(with_columns(common, **copies, bytes=rows["size"], device=column(device)), device >= 0)
+
+    def _parts(self, table: str, own: str) -> Iterator[tuple[pa.Table, pa.Table]]:
+        """Some rows of a table at a time, each with the columns that work and calls have in common."""
+        stored = f"start end start_id end_id track_id event_id {' '.join(_OF_TRACK)} {own}"
+        for rows in self._database.parts(self._table(table), stored):
+            if rows["track_id"].null_count < len(rows):
+                moved = {name: self._tracks.values(name, rows["track_id"]) for name in _OF_TRACK}
+                moved |= {edge: self._times.values("value", rows[f"{edge}_id"]) for edge in ("start", "end")}
+                rows = with_columns(rows, **{name: pc.coalesce(rows[name], moved[name]) for name in moved})
+            common = {
+                "pid": self._processes.values("pid", rows["pid"]),
+                "thread": self._threads.values("tid", rows["tid"]),
+                "start_ns": rows["start"],
+                "end_ns": rows["end"],
+                # The column named correlation_id is for the program's own ids.
+                "correlation": self._events.values("stack_id", rows["event_id"]),
+            }
+            yield rows, pa.table(common)
+
+    def _devices(self, agent_ids: pa.ChunkedArray) -> pa.ChunkedArray:
+        return pc.coalesce(self._agents.values("logical_index", agent_ids), agent_ids, 0)
+
+    def _is_marker(self, event_ids: pa.ChunkedArray) -> Bools:
+        category = self._events.values("category_id", event_ids)
+        if self._table("info_category") in self._database.tables:
+            codes, names = label_codes(self._lookup("info_category", "", "name").labels("name", category))
+        else:
+            codes, names = label_codes(self._strings.labels("string", category))
+        marker: Bools = np.array(["MARKER" in name.upper() for name in [*names, ""]])[codes]
+        return marker
+
+    def _messages(self, event_ids: pa.ChunkedArray) -> pa.DictionaryArray:
+        """The text of each ROCTx range, which is in its event's JSON."""
+        return relabelled(self._lookup("event", "", "extdata").labels("extdata", event_ids), _message)
+
+    def _lookup(self, table: str, numbers: str, texts: str = "") -> Lookup:
+        return Lookup(self._database.whole(self._table(table), f"id {numbers}", texts))
+
+    def _table(self, name: str) -> str:
+        return f"rocpd_{name}{self._suffix}"
+
+
+def _message(extdata: str) -> str | None:
+    with suppress(msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(extdata, type=_Marker).message
+    return None
+
+
+def _device(row: dict[str, Any]) -> Device:
+    agent = amd.Agent()
+    with suppress(msgspec.DecodeError, RecursionError):
+        agent = msgspec.json.decode(row["extdata"] or "", type=amd.Agent)
+    agent.product_name = row["product_name"]
+    return agent.device(row["id"] if row["logical_index"] is None else row["logical_index"])
