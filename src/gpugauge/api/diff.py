@@ -1,6 +1,7 @@
 """`gg.diff`, and the result that users hold."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,7 +14,7 @@ from gpugauge.api.capture import Capture, open
 from gpugauge.api.measurement import Measurement
 from gpugauge.capture.measurements import Stored
 from gpugauge.importing.opening import PathLike
-from gpugauge.parallel.local import local_map
+from gpugauge.query.selection import EVERYTHING, Selection, select
 
 Run = PathLike | Capture | Measurement | Sequence[Measurement]
 
@@ -23,7 +24,8 @@ class Diff(results.Diff, frozen=True, kw_only=True):
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        return msgspec.json.decode(msgspec.json.encode(self, enc_hook=str), type=dict[str, Any])
+        listed = msgspec.structs.replace(self, changes=list(self.changes))
+        return msgspec.json.decode(msgspec.json.encode(listed, enc_hook=str), type=dict[str, Any])
 
     def markdown(self) -> str:
         from gpugauge.reports.markdown import markdown
@@ -57,23 +59,33 @@ def diff(
     fail_above: float | str | None = None,
     allow_vanished: bool = False,
     process: int | str | None = None,
+    frame_on: str | None = None,
 ) -> Diff:
     """Compare two runs: captures or traces, by path or opened, or measurements in hand.
 
     fail_above: a percentage, for `.gate`. allow_vanished: a measurement that only `old` has does not fail it.
     process: an id or a name; only its work counts.
+    frame_on: a pattern for the kernel or scope that ends a step.
     """
     limit = None if fail_above is None else parse_limit(fail_above)
-    found = diff_sides(side_of(old, "old", process), side_of(new, "new", process), limit, allow_vanished)
+    selection = select(process=process, frame_on=frame_on)
+    with opened_side(old, "old", selection) as before, opened_side(new, "new", selection) as after:
+        found = diff_sides(before, after, limit, allow_vanished, selection)
     return Diff(**msgspec.structs.asdict(found))
 
 
-def side_of(run: Run, name: str, process: int | str | None = None) -> Side:
+@contextmanager
+def opened_side(run: Run, name: str, selection: Selection = EVERYTHING) -> Iterator[Side]:
     """`name` is for measurements in hand, which have no path."""
-    if isinstance(run, Capture):
-        return read_side(run.reader, process, local_map)
     held = [run] if isinstance(run, Measurement) else run
-    if isinstance(held, list | tuple) and all(isinstance(each, Measurement) for each in held):
-        return Side(name, [Stored(each.source, number, each.figures) for number, each in enumerate(held)])
-    with open(cast(PathLike, run)) as capture:
-        return side_of(capture, name, process)
+    if isinstance(run, Capture):
+        yield read_side(run.reader, selection)
+    elif isinstance(held, list | tuple) and all(isinstance(each, Measurement) for each in held):
+        yield side_of(held, name)
+    else:
+        with open(cast(PathLike, run)) as capture:
+            yield read_side(capture.reader, selection)
+
+
+def side_of(measurements: Sequence[Measurement], name: str) -> Side:
+    return Side(name, [Stored(each.source, number, each.figures) for number, each in enumerate(measurements)])

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpugauge.columns.arrays import Bools, Floats
+from gpugauge.columns.arrays import Bools, Floats, Ints
 
 # Few and long batches outlast more correlation; fewer than eight would widen the interval too much.
 BATCHES = 8
 # Student's t at 97.5%, by degrees of freedom.
-_T = (np.inf, 12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365)
+_T = np.array(
+    [np.inf, 12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228, 2.201, 2.179, 2.16, 2.145]
+)
 # Stopping when the interval looks narrow favours spreads that are too small by chance. In simulation this
 # much more width brings the coverage back to 95%.
 _STOPPING_ALLOWANCE = 1.12
@@ -27,6 +29,11 @@ class Window:
     half_width: Floats  # of the 95% interval
     change: Floats  # from the first sample to the last, along a fitted line
     trending: Bools  # whether that change stands out from the noise
+
+
+def t_value(freedom: Floats | Ints) -> Floats:
+    """What a standard error is multiplied by for a 95% interval. It errs on the wide side beyond 14."""
+    return _T[np.clip(freedom, 0, len(_T) - 1).astype(np.intp)]
 
 
 def window(samples: Floats) -> Window:

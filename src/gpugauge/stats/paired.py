@@ -16,13 +16,13 @@ def ratio(old: ArrayLike, new: ArrayLike, precision: float = PRECISION) -> Estim
     before, after = as_series(old), as_series(new)
     if len(before) != len(after):
         raise InputError(f"Paired samples need equal counts; got {len(before)} and {len(after)}.")
-    found = estimate(_linearised(before, after, 0), precision)
+    found = estimate(linearised(before, after), precision)
     if found.warm_up:
-        found = estimate(_linearised(before, after, found.warm_up), precision)
+        found = estimate(linearised(before, after, found.warm_up), precision)
     return Estimate(found.value, found.low, found.high, found.count, found.converged, warm_up=found.warm_up)
 
 
-def _linearised(before: Floats, after: Floats, warm_up: int) -> Floats:
+def linearised(before: Floats, after: Floats, warm_up: int = 0) -> Floats:
     """A value for each pair, whose mean after `warm_up` is the ratio and whose spread is its error."""
     base = before[warm_up:].mean() if len(before) else 0.0
     if base <= 0:

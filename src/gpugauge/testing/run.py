@@ -71,7 +71,7 @@ class GaugedRun:
         if (limit := self._settings.fail_above) is None:
             return []
         old = self._baseline.get(identity(measured.figures), [])
-        changes = measurement_changes(old, side_of(measured, "").measurements)
+        changes = measurement_changes(old, side_of([measured], "").measurements)
         return [failure for change in changes if change.new for failure in gate.failures_of(change, limit)]
 
     def keep(self, item: pytest.Item, measured: Measurement, failures: Sequence[Failure], tries: int) -> None:

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from gpugauge.analysis.diff.captures import Side
-from gpugauge.analysis.diff.gate import parse_limit
-from gpugauge.api.diff import side_of
+from gpugauge.analysis.diff.gate import gaps_in, parse_limit
+from gpugauge.api.diff import opened_side
 from gpugauge.capture.outputs import check_capture, target_of
 from gpugauge.model.errors import GaugeError, InputError
 from gpugauge.reports.text import printable
@@ -40,7 +40,10 @@ def _read(config: pytest.Config) -> Settings:
             raise InputError(f"{save} exists. Choose another name, or replace it with --gauge-force.")
     if baseline is None:
         return Settings(save, force, None, None)
-    measurements = side_of(baseline, "baseline").measurements
+    with opened_side(baseline, "baseline") as side:
+        measurements = side.measurements
+        if gap := next(gaps_in(str(baseline), side.sources, []), None):
+            raise InputError(gap)
     return Settings(save, force, Side(config.getoption("--gauge-baseline"), measurements), fail_above)
 
 

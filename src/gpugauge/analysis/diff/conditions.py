@@ -5,6 +5,8 @@ from statistics import median
 
 from gpugauge.analysis.diff.results import Difference
 from gpugauge.capture.measurements import Stored
+from gpugauge.capture.reader import CaptureReader
+from gpugauge.columns.arrow import column, label_codes
 from gpugauge.model.source import Device
 
 # None is unknown, and differs from nothing.
@@ -42,6 +44,42 @@ def differences(old: Sequence[Facts], new: Sequence[Facts]) -> list[Difference]:
         if before and after and before != after:
             found.append(Difference(what=what, old=before, new=after, comparable=what not in DEFINING))
     return found
+
+
+def trace_differences(old: CaptureReader | None, new: CaptureReader | None) -> list[Difference]:
+    if old is None or new is None:
+        return []
+    return [
+        *differences(_devices(old), _devices(new)),
+        *clock_differences(_clocks_mhz(old), _clocks_mhz(new)),
+    ]
+
+
+def _devices(capture: CaptureReader) -> list[Facts]:
+    """Of those that ran work: a trace can list all the machine's GPUs."""
+    facts = []
+    for source in capture.sources:
+        used: set[int | None] = {None}
+        if len({device.name for device in source.devices}) > 1:
+            used = {
+                i
+                for rows in capture.batches("work", ["device"], source.id)
+                for i in rows[0].unique().to_pylist()
+            }
+        if capture.parts("work", source.id):
+            facts += [
+                device_facts(device) for device in source.devices if used == {None} or device.index in used
+            ]
+    return facts
+
+
+def _clocks_mhz(capture: CaptureReader) -> list[float]:
+    clocks = []
+    for readings in capture.batches("telemetry", ["name", "value"]):
+        codes, names = label_codes(readings["name"])
+        if "clock_mhz" in names:
+            clocks += readings["value"].filter(column(codes == names.index("clock_mhz"))).to_pylist()
+    return list(filter(None, clocks))
 
 
 def clock_differences(old_mhz: Sequence[float], new_mhz: Sequence[float]) -> list[Difference]:

@@ -3,14 +3,18 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from gpugauge.analysis.caveats import ranges
+from gpugauge.analysis.diff.changes import Changes
 from gpugauge.analysis.diff.ratios import BETWEEN_PROCESSES, change_text
-from gpugauge.analysis.diff.results import Change, Failure, Gate, Reason
+from gpugauge.analysis.diff.results import Change, Failure, Gate, Length, Reason
 from gpugauge.model.errors import InputError
 from gpugauge.model.measurement import Estimate
+from gpugauge.model.source import Source
 from gpugauge.model.units import duration
 
-# A trace has hundreds of small kernels, and some always move by chance. They count in the whole.
-_LEAST_SHARE_OF_TRACE = 0.01
+_MARK_STEPS = "End each step with gg.frame(), or name its last kernel or scope with --frame-on."
+# A few lost records cannot hide a change that a gate would see.
+_MOST_LOST = 0.01
 # On an H100, the same small kernel differs by up to 0.4 µs from one allocation of its data to another. A
 # program that is run again gets the same ones, so allowing for that would only hide true changes.
 _BY_PLACE_NS = 400
@@ -26,68 +30,97 @@ def parse_limit(percent: str | float) -> float:
     return limit
 
 
-def judge(changes: Sequence[Change], percent: float, allow_vanished: bool = False) -> Gate:
+def judge(
+    changes: Changes, length: Length | None, gaps: Sequence[str], percent: float, allow_vanished: bool
+) -> Gate:
+    """A gate passes only what it has shown to be within the limit. `gaps` say what the two sides lack."""
+    failures = [Failure(reason="incomplete", label=None, message=message) for message in gaps]
     if shares_nothing(changes):
         message = (
             "The baseline shares nothing with the new run, so nothing was checked. Measurements match by "
             "name and params, and traces by the names of kernels and scopes. Is it the right baseline?"
         )
-        failures = [Failure(reason="nothing_shared", label=None, message=message)]
+        failures.append(Failure(reason="nothing_shared", label=None, message=message))
     else:
-        whole_ns = sum(change.old.value for change in changes if change.kind == "work" and change.old)
-        failures = [
-            failure
-            for change in changes
-            if change.kind not in ("kernel", "scope") or change.effect_ns >= _LEAST_SHARE_OF_TRACE * whole_ns
-            for failure in failures_of(change, percent)
-            if not (allow_vanished and failure.reason == "vanished")
-        ]
+        found = (failure for change in changes.gated() for failure in failures_of(change, percent, length))
+        failures += [failure for failure in found if not (allow_vanished and failure.reason == "vanished")]
     return Gate(fail_above_percent=percent, passed=not failures, failures=failures)
 
 
-def shares_nothing(changes: Sequence[Change]) -> bool:
+def gaps_in(name: str, sources: Sequence[Source], baseline: Sequence[Source]) -> Iterator[str]:
+    """Why these sources do not stand for a whole run."""
+    if not all(source.complete for source in sources):
+        yield f"{name} is incomplete: cut short, damaged or still being written. Record it again."
+    lost = sum(source.lost or 0 for source in sources)
+    if lost > _MOST_LOST * sum(source.records or 0 for source in sources):
+        yield f"{name} lost {lost:,} records, so its work looks less than it was. Record it again."
+    before, after = ({s.rank for s in side if s.rank is not None} for side in (baseline, sources))
+    sizes = {max(source.world_size or 0 for source in side) for side in (baseline, sources) if side} - {0}
+    # One rank may be set against another, and a job against one of another size.
+    if len(before) > 1 and len(sizes) < 2 and (lacking := sorted(before - after)):
+        yield f"{name} lacks ranks that the baseline has ({ranges(lacking)}). Give the traces of all ranks."
+
+
+def shares_nothing(changes: Changes) -> bool:
     """Any two traces have work as a whole, and any two training runs have steps."""
-    telling = [change for change in changes if change.kind not in ("work", "frames")] or changes
-    return all(change.ratio is None for change in telling)
+    telling = changes.of_kind("measurement", "scope", "kernel", "pass") or changes
+    return telling.verdicts().keys() <= {"appeared", "vanished"}
 
 
-def failures_of(change: Change, percent: float) -> list[Failure]:
+def failures_of(change: Change, percent: float, length: Length | None = None) -> list[Failure]:
     """The first reason, if any, for which this change fails."""
-    for reason, why in _objections(change, percent / 100):
+    for reason, why in _objections(change, percent / 100, length):
         return [Failure(reason=reason, label=change.label, message=f"{change.label} {why}")]
     return []
 
 
-def _objections(change: Change, limit: float) -> Iterator[tuple[Reason, str]]:
+def _objections(change: Change, limit: float, length: Length | None) -> Iterator[tuple[Reason, str]]:
     ratio, span = change.ratio, change.span
-    if change.verdict == "vanished" and change.kind in ("measurement", "work"):
+    if (
+        change.verdict == "vanished"
+        and change.kind in ("measurement", "work", "frames")
+        and not change.bystander
+    ):
         yield "vanished", "is missing from the new run. If that is meant, pass --allow-vanished."
     if ratio is None or change.old is None or change.new is None:
         return
     if unlike := [f"{d.what} ({d.old}, now {d.new})" for d in change.differences if not d.comparable]:
         yield "conditions", f"cannot be checked: the runs differ in {', '.join(unlike)}. Save a new baseline."
+    facts = "; ".join([_figures(change.old, change.new, ratio) + _calls(change), *change.notes])
     if ratio.value > 1 + limit and ratio.low > 1 + BETWEEN_PROCESSES:
-        yield (
-            "slower",
-            f"is slower: {_figures(change.old, change.new, ratio)}{_calls(change)}.{_by_place(change)}",
-        )
+        yield "slower", f"is slower: {facts}.{_by_place(change)}"
     if span and span.verdict == "slower" and span.ratio.value > 1 + limit:
-        yield (
-            "span",
-            f"is slower by span, which counts launch gaps: {_figures(span.old, span.new, span.ratio)}.",
+        figures = _figures(span.old, span.new, span.ratio)
+        yield "span", f"is slower by span, which counts launch gaps: {figures}."
+    if change.kind not in ("measurement", "work", "frames") or change.bystander:
+        return
+    limit, stepless = (
+        max(limit, BETWEEN_PROCESSES),
+        bool(length and length.by == "time" and change.kind == "work"),
+    )
+    if change.kind == "work" and length and (doubt := _doubt(length, ratio, limit)):
+        yield "uncertain", f"cannot be checked: {doubt}. {_MARK_STEPS}"
+    # Noise must not open the gate: what passes at 5% is within that, and shown not to be 10% slower.
+    if not (ratio.value <= 1 + limit and (stepless or ratio.high <= 1 + 2 * limit)):
+        remedy = "Allow more time or precision." if change.kind == "measurement" else "Record more steps."
+        yield "uncertain", f"is too uncertain to pass: {facts}. {_MARK_STEPS if stepless else remedy}"
+
+
+def _doubt(length: Length, work: Estimate, limit: float) -> str | None:
+    """Why steps that nobody marked, or the lack of any, leave room for a regression."""
+    if length.by == "time":
+        if not length.confirmed:
+            return "the traces share no steps and their work differs, so their lengths are unknown"
+        longer = length.ratio - 1
+        return f"there are no steps, and the same work took {longer:.1%} longer" if longer > limit else None
+    if not length.confirmed and length.ratio > 1 and length.ratio * max(work.value, 1) > 1 + limit:
+        return (
+            f"the work repeats {length.ratio:.3g} times as often, and nothing tells whether the run is longer "
+            "or each step does more"
         )
-    if _too_uncertain(change, ratio, max(limit, BETWEEN_PROCESSES)):
-        remedy = "Allow more time or precision" if change.kind == "measurement" else "Record longer traces"
-        facts = "; ".join([_figures(change.old, change.new, ratio), *change.notes])
-        yield "uncertain", f"is too uncertain to pass: {facts}. {remedy}."
-
-
-def _too_uncertain(change: Change, ratio: Estimate, limit: float) -> bool:
-    """Noise must not open the gate: what passes at 5% has been shown not to be 10% slower."""
-    if change.kind == "measurement":
-        return not ratio.high <= 1 + 2 * limit
-    # A trace is not sampled until it converges, so only its estimate can be held against it.
-    return change.kind == "work" and ratio.value > 1 + limit and ratio.high > 1 + 2 * limit
+    if length.unjudged > limit:
+        return f"after its last step, the new run does {length.unjudged:.1%} more work that does not repeat"
+    return None
 
 
 def _figures(old: Estimate, new: Estimate, ratio: Estimate) -> str:
@@ -101,6 +134,8 @@ def _by_place(change: Change) -> str:
 
 
 def _calls(change: Change) -> str:
-    if change.old_calls == change.new_calls:
+    """Says so if more calls in a step, and not slower ones, made the change."""
+    if change.kind not in ("kernel", "pass", "scope") or not (change.old and change.new and change.ratio):
         return ""
-    return f" each, {change.old_calls:,.0f} times before and {change.new_calls:,.0f} now"
+    calls = change.ratio.value * change.old.value / change.new.value if change.new.value else 1
+    return "" if abs(calls - 1) < 0.02 else f" each, with {calls:.3g} times the calls"

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from gpugauge.analysis.diff.changes import Changes, batch_of
 from gpugauge.analysis.diff.conditions import DEFINING, clock_differences, differences, measurement_facts
 from gpugauge.analysis.diff.ratios import (
     BETWEEN_PROCESSES,
     change_of,
     pooled,
-    ranked,
     ratio_of,
     scaled,
     summed,
@@ -74,14 +74,14 @@ def _measurement(variant: str, old: Runs, new: Runs) -> Change:
         span=_span(before, after),
         differences=[*differences(*facts), *clock_differences(*clocks)],
         notes=[*_notes("old", before), *_notes("new", after)],
-        parts=ranked(_parts(before, after)),
+        parts=list(Changes.ranked(batch_of(list(_parts(before, after))))),
     )
 
 
 def _span(old: Sequence[Figures], new: Sequence[Figures]) -> SpanChange | None:
     before, after = (pooled([each.span for each in side]) for side in (old, new))
     ratio = ratio_of(before, after)
-    if ratio is None or all(each.span.value == each.time.value for each in (*old, *new)):
+    if all(each.span.value == each.time.value for each in (*old, *new)):
         return None
     quicker = old if before.value <= after.value else new
     host_ns = max(max(each.host.value, each.span.value - each.time.value) for each in quicker)

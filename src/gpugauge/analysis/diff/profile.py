@@ -1,196 +1,237 @@
-"""One trace as a diff needs it: the time of one call of each kernel and scope, with an interval."""
+"""One trace as a diff needs it: the time and the GPU's work of each steady step, and what each name costs."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
-from gpugauge.analysis.frames.streams import Frames
-from gpugauge.analysis.results import Summary
-from gpugauge.analysis.summary.top_work import readable
-from gpugauge.capture.reader import CaptureReader
-from gpugauge.columns.arrays import Floats, Ints
-from gpugauge.columns.arrow import column, label_codes
-from gpugauge.columns.codes import Codes, Totals, in_order, map_rows
-from gpugauge.model.measurement import Estimate
+from gpugauge.analysis.diff.costs import Costs, Keys, Tally
+from gpugauge.analysis.diff.pace import Pace, PacedGroup
+from gpugauge.analysis.frames.streams import Stream
+from gpugauge.columns.arrays import Bools, Floats, Ints
+from gpugauge.columns.arrow import column, labels_from
+from gpugauge.columns.codes import Numbering, map_rows, rows_of_each, sums
+from gpugauge.columns.labelling import relabelled
 from gpugauge.model.tables import STEPS
-from gpugauge.query.catalogue import SCOPE_COLUMNS, TIMES, Catalogue, has_times, intervals
-from gpugauge.query.groups import Group, plan_groups
-from gpugauge.query.selection import FOREVER, Selection
-from gpugauge.query.sweep import Bundle, Rows, Sweep, bundles, read_columns, take
-from gpugauge.stats.batches import BATCHES, window
-from gpugauge.stats.estimates import PRECISION
+from gpugauge.model.trees import levels_of, stored_levels
+from gpugauge.query.catalogue import TIMES, has_times, intervals
+from gpugauge.query.groups import Member
+from gpugauge.query.selection import FOREVER
+from gpugauge.query.sweep import Bundle, Chunk, Rows, Sweep, bundles, read_columns, take
+from gpugauge.stats.batches import BATCHES
+from gpugauge.timeline.intervals import IntervalSet
+from gpugauge.timeline.nesting import enclosing
 
-# What recurs has its first and last call this far apart, as a share of the trace's work. Start-up has not.
-_RECURRING_REACH = 0.25
-_FEWEST_STEPS = 3
+_WORK_COLUMNS = ("pid", "device", "queue", "name", "kind", "scope", "scope_levels", *TIMES)
+_NESTING_KINDS = ("pass", "range")
+# In a scope's key, this parts the path from the levels that are stored with it.
+_BEFORE_LEVELS = "\0"
 
 
 @dataclass(frozen=True)
-class Cost:
-    time: Estimate  # of one call; its count is the number of calls
-    recurs: bool
+class Names:
+    """The kernels and scopes of both traces."""
+
+    kernels: Keys = field(default_factory=Keys)
+    scopes: Keys = field(default_factory=Keys)
 
 
 @dataclass(frozen=True)
 class Profile:
-    kernels: dict[str, Cost]
-    scopes: dict[str, Cost]
-    frame_times: dict[str, Estimate]  # by process name
-    frames: int  # of the busiest program that has any
-    clocks_mhz: list[float]
+    """Series have a value for each steady step, which is the mean over the ranks."""
+
+    count: int  # of the lead's frames or steps, steady or not; 0 without any
+    times_ns: dict[str, Floats]  # by process name, or STEPS; the lead's comes first
+    busy_ns: Floats
+    innermost_ns: Floats  # the same without ranges that hold other ranges
+    unjudged_ns: float  # busy time after the last steady step; all of it without steps
+    span_ns: int
+    kernels: Costs
+    scopes: Costs
+    is_pass: Bools  # for each kernel key: it names a graphics pass or range
+    holds_others: Bools  # the same for a range with ranges inside
 
 
-def profile_of(capture: CaptureReader, summary: Summary, selection: Selection) -> Profile:
-    """The summary's counts let one more pass over the work cut each kernel's calls into equal batches."""
-    groups, frames = plan_groups(capture), _main_frames(summary)
-    named: defaultdict[str, Ints] = defaultdict(lambda: np.zeros(2, np.int64))
-    for work in summary.work:
-        named[_kernel_key(work.name, work.kind)] += (work.count, work.total_ns)
-    used = [scope for scope in summary.scopes if scope.work_count]
-    counts = [int(count) for count, _ in named.values()]
-    # One kernel serves many shapes in a step. Batches of whole steps keep that mix out of the interval.
-    turns = [frames if frames >= _FEWEST_STEPS and not count % frames else count for count in counts]
-    calls = [scope.calls or scope.work_count for scope in used]
-    kernels = _Batches(list(named), counts, turns)
-    scopes = _Batches([scope.path for scope in used], [scope.work_count for scope in used], calls)
-    _fill(groups, selection, kernels, scopes)
+def scope_path(key: str) -> str:
+    return key.partition(_BEFORE_LEVELS)[0]
+
+
+def profile_of(pace: Pace, names: Names) -> Profile:
+    """Takes one pass over the work."""
+    reader = _Reader(names)
+    beats = [beat for group in pace.groups for beat in reader.read(group, pace)]
+    stepped = [beat for beat in beats if beat.steps]
+    steps_in_batch = sum(
+        (np.bincount(b.batch[:-1], minlength=BATCHES) for b in stepped), np.zeros(BATCHES, int)
+    )
+    reader.roll_up_scopes()
+    size = len(names.kernels)
     return Profile(
-        kernels=kernels.costs(counts, [int(ns) for _, ns in named.values()], summary.work_count),
-        scopes=scopes.costs(calls, [scope.busy_ns for scope in used], summary.work_count),
-        frame_times=_frame_times(groups, selection),
-        frames=frames,
-        clocks_mhz=_clocks_mhz(capture),
+        count=pace.lead.count if pace.lead else 0,
+        times_ns=_times(pace),
+        busy_ns=_mean_by_step([beat.busy_ns[:-1] for beat in stepped]),
+        innermost_ns=_mean_by_step([beat.innermost_ns[:-1] for beat in stepped]),
+        unjudged_ns=sum(int(beat.busy_ns[-1]) for beat in beats) / max(1, len(stepped)),
+        span_ns=reader.span_ns,
+        is_pass=reader.kernels.sums("passes", size) > 0,
+        holds_others=reader.kernels.sums("holders", size) > 0,
+        kernels=reader.kernels.costs(size, steps_in_batch),
+        scopes=reader.scopes.costs(len(names.scopes), steps_in_batch),
     )
 
 
-def _kernel_key(name: str | None, kind: str | None) -> str:
-    return name or readable(name, kind)
-
-
-def _main_frames(summary: Summary) -> int:
-    if any(stream.origin == "found" for stream in summary.frames):
-        return 0
-    main = next((process.name for process in summary.processes if process.frames), None)
-    return sum(process.frames or 0 for process in summary.processes if process.name == main)
-
-
-class _Batches:
-    """Each name's durations, summed in consecutive batches. None cuts one of its `turns` equal runs."""
-
-    def __init__(self, names: Sequence[str], rows: Sequence[int], turns: Sequence[int]) -> None:
-        self._codes = {name: code for code, name in enumerate(names)}
-        self._rows = np.array(rows, np.int64)
-        self._turns = np.minimum(np.array(turns, np.int64), self._rows)
-        self._batches = np.minimum(self._turns, BATCHES)
-        self._seen = np.zeros(len(names), np.int64)
-        self._sums_ns, self._sizes = Totals(), Totals()
-        self._first, self._last = Totals(np.minimum, FOREVER), Totals(np.maximum)
-
-    def code(self, name: str | None) -> int:
-        return self._codes.get(name or "", -1)
-
-    def add(self, codes: Codes, durations_ns: Ints, places: Ints) -> None:
-        """Rows come in the order of time, and `places` number them through the trace."""
-        known = np.flatnonzero(codes >= 0)
-        order = known[in_order(codes[known])]
-        code = codes[order].astype(np.int64)
-        counts = np.bincount(code, minlength=len(self._seen))
-        nth = np.arange(len(code)) + (self._seen - np.cumsum(counts) + counts)[code]
-        self._seen += counts
-        turns = self._turns[code]
-        cell = code * BATCHES + nth * turns // self._rows[code] * self._batches[code] // turns
-        self._sums_ns.add_rows(cell, durations_ns[order])
-        self._sizes.add(np.bincount(cell))
-        self._first.add_rows(code, places[order])
-        self._last.add_rows(code, places[order])
-
-    def costs(self, calls: Sequence[int], totals_ns: Sequence[int], work_count: int) -> dict[str, Cost]:
-        size, shares = len(self._codes), self._relative_half_widths().tolist()
-        recurs = self._last.array(size) - self._first.array(size) >= _RECURRING_REACH * work_count
-        rows = zip(self._codes, calls, totals_ns, shares, recurs.tolist(), strict=True)
-        return {name: Cost(_estimate(ns / n, share, n), again) for name, n, ns, share, again in rows}
-
-    def _relative_half_widths(self) -> Floats:
-        cells = len(self._codes) * BATCHES
-        means = (self._sums_ns.array(cells) / np.maximum(self._sizes.array(cells), 1)).reshape(-1, BATCHES)
-        shares = np.empty(len(means))
-        for batches in np.unique(self._batches).tolist():
-            alike = self._batches == batches
-            shares[alike] = _relative_half_width(means[alike, :batches].T)
-        return shares
-
-
-def _relative_half_width(samples: Floats) -> Floats:
-    found = window(samples)
-    return found.half_width / np.where(found.mean > 0, found.mean, 1)
-
-
-def _estimate(mean: float, share: float, count: int) -> Estimate:
-    half = mean * share if mean else 0.0
-    return Estimate(mean, mean - half, mean + half, count, share <= PRECISION)
-
-
-def _fill(groups: Sequence[Group], selection: Selection, kernels: _Batches, scopes: _Batches) -> None:
-    done = 0
-    for group in groups:
-        catalogue = Catalogue(selection)
-        # For each of the catalogue's scopes, the codes of the scopes from the outermost down to itself.
-        chains: list[list[int]] = []
-        for rows in _work(group, catalogue, kernels):
-            durations_ns, places = rows["end"] - rows["start"], np.arange(len(rows["end"])) + done
-            done += len(places)
-            kernels.add(rows["name"], durations_ns, places)
-            tree = catalogue.scopes
-            for node in range(len(chains), len(tree)):
-                chains.append([scopes.code(tree.path(level)) for level in tree.lineage(node)])
-            for depth in range(max(map(len, chains)) if len(chains) > 1 else 0):
-                at_depth = np.array([chain[depth] if depth < len(chain) else -1 for chain in chains])
-                scopes.add(at_depth[rows["scope"]], durations_ns, places)
-
-
-def _work(group: Group, catalogue: Catalogue, kernels: _Batches) -> Iterator[Rows]:
-    def load(bundle: Bundle) -> Rows:
-        member = bundle.member
-        work = read_columns(bundle.parts, "work", ["pid", "name", "kind", *SCOPE_COLUMNS, *TIMES])
-        rows = intervals(member, work)
-        rows["name"] = map_rows(lambda *key: kernels.code(_kernel_key(*key)), work["name"], work["kind"])
-        rows["scope"] = catalogue.scopes.nodes(work, "scope")
-        process = map_rows(lambda pid: catalogue.process(member, pid), work["pid"])
-        return take(rows, has_times(rows) & catalogue.wanted_processes()[process])
-
-    return (take(chunk.rows, chunk.fresh) for chunk in Sweep(bundles(group, "work"), load).chunks())
-
-
-def _frame_times(groups: Sequence[Group], selection: Selection) -> dict[str, Estimate]:
+def _times(pace: Pace) -> dict[str, Floats]:
     by_name = defaultdict(list)
-    for group in groups:
-        catalogue = Catalogue(selection)
-        for stream in Frames(group, catalogue).streams():
-            process, times = (
-                catalogue.processes.keys[stream.process],
-                stream.rows["end"] - stream.rows["start"],
+    pairs = [(each.catalogue, stream) for each in pace.groups for stream in each.streams]
+    for catalogue, stream in sorted(pairs, key=lambda pair: pair[1] is not pace.lead):
+        if stream.steps is None or pace.leads(stream):
+            name = STEPS if stream.steps else catalogue.processes.keys[stream.process].name or "frames"
+            rows = stream.paced()
+            by_name[name].append(rows["end"] - rows["start"])
+    return {name: _mean_by_step(series) for name, series in by_name.items()}
+
+
+def _mean_by_step(series: Sequence[Ints]) -> Floats:
+    total, count = np.zeros((2, max(map(len, series), default=0)))
+    for values in series:
+        total[: len(values)] += values
+        count[: len(values)] += 1
+    mean: Floats = total / count
+    return mean
+
+
+class _Beat:
+    """The steady steps by which some work is counted. One more stands for all the time after them."""
+
+    def __init__(self, stream: Stream | None) -> None:
+        rows = stream.paced() if stream else {"start": np.zeros(0, np.int64), "end": np.zeros(0, np.int64)}
+        self.steps = len(rows["end"])
+        end = np.maximum.accumulate(rows["end"])
+        self._start = np.append(rows["start"], end[-1] if self.steps else -FOREVER)
+        self._end = np.append(end, FOREVER)
+        self.batch = np.append(np.arange(self.steps) * min(BATCHES, self.steps) // max(1, self.steps), -1)
+        self.busy_ns, self.innermost_ns = np.zeros((2, self.steps + 1), np.int64)
+
+    def batch_at(self, start: Ints) -> Ints:
+        step = np.searchsorted(self._end[:-1], start, side="right")
+        return np.where(start >= self._start[step], self.batch[step], -1)
+
+    def add(self, start: Ints, end: Ints, holds_others: Bools) -> None:
+        """Work of one device, of which time that overlaps counts once."""
+        first, last = np.searchsorted(self._end[:-1], [start.min(), end.max()], side="right").tolist()
+        steps = slice(first, last + 1)
+        busy_ns = IntervalSet(start, end).within(self._start[steps], self._end[steps])
+        self.busy_ns[steps] += busy_ns
+        if holds_others.any():
+            inner = IntervalSet(start[~holds_others], end[~holds_others])
+            busy_ns = inner.within(self._start[steps], self._end[steps])
+        self.innermost_ns[steps] += busy_ns
+
+
+class _Reader:
+    def __init__(self, names: Names) -> None:
+        self._names = names
+        self.kernels, self.scopes = Tally(), Tally()
+        self.span_ns = 0
+
+    def read(self, paced: PacedGroup, pace: Pace) -> list[_Beat]:
+        """A process without steps of its own is counted by those of the first beside it that has them."""
+        leading = [stream for stream in paced.streams if pace.leads(stream)]
+        beats = [_Beat(stream) for stream in leading] or [_Beat(None)]
+        beat_of = {stream.process: number for number, stream in enumerate(leading)}
+        first_ns, last_ns = FOREVER, -FOREVER
+        for chunk in Sweep(bundles(paced.group, "work"), partial(self._load, paced, beats, beat_of)).chunks():
+            self._add_busy_time(chunk, beats)
+            first_ns = min(first_ns, int(chunk.rows["start"].min(initial=FOREVER)))
+            last_ns = max(last_ns, int(chunk.rows["end"].max(initial=-FOREVER)))
+        self.span_ns = max(self.span_ns, last_ns - first_ns)
+        for bundle in bundles(paced.group, "scopes"):
+            scopes = read_columns(bundle.parts, "scopes", ["pid", "path", "scope_levels"])
+            keys, process = self._scope_keys(scopes, "path"), self._processes(paced, bundle.member, scopes)
+            self.scopes.count("calls", keys[(keys >= 0) & paced.catalogue.wanted_processes()[process]])
+        return beats
+
+    def roll_up_scopes(self) -> None:
+        """Give each scope the work of the scopes inside it."""
+        keys = self._names.scopes
+        parent_of: defaultdict[int, list[tuple[Ints, Ints]]] = defaultdict(list)
+        waiting = keys.holding("/")
+        while len(waiting):
+            chains = [levels_of(*text.split(_BEFORE_LEVELS, 1))[:-1] for text in keys.texts(waiting)]
+            texts = (_scope_key("/".join(chain), stored_levels(chain)) for chain in chains)
+            known = len(keys)
+            parents = keys.numbers(labels_from(np.arange(len(chains)), texts))
+            for depth, rows in rows_of_each(np.array(list(map(len, chains)))):
+                parent_of[depth].append((waiting[rows], parents[rows]))
+            waiting = np.unique(parents[parents >= known])
+        for depth in sorted(parent_of.keys() - {0}, reverse=True):
+            for children, parents in parent_of[depth]:
+                self.scopes.roll_up(children, parents, len(keys))
+
+    def _load(self, paced: PacedGroup, beats: list[_Beat], beat_of: dict[int, int], bundle: Bundle) -> Rows:
+        member, work = bundle.member, read_columns(bundle.parts, "work", _WORK_COLUMNS)
+        rows, process = intervals(member, work), self._processes(paced, member, work)
+        rows["beat"] = np.array([beat_of.get(code, 0) for code in range(process.max(initial=0) + 1)])[process]
+        rows["device"] = map_rows(partial(paced.catalogue.device, member), work["device"])
+        if not (wanted := has_times(rows) & paced.catalogue.wanted_processes()[process]).all():
+            rows, work = take(rows, wanted), work.filter(column(wanted))
+        time_ns, batch = rows["end"] - rows["start"], np.empty(len(work), np.int64)
+        rows["holds others"] = np.zeros(len(work), np.bool_)
+        if not len(work):
+            return rows
+        for number, own in rows_of_each(rows["beat"]):
+            batch[own] = beats[number].batch_at(rows["start"][own])
+        name = self._kernel_keys(work)
+        self.kernels.add(name, time_ns, batch)
+        if len(ranges := np.flatnonzero(map_rows(lambda kind: kind in _NESTING_KINDS, work["kind"]))):
+            inside_ns = _time_of_nested(work, rows, ranges)
+            rows["holds others"], time_ns = inside_ns > 0, np.maximum(time_ns - inside_ns, 0)
+            self.kernels.count("passes", name[ranges])
+            self.kernels.count("holders", name[inside_ns > 0])
+        self.scopes.add(self._scope_keys(work, "scope"), time_ns, batch)
+        return rows
+
+    @staticmethod
+    def _add_busy_time(chunk: Chunk, beats: Sequence[_Beat]) -> None:
+        start, end = chunk.times()
+        for code, own in rows_of_each(chunk.rows["device"] * len(beats) + chunk.rows["beat"]):
+            beats[code % len(beats)].add(start[own], end[own], chunk.rows["holds others"][own])
+
+    @staticmethod
+    def _processes(paced: PacedGroup, member: Member, rows: pa.Table) -> Ints:
+        return map_rows(partial(paced.catalogue.process, member), rows["pid"]).astype(np.int64)
+
+    def _kernel_keys(self, work: pa.Table) -> Ints:
+        keys = self._names.kernels.numbers(work["name"])
+        if (nameless := keys < 0).any():
+            kinds = relabelled(
+                work["kind"].filter(column(nameless)).cast(pa.string()).fill_null("unnamed"), "({})".format
             )
-            if (
-                selection.wants(process.pid, process.name)
-                and len(times)
-                and not (stream.steps and stream.steps.loop)
-            ):
-                # The first step compiles and allocates, which would weigh more in the shorter trace.
-                first = int(stream.name == STEPS and len(times) >= _FEWEST_STEPS)
-                by_name[STEPS if stream.name == STEPS else process.name or "frames"].append(times[first:])
-    joined = {name: np.concatenate(times).astype(np.float64) for name, times in by_name.items()}
-    return {
-        name: _estimate(float(times.mean()), float(_relative_half_width(times[:, None])[0]), len(times))
-        for name, times in joined.items()
-    }
+            keys[nameless] = self._names.kernels.numbers(kinds)
+        return keys
+
+    def _scope_keys(self, rows: pa.Table, path: str) -> Ints:
+        """-1 for no scope."""
+        paths = rows[path]
+        if rows["scope_levels"].null_count < len(rows):
+            texts: Numbering[str | None] = Numbering()
+            codes = map_rows(lambda *key: texts.number(_scope_key(*key)), paths, rows["scope_levels"])
+            paths = labels_from(codes, texts.keys)
+        return np.full(len(rows), -1) if paths.null_count == len(rows) else self._names.scopes.numbers(paths)
 
 
-def _clocks_mhz(capture: CaptureReader) -> list[float]:
-    clocks = []
-    for readings in capture.batches("telemetry", ["name", "value"]):
-        codes, names = label_codes(readings["name"])
-        if "clock_mhz" in names:
-            clocks += readings["value"].filter(column(codes == names.index("clock_mhz"))).to_pylist()
-    return list(filter(None, clocks))
+def _scope_key(path: str | None, levels: str | None) -> str | None:
+    return f"{path}{_BEFORE_LEVELS}{levels}" if path and levels else path or None
+
+
+def _time_of_nested(work: pa.Table, rows: Rows, ranges: Ints) -> Ints:
+    """For each row, the time of the ranges that lie directly inside it on its queue."""
+    queues: Numbering[tuple[object, ...]] = Numbering()
+    queue = map_rows(lambda *key: queues.number(key), work["pid"], work["device"], work["queue"])
+    start, end = rows["start"][ranges], rows["end"][ranges]
+    parent = enclosing(start, end, queue[ranges].astype(np.int64))
+    inside_ns = sums(ranges[parent[parent >= 0]], (end - start)[parent >= 0])
+    return np.pad(inside_ns, (0, len(work) - len(inside_ns)))

@@ -1,12 +1,15 @@
 """Ratios of estimates that come from different processes, and so cannot be paired."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from statistics import fmean
+from typing import NamedTuple
 
-from gpugauge.analysis.diff.results import Change, Kind
-from gpugauge.model.measurement import Estimate, Verdict
-from gpugauge.stats.paired import verdict
+import numpy as np
+
+from gpugauge.analysis.diff.results import OUTCOMES, Change, Kind, Outcome
+from gpugauge.columns.arrays import Bools, Floats, Ints
+from gpugauge.model.measurement import Estimate
 
 # Two processes differ by up to this with no change at all, however narrow the interval of each.
 BETWEEN_PROCESSES = 0.02
@@ -14,45 +17,71 @@ BETWEEN_PROCESSES = 0.02
 _PLAIN_CHANGE = 0.25
 
 
-def ratio_of(old: Estimate | None, new: Estimate | None) -> Estimate | None:
+class Intervals(NamedTuple):
+    """Many estimates, in columns."""
+
+    value: Floats
+    low: Floats
+    high: Floats
+
+
+def ratios_of(old: Intervals, new: Intervals) -> Intervals:
     """New over old. Each end of the interval adds, in quadrature, the errors that push it that way."""
-    if old is None or new is None:
-        return None
-    count, converged = min(old.count, new.count), old.converged and new.converged
+
+    def log_ratio(larger: Floats, smaller: Floats) -> Floats:
+        return np.where(smaller > 0, np.log(larger / smaller), np.inf)
+
     # Equal in every figure, they are the same samples, whose errors cancel.
-    if old == new:
-        return Estimate(1.0, 1.0, 1.0, count, converged)
-    if old.value <= 0 or new.value <= 0:
-        value = math.inf if new.value > 0 else float(old.value <= 0)
-        return Estimate(value, 0.0, math.inf, count, converged)
-    value = new.value / old.value
-    down = math.hypot(_log_ratio(new.value, new.low), _log_ratio(old.high, old.value))
-    up = math.hypot(_log_ratio(new.high, new.value), _log_ratio(old.value, old.low))
-    return Estimate(value, value * math.exp(-down), value * math.exp(up), count, converged)
+    same = (old.value == new.value) & (old.low == new.low) & (old.high == new.high)
+    known = (old.value > 0) & (new.value > 0)
+    with np.errstate(all="ignore"):
+        value = np.where((old.value <= 0) & (new.value <= 0), 1.0, new.value / np.maximum(old.value, 0))
+        down = np.hypot(log_ratio(new.value, new.low), log_ratio(old.high, old.value))
+        up = np.hypot(log_ratio(new.high, new.value), log_ratio(old.value, old.low))
+        low, high = np.where(known, value * np.exp(-down), 0.0), np.where(known, value * np.exp(up), np.inf)
+    return Intervals(*(np.where(same, 1.0, figure) for figure in (value, low, high)))
 
 
-def _log_ratio(larger: float, smaller: float) -> float:
-    return math.log(larger / smaller) if smaller > 0 else math.inf
+def ratio_of(old: Estimate, new: Estimate) -> Estimate:
+    value, low, high = (float(figure[0]) for figure in ratios_of(_column(old), _column(new)))
+    return Estimate(value, low, high, min(old.count, new.count), old.converged and new.converged)
 
 
-def change_of(kind: Kind, name: str, label: str, old: Estimate | None, new: Estimate | None) -> Change:
-    ratio = ratio_of(old, new)
+def _column(found: Estimate) -> Intervals:
+    return Intervals(*np.array([[found.value], [found.low], [found.high]], np.float64))
+
+
+def verdicts_of(ratio: Intervals, lone: Bools) -> Ints:
+    """Places in OUTCOMES. Only the whole interval decides, except for a `lone` call, which has none."""
+    plain = lone & (np.abs(ratio.value - 1) > _PLAIN_CHANGE)
+    least, most = 1 - BETWEEN_PROCESSES, 1 + BETWEEN_PROCESSES
+    when: dict[Outcome, Bools] = {
+        "slower": (ratio.low > most) | (plain & (ratio.value > 1)),
+        "faster": (ratio.high < least) | plain,
+        "same": (ratio.low >= least) & (ratio.high <= most),
+    }
+    return np.select(
+        list(when.values()), list(map(OUTCOMES.index, when)), OUTCOMES.index("undecided")
+    ).astype(np.int8)
+
+
+def change_of(
+    kind: Kind,
+    name: str,
+    label: str,
+    old: Estimate | None,
+    new: Estimate | None,
+    ratio: Estimate | None = None,
+) -> Change:
+    """`ratio` is for one that is known better than `old` and `new` tell."""
+    verdict: Outcome = "appeared" if old is None else "vanished"
+    if old and new:
+        ratio = ratio or ratio_of(old, new)
+        verdict = OUTCOMES[verdicts_of(_column(ratio), np.array([ratio.count == 1]))[0]]
+    effect_ns = (new.value if new else 0.0) - (old.value if old else 0.0)
     return Change(
-        kind=kind,
-        name=name,
-        label=label,
-        verdict=_verdict(ratio) if ratio else "appeared" if old is None else "vanished",
-        old=old,
-        new=new,
-        ratio=ratio,
-        effect_ns=(new.value if new else 0.0) - (old.value if old else 0.0),
+        kind=kind, name=name, label=label, verdict=verdict, old=old, new=new, ratio=ratio, effect_ns=effect_ns
     )
-
-
-def _verdict(ratio: Estimate) -> Verdict:
-    if ratio.count == 1 and abs(ratio.value - 1) > _PLAIN_CHANGE:
-        return "slower" if ratio.value > 1 else "faster"
-    return verdict(ratio, BETWEEN_PROCESSES)
 
 
 def scaled(found: Estimate, factor: float) -> Estimate:
@@ -73,15 +102,6 @@ def pooled(runs: Sequence[Estimate]) -> Estimate:
     low, high = min(run.low for run in runs), max(run.high for run in runs)
     count, converged = sum(run.count for run in runs), all(run.converged for run in runs)
     return Estimate(fmean(run.value for run in runs), low, high, count, converged)
-
-
-def ranked(changes: Iterable[Change]) -> list[Change]:
-    def rank(change: Change) -> tuple[bool, float]:
-        if change.verdict == "same" and change.span and change.span_differs:
-            return False, -abs(change.span.new.value - change.span.old.value)
-        return change.verdict == "same", -abs(change.effect_ns)
-
-    return sorted(changes, key=rank)
 
 
 def change_text(ratio: Estimate) -> str:

@@ -1,15 +1,20 @@
 """What a diff holds. Unknown is None, never 0."""
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from msgspec import Struct
 
 from gpugauge.model.measurement import Estimate, Verdict
 
-# "work" is all the kernels of a trace together.
-Kind = Literal["measurement", "work", "frames", "scope", "kernel"]
-Outcome = Verdict | Literal["appeared", "vanished"]
-Reason = Literal["slower", "span", "uncertain", "conditions", "vanished", "nothing_shared"]
+if TYPE_CHECKING:
+    from gpugauge.analysis.diff.changes import Changes
+
+# "work" is all the work of a trace together, and "pass" a graphics pass or range.
+Kind = Literal["measurement", "work", "frames", "scope", "kernel", "pass"]
+Outcome = Literal["slower", "faster", "appeared", "vanished", "undecided", "same"]
+Reason = Literal["slower", "span", "uncertain", "conditions", "vanished", "nothing_shared", "incomplete"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 
 
 class Difference(Struct, frozen=True, kw_only=True):
@@ -38,13 +43,14 @@ class Change(Struct, frozen=True, kw_only=True):
     verdict: Outcome
     old: Estimate | None
     new: Estimate | None
-    ratio: Estimate | None  # new over old; in a trace, more calls than its length explains count too
+    ratio: Estimate | None  # new over old; in a trace, of the time in one step, so more calls count too
     effect_ns: float  # the time that it adds: to one call of a measurement, or to the whole new trace
     old_calls: float | None = None
     new_calls: float | None = None
     span: SpanChange | None = None  # None where it is the same figure as the time
     differences: list[Difference] = []
     notes: list[str] = []
+    bystander: bool = False  # the frames of a process other than the busiest
     parts: list["Change"] = []  # a measurement's scopes and kernels
 
     @property
@@ -57,8 +63,11 @@ class Length(Struct, frozen=True, kw_only=True):
     """How much longer the new trace is than the old, and what was counted to tell."""
 
     ratio: float
-    slack: float  # the factor by which a count of calls can stray from that, because of where a trace was cut
-    by: Literal["frames", "scopes", "kernels"]
+    # Marked frames or steps; steps found from repetition, which scopes may bear out; or, without steps, time.
+    by: Literal["frames", "scopes", "kernels", "time"]
+    # False if what repeats may be only a part of the program's step or, without steps, if the work differs.
+    confirmed: bool = True
+    unjudged: float = 0.0  # new work after the last step that was found, as a share of the steps' work
 
 
 class Failure(Struct, frozen=True, kw_only=True):
@@ -79,5 +88,5 @@ class Diff(Struct, frozen=True, kw_only=True):
     warnings: list[str]
     differences: list[Difference]  # of all the changes, each once
     length: Length | None  # of traces
-    changes: list[Change]  # the largest effect first, and what stayed the same last
+    changes: "Changes"
     gate: Gate | None

@@ -1,120 +1,229 @@
-"""Compares two traces by kernel, scope and frame, fairly when one is longer than the other."""
+"""Compares two traces by their steady steps: as a whole, and by each kernel, pass and scope."""
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Literal
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
-from gpugauge.analysis.diff.profile import Cost, Profile
-from gpugauge.analysis.diff.ratios import change_of, scaled, summed
-from gpugauge.analysis.diff.results import Change, Difference, Kind, Length
+from gpugauge.analysis.diff.changes import Batch, batch_of
+from gpugauge.analysis.diff.costs import Costs, Keys
+from gpugauge.analysis.diff.pace import Pace
+from gpugauge.analysis.diff.profile import Names, Profile, profile_of, scope_path
+from gpugauge.analysis.diff.ratios import Intervals, change_of, ratios_of, scaled, verdicts_of
+from gpugauge.analysis.diff.results import KINDS, OUTCOMES, Change, Difference, Length
+from gpugauge.analysis.diff.series import compare_steps
+from gpugauge.columns.arrays import Floats, Ints
 from gpugauge.model.measurement import Estimate
-from gpugauge.model.names import distinct_short_names
+from gpugauge.model.names import distinct_short_names, short_name
 from gpugauge.model.tables import STEPS
+from gpugauge.query.sweep import Rows, join
+from gpugauge.stats.estimates import PRECISION
 
-# With this many calls, a count says as much of a trace's length as a larger one.
-_TELLING_CALLS = 100
-
-
-def length_of(old: Profile, new: Profile) -> Length | None:
-    """By frames where both have them, and else by how often the typical scope or kernel ran."""
-    if old.frames and new.frames:
-        return Length(ratio=new.frames / old.frames, slack=1.0, by="frames")
-    return _by_calls(old.scopes, new.scopes, "scopes") or _by_calls(old.kernels, new.kernels, "kernels")
+# A trace has hundreds of small kernels, and some always move by chance. They count in the whole.
+_LEAST_SHARE_TO_GATE = 0.01
+# Telling apart kernels that share a short name takes a look at all names.
+_MOST_NAMES_TO_TELL_APART = 20_000
+_BLOCK = 1 << 16
 
 
-def _by_calls(
-    old: Mapping[str, Cost], new: Mapping[str, Cost], by: Literal["scopes", "kernels"]
-) -> Length | None:
-    shared = [(cost, new[name]) for name, cost in old.items() if name in new]
-    calls = np.array([(one.time.count, other.time.count) for one, other in shared if _recurs(one, other)])
-    if not len(calls):
-        return None
-    # The lower median takes extra calls for a change, where the upper would take them for length.
-    weights = np.minimum(calls.min(axis=1), _TELLING_CALLS)
-    ratio = np.quantile(calls[:, 1] / calls[:, 0], 0.5, weights=weights, method="inverted_cdf")
-    # What runs least often runs about once in each turn of the program's loop, and either trace may have
-    # been cut in the middle of a turn.
-    turns = np.quantile(calls, 0.1, axis=0, method="lower")
-    return Length(ratio=float(ratio), slack=float((1 + 1 / turns).prod()), by=by)
+@dataclass(frozen=True)
+class TraceChanges:
+    length: Length | None
+    batches: list[Batch]
 
 
-def _recurs(*costs: Cost | None) -> bool:
-    """A scope around the whole run reaches through it, but is entered once however long that is."""
-    return any(cost.recurs and cost.time.count > 1 for cost in costs if cost)
+def trace_changes(old_pace: Pace, new_pace: Pace, differences: list[Difference]) -> TraceChanges:
+    names = Names()
+    old, new = profile_of(old_pace, names), profile_of(new_pace, names)
+    length = _length(old, new, old_pace, new_pace)
+    whole = [replace(change, differences=differences) for change in _all_work(old, new, length)]
+    least_ns = _LEAST_SHARE_TO_GATE * sum(change.old.value for change in whole if change.old)
+    steps, known = (new.count if old.count else 0), bool(length and (length.by != "time" or length.confirmed))
+    passes = _padded(old.is_pass, len(names.kernels)) | _padded(new.is_pass, len(names.kernels))
+    kernels = _Named(names.kernels, old.kernels, new.kernels, steps, known, _kernel_labels(names.kernels))
+    scopes = _Named(names.scopes, old.scopes, new.scopes, steps, known, None)
+    return TraceChanges(
+        length,
+        [
+            batch_of([*whole, *_frames(old, new)]),
+            scopes.batch(np.full(len(names.scopes), KINDS.index("scope"), np.int8), least_ns),
+            kernels.batch(
+                np.where(passes, KINDS.index("pass"), KINDS.index("kernel")).astype(np.int8), least_ns
+            ),
+        ],
+    )
 
 
-def trace_changes(
-    old: Profile, new: Profile, length: Length | None, differences: list[Difference]
-) -> list[Change]:
-    labels = distinct_short_names(new.kernels | old.kernels)
-    kernels = [
-        _change("kernel", name, label, old.kernels.get(name), new.kernels.get(name), length)
-        for name, label in labels.items()
+def _length(old: Profile, new: Profile, old_pace: Pace, new_pace: Pace) -> Length | None:
+    if not (old.count and new.count):
+        if not (old.span_ns and new.span_ns):
+            return None
+        size = max(len(old.kernels.calls), len(new.kernels.calls))
+        same_work = np.array_equal(_padded(old.kernels.calls, size), _padded(new.kernels.calls, size))
+        return Length(ratio=new.span_ns / old.span_ns, by="time", confirmed=same_work)
+    ratio = new.count / old.count
+    if not (old_pace.loop and new_pace.loop):
+        return Length(ratio=ratio, by="frames")
+    # A run may end anywhere in a step, or in the evaluation after it.
+    allowed_ns = old.unjudged_ns + 2 * max(old.busy_ns.max(), new.busy_ns.max())
+    unjudged = max(0.0, new.unjudged_ns - allowed_ns) / max(1.0, new.busy_ns.sum())
+    shared = min(len(old.scopes.calls), len(new.scopes.calls))
+    once_a_step = [
+        np.abs(side.scopes.calls[:shared] - side.count) <= min(2, side.count // 4) for side in (old, new)
     ]
-    scopes = [
-        _change("scope", path, path, old.scopes.get(path), new.scopes.get(path), length)
-        for path in new.scopes | old.scopes
-    ]
-    whole = [_whole(old, new, length, differences)] if kernels else []
-    return [*whole, *_frames(old, new), *scopes, *kernels]
+    if (once_a_step[0] & once_a_step[1]).any():
+        return Length(ratio=ratio, by="scopes", unjudged=unjudged)
+    confirmed = old_pace.loop.confirmed and new_pace.loop.confirmed
+    return Length(ratio=ratio, by="kernels", confirmed=confirmed, unjudged=unjudged)
 
 
-def _expected_calls(old: Cost, new: Cost | None, length: Length | None) -> float:
-    """How often the new trace would hold it, had the program not changed."""
-    before, recurs = old.time.count, _recurs(old, new)
-    grown = before * length.ratio if length else before
-    if new is None:
-        return grown if recurs else before
-    # Start-up work runs as often in a short trace as in a long one.
-    fewest, most = (grown, grown) if recurs else sorted((before, grown))
-    slack, calls = length.slack if length else 1.0, new.time.count
-    explained = math.floor(fewest / slack + 1e-9) <= calls <= math.ceil(most * slack - 1e-9)
-    return calls if explained else min(max(calls, fewest), most)
+def _padded(values: NDArray[Any], size: int) -> NDArray[Any]:
+    return np.pad(values, (0, size - len(values)))
 
 
-def _change(
-    kind: Kind, name: str, label: str, old: Cost | None, new: Cost | None, length: Length | None
-) -> Change:
-    before = scaled(old.time, _expected_calls(old, new, length)) if old else None
-    after = scaled(new.time, new.time.count) if new else None
-    times = (cost.time if cost else None for cost in (old, new))
-    return _each(change_of(kind, name, label, before, after), *times)
+def _all_work(old: Profile, new: Profile, length: Length | None) -> Iterator[Change]:
+    """The GPU's busy time, which also shows a kernel that a slower one of another name has replaced."""
+    has_work = [bool(side.kernels.calls.any()) for side in (old, new)]
+    if all(has_work) and old.count and new.count:
+        inner = _only_outer_ranges_differ(old, new)
+        found = compare_steps(*(side.innermost_ns if inner else side.busy_ns for side in (old, new)))
+        totals = scaled(found.old, new.count), scaled(found.new, new.count)
+        yield change_of("work", "all work", "all work", *totals, found.ratio)
+    elif any(has_work):
+        comparable = bool(length and length.confirmed)
+        before, after = (
+            _total(side, comparable) if has else None for side, has in zip((old, new), has_work, strict=True)
+        )
+        yield change_of("work", "all work", "all work", before, after)
 
 
-def _each(total: Change, old: Estimate | None, new: Estimate | None) -> Change:
-    """A change that was judged on totals, with the times of one call."""
-    return replace(total, old=old, new=new, old_calls=old and old.count, new_calls=new and new.count)
+def _only_outer_ranges_differ(old: Profile, new: Profile) -> bool:
+    """A range around other ranges also times the gaps between them. To add one is to add no work."""
+    size = max(len(old.holds_others), len(new.holds_others))
+    outer = [_padded(side.holds_others, size) for side in (old, new)]
+    inner = [(_padded(s.kernels.calls, size) > 0) & ~held for s, held in zip((old, new), outer, strict=True)]
+    return not np.array_equal(outer[0], outer[1]) and np.array_equal(inner[0], inner[1])
 
 
-def _whole(old: Profile, new: Profile, length: Length | None, differences: list[Difference]) -> Change:
-    """The sum over all kernels, which also shows one that a slower one of another name has replaced."""
-    expected = [
-        scaled(cost.time, _expected_calls(cost, new.kernels.get(name), length))
-        for name, cost in old.kernels.items()
-    ]
-    before, after = _total(expected), _total([scaled(c.time, c.time.count) for c in new.kernels.values()])
-    return replace(change_of("work", "all work", "all work", before, after), differences=differences)
-
-
-def _total(terms: list[Estimate]) -> Estimate | None:
-    """One lone call would leave the sum without an interval, so it counts as exact beside repeated ones."""
-    if not (repeated := [term for term in terms if term.count > 1]):
-        return summed(terms) if terms else None
-    lone_ns = sum(term.value for term in terms if term.count == 1)
-    return summed([*repeated, Estimate(lone_ns, lone_ns, lone_ns, repeated[0].count, True)])
+def _total(side: Profile, comparable: bool) -> Estimate:
+    """Of a trace without steps. A lone call has no interval, so it counts as exact beside repeated ones."""
+    costs, busy_ns = side.kernels, side.unjudged_ns + side.busy_ns.sum()
+    repeated = costs.calls > 1
+    half_ns = math.sqrt(((costs.total_ns[repeated] * costs.total_error[repeated]) ** 2).sum())
+    half_ns = half_ns if repeated.any() and comparable else math.inf
+    count = int(costs.calls.sum()) + (not comparable)
+    return Estimate(busy_ns, busy_ns - half_ns, busy_ns + half_ns, count, half_ns <= PRECISION * busy_ns)
 
 
 def _frames(old: Profile, new: Profile) -> Iterator[Change]:
-    olds, news = old.frame_times, new.frame_times
+    olds, news = old.times_ns, new.times_ns
     # Two builds of one program often differ in name.
     if len(olds) == len(news) == 1:
         olds = dict(zip(news, olds.values(), strict=True))
-    for name in news | olds:
-        before, after = olds.get(name), news.get(name)
-        count = after.count if after else olds[name].count
+    for at, name in enumerate(news | olds):
         label = "step time" if name == STEPS else f"frame time of {name}"
-        totals = (time and scaled(time, count) for time in (before, after))
-        yield _each(change_of("frames", name, label, *totals), before, after)
+        # One that only a single trace has is estimated against itself.
+        found = compare_steps((news | olds)[name], (olds | news)[name])
+        before, after = (found.old if name in olds else None), (found.new if name in news else None)
+        change = change_of("frames", name, label, before, after, found.ratio if before and after else None)
+        counts = [
+            (side.count if name == next(iter(times)) else len(times[name])) if name in times else None
+            for side, times in ((old, olds), (new, news))
+        ]
+        yield replace(
+            change,
+            effect_ns=change.effect_ns * (counts[1] or counts[0] or 0),
+            old_calls=counts[0],
+            new_calls=counts[1],
+            notes=[found.note] if found.note else [],
+            bystander=at > 0,
+        )
+
+
+def _kernel_labels(keys: Keys) -> Callable[[str], str]:
+    distinct = cache(lambda: distinct_short_names(keys.texts(np.arange(len(keys)))))
+    return short_name if len(keys) > _MOST_NAMES_TO_TELL_APART else lambda name: distinct()[name]
+
+
+@dataclass(frozen=True)
+class _Named:
+    """The changes of all kernels, or of all scopes.
+
+    What recurs through the steady steps is compared by its time in one step, so more calls count too. The
+    rest is compared by its total or, if the traces' lengths are unknown, by the time of one call.
+    """
+
+    keys: Keys
+    old: Costs
+    new: Costs
+    steps: int  # of the new trace; 0 unless both have steps
+    lengths_known: bool
+    label_of: Callable[[str], str] | None  # None for scopes
+
+    def batch(self, kinds: Ints, least_ns: float) -> Batch:
+        blocks = np.split(np.arange(len(self.keys)), range(_BLOCK, len(self.keys), _BLOCK))
+        columns = join([self._columns(keys, kinds, least_ns) for keys in blocks])
+        return Batch(columns, lambda keys: list(self._changes(keys, kinds)))
+
+    def _columns(self, keys: Ints, kinds: Ints, least_ns: float) -> Rows:
+        old, new = self.old.at(keys), self.new.at(keys)
+        _, verdict, effect_ns = self._compare(old, new)
+        gated = (effect_ns >= least_ns) & (verdict == OUTCOMES.index("slower"))
+        gated &= old.recurs | new.recurs | (not self.steps)
+        columns = {"key": keys.astype(np.int32), "kind": kinds[keys], "verdict": verdict, "gated": gated}
+        used = (old.calls > 0) | (new.calls > 0)
+        return {name: values[used] for name, values in (columns | {"weight": np.abs(effect_ns)}).items()}
+
+    def _compare(self, old: Costs, new: Costs) -> tuple[Intervals, Ints, Floats]:
+        by_step = (old.recurs | new.recurs) & bool(self.steps)
+        calls = np.where(new.calls > 0, new.calls, old.calls)
+
+        def figure(side: Costs) -> Intervals:
+            whole_ns = side.total_ns if self.lengths_known else side.call_ns * calls
+            value = np.where(by_step, side.step_ns * self.steps, whole_ns)
+            error = np.where(by_step, side.step_error, side.total_error)
+            half = np.where(value > 0, error, 0) * value
+            return Intervals(value, value - half, value + half)
+
+        before, after = figure(old), figure(new)
+        ratio = ratios_of(before, after)
+        verdict = verdicts_of(ratio, ~by_step & (np.minimum(old.calls, new.calls) == 1))
+        for side, outcome in ((old, "appeared"), (new, "vanished")):
+            verdict[np.where(by_step, side.step_ns, side.calls) == 0] = OUTCOMES.index(outcome)
+        return ratio, verdict, after.value - before.value
+
+    def _changes(self, keys: Ints, kinds: Ints) -> Iterator[Change]:
+        old, new = self.old.at(keys), self.new.at(keys)
+        ratio, verdict, effect_ns = self._compare(old, new)
+        columns = (kinds[keys], verdict, effect_ns, np.minimum(old.calls, new.calls).astype(int), *ratio)
+        rows = zip(
+            self.keys.texts(keys), _calls(old), _calls(new), *(c.tolist() for c in columns), strict=True
+        )
+        for text, before, after, kind, code, effect, count, value, low, high in rows:
+            name, outcome = (text if self.label_of else scope_path(text)), OUTCOMES[code]
+            shared = before and after and outcome not in ("appeared", "vanished")
+            yield Change(
+                kind=KINDS[kind],
+                name=name,
+                label=self.label_of(name) if self.label_of else name,
+                verdict=outcome,
+                old=before,
+                new=after,
+                ratio=Estimate(value, low, high, count, high - low <= 2 * PRECISION) if shared else None,
+                effect_ns=effect,
+                old_calls=before and before.count,
+                new_calls=after and after.count,
+            )
+
+
+def _calls(side: Costs) -> Iterator[Estimate | None]:
+    """The time of one call of each."""
+    errors = np.where(side.recurs, side.step_error, side.total_error)
+    for calls, mean, error in zip(side.calls.tolist(), side.call_ns.tolist(), errors.tolist(), strict=True):
+        half = mean * error if mean else 0.0
+        yield Estimate(mean, mean - half, mean + half, int(calls), error <= PRECISION) if calls else None

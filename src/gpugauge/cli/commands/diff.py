@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gpugauge.analysis.diff.results import Diff
 
 FAILED_GATE = 1
+_CHANGES_AT_ONCE = 4096
 
 
 def command(
@@ -29,6 +30,10 @@ def command(
     ] = False,
     process: Annotated[
         str | None, typer.Option("--process", metavar="NAME", help="Count only this process's work.")
+    ] = None,
+    frame_on: Annotated[
+        str | None,
+        typer.Option("--frame-on", metavar="PATTERN", help="The kernel or scope that ends a step."),
     ] = None,
     top: Annotated[
         int, typer.Option("--top", metavar="N", min=1, help="Kernels and scopes to print in each table.")
@@ -50,7 +55,9 @@ def command(
         raise InputError("--json and --markdown both print to stdout. Choose one.")
     if page := output and file_target(output, [old, new], force):
         check_page_name(page.path)
-    found = diff(old, new, fail_above=fail_above, allow_vanished=allow_vanished, process=process)
+    found = diff(
+        old, new, fail_above=fail_above, allow_vanished=allow_vanished, process=process, frame_on=frame_on
+    )
     status = FAILED_GATE if found.gate and not found.gate.passed else 0
     if page:
         tell(f"Saved {write_diff_report(found, page)}.")
@@ -63,13 +70,27 @@ def command(
     raise typer.Exit(status)
 
 
+def _print_json(found: "Diff") -> None:
+    """A few thousand changes at a time, since there can be a million."""
+    from msgspec.structs import replace
+
+    from gpugauge.reports.text import to_json
+
+    out, empty = sys.stdout.buffer, b'\n  "changes": ['
+    head, _, tail = to_json(replace(found, changes=[]), indent=2).partition(empty)
+    sys.stdout.flush()
+    out.write(head + empty)
+    for first in range(0, len(found.changes), _CHANGES_AT_ONCE):
+        rows = to_json(list(found.changes[first : first + _CHANGES_AT_ONCE]), indent=2)[1:-2]
+        out.write(b"," * bool(first) + rows.replace(b"\n", b"\n  "))
+    out.write(b"\n  " + tail + b"\n")
+
+
 def _print(found: "Diff", top: int, as_json: bool, markdown: bool) -> None:
     from gpugauge.reports.views.diff import diff_document
 
     if as_json:
-        from gpugauge.reports.text import print_json
-
-        print_json(found)
+        _print_json(found)
     elif markdown:
         from gpugauge.reports.markdown import markdown as as_markdown
 

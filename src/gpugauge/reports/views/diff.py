@@ -1,45 +1,54 @@
 """A diff: what changed between two runs, and what the gate made of it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple, cast
 
+from gpugauge.analysis.diff.changes import Changes
 from gpugauge.analysis.diff.ratios import change_text
-from gpugauge.analysis.diff.results import Change, Diff, Difference, Gate
+from gpugauge.analysis.diff.results import OUTCOMES, Change, Diff, Difference, Gate, Kind, Length
 from gpugauge.model.measurement import Estimate
 from gpugauge.model.units import counted, duration, listed
 from gpugauge.reports.document import Block, Cell, Column, Document, Paragraph, Table, text, time
 from gpugauge.reports.views.comparison import verdict_cell
 
 _MOST_PARTS = 4
-_ORDER = ("slower", "faster", "appeared", "vanished", "undecided", "same")
+_PARTS: list[tuple[Kind, str, str]] = [
+    ("scope", "Scope", "Scopes"),
+    ("pass", "Pass", "Passes"),
+    ("kernel", "Kernel", "Kernels"),
+]
 
 
 def diff_document(diff: Diff) -> Document:
-    by_kind = defaultdict(list)
-    for change in diff.changes:
-        by_kind[change.kind].append(change)
-    measurements = [row for change in by_kind["measurement"] for row in _measurement_rows(change)]
-    whole = [_row(change) for change in (*by_kind["work"], *by_kind["frames"])]
+    changes = diff.changes
+    measurements = [row for change in changes.of_kind("measurement") for row in _measurement_rows(change)]
+    whole = [_row(change) for change in (*changes.of_kind("work"), *changes.of_kind("frames"))]
     blocks: list[Block] = [
         *(Paragraph(warning, "warning") for warning in _warnings(diff)),
         Table("Measurements", measurements, [Column("Measurement", lambda r: r.name), *_FIGURES], whole=True),
         Table("The whole trace", whole, [Column("Trace", lambda r: r.name), *_FIGURES], whole=True),
     ]
-    if diff.length and diff.length.ratio != 1:
-        ratio, by = diff.length.ratio, diff.length.by
-        scaled = f"By its {by}, the new trace is {ratio:.3g} times as long. The old is scaled to it."
-        blocks.append(Paragraph(scaled, "faint"))
-    blocks += [_parts("Scope", by_kind["scope"]), _parts("Kernel", by_kind["kernel"])]
+    if diff.length:
+        blocks.append(Paragraph(_length_text(diff.length), "faint"))
+    blocks += [_parts(noun, plural, changes.of_kind(kind)) for kind, noun, plural in _PARTS]
     if diff.gate:
         blocks += _gate_lines(diff.gate)
     return Document(f"{diff.new} against {diff.old}", blocks, lead=[_tally(diff.changes)])
 
 
-def _tally(changes: Sequence[Change]) -> str:
-    counts: Counter[str] = Counter(change.verdict for change in changes)
-    by_span = Counter(change.span.verdict for change in changes if change.span and change.span_differs)
-    words = [f"{counts[word]:,} {word}" for word in _ORDER if counts[word]]
+def _length_text(length: Length) -> str:
+    if length.by == "time":
+        return f"The traces have no steps in common. The new one lasts {length.ratio:.3g} times as long."
+    steps = "frames or steps" if length.by == "frames" else "steps, which were found from repetition"
+    scaled = f" The new trace has {length.ratio:.3g} times as many, and the old is scaled to it."
+    return f"Compared by steady {steps}.{scaled * (length.ratio != 1)}"
+
+
+def _tally(changes: Changes) -> str:
+    counts = changes.verdicts()
+    by_span = Counter(c.span.verdict for c in changes.of_kind("measurement") if c.span and c.span_differs)
+    words = [f"{counts[word]:,} {word}" for word in OUTCOMES if counts[word]]
     words += [f"{by_span[word]:,} {word} by span" for word in ("slower", "faster") if by_span[word]]
     return ", ".join(words) or "nothing"
 
@@ -47,7 +56,7 @@ def _tally(changes: Sequence[Change]) -> str:
 def _warnings(diff: Diff) -> Iterator[str]:
     yield from diff.warnings
     about: defaultdict[Difference | str, list[str]] = defaultdict(list)
-    for change in diff.changes:
+    for change in diff.changes.of_kind("measurement", "work", "frames"):
         remarks: list[Difference | str] = [*change.differences, *change.notes]
         for remark in remarks:
             about[remark].append(change.label)
@@ -75,7 +84,7 @@ _FIGURES = [
 ]
 
 
-def _parts(noun: str, changes: Sequence[Change]) -> Table:
+def _parts(noun: str, plural: str, changes: Changes) -> Table:
     def of_change(column: Column) -> Column:
         return Column(column.heading, lambda change: column.cell(_row(change)), help=column.help)
 
@@ -84,7 +93,9 @@ def _parts(noun: str, changes: Sequence[Change]) -> Table:
         Column("Calls", lambda change: Cell(_calls(change), change.new_calls or 0)),
         *map(of_change, _FIGURES),
     ]
-    return Table(f"{noun}s", changes, columns, rest=lambda rest: f"{len(rest):,} more: {_tally(rest)}")
+    return Table(
+        plural, changes, columns, rest=lambda rest: f"{len(rest):,} more: {_tally(cast(Changes, rest))}"
+    )
 
 
 def _row(change: Change, part: bool = False) -> _Row:

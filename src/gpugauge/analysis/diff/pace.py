@@ -1,0 +1,122 @@
+"""The frames or steps by which two traces are compared, chosen so that a step means the same in both."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from gpugauge.analysis.frames.loops import Loop
+from gpugauge.analysis.frames.streams import Frames, Stream
+from gpugauge.capture.reader import CaptureReader
+from gpugauge.query.catalogue import Catalogue
+from gpugauge.query.groups import Group, plan_groups
+from gpugauge.query.selection import Selection
+
+# A helper process's little loop is not the program's.
+_LEAST_SHARE_OF_LEAD = 0.05
+# A colder cache can cost a few more slow steps. Beyond that, a longer start-up is a change like any other.
+_MORE_START_UP_STEPS = 4
+
+
+@dataclass(frozen=True)
+class PacedGroup:
+    group: Group
+    catalogue: Catalogue
+    streams: list[Stream]  # the longest of each chosen process
+
+
+@dataclass(frozen=True)
+class Pace:
+    groups: list[PacedGroup]
+    notes: list[str]
+
+    @cached_property
+    def lead(self) -> Stream | None:
+        """The stream of the busiest process."""
+        streams = [stream for each in self.groups for stream in each.streams]
+        return max(streams, key=lambda stream: (_busy_ns(stream), stream.count), default=None)
+
+    @property
+    def loop(self) -> Loop | None:
+        return self.lead.steps.loop if self.lead and self.lead.steps else None
+
+    @property
+    def is_marked(self) -> bool:
+        return self.lead is not None and self.loop is None
+
+    def leads(self, stream: Stream) -> bool:
+        """Whether work is counted by this stream: the lead itself, or the steps of a rank beside it."""
+        lead = self.lead
+        if lead is None or not (lead.steps and stream.steps):
+            return stream is lead
+        return (lead.steps.loop is None) == (stream.steps.loop is None) and (
+            _busy_ns(stream) >= _LEAST_SHARE_OF_LEAD * _busy_ns(lead)
+        )
+
+
+def paces_of(old: CaptureReader | None, new: CaptureReader | None, selection: Selection) -> tuple[Pace, Pace]:
+    """Either both have a lead or, if both have work, neither has."""
+    captures = old, new
+    paces = [_pace(capture, selection) for capture in captures]
+    if not all(capture and capture.parts("work") for capture in captures):
+        return paces[0], paces[1]
+    notes = []
+    if paces[0].is_marked != paces[1].is_marked:
+        notes.append("Only one trace has marked frames or steps, so both are compared as if neither had.")
+        paces = [
+            _pace(c, selection, marks=False) if p.is_marked else p
+            for c, p in zip(captures, paces, strict=True)
+        ]
+    if not paces[0].is_marked and not _same_loop(*paces):
+        options = [
+            [paces[0], _pace(new, selection, paces[0].loop, marks=False)] if paces[0].loop else paces,
+            [_pace(old, selection, paces[1].loop, marks=False), paces[1]] if paces[1].loop else paces,
+        ]
+        without = [_with_streams(pace, lambda _: None) for pace in paces]
+        paces = max((pair for pair in options if _same_loop(*pair)), key=_how_telling, default=without)
+    before, after = paces
+    if before.lead and before.lead.steps:
+        latest = int(before.lead.steps.steady.argmax()) + _MORE_START_UP_STEPS
+        after = _with_streams(after, lambda stream: _steady_by(stream, latest))
+    return before, replace(after, notes=[*after.notes, *notes])
+
+
+def _pace(
+    capture: CaptureReader | None, selection: Selection, like: Loop | None = None, marks: bool = True
+) -> Pace:
+    groups, notes = [], []
+    for group in plan_groups(capture) if capture else ():
+        catalogue = Catalogue(selection)
+        unmarked = [replace(member, parts=member.parts | {"frames": []}) for member in group]
+        frames = Frames(group if marks else unmarked, catalogue, like)
+        wanted, streams = catalogue.wanted_processes(), sorted(frames.streams(), key=lambda s: s.count)
+        longest = {s.process: s for s in streams if wanted[s.process] and len(s.rows["end"])}
+        groups.append(PacedGroup(group, catalogue, list(longest.values())))
+        notes += frames.notes
+    return Pace(groups, notes)
+
+
+def _busy_ns(stream: Stream) -> int:
+    return int(np.maximum(stream.rows["gpu"], 0).sum())
+
+
+def _same_loop(old: Pace, new: Pace) -> bool:
+    return bool(old.loop and new.loop and old.loop.others & new.loop.others)
+
+
+def _how_telling(pair: list[Pace]) -> tuple[bool, int]:
+    return all(p.loop and p.loop.confirmed for p in pair), min(p.lead.count if p.lead else 0 for p in pair)
+
+
+def _with_streams(pace: Pace, change: Callable[[Stream], Stream | None]) -> Pace:
+    groups = [replace(each, streams=list(filter(None, map(change, each.streams)))) for each in pace.groups]
+    return replace(pace, groups=groups)
+
+
+def _steady_by(stream: Stream, latest: int) -> Stream:
+    if stream.steps is None:
+        return stream
+    steady = stream.steps.steady.copy()
+    steady[latest : steady.argmax()] = True
+    return replace(stream, steps=replace(stream.steps, steady=steady))
