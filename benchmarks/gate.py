@@ -20,9 +20,9 @@ from pathlib import Path
 
 import gpugauge as gg
 from benchmarks.harness import print_table
-from gpugauge.analysis.diff.captures import diff_sides
-from gpugauge.api.diff import side_of
 from gpugauge.api.saving import save_measurements
+from gpugauge.capture.measurements import read_measurements
+from gpugauge.capture.reader import CaptureReader
 
 PROCESSES = 20
 LIMIT_PERCENT = 5
@@ -114,13 +114,12 @@ def take_turns(roles, out):
 
 
 def gates(pairs):
-    return [diff_sides(old, new, LIMIT_PERCENT) for old, new in pairs]
+    return [gg.diff(old, new, fail_above=LIMIT_PERCENT) for old, new in pairs]
 
 
 def judge(out):
-    (baseline, *same), slow = (
-        [side_of(path, "") for path in sorted(out.glob(f"{kind}-*.gauge"))] for kind in ("same", "slow")
-    )
+    (baseline, *same), slow = (sorted(out.glob(f"{kind}-*.gauge")) for kind in ("same", "slow"))
+    stored = read_measurements(CaptureReader(baseline))
     unchanged, slower = (gates((baseline, each) for each in runs) for runs in (same, slow))
     rows = []
     for name, spin in json.loads((out / "spins.json").read_text()).items():
@@ -132,9 +131,7 @@ def judge(out):
             [failure.reason for d in diffs for failure in d.gate.failures if failure.label == name]
             for diffs in (unchanged, slower)
         )
-        time_us = statistics.mean(
-            m.figures.time.value / 1e3 for m in baseline.measurements if m.figures.name == name
-        )
+        time_us = statistics.mean(m.figures.time.value / 1e3 for m in stored if m.figures.name == name)
         rows.append(
             [
                 name,
@@ -146,7 +143,7 @@ def judge(out):
                 f"{caught.count('slower')} of {len(slow)}",
             ]
         )
-    print(f"\n{baseline.measurements[0].source.devices[0].name}")
+    print(f"\n{stored[0].source.devices[0].name}")
     print_table(["workload", "µs", "unchanged", "false alarms", "true slowdown", "slowed", "caught"], rows)
     print(f"\nFalse alarms: {sum(not d.gate.passed for d in unchanged)} of {len(same)} processes.")
     crossed = gates(itertools.permutations([baseline, *same], 2))

@@ -91,6 +91,11 @@ class Changes(Sequence[Change]):
         wanted = np.isin(self._columns["kind"], [KINDS.index(kind) for kind in kinds])
         return Changes(self._makers, take(self._columns, wanted))
 
+    def moved(self) -> "Changes":
+        """Those that are slower or faster, or that appeared or vanished."""
+        still = [OUTCOMES.index("same"), OUTCOMES.index("undecided")]
+        return Changes(self._makers, take(self._columns, ~np.isin(self._columns["verdict"], still)))
+
     def gated(self) -> "Changes":
         """Those that the gate has to look at."""
         return Changes(self._makers, take(self._columns, self._columns["gated"]))

@@ -1,6 +1,7 @@
 """The GPU time of each kernel or scope of a trace, in columns, since there can be a million of them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -106,7 +107,15 @@ class Tally:
 
     def costs(self, size: int, steps_in_batch: Ints) -> Costs:
         """Empties the tally. A key whose "calls" were not counted has one for each row."""
-        kinds = (np.int32, np.float64, np.float32, np.float64, np.float64, np.float32, np.bool_)
+        kinds: tuple[Any, ...] = (
+            np.int32,
+            np.float64,
+            np.float32,
+            np.float64,
+            np.float64,
+            np.float32,
+            np.bool_,
+        )
         costs = Costs(*(np.zeros(size, kind) for kind in kinds))
         # Last block first, so that the sums shrink as the costs grow.
         for first in reversed(range(0, size, _BLOCK)):

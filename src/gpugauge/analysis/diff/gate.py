@@ -115,8 +115,8 @@ def _doubt(length: Length, work: Estimate, limit: float) -> str | None:
         return f"there are no steps, and the same work took {longer:.1%} longer" if longer > limit else None
     if not length.confirmed and length.ratio > 1 and length.ratio * max(work.value, 1) > 1 + limit:
         return (
-            f"the work repeats {length.ratio:.3g} times as often, and nothing tells whether the run is longer "
-            "or each step does more"
+            f"the work repeats {length.ratio:.3g} times as often, and nothing tells whether the run is "
+            "longer or each step does more"
         )
     if length.unjudged > limit:
         return f"after its last step, the new run does {length.unjudged:.1%} more work that does not repeat"

@@ -97,8 +97,8 @@ def _pace(
     return Pace(groups, notes)
 
 
-def _busy_ns(stream: Stream) -> int:
-    return int(np.maximum(stream.rows["gpu"], 0).sum())
+def _busy_ns(stream: Stream) -> float:
+    return float(np.maximum(stream.rows["gpu"], 0).sum(dtype=np.float64))
 
 
 def _same_loop(old: Pace, new: Pace) -> bool:

@@ -38,16 +38,10 @@ def diff_page(diff: Diff) -> bytes:
 def _effects(diff: Diff) -> list[Chart]:
     """A chart for each kind of thing, since a scope's time is also its kernels' and its lines'."""
     charts = []
-    for kind in dict.fromkeys(
-        change.kind for change in diff.changes if change.kind not in ("work", "frames")
-    ):
-        moved = [
-            c
-            for c in diff.changes
-            if c.kind == kind and c.effect_ns and c.verdict not in ("same", "undecided")
-        ]
-        moved.sort(key=lambda change: -abs(change.effect_ns))
-        if moved:
-            bars = [(change.label, change.effect_ns) for change in moved[:_MOST_BARS]]
+    for kind in ("measurement", "scope", "pass", "kernel"):
+        if moved := [
+            change for change in diff.changes.of_kind(kind).moved()[:_MOST_BARS] if change.effect_ns
+        ]:
+            bars = [(change.label, change.effect_ns) for change in moved]
             charts.append(Chart("effects", f"By {kind}", {"bars": bars, "longest": abs(moved[0].effect_ns)}))
     return charts
