@@ -109,8 +109,26 @@ def _cells(column: pa.Array, spell: _Spell, comma: str = ",") -> Piece:
         encoded = column.dictionary_encode()
         cells = pa.array(spell(encoded.dictionary.to_pylist()), pa.large_string()).take(encoded.indices)
     else:
-        cells = pa.array(spell(column.to_pylist()), pa.large_string())
+        cells = pa.array(spell(_values(column)), pa.large_string())
     return cells.fill_null(_NULL)
+
+
+def _values(column: pa.Array) -> list[object]:
+    try:
+        values: list[object] = column.to_pylist()
+    except (ValueError, OverflowError):  # Python has no nanoseconds, no year 10000, and maybe no time zones
+        values = column.cast(_with_times_as_text(column.type)).to_pylist()
+    return values
+
+
+def _with_times_as_text(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_map(kind):
+        return pa.map_(_with_times_as_text(kind.key_type), _with_times_as_text(kind.item_type))
+    if pa.types.is_struct(kind):
+        return pa.struct({field.name: _with_times_as_text(field.type) for field in kind})
+    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.list_(_with_times_as_text(kind.value_type))
+    return pa.string() if pa.types.is_temporal(kind) and not pa.types.is_interval(kind) else kind
 
 
 def _is_number(kind: pa.DataType) -> bool:
