@@ -98,7 +98,7 @@ def test_a_writer_that_fails_leaves_its_flushed_rows_marked_incomplete(tmp_path)
 
 
 def test_columns_that_are_unknown_are_ignored_and_absent_ones_are_null(tmp_path):
-    (part,) = CaptureReader(write(tmp_path)).parts("work")
+    (part,) = (write(tmp_path) / "work").iterdir()
     pq.write_table(pa.table({"start_ns": [5], "from_the_future": [1]}), part)
     capture = CaptureReader(tmp_path)
     assert capture.table("work", ["start_ns", "name"]).to_pylist() == [{"start_ns": 5, "name": None}]
@@ -112,14 +112,14 @@ def test_a_later_format_is_refused_by_name(tmp_path):
 
 
 def test_a_damaged_part_is_named(tmp_path):
-    (part,) = CaptureReader(write(tmp_path)).parts("work")
+    (part,) = (write(tmp_path) / "work").iterdir()
     part.write_bytes(part.read_bytes()[:-20])
     with pytest.raises(InputError, match=f"{part.name} is damaged"):
         CaptureReader(tmp_path).table("work")
 
 
 def test_a_link_to_another_file_is_not_followed(tmp_path):
-    (part,) = CaptureReader(write(tmp_path / "a.gauge")).parts("work")
+    (part,) = (write(tmp_path / "a.gauge") / "work").iterdir()
     part.symlink_to(part.rename(tmp_path / "elsewhere"))
     with pytest.raises(InputError, match="is a link"):
         CaptureReader(tmp_path / "a.gauge")

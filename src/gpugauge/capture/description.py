@@ -1,7 +1,5 @@
 """What a capture says about itself, without reading its rows."""
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 from msgspec import Struct
 
 from gpugauge.capture.reader import CaptureReader
@@ -36,10 +34,7 @@ def info_of(reader: CaptureReader) -> Info:
 
 
 def _count_rows(reader: CaptureReader, table: str) -> int:
-    rows = 0
-    for part in reader.parts(table):
-        try:
-            rows += pq.read_metadata(part).num_rows
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(f"{part} is damaged: {error}") from None
-    return rows
+    parts = reader.parts(table)
+    if fault := next((part.fault for part in parts if part.fault), None):
+        raise InputError(fault)
+    return sum(part.rows for part in parts)

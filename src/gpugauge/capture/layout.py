@@ -1,6 +1,7 @@
 """Where things lie in a capture, and its versioned header."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -21,6 +22,7 @@ HEADER = "header.json"
 SOURCES = "sources"
 # A source with every process of a busy machine stays under 1 MB.
 _LARGEST_JSON_BYTES = 64 << 20
+_NUMBERS = re.compile(r"([0-9]{5,12})(?:_([0-9]{5,12}))?\.parquet")
 
 
 class Header(msgspec.Struct, frozen=True):
@@ -35,12 +37,22 @@ def new_id() -> str:
     return os.urandom(8).hex()
 
 
-def part_path(root: Path, table: str, source_id: str, number: int) -> Path:
-    return root / table / f"{source_id}-{number:05d}.parquet"
+def part_path(root: Path, table: str, source_id: str, numbers: range) -> Path:
+    """A merged part is named by the first and the last of the parts that it replaces."""
+    last = f"_{numbers[-1]:05d}" if len(numbers) > 1 else ""
+    return root / table / f"{source_id}-{numbers.start:05d}{last}.parquet"
 
 
-def source_of_part(part: Path) -> str:
-    return part.stem.rpartition("-")[0]
+def parse_part_name(name: str) -> tuple[str, range]:
+    """The source's id and the numbers in a name from `part_path`. Any other name has no numbers."""
+    source_id, _, rest = name.rpartition("-")
+    if match := _NUMBERS.fullmatch(rest):
+        return source_id, range(int(match[1]), int(match[2] or match[1]) + 1)
+    return source_id, range(0)
+
+
+def holds(merged: range, numbers: range) -> bool:
+    return merged.start <= numbers.start < numbers.stop <= merged.stop
 
 
 @contextmanager
@@ -64,11 +76,17 @@ def write_source(root: Path, source: Source) -> None:
     write_json(root / SOURCES / f"{source.id}.json", source)
 
 
-def read_json(path: Path, kind: type[T]) -> T:
+def read_text(path: Path) -> bytes:
     if path.is_symlink() or not path.is_file() or path.stat().st_size > _LARGEST_JSON_BYTES:
         raise InputError(f"{path} is not a plain file of at most {_LARGEST_JSON_BYTES >> 20} MB.")
+    return path.read_bytes()
+
+
+def read_json(path: Path, kind: type[T], text: bytes | None = None) -> T:
+    """`text` is what `read_text` gave, if the caller has it."""
+    text = read_text(path) if text is None else text
     try:
-        return msgspec.json.decode(path.read_bytes(), type=kind)
+        return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}.") from None
 

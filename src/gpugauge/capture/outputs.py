@@ -23,7 +23,7 @@ from gpugauge.model.tables import SCHEMAS
 
 # Telemetry and samples of stacks are there even if the program fails before it does anything.
 _RESULTS = ("work", "frames", "scopes", "measurements")
-_PART = re.compile(r".+-\d{5,}\.parquet|\.[0-9a-f]{16}\.partial")
+_PART = re.compile(r".+-\d{5,}(_\d{5,})?\.parquet|\.[0-9a-f]{16}\.partial")
 # Lock files in a capture. The system releases a lock when its process dies, so none is ever held in vain.
 _WRITER, _SUCCESSOR = ".writer-", ".writer-of-successor-"
 # A process cannot test its own locks: it would be granted them, and lose them on closing the file.

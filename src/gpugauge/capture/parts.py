@@ -1,92 +1,192 @@
-"""Reads one Parquet part, which may be damaged or a bomb."""
+"""Reads the rows of Parquet parts, which may be damaged, be bombs, or have just been merged."""
 
 import functools
-from collections.abc import Iterator
+import json
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gpugauge.capture import layout
 from gpugauge.columns.arrow import integers
 from gpugauge.model.errors import InputError
 from gpugauge.model.expansion import ALLOWANCE_BYTES, MAX_EXPANSION
-from gpugauge.model.tables import LABEL, SCHEMAS, conform
+from gpugauge.model.tables import FOREVER, LABEL, SCHEMAS, conform
 
+# In a merged part's footer: a JSON list of how many rows it has of each part that it replaces.
+ROWS_OF_EACH = b"gpugauge.rows_of_each"
 _ROWS_WORTH_THREADS = 50_000
 # A row of `work` in memory. The columns that a part lacks take their room too.
 _ROW_BYTES = 256
+_PARTS_IN_A_RUN = 512
 
 
-def check_part(part: Path) -> None:
-    """Refuse a bomb before another reader gets it. Text that is no label has to be read for that."""
-    spelt_out = [f for f in SCHEMAS[part.parent.name] if f.type in (pa.binary(), pa.list_(pa.string()))]
-    read_part(part, pa.schema(spelt_out))
+@dataclass(slots=True)
+class Part:
+    """One file of a table. Times are its source's own, and without any `first_ns` is after `last_ns`."""
+
+    path: str
+    table: str
+    numbers: range  # of the parts that it holds: one, or several if it was merged. Empty if it has no number.
+    rows: int = 0
+    first_ns: int = FOREVER  # the earliest start
+    last_ns: int = -FOREVER  # the latest end
+    submitted_ns: int = FOREVER  # the earliest start or submit
+    fault: str | None = None  # why its footer could not be read
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)  # noqa: PTH119, as a Path for each of 100,000 parts takes a second
 
 
-def read_extent(part: Path) -> tuple[int, int, int] | None:
-    """The first start, the last end and the number of rows, if the footer has them."""
-    with _opened(part) as handle:
-        footer = pq.read_metadata(handle)
-        names = _schema(footer).names
-        if not ("start_ns" in names and "end_ns" in names and footer.num_rows):
-            return None
-        groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
-        starts = [group.column(names.index("start_ns")).statistics for group in groups]
-        ends = [group.column(names.index("end_ns")).statistics for group in groups]
-        if not all(known and known.has_min_max and type(known.min) is int for known in starts + ends):
-            return None
-        return min(known.min for known in starts), max(known.max for known in ends), footer.num_rows
+def runs_of(parts: Iterable[Part], rows: int) -> Iterator[list[Part]]:
+    """The parts in order, in lists of about this many rows, so that small ones are read together."""
+    run: list[Part] = []
+    held = 0
+    for part in parts:
+        run.append(part)
+        held += part.rows
+        if held >= rows or len(run) >= _PARTS_IN_A_RUN:
+            yield run
+            run, held = [], 0
+    if run:
+        yield run
 
 
-def read_part(part: Path, schema: pa.Schema) -> pa.Table:
-    with _opened(part) as handle:
-        footer = _footer(part, handle)
-        leaves = {leaf.path.partition(".")[0]: leaf for leaf in _schema(footer)}
-        wanted = [name for name in schema.names if name in leaves]
-        texts = [name for name in wanted if leaves[name].physical_type == "BYTE_ARRAY"]
-        file = pq.ParquetFile(
-            handle,
-            metadata=footer,
-            read_dictionary=[leaves[name].path for name in texts],
-            pre_buffer=False,
-            page_checksum_verification=True,
-        )
-        rows = file.read(wanted, use_threads=footer.num_rows > _ROWS_WORTH_THREADS)
-        # Labels stay as dictionaries. Other texts are about to be written out for each row.
-        spelt_out = (rows[name] for name in texts if schema.field(name).type != LABEL)
-        _check_size(part, handle, sum(map(_text_bytes, spelt_out)))
-        rows = conform(rows, schema)
+def read_parts(parts: Sequence[Part], schema: pa.Schema) -> pa.Table:
+    """These columns of the parts' rows, in the types of `schema`."""
+    tables: list[pa.Table] = []
+    alike: list[pa.Table] = []
+    columns: _Columns | None = None
+    for part in parts:
+        with naming_damage(part):
+            earlier, (rows, columns) = columns, _read(part, schema, columns)
+            if alike and columns is not earlier:
+                tables, alike = [*tables, _conformed(alike, schema, parts)], []
+            alike.append(rows)
+    return pa.concat_tables([*tables, _conformed(alike, schema, parts)]) if alike else schema.empty_table()
+
+
+@contextmanager
+def naming_damage(part: Part) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise InputError(f"{part.path} is damaged: {error}") from None
+
+
+def current(part: Part) -> Part:
+    """The part, or else the one that a live recording has merged it into."""
+    folder, name = os.path.split(part.path)
+    source = layout.parse_part_name(name)[0]
+    for other in sorted(os.listdir(folder), key=lambda other: other != name):  # noqa: PTH208
+        owner, numbers = layout.parse_part_name(other)
+        if owner == source and numbers and layout.holds(numbers, part.numbers):
+            return replace(part, path=os.path.join(folder, other), numbers=numbers)  # noqa: PTH118
+    raise InputError(
+        f"{part.path} has gone since the capture was opened. A recording with --keep drops its oldest rows "
+        "as it goes: open it again, or save a copy to work on."
+    )
+
+
+class _Columns:
+    """Where the wanted columns lie in parts of one Parquet schema."""
+
+    def __init__(self, footer: pq.FileMetaData, table: str, wanted: pa.Schema) -> None:
+        # `footer.schema` makes a cycle, and the collector does not know how much memory that holds.
+        self.stored = pq.ParquetSchema(footer)
+        _check_columns(self.stored.to_arrow_schema(), SCHEMAS[table])
+        leaves = [(at, leaf.path.partition(".")[0], leaf) for at, leaf in enumerate(self.stored)]
+        leaves = [found for found in leaves if found[1] in wanted.names]
+        self.places = [at for at, _, _ in leaves]
+        texts = [(at, name) for at, name, leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
+        self.text_places = [at for at, _ in texts]
+        # Labels stay as dictionaries. Other texts are written out for each row.
+        self.spelt_out = [name for _, name in texts if wanted.field(name).type != LABEL]
+
+
+def _read(part: Part, schema: pa.Schema, columns: _Columns | None) -> tuple[pa.Table, _Columns]:
+    """`columns` are those of the part before, which as a rule fit this one too."""
+    if part.fault:
+        raise InputError(part.fault)
+    try:
+        file = pa.OSFile(part.path)
+    except FileNotFoundError:
+        return _read_merged(part, schema, columns)
+    with file:
+        size = file.size()
+        # A small file is read in one go, and not in one for each column.
+        handle = pa.BufferReader(file.read_buffer()) if size < 1 << 16 else file
+        reader = _reader(handle, None, columns)
+        footer = reader.metadata
+        if columns is None or not columns.stored.equals(pq.ParquetSchema(footer)):
+            columns = _Columns(footer, part.table, schema)
+            reader = _reader(handle, footer, columns)
+        _check_size(part, size, _unpacked_bytes(footer, columns))
+        rows = reader.read_all(columns.places, use_threads=footer.num_rows > _ROWS_WORTH_THREADS)
+    if columns.spelt_out:
+        _check_size(part, size, sum(_text_bytes(rows[name]) for name in columns.spelt_out))
+    return rows, columns
+
+
+def _read_merged(part: Part, schema: pa.Schema, columns: _Columns | None) -> tuple[pa.Table, _Columns]:
+    while True:
+        merged = current(part)
+        try:
+            stated = (pq.read_metadata(merged.path).metadata or {})[ROWS_OF_EACH]
+            before = sum(json.loads(stated)[: part.numbers.start - merged.numbers.start])
+        except FileNotFoundError:  # it has been merged again just now
+            continue
+        except (KeyError, ValueError, TypeError):
+            raise pa.ArrowInvalid(
+                f"it has gone, and {merged.name} does not say where its rows are."
+            ) from None
+        rows, columns = _read(merged, schema, columns)
+        return rows.slice(before, part.rows), columns
+
+
+def _reader(
+    handle: pa.NativeFile, footer: pq.FileMetaData | None, columns: _Columns | None
+) -> pq.ParquetReader:
+    reader = pq.ParquetReader()
+    texts = columns and columns.text_places
+    reader.open(
+        handle, metadata=footer, read_dictionary=texts, pre_buffer=False, page_checksum_verification=True
+    )
+    return reader
+
+
+def _conformed(alike: list[pa.Table], schema: pa.Schema, parts: Sequence[Part]) -> pa.Table:
+    with naming_damage(
+        parts[0] if len(parts) == 1 else replace(parts[0], path=f"{parts[0].path} or a later part")
+    ):
+        rows = pa.concat_tables(alike, promote_options="default") if len(alike) > 1 else alike[0]
+        texts = [
+            f.name for f in rows.schema if not (pa.types.is_integer(f.type) or pa.types.is_floating(f.type))
+        ]
+        rows = conform(rows.combine_chunks() if len(alike) > 8 else rows, schema)
         for name in texts:
             rows[name].validate(full=True)  # Parquet does not check that text is UTF-8
         return rows
 
 
-@contextmanager
-def _opened(part: Path) -> Iterator[pa.NativeFile]:
-    try:
-        with pa.OSFile(str(part)) as handle:
-            yield handle
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise InputError(f"{part} is damaged: {error}") from None
-
-
-def _schema(footer: pq.FileMetaData) -> pq.ParquetSchema:
-    # `footer.schema` makes a cycle, and the collector does not know how much memory that holds.
-    return pq.ParquetSchema(footer)
-
-
-def _footer(part: Path, handle: pa.NativeFile) -> pq.FileMetaData:
-    footer = pq.read_metadata(handle)
-    _check_columns(_schema(footer).to_arrow_schema(), SCHEMAS[part.parent.name])
-    groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
-    if footer.num_rows != sum(abs(group.num_rows) for group in groups):
+def _unpacked_bytes(footer: pq.FileMetaData, columns: _Columns) -> int:
+    rows = values = page_bytes = 0
+    for number in range(footer.num_row_groups):
+        group = footer.row_group(number)
+        rows += abs(group.num_rows)
+        page_bytes += group.total_byte_size
+        values += sum([group.column(at).num_values for at in columns.places])
+    if rows != footer.num_rows:
         raise pa.ArrowInvalid("its counts of rows differ.")
-    values = sum(group.column(number).num_values for group in groups for number in range(group.num_columns))
-    page_bytes = sum(group.total_byte_size for group in groups)
-    _check_size(part, handle, max(page_bytes, 8 * values, _ROW_BYTES * footer.num_rows))
-    return footer
+    return max(page_bytes, 8 * values, _ROW_BYTES * rows)
 
 
 def _check_columns(stored: pa.Schema, known: pa.Schema) -> None:
@@ -111,10 +211,10 @@ def _kind(of: pa.DataType) -> str:
     return str(of).removeprefix("large_").removesuffix("_view")
 
 
-def _check_size(part: Path, handle: pa.NativeFile, unpacked_bytes: int) -> None:
-    if unpacked_bytes > ALLOWANCE_BYTES + MAX_EXPANSION * handle.size():
+def _check_size(part: Part, file_bytes: int, unpacked_bytes: int) -> None:
+    if unpacked_bytes > ALLOWANCE_BYTES + MAX_EXPANSION * file_bytes:
         raise InputError(
-            f"{part} unpacks to {unpacked_bytes >> 20:,} MiB, over {MAX_EXPANSION} times its size, "
+            f"{part.path} unpacks to {unpacked_bytes >> 20:,} MiB, over {MAX_EXPANSION} times its size, "
             "which real captures do not. If you trust it, read it with DuckDB."
         )
 

@@ -8,39 +8,34 @@ import msgspec
 import pyarrow as pa
 
 from gpugauge.capture import layout
-from gpugauge.capture.parts import read_part
+from gpugauge.capture.inventory import audit, file_names, list_parts
+from gpugauge.capture.parts import Part, read_parts, runs_of
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
-from gpugauge.model.tables import SCHEMAS, conform, plain
+from gpugauge.model.tables import SCHEMAS, TIMED, conform, plain
 
 # 36 years. Within it, a time with its source's shift added still fits 64 bits.
 _FARTHEST_NS = 1 << 60
+_BATCH_ROWS = 1 << 16
+_MOST_LISTINGS = 8
 
 
 class CaptureReader:
     """A capture as it stood when it was opened. It can be pickled to other processes.
 
     Tables come in the model's schemas whatever version wrote them, with labels as dictionaries.
-    `name` is what messages call it, which for an outside trace is the user's file.
+    `name` is what messages call it, which for an outside trace is the user's file. A source that lacks
+    some of its parts is incomplete, and `holes` has the times that those may have covered, by its id.
     """
 
     def __init__(self, root: Path, name: str | None = None) -> None:
         self.root = root
         self.name = name or str(root)
         self.header = layout.read_header(root)
-        # Parts first: a live writer puts a source's file in place before any of its parts.
-        self._parts = {table: self._list_parts(table) for table in SCHEMAS}
-        sources = [self._read_source(path) for path in _files(root / layout.SOURCES, "*.json")]
-        self.sources = sorted(sources, key=_source_order)
+        self._read_consistently()
         self._check_clocks()
-        for table, parts in self._parts.items():
-            if orphans := parts.keys() - {source.id for source in sources}:
-                raise InputError(
-                    f"{self.name} is damaged: {table}/ holds rows of the source {min(orphans)}, "
-                    f"which {layout.SOURCES}/ lacks. Copy the whole folder again."
-                )
 
-    def parts(self, table: str, source: str | None = None) -> list[Path]:
+    def parts(self, table: str, source: str | None = None) -> list[Part]:
         parts = self._parts[_known(table)]
         ids = [s.id for s in self.sources] if source is None else [source]
         return [part for source_id in ids for part in parts.get(source_id, ())]
@@ -48,10 +43,11 @@ class CaptureReader:
     def batches(
         self, table: str, columns: Sequence[str] | None = None, source: str | None = None
     ) -> Iterator[pa.Table]:
-        """The rows of one source, or of all, a part at a time."""
+        """The rows of one source, or of all, a part or a run of small parts at a time."""
         schema = _select(table, columns)
-        for part in self.parts(table, source):
-            yield read_part(part, schema)
+        for source_id in [s.id for s in self.sources] if source is None else [source]:
+            for run in runs_of(self.parts(table, source_id), _BATCH_ROWS):
+                yield read_parts(run, schema)
 
     def table(
         self,
@@ -65,15 +61,48 @@ class CaptureReader:
         batches = [conform(batch, schema) for batch in self.batches(table, columns, source)]
         return pa.concat_tables(batches) if batches else schema.empty_table()
 
-    def _list_parts(self, table: str) -> dict[str, list[Path]]:
-        by_source = defaultdict(list)
-        for part in _files(self.root / table, "*.parquet"):
-            by_source[layout.source_of_part(part)].append(part)
-        return dict(by_source)
+    def _read_consistently(self) -> None:
+        """A live writer may add, merge or drop parts meanwhile. Damage is what two readings agree on."""
+        earlier = None
+        for remaining in reversed(range(_MOST_LISTINGS)):
+            try:
+                unsettled = self._read()
+            except FileNotFoundError:
+                if not remaining:
+                    raise
+                continue
+            if not unsettled or unsettled == earlier:
+                break
+            earlier = unsettled
+        for table, parts in self._parts.items():
+            if orphans := parts.keys() - self.descriptions.keys():
+                raise InputError(
+                    f"{self.name} is damaged: {table}/ holds rows of the source {min(orphans)}, "
+                    f"which {layout.SOURCES}/ lacks. Copy the whole folder again."
+                )
 
-    @staticmethod
-    def _read_source(path: Path) -> Source:
-        source = layout.read_json(path, Source)
+    def _read(self) -> list[object]:
+        """Sources go first, since all that a source lists is on disk by then. Gives what does not fit."""
+        paths = [
+            self.root / layout.SOURCES / name for name in file_names(self.root / layout.SOURCES, ".json")
+        ]
+        self.descriptions = {path.stem: layout.read_text(path) for path in paths}
+        sources = {path.stem: self._read_source(path) for path in paths}
+        self.sources = sorted(sources.values(), key=_source_order)
+        # Stacks go last, as they are written before the rows that name them.
+        tables = sorted(SCHEMAS, key=TIMED.__contains__, reverse=True)
+        self._parts = {table: list_parts(self.root, table, sources) for table in tables}
+        unsettled: list[object] = [parts.keys() - sources.keys() for parts in self._parts.values()]
+        self.holes = {}
+        for source in self.sources:
+            may_be_live = not source.complete
+            parts = {table: self._parts[table].get(source.id, []) for table in SCHEMAS}
+            lacking, self.holes[source.id] = audit(source, parts)
+            unsettled += lacking if may_be_live else []
+        return list(filter(None, unsettled))
+
+    def _read_source(self, path: Path) -> Source:
+        source = layout.read_json(path, Source, self.descriptions[path.stem])
         source.id = path.stem
         edges = (source.window_start_ns or 0, source.window_end_ns or 0)
         described = msgspec.to_builtins(msgspec.structs.replace(source, details={}))
@@ -95,19 +124,6 @@ def _fits_64_bits(value: object) -> bool:
     if isinstance(value, dict | list | tuple):
         return all(map(_fits_64_bits, value.values() if isinstance(value, dict) else value))
     return not isinstance(value, int) or -(1 << 63) <= value < 1 << 63
-
-
-def _files(folder: Path, pattern: str) -> list[Path]:
-    # The length comes first so that part 100000 follows part 99999. "._x" files are macOS litter.
-    files = [path for path in folder.glob(pattern) if not path.name.startswith(".")]
-    for path in (folder, *files):
-        if path.is_symlink():
-            raise InputError(f"{path} is a link, and a capture is read only from its own folder. Copy it in.")
-    for path in files:
-        # Opening a pipe would wait for ever.
-        if not path.is_file():
-            raise InputError(f"{path} is not a plain file. Take it out of the capture.")
-    return sorted(files, key=lambda path: (len(path.name), path.name))
 
 
 def _source_order(source: Source) -> tuple[int, str, int, str]:

@@ -1,27 +1,35 @@
 """Writes one source into a capture. It owns its files, so writers share a capture without locks."""
 
-from collections import Counter, defaultdict
+import shutil
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from gpugauge.capture import layout
+from gpugauge.capture.inventory import file_names
+from gpugauge.capture.parts import Part, current, runs_of
+from gpugauge.capture.reader import CaptureReader
+from gpugauge.capture.series import PART_ROWS, Series, delete, merge_parts
 from gpugauge.columns.arrow import column, same_label
 from gpugauge.model.source import Source
-from gpugauge.model.tables import SCHEMAS, Batch, conform
+from gpugauge.model.tables import FOREVER, SCHEMAS, TIMED, Batch, conform
 
-# Large enough to compress well, and small enough that a buffered part stays near 60 MB.
-PART_ROWS = 1 << 18
-_RISING = {"id", "correlation", "submission_id", "queue_sequence", "iteration"}
+# With `keep_ns`, rows are dropped in this many steps for each window.
+_PERIODS_KEPT = 16
+# Dropped files stay for a quarter of the window, within these bounds, for readers that have just begun.
+_LEAST_GRACE_NS, _MOST_GRACE_NS = 2 * 10**9, 60 * 10**9
+_MANY_SMALL_PARTS = 128
 
 
 class SourceWriter:
     """Buffers batches into parts. The source stays marked incomplete until `close`.
 
     As a context manager it closes on success and leaves the source incomplete on an error.
+    If the source has a `keep_ns`, each flush drops the rows that lie that far before its `window_end_ns`.
     """
 
     def __init__(self, root: Path, source: Source) -> None:
@@ -33,8 +41,9 @@ class SourceWriter:
         self.rows_written: Counter[str] = Counter()
         self._pending: defaultdict[str, list[pa.Table]] = defaultdict(list)
         self._pending_rows: Counter[str] = Counter()
-        self._parts: Counter[str] = Counter()
-        layout.write_source(self.root, self.source)
+        self._series = {table: Series(root, table, source.id) for table in SCHEMAS}
+        self._dropped: deque[tuple[int, Part]] = deque()  # each with the time at which to delete it
+        self._write_source()
 
     def write(self, batch: Batch) -> None:
         """Add rows. Those without an `id` are numbered, in the tables that have one."""
@@ -54,15 +63,15 @@ class SourceWriter:
 
     def flush(self) -> None:
         """Put everything so far on disk, with the source as it stands."""
-        for table in list(self._pending):
-            self._write_part(table)
-        layout.write_source(self.root, self.source)
+        self._write_pending()
+        self._write_source()
+        self._delete_dropped(self.source.window_end_ns or 0)
 
     def close(self, complete: bool = True) -> None:
-        for table in list(self._pending):
-            self._write_part(table)
+        self._write_pending()
         self.source.complete = complete
-        layout.write_source(self.root, self.source)
+        self._write_source()
+        self._delete_dropped(FOREVER)
 
     def __enter__(self) -> Self:
         return self
@@ -71,29 +80,89 @@ class SourceWriter:
         if kind is None:
             self.close()
 
+    def _write_pending(self) -> None:
+        # Stacks go first, so that a kill leaves no row without its stack.
+        for table in sorted(self._pending, key=TIMED.__contains__):
+            self._write_part(table)
+        if self.source.keep_ns and self.source.window_end_ns is not None:
+            self._drop_old_rows(self.source.keep_ns, self.source.window_end_ns)
+
     def _write_part(self, table: str) -> None:
-        # Parquet gives up on a dictionary that changes within a column, hence the unifying.
-        rows = pa.concat_tables(self._pending[table]).unify_dictionaries()
-        rows = rows.set_column(0, "source", same_label(self.source.id, len(rows)))
-        rising = [name for name in rows.column_names if name.endswith("_ns") or name in _RISING]
-        repeating = [
-            f"{f.name}.list.element" if pa.types.is_list(f.type) else f.name
-            for f in rows.schema
-            if f.name not in rising
-        ]
-        path = layout.part_path(self.root, table, self.source.id, self._parts[table])
-        path.parent.mkdir(exist_ok=True)
-        with layout.atomically(path) as partial:
-            pq.write_table(
-                rows,
-                partial,
-                compression="zstd",
-                row_group_size=PART_ROWS,
-                use_dictionary=repeating,
-                column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
-                write_statistics=rising,
-                write_page_checksum=True,
-                store_schema=False,
-            )
-        self._parts[table] += 1
-        del self._pending[table], self._pending_rows[table]
+        rows = pa.concat_tables(self._pending.pop(table))
+        del self._pending_rows[table]
+        self._series[table].append(rows.set_column(0, "source", same_label(self.source.id, len(rows))))
+
+    def _write_source(self) -> None:
+        self.source.tables = [series.stored for series in self._series.values() if series.stored.parts]
+        layout.write_source(self.root, self.source)
+
+    def _drop_old_rows(self, keep_ns: int, now_ns: int) -> None:
+        period_ns, source = max(keep_ns // _PERIODS_KEPT, 1), self.source
+        delete_at_ns = now_ns + min(max(keep_ns // 4, _LEAST_GRACE_NS), _MOST_GRACE_NS)
+        for table in TIMED:
+            self._series[table].begin_period(now_ns // period_ns)
+            for part in self._series[table].drop((now_ns - keep_ns) // period_ns, now_ns - keep_ns):
+                source.window_start_ns = max(source.window_start_ns or 0, part.last_ns)
+                self._dropped.append((delete_at_ns, part))
+
+    def _delete_dropped(self, now_ns: int) -> None:
+        while self._dropped and self._dropped[0][0] <= now_ns:
+            delete(self._dropped.popleft()[1])
+
+
+def copy_source(
+    reader: CaptureReader, source: Source, root: Path, send: Callable[[str, Path], object] = shutil.copyfile
+) -> None:
+    """Put a source, as the reader saw it, into the capture at `root`. `send` copies or moves one file.
+
+    Ids are random, so one that is there already is this very source, from another copy of its capture.
+    The parts of both are kept, with the description of the one that has the latest.
+    """
+    description = root / layout.SOURCES / f"{source.id}.json"
+    there = {table: _numbers_in(root / table, source.id) if description.exists() else [] for table in SCHEMAS}
+    own = {table: reader.parts(table, source.id) for table in SCHEMAS}
+    if (
+        not description.exists()
+        or source.complete
+        or any(
+            own[table][-1].numbers.stop > max((numbers.stop for numbers in there[table]), default=0)
+            for table in SCHEMAS
+            if own[table]
+        )
+    ):
+        with layout.atomically(description) as partial:
+            partial.write_bytes(reader.descriptions[source.id])
+    for table, parts in own.items():
+        parts = [part for part in parts if not any(layout.holds(held, part.numbers) for held in there[table])]
+        unmerged = source.tables is None and len(parts) > _MANY_SMALL_PARTS
+        for run in _runs_to_merge(parts) if unmerged else ([part] for part in parts):
+            (root / table).mkdir(exist_ok=True)
+            if len(run) > 1:
+                merge_parts(root, source.id, run, [part.rows for part in run])
+            else:
+                _send(run[0], root / table, send)
+
+
+def _numbers_in(folder: Path, source_id: str) -> list[range]:
+    named = map(layout.parse_part_name, file_names(folder, ".parquet"))
+    return [numbers for owner, numbers in named if owner == source_id]
+
+
+def _send(part: Part, folder: Path, send: Callable[[str, Path], object]) -> None:
+    try:
+        send(part.path, folder / part.name)
+    except FileNotFoundError:
+        if (merged := current(part)).path == part.path:
+            raise
+        _send(merged, folder, send)
+
+
+def _runs_to_merge(parts: list[Part]) -> list[list[Part]]:
+    """A gap in the numbers stays a gap, so that the copy of a damaged capture is known to be damaged."""
+    stretches: list[list[Part]] = []
+    for part in parts:
+        before = stretches[-1][-1].numbers if stretches else range(0)
+        if not (len(before) == len(part.numbers) == 1 and before.stop == part.numbers.start):
+            stretches.append([])
+        stretches[-1].append(part)
+    return [run for stretch in stretches for run in runs_of(stretch, PART_ROWS)]

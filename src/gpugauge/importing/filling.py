@@ -1,15 +1,16 @@
 """Fills one capture from outside traces and other captures."""
 
+import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
 from gpugauge.capture import layout
 from gpugauge.capture.reader import CaptureReader
-from gpugauge.capture.writer import SourceWriter
+from gpugauge.capture.writer import SourceWriter, copy_source
 from gpugauge.importers import formats
 from gpugauge.importing.inputs import NAMES_SHOWN, Inputs, Trace, ZippedCapture
 from gpugauge.model.errors import InputError
@@ -32,27 +33,14 @@ def fill_capture(root: Path, inputs: Inputs, map: Map) -> None:
 
 
 def copy_sources(reader: CaptureReader, root: Path) -> None:
-    _transfer(reader, reader.sources, root, shutil.copyfile)
+    for source in reader.sources:
+        copy_source(reader, source, root)
 
 
 def _move_sources(reader: CaptureReader, root: Path, ids: set[str] | None = None) -> None:
-    _transfer(reader, [s for s in reader.sources if ids is None or s.id in ids], root, Path.rename)
-
-
-def _transfer(
-    reader: CaptureReader, sources: Iterable[Source], root: Path, send: Callable[[Path, Path], object]
-) -> None:
-    for source in sources:
-        description = Path(layout.SOURCES, f"{source.id}.json")
-        # Ids are random, so one that is there already is this very source, in a copy of its capture.
-        # Of two copies of a recording, the later has more parts, and its description goes with them.
-        parts = [part.relative_to(reader.root) for name in SCHEMAS for part in reader.parts(name, source.id)]
-        new_parts = [part for part in parts if not (root / part).exists()]
-        if new_parts or not (root / description).exists():
-            (root / description).unlink(missing_ok=True)
-            for file in (description, *new_parts):
-                (root / file).parent.mkdir(exist_ok=True)
-                send(reader.root / file, root / file)
+    for source in reader.sources:
+        if ids is None or source.id in ids:
+            copy_source(reader, source, root, os.replace)
 
 
 def _scratch(root: Path) -> "tempfile.TemporaryDirectory[str]":

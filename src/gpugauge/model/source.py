@@ -62,6 +62,16 @@ class Clock(Struct, kw_only=True):
     calibration: list[ClockPair] = []
 
 
+class StoredTable(Struct, kw_only=True):
+    """How many parts and rows a source has written to one table, and how many of the oldest it dropped."""
+
+    name: str
+    parts: int = 0
+    rows: int = 0
+    dropped_parts: int = 0
+    dropped_rows: int = 0
+
+
 class Source(Struct, kw_only=True):
     """Filled in while its rows are written. It holds no arguments or environment: they carry secrets."""
 
@@ -109,4 +119,7 @@ class Source(Struct, kw_only=True):
     no_work_reason: str | None = None
     # Facts that only one format or back end has, as plain JSON values.
     details: dict[str, Any] = {}
+    # A recording with this holds only its latest so many nanoseconds.
+    keep_ns: int | None = None
+    tables: list[StoredTable] | None = None  # the writer fills it in
     complete: bool = False

@@ -17,6 +17,8 @@ _XYZ = pa.list_(_I64)
 _SHARED_NULLS = 1 << 16
 
 
+# Beyond any trace, and small enough that the distance from -FOREVER to FOREVER fits in 64 bits.
+FOREVER = (1 << 62) - 1
 # The `stream` of frames that are a program's steps, and not a swap chain's presents.
 STEPS = "steps"
 

@@ -3,21 +3,34 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
+import numpy as np
+
+from gpugauge.capture.parts import Part
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.model.source import Device, Source
-from gpugauge.model.tables import TABLES
+from gpugauge.model.tables import FOREVER, TABLES, TIMED
+from gpugauge.query.selection import EVERYTHING, Selection
+from gpugauge.timeline.intervals import IntervalSet
+
+# Steps and stutters at the edge of a window are judged by the rows around it.
+_CONTEXT_ROWS, _MOST_CONTEXT_PARTS = 4096, 16
 
 
 @dataclass(frozen=True)
 class Member:
-    """A source with the paths of its parts, which is all that a worker needs of the capture."""
+    """A source with its parts, which is all that a worker needs of the capture.
+
+    Where a window was chosen, `parts` has only those that reach into it, and a few on either side.
+    """
 
     source: Source
     tag: str | None  # tells it from the capture's other sources, if there are any
     shift_ns: int
-    parts: dict[str, list[Path]]
+    parts: dict[str, list[Part]]
+    # These two are on the group's axis, and ignore the window.
+    work_extent_ns: tuple[int, int] | None = None  # from the first start to the last end
+    holes_ns: Sequence[tuple[int, int]] = ()  # where a damaged capture may lack work
 
     def device(self, index: int | None) -> Device | None:
         return next((device for device in self.source.devices if device.index == index), None)
@@ -43,15 +56,63 @@ class Member:
 Group = list[Member]
 
 
-def plan_groups(capture: CaptureReader) -> list[Group]:
+def plan_groups(capture: CaptureReader, selection: Selection = EVERYTHING) -> list[Group]:
     """Sources go together if they share a device and a clock. The capture's order is kept."""
     sources = capture.sources
     shifts, tags = shifts_ns(sources), source_tags(sources)
     groups: defaultdict[int, Group] = defaultdict(list)
     for source, leader in zip(sources, _leaders(sources), strict=True):
-        parts = {table: capture.parts(table, source.id) for table in TABLES}
-        groups[leader].append(Member(source, tags[source.id], shifts[source.id], parts))
+        groups[leader].append(_member(capture, source, tags[source.id], shifts[source.id], selection))
     return [group for group in groups.values() if any(m.parts["work"] or m.parts["frames"] for m in group)]
+
+
+def _member(
+    capture: CaptureReader, source: Source, tag: str | None, shift_ns: int, selection: Selection
+) -> Member:
+    parts = {table: capture.parts(table, source.id) for table in TABLES}
+    first_ns = min((part.first_ns for part in parts["work"]), default=FOREVER)
+    last_ns = max((part.last_ns for part in parts["work"]), default=-FOREVER)
+    extent = (
+        (max(first_ns, -FOREVER) + shift_ns, min(last_ns, FOREVER) + shift_ns)
+        if first_ns <= last_ns
+        else None
+    )
+    holes = [(start + shift_ns, end + shift_ns) for start, end in capture.holes[source.id]]
+    for table in TIMED if selection.has_window else ():
+        parts[table] = _near(parts[table], selection.from_ns - shift_ns, selection.to_ns - shift_ns)
+    return Member(source, tag, shift_ns, parts, extent, holes)
+
+
+def _near(parts: list[Part], from_ns: int, to_ns: int) -> list[Part]:
+    """Work that was submitted inside a window belongs to its frames, however much later it ran."""
+    before = sorted((part for part in parts if part.last_ns < from_ns), key=lambda part: -part.last_ns)
+    after = sorted(
+        (p for p in parts if p.submitted_ns > to_ns and p.last_ns >= from_ns), key=lambda p: p.submitted_ns
+    )
+    far: set[str] = set()
+    for side in (before, after):
+        near = rows = 0
+        while near < min(len(side), _MOST_CONTEXT_PARTS) and rows < _CONTEXT_ROWS and not side[near].fault:
+            near, rows = near + 1, rows + side[near].rows
+        far.update(part.path for part in side[near:])
+    return [part for part in parts if part.path not in far]
+
+
+def known_window(group: Group, selection: Selection) -> IntervalSet:
+    """Where idleness is known: in a source's window, or else the extent of its work, but not in holes."""
+    windows = []
+    for member in group:
+        stated = member.source.window_start_ns, member.source.window_end_ns
+        start, end = (
+            fallback if edge is None else edge + member.shift_ns
+            for edge, fallback in zip(stated, member.work_extent_ns or (FOREVER, -FOREVER), strict=True)
+        )
+        windows.append((max(start, selection.from_ns), min(end, selection.to_ns)))
+    for first, last in (hole for member in group for hole in member.holes_ns if hole[0] < hole[1]):
+        pieces = [((start, min(end, first)), (max(start, last), end)) for start, end in windows]
+        windows = [piece for both in pieces for piece in both if piece[0] < piece[1]]
+    edges = np.array([(start, end) for start, end in windows if start < end], np.int64).reshape(-1, 2)
+    return IntervalSet(edges[:, 0], edges[:, 1])
 
 
 def source_tags(sources: Sequence[Source]) -> dict[str, str | None]:

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 
 from gpugauge.model.errors import InputError
 from gpugauge.model.names import COMMUNICATION, name_pattern
-
-# Beyond any trace, and small enough that the distance from -FOREVER to FOREVER fits in 64 bits.
-FOREVER = (1 << 62) - 1
+from gpugauge.model.tables import FOREVER as FOREVER
 
 
 @dataclass(frozen=True)

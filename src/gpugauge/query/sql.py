@@ -1,18 +1,17 @@
 """SQL over a capture, through DuckDB."""
 
-from pathlib import Path
+import re
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import duckdb
 import msgspec
 import pyarrow as pa
-import pyarrow.dataset as ds
-from pyarrow.fs import LocalFileSystem
 
-from gpugauge.capture.parts import check_part
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
-from gpugauge.model.tables import LABEL, SCHEMAS
+from gpugauge.model.tables import SCHEMAS, conform
 
 _SCALARS = {
     msgspec.inspect.BoolType: pa.bool_(),
@@ -20,43 +19,92 @@ _SCALARS = {
     msgspec.inspect.StrType: pa.string(),
     msgspec.inspect.DictType: pa.string(),  # as JSON text
 }
-
-
-class _Parts(ds.FileSystemDataset):  # type: ignore[misc]
-    """Left to itself, Arrow reads a gigabyte ahead, and may still be at it when the process exits."""
-
-    def _scanner_options(self, options: dict[str, object]) -> dict[str, object]:
-        # DuckDB makes the scanner, so this hook is the only way to its options.
-        frugal = {"batch_readahead": 1, "fragment_readahead": 1, "use_threads": False}
-        return {**super()._scanner_options(options), **frugal}
+_CONFIG = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
+_BATCH_ROWS = 1 << 16
 
 
 def query(capture: CaptureReader, text: str) -> pa.Table:
-    with duckdb.connect(
-        config={"autoinstall_known_extensions": False, "python_enable_replacements": False}
-    ) as connection:
-        # DuckDB would read a path as a glob and skip checksums, so it gets the files through Arrow.
-        for table, schema in SCHEMAS.items():
-            parts = capture.parts(table)
-            for part in parts if table in text.lower() else ():
-                check_part(part)
-            connection.register(table, _dataset(parts, schema))
-        connection.register("sources", sources_table(capture.sources))
+    """The result of the last statement. It runs on a thread of its own, so that Ctrl+C can stop it."""
+    with duckdb.connect(config=dict(_CONFIG)) as connection, ThreadPoolExecutor(1) as thread:
+        session = _Session(capture, connection)
+        running = thread.submit(session.run, text)
         try:
-            connection.execute("set enable_progress_bar = false")
-            result = connection.sql(text)
-            return pa.table({}) if result is None else pa.table(result)
+            while not wait([running], timeout=0.1).done:
+                pass
+        except BaseException:
+            session.stopped = True
+            while not running.done():
+                connection.interrupt()
+                wait([running], timeout=0.05)
+            raise
+        try:
+            return running.result()
         except (duckdb.Error, pa.ArrowException, OSError) as error:
-            raise InputError(
-                f"The query failed. {error}\nThe tables are: {', '.join(SCHEMAS)}, sources."
+            tables = ", ".join(SCHEMAS)
+            raise session.fault or InputError(
+                f"The query failed. {error}\nThe tables are: {tables}, sources."
             ) from None
 
 
-def _dataset(parts: list[Path], schema: pa.Schema) -> _Parts:
-    labels = [field.name for field in schema if field.type == LABEL]
-    form = ds.ParquetFileFormat(pre_buffer=False, page_checksum_verification=True, dictionary_columns=labels)
-    disk = LocalFileSystem()
-    return _Parts([form.make_fragment(str(part), disk) for part in parts], schema, form, disk)
+class _Session:
+    """Streams the tables to DuckDB through our own reader.
+
+    DuckDB's would take a path for a glob, skip checksums, hold every footer in memory, and lose a part
+    that a live recording merges meanwhile.
+    """
+
+    def __init__(self, capture: CaptureReader, connection: duckdb.DuckDBPyConnection) -> None:
+        self._capture, self._connection = capture, connection
+        self._words: set[str] | None = None  # the names of the columns to read are among them; None for all
+        self.stopped = False
+        self.fault: InputError | None = None
+
+    def run(self, text: str) -> pa.Table:
+        for table in SCHEMAS:
+            self._connection.register(table, _Stream(self, table))
+        self._connection.register("sources", sources_table(self._capture.sources))
+        self._connection.execute("set enable_progress_bar = false")
+        result = pa.table({})
+        for statement in self._connection.extract_statements(text):
+            self._words = self._words_of_plan(statement.query)
+            relation = self._connection.sql(statement)
+            result = pa.table({}) if relation is None else pa.table(relation)
+        return result
+
+    def batches(self, table: str) -> Iterator[pa.RecordBatch]:
+        schema = SCHEMAS[table]
+        columns = [name for name in schema.names if self._words is None or name in self._words]
+        try:
+            for rows in self._capture.batches(table, columns or ["source"]):
+                if self.stopped:
+                    raise InputError("The query was stopped.")
+                for first in range(0, len(rows), _BATCH_ROWS):
+                    yield from conform(rows.slice(first, _BATCH_ROWS), schema).to_batches()
+        except InputError as error:
+            self.fault = error
+            raise
+
+    def _words_of_plan(self, statement: str) -> set[str] | None:
+        """A stream cannot be told which columns are wanted, but the plan of the query names them."""
+        try:
+            plan = self._connection.execute(f"explain (format json) {statement}").fetchall()
+        except duckdb.Error:  # running it will say what is wrong, if anything is
+            return None
+        return set(re.findall(r"\w+", str(plan)))
+
+
+class _Stream:
+    """A table in Arrow's PyCapsule interface."""
+
+    def __init__(self, session: _Session, table: str) -> None:
+        self._session, self._table = session, table
+
+    def __arrow_c_schema__(self) -> object:
+        return SCHEMAS[self._table].__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        batches = pa.RecordBatchReader.from_batches(SCHEMAS[self._table], self._session.batches(self._table))
+        return batches.__arrow_c_stream__()
 
 
 def sources_table(sources: list[Source]) -> pa.Table:

@@ -2,17 +2,16 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gpugauge.capture.parts import read_extent, read_part
-from gpugauge.columns.arrow import integers
-from gpugauge.model.tables import SCHEMAS, TABLES
+from gpugauge.capture.parts import Part, read_parts, runs_of
+from gpugauge.model.errors import InputError
+from gpugauge.model.tables import SCHEMAS
 from gpugauge.query.groups import Group, Member
 from gpugauge.query.selection import FOREVER
 
@@ -41,43 +40,32 @@ def by_start(rows: Rows) -> Rows:
     return take(rows, np.argsort(start, kind="stable")) if (start[1:] < start[:-1]).any() else rows
 
 
-def read_columns(parts: Sequence[Path], table: str, columns: Sequence[str]) -> pa.Table:
-    schema = pa.schema([SCHEMAS[table].field(name) for name in columns])
-    return pa.concat_tables([read_part(part, schema) for part in parts])
+def read_columns(parts: Sequence[Part], table: str, columns: Sequence[str]) -> pa.Table:
+    return read_parts(parts, pa.schema([SCHEMAS[table].field(name) for name in columns]))
 
 
-@dataclass
+@dataclass(frozen=True)
 class Bundle:
-    """Parts of one source that are read together, since a live recording leaves thousands of small ones."""
+    """Parts of one source that are read together, with their times on the group's axis."""
 
     member: Member
-    first_ns: int = FOREVER
-    last_ns: int = -FOREVER
-    rows: int = 0
-    parts: list[Path] = field(default_factory=list)
+    first_ns: int
+    last_ns: int
+    rows: int
+    parts: list[Part]
 
 
 def bundles(group: Group, table: str) -> list[Bundle]:
     """The group's parts, by their earliest row."""
-    made: list[Bundle] = []
+    made = []
     for member in group:
-        for first_ns, last_ns, rows, part in sorted(_extent(part, table) for part in member.parts[table]):
-            if not made or made[-1].member is not member or made[-1].rows >= CHUNK_ROWS:
-                made.append(Bundle(member, first_ns + member.shift_ns))
-            made[-1].last_ns = max(made[-1].last_ns, last_ns + member.shift_ns)
-            made[-1].rows += rows
-            made[-1].parts.append(part)
+        if fault := next((part.fault for part in member.parts[table] if part.fault), None):
+            raise InputError(fault)
+        for run in runs_of(sorted(member.parts[table], key=lambda part: part.first_ns), CHUNK_ROWS):
+            edges_ns = run[0].first_ns, max(part.last_ns for part in run)
+            first_ns, last_ns = (max(-FOREVER, min(edge, FOREVER)) + member.shift_ns for edge in edges_ns)
+            made.append(Bundle(member, first_ns, last_ns, sum(part.rows for part in run), run))
     return sorted(made, key=lambda bundle: bundle.first_ns)
-
-
-def _extent(part: Path, table: str) -> tuple[int, int, int, Path]:
-    """The first start, the last end and the number of rows, from the footer where it has them."""
-    if (stated := read_extent(part)) is not None:
-        return *stated, part
-    span = TABLES[table].span or ()
-    rows = read_columns([part], table, list(dict.fromkeys(span)))
-    start, end = (integers(rows[name], null) for name, null in zip(span, (FOREVER, -FOREVER), strict=True))
-    return int(start.min(initial=FOREVER)), int(end.max(initial=-FOREVER)), len(rows), part
 
 
 @dataclass(frozen=True)

@@ -143,7 +143,7 @@ def test_what_weakens_the_figures_is_a_warning(tmp_path):
 
 def test_rows_with_nothing_but_times_in_a_part_without_statistics(tmp_path):
     add_source(tmp_path, work=[{"start_ns": 5, "end_ns": 8}, {"start_ns": 10, "end_ns": 10}])
-    (part,) = CaptureReader(tmp_path).parts("work")
+    (part,) = (tmp_path / "work").iterdir()
     pq.write_table(pq.read_table(part, columns=["start_ns", "end_ns"]), part, write_statistics=False)
     found = summary(tmp_path)
     assert [(d.name, d.work_count, d.busy_ns, d.idle_ns) for d in found.devices] == [(None, 2, 3, 2)]
@@ -151,7 +151,7 @@ def test_rows_with_nothing_but_times_in_a_part_without_statistics(tmp_path):
 
 
 def test_a_damaged_part_is_named(tmp_path):
-    (part,) = CaptureReader(add_source(tmp_path, work=[kernel(0, 1)])).parts("work")
+    (part,) = (add_source(tmp_path, work=[kernel(0, 1)]) / "work").iterdir()
     part.write_bytes(part.read_bytes()[:-9])
     with pytest.raises(InputError, match=f"{part.name} is damaged"):
         summary(tmp_path)

@@ -54,7 +54,7 @@ def summarise(
     sources = capture.sources
     rank_count = len({source.rank for source in sources} - {None})
     whole = _Whole()
-    for figures in map(partial(analyse_group, selection, rank_count > 1), plan_groups(capture)):
+    for figures in map(partial(analyse_group, selection, rank_count > 1), plan_groups(capture, selection)):
         whole.add(figures)
     stored = read_measurements(capture) if stored is None else stored
     measurements = [

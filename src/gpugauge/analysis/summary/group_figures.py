@@ -219,7 +219,7 @@ def _lines_by_rank(tallies: Tallies) -> dict[int, dict[Location, int]]:
 
 
 def _edges(tallies: Tallies, streams: list[Stream]) -> list[int]:
-    edges = [edge for bundle in tallies.bundles for edge in (bundle.first_ns, bundle.last_ns)]
+    edges = [edge for member in tallies.group for edge in member.work_extent_ns or ()]
     for rows in (stream.rows for stream in streams):
         edges += [*rows["start"][:1].tolist(), *rows["end"][-1:].tolist()]
     return [edge for edge in edges if abs(edge) < FARTHEST_NS]

@@ -1,15 +1,12 @@
 """Which time a summary knows about, and which part of that its findings and its budget judge."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
 from gpugauge.analysis.frames.steps import Steps
 from gpugauge.columns.arrays import Ints
-from gpugauge.query.groups import Group
 from gpugauge.query.selection import Selection
-from gpugauge.query.sweep import Bundle
 from gpugauge.timeline.intervals import IntervalSet
 
 
@@ -41,24 +38,3 @@ def find_steady(of_processes: list[Steps], active: IntervalSet, selection: Selec
         *(np.concatenate([getattr(w.window, edge) for w in windows]) for edge in ("start", "end"))
     )
     return Steady(whole, round(longest.steps * whole.length / longest.window.length), longest.step_ends_ns)
-
-
-def known_window(group: Group, work: list[Bundle], selection: Selection) -> IntervalSet:
-    """Where idleness is known. For a source that states no window, that is the extent of its work."""
-    own = defaultdict(list)
-    for bundle in work:
-        own[bundle.member.source.id].append(bundle)
-    windows = []
-    for member in group:
-        source, parts = member.source, own[member.source.id]
-        start, end = (
-            fallback if stated is None else stated + member.shift_ns
-            for stated, fallback in (
-                (source.window_start_ns, min((part.first_ns for part in parts), default=None)),
-                (source.window_end_ns, max((part.last_ns for part in parts), default=None)),
-            )
-        )
-        if start is not None and end is not None:
-            windows.append((max(start, selection.from_ns), min(end, selection.to_ns)))
-    edges = np.array([(start, end) for start, end in windows if start < end], np.int64).reshape(-1, 2)
-    return IntervalSet(edges[:, 0], edges[:, 1])

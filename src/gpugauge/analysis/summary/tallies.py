@@ -22,7 +22,7 @@ from gpugauge.analysis.summary.ledger import new_ledger
 from gpugauge.analysis.summary.lines import WorkBySite
 from gpugauge.analysis.summary.scopes import Scopes
 from gpugauge.analysis.summary.stacks import Stacks
-from gpugauge.analysis.summary.steady import find_steady, known_window
+from gpugauge.analysis.summary.steady import find_steady
 from gpugauge.analysis.summary.throttling import read_readings
 from gpugauge.analysis.summary.top_work import WorkByName
 from gpugauge.analysis.summary.work_parts import WorkParts
@@ -30,7 +30,7 @@ from gpugauge.columns.arrays import Bools
 from gpugauge.columns.arrow import column, integers
 from gpugauge.columns.codes import map_rows
 from gpugauge.query.catalogue import TIMES, WORK_COLUMNS, Catalogue, Role, has_times, intervals
-from gpugauge.query.groups import Group, Member
+from gpugauge.query.groups import Group, Member, known_window
 from gpugauge.query.selection import Selection
 from gpugauge.query.sweep import Bundle, Chunk, Rows, Sweep, bundles, read_columns, take
 
@@ -50,7 +50,7 @@ class Tallies:
         self.bundles = bundles(group, "work")
         self.catalogue, self.stacks = Catalogue(selection), Stacks(group)
         self.frames = Frames(group, self.catalogue)
-        self.active = self.window = known_window(group, self.bundles, selection)
+        self.active = self.window = known_window(group, selection)
         if self.bundles and any(member.source.kind == "recording" for member in group):
             # A recording also holds the time before the program's first work and after its last.
             self.active = self.window.cut(self.bundles[0].first_ns, max(b.last_ns for b in self.bundles))

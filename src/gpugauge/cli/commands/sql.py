@@ -13,7 +13,7 @@ def command(
     query: Annotated[str, typer.Argument(metavar="QUERY", help="DuckDB SQL, such as 'describe work'.")],
     as_json: Json = False,
 ) -> None:
-    """Run SQL over work, scopes, calls, frames, telemetry, measurements, samples, counters and sources."""
+    """Run SQL over a capture's tables, such as work, scopes and sources. 'show tables' lists them."""
     from gpugauge.importing.opening import open_reader
     from gpugauge.model.errors import InputError
     from gpugauge.query import sql

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpugauge.capture.parts import read_part
+from gpugauge.capture.parts import read_parts
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import integers, same_label
 from gpugauge.columns.distinct import compact, distinct_rows
@@ -149,8 +149,8 @@ def _earliest_ns(member: Member) -> int:
     earliest = 0
     for table in ON_TIMELINE:
         names = [time_columns(table)[0], *(["submit_ns"] if table == "work" else [])]
-        for part in member.parts[table]:
-            for column in read_part(part, pa.schema(dict.fromkeys(names, pa.int64()))).columns:
+        for part in (part for part in member.parts[table] if part.submitted_ns + member.shift_ns < 0):
+            for column in read_parts([part], pa.schema(dict.fromkeys(names, pa.int64()))).columns:
                 at = times(member, column)
                 earliest = int(at.min(initial=earliest, where=at != NEVER))
     return earliest

@@ -1,0 +1,146 @@
+"""Which parts a capture holds, and whether those are all that its sources wrote."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from pathlib import Path
+
+from gpugauge.capture import layout
+from gpugauge.capture.footers import Footers
+from gpugauge.capture.parts import Part
+from gpugauge.model.errors import InputError
+from gpugauge.model.source import Source, StoredTable
+from gpugauge.model.tables import FOREVER, TABLES
+from gpugauge.model.units import counted, duration, listed
+
+# From when until when a source's rows are missing, in its own times.
+Hole = tuple[int, int]
+_EVERYWHERE = (-FOREVER, FOREVER)
+# With more files than this, reading them takes seconds longer than reading their rows.
+_MANY_PARTS = 10_000
+
+
+def file_names(folder: Path, suffix: str) -> list[str]:
+    """The files of a capture's folder. "._x" files are macOS litter, and other hidden ones are unfinished."""
+    if folder.is_symlink():
+        raise InputError(f"{folder} is a link, and a capture is read only from its own folder. Copy it in.")
+    if not folder.is_dir():
+        return []
+    with os.scandir(folder) as entries:
+        files = [entry for entry in entries if entry.name.endswith(suffix) and not entry.name.startswith(".")]
+    for file in files:
+        if file.is_symlink():
+            raise InputError(
+                f"{file.path} is a link, and a capture is read only from its own folder. Copy it in."
+            )
+        if not file.is_file():  # opening a pipe would wait for ever
+            raise InputError(f"{file.path} is not a plain file. Take it out of the capture.")
+    return [file.name for file in files]
+
+
+def list_parts(root: Path, table: str, sources: Mapping[str, Source]) -> dict[str, list[Part]]:
+    """A table's parts in order, by the id of their source. Raises FileNotFoundError if one goes.
+
+    Parts that were merged or dropped are left out. They are there until their writer has deleted them.
+    """
+    folder, footers = f"{root / table}{os.sep}", Footers(table)
+    named: defaultdict[str, list[Part]] = defaultdict(list)
+    for name in sorted(file_names(root / table, ".parquet")):
+        source_id, numbers = layout.parse_part_name(name)
+        named[source_id].append(Part(folder + name, table, numbers))
+    for source_id, parts in named.items():
+        parts.sort(key=lambda part: (part.numbers.start, -part.numbers.stop))
+        reached, kept = _stated(sources.get(source_id), table).dropped_parts, []
+        for part in parts:
+            if part.numbers.stop > reached or not part.numbers:
+                if part.numbers and part.numbers.start < reached:
+                    raise InputError(
+                        f"{part.path} repeats rows of another part. Copy the whole folder again."
+                    )
+                footers.describe(part)
+                kept.append(part)
+                reached = max(reached, part.numbers.stop)
+        named[source_id] = kept
+    return dict(named)
+
+
+def audit(source: Source, parts: Mapping[str, list[Part]]) -> tuple[list[str], list[Hole]]:
+    """Which rows are missing, and when. If any are, it marks the source incomplete and adds a warning."""
+    holes, lacking = [], []
+    for table, own in parts.items():
+        found = list(_missing(source, table, own))
+        lacking += [what for what, _ in found]
+        if table in ("work", "frames"):
+            holes += [hole for _, hole in found]
+    if not lacking and (rows := _rows_short(source, parts)) > 0:
+        lacking.append(counted(rows, "row"))
+        holes += [_between(source, parts["work"][-1:], [])]
+    if lacking:
+        source.complete = False
+        source.warnings.append(
+            f"The capture is damaged: it lacks {listed(lacking, 4)}. Time that those rows may have "
+            "covered is not counted as idle. Copy the whole folder again."
+        )
+    source.warnings += _remarks(source, sum(map(len, parts.values())))
+    return lacking, holes
+
+
+def _stated(source: Source | None, table: str) -> StoredTable:
+    stated = (each for each in (source and source.tables) or () if each.name == table)
+    return next(stated, StoredTable(name=table))
+
+
+def _missing(source: Source, table: str, parts: list[Part]) -> Iterator[tuple[str, Hole]]:
+    """Each stretch of a table that is missing or cannot be read: its name, and when it may have been."""
+    stated = _stated(source, table)
+    short = stated.rows - stated.dropped_rows - sum(part.rows for part in parts)
+    if strays := [part for part in parts if not part.numbers]:
+        if len(strays) < len(parts):
+            raise InputError(
+                f"{strays[0].path} is not a part that gpugauge wrote. Take it out of the capture."
+            )
+    else:  # a tool that rewrites a whole table names its files as it likes
+        whole = [part for part in parts if not part.fault]
+        last = max(stated.parts, parts[-1].numbers.stop if parts else 0)
+        edges = [range(stated.dropped_parts), *(part.numbers for part in whole), range(last, last)]
+        gaps = [(at, range(a.stop, b.start)) for at, (a, b) in enumerate(pairwise(edges)) if a.stop < b.start]
+        for at, numbers in gaps:
+            hole = _between(source, whole[max(at - 1, 0) : at], whole[at : at + 1])
+            for part in parts if len(whole) < len(parts) else ():
+                if part.fault and part.numbers.start in numbers:  # windows far from it still work
+                    part.submitted_ns, part.first_ns, part.last_ns = hole[0], *hole
+            name = f"part {numbers.start}" if len(numbers) == 1 else f"parts {numbers.start} to {numbers[-1]}"
+            yield f"{name} of {table}", hole
+        if gaps:
+            return
+    if short > 0:
+        yield f"{counted(short, 'row')} of {table}", _EVERYWHERE
+
+
+def _between(source: Source, before: list[Part], after: list[Part]) -> Hole:
+    """Only a recording's parts follow one another in time."""
+    if source.kind != "recording":
+        return _EVERYWHERE
+    return (before[0].last_ns if before else -FOREVER, after[0].first_ns if after else FOREVER)
+
+
+def _rows_short(source: Source, parts: Mapping[str, list[Part]]) -> int:
+    """A finished recording that does not list its tables has counted all their rows as its `records`."""
+    if source.tables is not None or source.kind != "recording" or not source.complete:
+        return 0
+    return (source.records or 0) - sum(part.rows for own in parts.values() for part in own)
+
+
+def _remarks(source: Source, parts: int) -> Iterator[str]:
+    if dropped := [each for each in source.tables or () if each.dropped_rows and each.name in TABLES]:
+        rows = ", ".join(f"{counted(each.dropped_rows, 'row')} of {each.name}" for each in dropped)
+        yield (
+            f"The recording keeps only its latest {duration(source.keep_ns)} (--keep). "
+            f"It dropped what came before {duration(source.window_start_ns)}: {rows}."
+        )
+    if parts > _MANY_PARTS and source.tables is None:
+        yield (
+            f"The recording is stored in {parts:,} files, which are slow to read. "
+            "`gpugauge import OLD.gauge -o NEW.gauge` makes a copy in which they are merged."
+        )
