@@ -38,6 +38,7 @@ def write_report(
     The page holds the text of source lines only with `source`. `about` gives paragraphs to open it with.
     """
     from gpugauge.analysis.summary.build import summarise
+    from gpugauge.analysis.summary.flames import StackTimes
     from gpugauge.capture.measurements import read_measurements
     from gpugauge.query.selection import select
     from gpugauge.reports.html.report import Report, report_page
@@ -46,8 +47,8 @@ def write_report(
     check_page_name(target.path)
     selection = select(from_ns, to_ns, communication=communication, frame_on=frame_on)
     stored = read_measurements(reader)
-    summary = summarise(reader, selection, map, stored)
-    page = report_page(Report(reader, selection, summary, stored, map, source, about))
+    summary = summarise(reader, selection, map, stored, stacks := StackTimes())
+    page = report_page(Report(reader, selection, summary, stored, stacks.listed(), source, about))
     with staged_file(target) as output:
         output.stage.write_bytes(page)
     return output.path

@@ -139,8 +139,8 @@ def test_the_cost_of_throttling_is_unknown_if_the_gpu_was_never_free(tmp_path):
     assert found.at_stake_ns is None
 
 
-@pytest.mark.parametrize(("mask", "low_mhz"), [(0x1, 300), (0x2, 1_000), (0x4, 1_990)])
-def test_idle_or_fixed_clocks_and_a_cap_that_barely_bites_are_not_throttling(tmp_path, mask, low_mhz):
+@pytest.mark.parametrize(("mask", "low_mhz"), [(0x1, 300), (0x2, 1_000), (0x4, 1_990), (0x4, 1_600)])
+def test_idle_or_fixed_clocks_and_the_usual_power_cap_are_not_throttling(tmp_path, mask, low_mhz):
     tables = readings(lambda ms: mask * (ms >= 5), lambda ms: low_mhz if ms >= 5 else 2_000)
     assert findings(add_source(tmp_path, **tables)) == {}
 

@@ -5,7 +5,7 @@ import pytest
 from gpugauge.model.locations import Location
 from gpugauge.query import sweep
 from tests.analysis.captures import MS, US, summary
-from tests.analysis.programs import Program, at, run
+from tests.analysis.simulation import Program, at, run
 
 STEPS, PLANTED = 30, 20
 FETCH = ("torch/utils/data/dataloader.py:__next__", "torch/utils/data/_utils/fetch.py:fetch")
@@ -198,3 +198,29 @@ def test_a_straggler_over_gloo_is_named_with_its_line_and_claims_its_time_alone(
         assert first.step_at_stake_ns == pytest.approx(8 * MS, rel=0.05)
     else:
         assert found.straggler is None
+
+
+def test_host_work_that_a_wait_exposes_comes_with_that_wait(tmp_path):
+    found = summary(run(lambda program, _: host_work(program, True)).save(tmp_path)).findings[0]
+    assert "remove the wait at train.py:11" in found.next_step
+
+
+@pytest.mark.parametrize(("stall_us", "kinds"), [(60_000, []), (900_000, ["garbage_collection"])])
+def test_one_stall_is_a_finding_only_if_it_is_huge(tmp_path, stall_us, kinds):
+    def step(program, number):
+        program.model()
+        program.host(at(PLANTED), stall_us * (number == 8), "garbage collection")
+
+    assert [finding.kind for finding in summary(run(step).save(tmp_path)).findings] == kinds
+
+
+def test_loading_the_kernels_of_a_first_evaluation_is_set_apart(tmp_path):
+    def step(program, number):
+        program.model()
+        for layer in range(4 * (number % 20 == 19)):
+            program.host(at(PLANTED), 90_000 * (number == 19))
+            program.launch(at(PLANTED), 100, f"evaluate{layer}")
+
+    found = summary(run(step, 65).save(tmp_path))
+    assert found.findings == []
+    assert max(found.budget, key=lambda part: part.ns).part == "idle: compilation"

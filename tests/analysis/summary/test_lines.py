@@ -11,7 +11,7 @@ from gpugauge.columns import arrow
 from gpugauge.model.locations import checksum
 from gpugauge.model.stacks import Frame
 from tests.analysis.captures import MS, US, add_source, between, kernel, summary
-from tests.analysis.programs import at, run
+from tests.analysis.simulation import at, run
 
 LINEAR = "torch/nn/modules/linear.py:Linear.forward"
 

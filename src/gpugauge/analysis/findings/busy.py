@@ -14,6 +14,8 @@ from gpugauge.analysis.summary.top_work import readable
 from gpugauge.model.units import duration, percent, quantity
 
 _WORTH_SAYING_OF_CLOCK = 0.02
+# A GPU at full load runs at its power limit by design. An H100 then falls from 1,980 MHz to 1,400 at worst.
+_USUAL_UNDER_LOAD = 0.67
 # TF32 has 7.4 times the float32 peak of an H100 and 8 times that of an A100, and half precision twice that.
 _TENSOR_CORE_SPEED_UP = 7
 _WITHOUT_TENSOR_CORES = re.compile(r"GTX|Tesla [KMP]\d|Quadro [KMP]\d|TITAN X|MX\d")
@@ -105,7 +107,10 @@ def throttled_clock(seen: Evidence) -> Finding | None:
         busy_share = seen.share(seen.total_ns(Part.PRODUCTS, Part.ATTENTION, Part.KERNELS))
         lost_ns = int(held.throttled_ns * busy_share * (1 - held.clock_mhz / held.free_clock_mhz))
         clocks += f" where it can reach {held.free_clock_mhz:,.0f} MHz"
-        if seen.share(lost_ns) < _WORTH_SAYING_OF_CLOCK:
+        by_design = (
+            held.reasons == ["power cap"] and held.clock_mhz >= _USUAL_UNDER_LOAD * held.free_clock_mhz
+        )
+        if by_design or seen.share(lost_ns) < _WORTH_SAYING_OF_CLOCK:
             return None
     advice = Advice(
         f"The GPU was throttled ({', '.join(held.reasons)})",

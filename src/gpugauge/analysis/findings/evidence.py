@@ -14,7 +14,7 @@ from gpugauge.model.trees import ROOT, ScopeTree
 from gpugauge.model.units import duration, percent
 
 # Of the time that is judged. Less is not worth a user's afternoon.
-WORTH_SAYING = 0.05
+WORTH_SAYING, _WORTH_SAYING_ONCE = 0.05, 0.3
 # A backward pass does what the forward lines made it do, so one of those with this share comes first.
 _WEIGHT_OF_BACKWARD = 0.1
 # Further lines are named if they have this much of a finding's time.
@@ -55,6 +55,13 @@ class Evidence:
 
     def share(self, time_ns: float) -> float:
         return min(1.0, time_ns / self.judged_ns)
+
+    def matters(self, *parts: Part) -> bool:
+        """Whether these idle parts are worth a finding. One stall says little about a program's steps."""
+        total_ns = self.total_ns(*parts)
+        recurring_ns = total_ns - max(self.account(part).worst[0] for part in parts) * bool(self.steps)
+        recurs = self.share(total_ns) >= WORTH_SAYING and self.share(recurring_ns) >= WORTH_SAYING / 2
+        return recurs or self.share(total_ns) >= _WORTH_SAYING_ONCE
 
     def part(self, time_ns: int) -> str:
         """As in "3.2 ms a step (25.0%)"."""

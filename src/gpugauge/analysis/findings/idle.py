@@ -23,8 +23,9 @@ _MOST_COMPILING_STEPS = 4
 
 
 def slow_loader(seen: Evidence) -> Finding | None:
-    if seen.share(lost_ns := seen.total_ns(Part.LOADER)) < WORTH_SAYING:
+    if not seen.matters(Part.LOADER):
         return None
+    lost_ns = seen.total_ns(Part.LOADER)
     blame = seen.blame(seen.by_stack(Part.LOADER))
     evidence = f"{seen.device.label} was idle for {seen.part(lost_ns)} until the next batch came."
     advice = Advice("The GPU waits for the data loader", evidence, remedy(remedies.LOADER, blame.context))
@@ -32,8 +33,9 @@ def slow_loader(seen: Evidence) -> Finding | None:
 
 
 def blocking_waits(seen: Evidence) -> Finding | None:
-    if seen.share(lost_ns := seen.total_ns(Part.WAIT)) < WORTH_SAYING:
+    if not seen.matters(Part.WAIT):
         return None
+    lost_ns = seen.total_ns(Part.WAIT)
     blame, waits = seen.blame(seen.by_stack(Part.WAIT)), seen.tallies.gaps.of_device[seen.code].causes.waits
     how = ""
     if waits:
@@ -49,8 +51,9 @@ def blocking_waits(seen: Evidence) -> Finding | None:
 
 
 def host_work(seen: Evidence) -> Finding | None:
-    if seen.share(lost_ns := seen.total_ns(Part.HOST, Part.HELD)) < WORTH_SAYING:
+    if not seen.matters(Part.HOST, Part.HELD):
         return None
+    lost_ns = seen.total_ns(Part.HOST, Part.HELD)
     held = seen.total_ns(Part.HELD) > lost_ns / 2
     part = Part.HELD if held else Part.HOST
     blame, (length_ns, at_ns, name) = seen.blame(seen.by_stack(part)), seen.account(part).worst
@@ -72,6 +75,9 @@ def host_work(seen: Evidence) -> Finding | None:
     elif blame.stack:
         title = "The GPU waits while the host works"
         step = remedy(remedies.HOST, f"{blame.context}\n{names[name][0]}")
+    exposing_ns = seen.tallies.gaps.of_device[seen.code].causes.exposing_ns.array(len(seen.tallies.stacks))
+    if not held and 2 * exposing_ns.sum() >= lost_ns and (wait := seen.blame(exposing_ns).location):
+        step += f" Or remove the wait at {wait}, and the GPU works meanwhile."
     gaps = seen.account(Part.HOST).count + seen.account(Part.HELD).count
     evidence = (
         f"{seen.device.label} was idle for {seen.part(lost_ns)}, in {seen.count(gaps, 'gap')}. The longest, "
@@ -126,8 +132,9 @@ def tiny_launches(seen: Evidence) -> Finding | None:
 
 
 def allocator_churn(seen: Evidence) -> Finding | None:
-    if seen.share(lost_ns := seen.total_ns(Part.ALLOCATION)) < WORTH_SAYING:
+    if not seen.matters(Part.ALLOCATION):
         return None
+    lost_ns = seen.total_ns(Part.ALLOCATION)
     # What is freed has to be allocated again, so the line that frees is the one to change.
     freed_ns = seen.tallies.gaps.of_device[seen.code].causes.freeing_ns.array(len(seen.tallies.stacks))
     blame = seen.blame(freed_ns if freed_ns[1:].any() else seen.by_stack(Part.ALLOCATION))
@@ -140,8 +147,9 @@ def allocator_churn(seen: Evidence) -> Finding | None:
 
 
 def garbage_collection(seen: Evidence) -> Finding | None:
-    if seen.share(lost_ns := seen.total_ns(Part.GARBAGE)) < WORTH_SAYING:
+    if not seen.matters(Part.GARBAGE):
         return None
+    lost_ns = seen.total_ns(Part.GARBAGE)
     advice = Advice(
         "The GPU waits for Python's garbage collector",
         f"{seen.device.label} was idle for {seen.part(lost_ns)} because of garbage collection.",
@@ -159,7 +167,8 @@ def recompilation(seen: Evidence) -> Finding | None:
     if not compiling:
         return None
     stack, at_ns, ns = np.array([(*key, ns) for key, ns in compiling.items()]).T
-    step = np.searchsorted(seen.tallies.steady.step_ends_ns, at_ns)
+    # Without steps, each gap stands for one.
+    step = np.searchsorted(seen.tallies.steady.step_ends_ns if seen.steps else np.unique(at_ns), at_ns)
     lines = np.unique(np.column_stack((stacks.line[stack], step)), axis=0)[:, 0]
     steps_of_line = np.bincount(lines, minlength=len(stacks.locations))
     again = steps_of_line[stacks.line] > _MOST_COMPILING_STEPS
@@ -171,7 +180,7 @@ def recompilation(seen: Evidence) -> Finding | None:
     blame = seen.blame(by_stack)
     advice = Advice(
         "Code is compiled again and again",
-        f"It was compiled in {counted(int(steps_of_line[stacks.line[blame.stack]]), 'step')}, which kept "
+        f"It was compiled {counted(int(steps_of_line[stacks.line[blame.stack]]), 'time')}, which kept "
         f"{seen.device.label} idle for {duration(lost_ns)} after the first.",
         remedy(remedies.COMPILATION, blame.context),
     )

@@ -21,6 +21,7 @@ from gpugauge.analysis.results import (
     SteadyStep,
     Summary,
 )
+from gpugauge.analysis.summary.flames import StackTimes
 from gpugauge.analysis.summary.group_figures import GroupFigures, analyse_group
 from gpugauge.analysis.summary.lines import CodeTimes
 from gpugauge.analysis.summary.top_work import WorkByName
@@ -45,17 +46,21 @@ def summarise(
     selection: Selection = EVERYTHING,
     map: Map = map,
     stored: Sequence[Stored] | None = None,
+    stacks: StackTimes | None = None,
 ) -> Summary:
     """The summary of the selected part of a capture.
 
     `map` may run the groups anywhere, but must give their results in order. `stored` are the capture's
-    measurements, if the caller has read them.
+    measurements, if the caller has read them. The time by whole stack is added to `stacks`, if that is given.
     """
     sources = capture.sources
     rank_count = len({source.rank for source in sources} - {None})
     whole = _Whole()
-    for figures in map(partial(analyse_group, selection, rank_count > 1), plan_groups(capture, selection)):
+    analyse = partial(analyse_group, selection, rank_count > 1, stacks is not None)
+    for figures in map(analyse, plan_groups(capture, selection)):
         whole.add(figures)
+        if stacks is not None:
+            stacks.update(figures.stacks)
     stored = read_measurements(capture) if stored is None else stored
     measurements = [
         _measurement(one) for one in stored if selection.wants(one.source.pid, one.source.program)
@@ -96,7 +101,7 @@ def summarise(
         devices=whole.devices,
         queues=whole.queues,
         processes=sorted(whole.processes, key=lambda p: (-(p.busy_ns or 0), -(p.frames or 0), p.pid or 0)),
-        scopes=sorted(whole.scopes.values(), key=lambda scope: (-scope.busy_ns, scope.path)),
+        scopes=whole.scopes(),
         work=work,
         frames=sorted(whole.frames, key=lambda stream: (-stream.count, stream.pid or 0, stream.stream or "")),
         ranks=ranks,
@@ -123,7 +128,10 @@ class _Whole:
     processes: list[ProcessSummary] = field(default_factory=list)
     frames: list[FrameSummary] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-    scopes: dict[tuple[str, ...], ScopeSummary] = field(default_factory=dict)
+    first_scopes: list[ScopeSummary] = field(default_factory=list)
+    merged_scopes: dict[tuple[str, ...], ScopeSummary] = field(
+        default_factory=dict
+    )  # once two groups have some
     work: WorkByName = field(default_factory=WorkByName)
     collectives: Collectives = field(default_factory=Collectives)
     code: CodeTimes = field(default_factory=CodeTimes)
@@ -140,22 +148,34 @@ class _Whole:
         self.processes += group.processes
         self.frames += group.frames
         self.findings += group.findings
-        for scope in group.scopes:
-            if (known := self.scopes.setdefault(scope.levels, scope)) is not scope:
-                self.scopes[scope.levels] = _add_scopes(known, scope)
+        self._add_scopes(group.scopes)
         self.notes |= dict.fromkeys(group.notes)
         self.lines_by_rank |= group.lines_by_rank
         self.code.merge(group.code)
         self.budget = self.budget or group.budget
-        self.work.merge(group.work)
+        if len(self.work.names):
+            self.work.merge(group.work)
+        else:
+            self.work = group.work
         for rank, rows in group.collectives.items():
             self.collectives.add(rank, rows)
         self.without_times += group.without_times
         self.all_processes += group.all_processes
         self.edges_ns += group.edges_ns
 
+    def _add_scopes(self, scopes: list[ScopeSummary]) -> None:
+        if not self.first_scopes:
+            self.first_scopes = scopes
+        elif scopes:
+            merged = self.merged_scopes = self.merged_scopes or {one.levels: one for one in self.first_scopes}
+            for scope in scopes:
+                merged[scope.levels] = _sum(merged[scope.levels], scope) if scope.levels in merged else scope
 
-def _add_scopes(one: ScopeSummary, other: ScopeSummary) -> ScopeSummary:
+    def scopes(self) -> list[ScopeSummary]:
+        return sorted(self.merged_scopes.values(), key=lambda scope: -scope.busy_ns) or self.first_scopes
+
+
+def _sum(one: ScopeSummary, other: ScopeSummary) -> ScopeSummary:
     def known_sum(a: int | None, b: int | None) -> int | None:
         return None if a is None and b is None else (a or 0) + (b or 0)
 

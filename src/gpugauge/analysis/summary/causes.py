@@ -44,6 +44,9 @@ class Causes:
     def __init__(self, host: Host, launch_overhead_ns: int) -> None:
         self.waits: Counter[int] = Counter()  # how often each call let the GPU run dry
         self.freeing_ns = Totals()  # idle time in calls that free memory, by stack
+        self.exposing_ns = (
+            Totals()
+        )  # host work that a wait kept from overlapping with the GPU's, by its stack
         self._host, self._overhead_ns = host, launch_overhead_ns
         self._tracer, self._lead = _Debt(), _Debt()
         self._launched = 0  # when the last gap ended
@@ -76,6 +79,10 @@ class Causes:
             pieces["paced"] = pieces["paced"] & ~waiting
         lost = self._lost_leads(gaps, pieces)
         drained = lost["lead"] > 0
+        if (waited := drained & (lost["part"] == Part.WAIT.value) & (gaps["steady"] > 0)).any():
+            working = (pieces["part"] == Part.HOST.value) & ~pieces["paced"]
+            exposed_ns = np.minimum(lost["lead"], _by_gap(pieces["of"], pieces["ns"] * working, len(each)))
+            self.exposing_ns.add_rows(lost["stack"][waited], exposed_ns[waited])
 
         # Launches before a wait or a stall cost nothing: the host was ahead when it made them.
         launches = np.where(drained, 1, np.diff(gaps["launched"], prepend=self._launched))

@@ -29,22 +29,33 @@ class StackTime(NamedTuple):
     idle_ns: int
 
 
+class StackTimes(Counter[_Key]):
+    """Time by stack and by work or cause, in a form that can be added up over groups."""
+
+    def listed(self) -> list[StackTime]:
+        return [StackTime(*key, ns if key[1] else 0, 0 if key[1] else ns) for key, ns in self.items() if ns]
+
+
 def time_by_stack(
     capture: CaptureReader, selection: Selection = EVERYTHING, map: Map = map
 ) -> list[StackTime]:
     """As in a summary's lines, GPU time is that of all work, and idle time that of the steady steps."""
-    totals: Counter[_Key] = Counter()
-    for found in map(partial(_of_group, selection), plan_groups(capture)):
+    totals = StackTimes()
+    for found in map(partial(_of_group, selection), plan_groups(capture, selection)):
         totals.update(found)
-    return [StackTime(*key, ns if key[1] else 0, 0 if key[1] else ns) for key, ns in totals.items() if ns]
+    return totals.listed()
 
 
-def _of_group(selection: Selection, group: Group) -> Counter[_Key]:
+def _of_group(selection: Selection, group: Group) -> StackTimes:
     tallies = Tallies(group, selection, several_ranks=False)
     tallies.count()
+    return stack_times(tallies)
+
+
+def stack_times(tallies: Tallies) -> StackTimes:
     chain, names = tallies.stacks.tree.chain, tallies.catalogue.names.keys
     without_stack_ns = tallies.work.total_ns.array(len(names)).copy()
-    totals: Counter[_Key] = Counter()
+    totals = StackTimes()
     for code, site in enumerate(tallies.sites.sites.keys):
         totals[chain(site.stack), readable(*names[site.name]), None] += tallies.sites.gpu_ns[code]
         without_stack_ns[site.name] -= tallies.sites.gpu_ns[code]

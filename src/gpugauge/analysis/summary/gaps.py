@@ -8,9 +8,11 @@ import numpy as np
 from gpugauge.analysis.summary.causes import LONG_GAP_NS, Causes
 from gpugauge.analysis.summary.host import Host
 from gpugauge.analysis.summary.ledger import Accounts, Part
+from gpugauge.analysis.summary.steady import Steady
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.codes import Totals, rows_of_each, sums
 from gpugauge.query.catalogue import Role
+from gpugauge.query.selection import FOREVER
 from gpugauge.query.sweep import Chunk, Rows, join, take
 from gpugauge.timeline.intervals import IntervalSet
 
@@ -37,32 +39,39 @@ class DeviceGaps:
         return (ticks[int(np.searchsorted(passed_ns, share * passed_ns[-1]))] + 1) * _TICK_NS
 
 
-@dataclass(frozen=True)
-class Windows:
-    known: IntervalSet  # where idleness is known
-    steady: IntervalSet  # the part of that which is judged
-
-
 class Gaps:
     def __init__(
-        self, ledger: defaultdict[int, Accounts], host: Host, windows: Windows, launch_overhead_ns: int
+        self, ledger: defaultdict[int, Accounts], host: Host, steady: Steady, launch_overhead_ns: int
     ) -> None:
         self.of_device: defaultdict[int, DeviceGaps] = defaultdict(
             lambda: DeviceGaps(Causes(host, launch_overhead_ns))
         )
         self.own_by_process: defaultdict[int, Totals] = defaultdict(Totals)  # steady idle time, by stack
-        self._ledger, self._host, self._windows = ledger, host, windows
+        self._ledger, self._host, self._steady = ledger, host, steady
+        self._first_ns = Totals(np.minimum, FOREVER)  # when each name first ran
 
     def add(self, chunk: Chunk) -> None:
         """`chunk` has the work of all processes."""
         rows = take({name: chunk.rows[name] for name in ("device", *_COLUMNS, *_OF_COPIES)}, chunk.fresh)
+        self._first_ns.add_rows(rows["name"], rows["start"])
+        rows["first_use"] = (
+            rows["start"] == self._first_ns.array(len(self._host.catalogue.names))[rows["name"]]
+        )
         ends = [int(gaps.last["end"][0]) for gaps in self.of_device.values() if gaps.last]
         self._host.advance(min(ends, default=chunk.lo) - LONG_GAP_NS, chunk.hi, rows)
         for device, own in rows_of_each(rows.pop("device")):
             found = self.of_device[device]
             gaps = self._find(found, take(rows, own))
             if len(gaps["from"]):
-                self._book(device, gaps, found.causes.explain(gaps))
+                self._book(device, gaps, self._set_apart_first_uses(gaps, found.causes.explain(gaps)))
+
+    def _set_apart_first_uses(self, gaps: Rows, pieces: Rows) -> Rows:
+        """A kernel that first runs in a later step, as of an evaluation, has to be chosen and loaded then."""
+        if self._steady.steps and gaps["first_use"].any():
+            loading = np.isin(pieces["part"], (Part.HOST, Part.HELD)) & gaps["first_use"][pieces["of"]]
+            loading &= self._host.launches_from(pieces["stack"])
+            pieces["part"] = np.where(loading, Part.COMPILATION.value, pieces["part"])
+        return pieces
 
     def _find(self, found: DeviceGaps, rows: Rows) -> Rows:
         """Each gap with the columns of the work that ended it, and some of the work before."""
@@ -81,7 +90,7 @@ class Gaps:
         gaps["launched"] = launched[before]
         found.launches = int(launched[-1]) if len(launched) else found.launches
         length = gaps["start"] - gaps["from"]
-        for name, window in vars(self._windows).items():
+        for name, window in (("known", self._steady.known), ("steady", self._steady.window)):
             gaps[name] = _within(window, gaps["from"], gaps["start"]) / length
         return take(gaps, gaps["known"] > 0)
 

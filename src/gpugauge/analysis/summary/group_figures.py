@@ -19,6 +19,7 @@ from gpugauge.analysis.results import (
     ScopeSummary,
     SteadyStep,
 )
+from gpugauge.analysis.summary.flames import StackTimes, stack_times
 from gpugauge.analysis.summary.ledger import Part, budget
 from gpugauge.analysis.summary.lines import CodeTimes, code_times
 from gpugauge.analysis.summary.tallies import Tallies
@@ -45,6 +46,7 @@ class GroupFigures:
     findings: list[Finding]
     budget: tuple[SteadyStep, list[BudgetPart]] | None
     code: CodeTimes
+    stacks: StackTimes | None
     collectives: dict[int, Rows]  # by rank
     lines_by_rank: dict[int, dict[Location, int]]
     without_times: int
@@ -54,7 +56,7 @@ class GroupFigures:
     edges_ns: list[int]
 
 
-def analyse_group(selection: Selection, several_ranks: bool, group: Group) -> GroupFigures:
+def analyse_group(selection: Selection, several_ranks: bool, by_stack: bool, group: Group) -> GroupFigures:
     tallies = Tallies(group, selection, several_ranks)
     tallies.count()
     used = [code for code in tallies.catalogue.users if tallies.devices.count[code]]
@@ -77,6 +79,7 @@ def analyse_group(selection: Selection, several_ranks: bool, group: Group) -> Gr
             tallies.catalogue,
             tallies.steady.steps,
         ),
+        stacks=stack_times(tallies) if by_stack and len(tallies.stacks) > 1 else None,
         collectives={rank: join(rows) for rank, rows in tallies.collectives.items()},
         lines_by_rank=_lines_by_rank(tallies) if several_ranks else {},
         without_times=tallies.without_times,

@@ -1,40 +1,46 @@
-"""Which time a summary knows about, and which part of that its findings and its budget judge."""
+"""Which part of a run its findings and its budget judge."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from gpugauge.analysis.frames.steps import Steps
-from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.query.selection import Selection
 from gpugauge.timeline.intervals import IntervalSet
 
 
 @dataclass(frozen=True)
 class Steady:
-    """The steady steps or, where there are none, all the time from the first work to the last."""
-
-    window: IntervalSet
+    known: IntervalSet  # the time in which idleness is known
+    window: IntervalSet  # the steady steps or, where there are none, all the known time
     steps: int
     step_ends_ns: Ints  # of all steps, start-up's too
 
 
-def find_steady(of_processes: list[Steps], active: IntervalSet, selection: Selection) -> Steady:
-    """A user who chooses a window means all of it, so then every step inside it counts."""
-    windows = []
+def find_steady(of_processes: list[Steps], known: IntervalSet, selection: Selection) -> Steady:
+    found = []
     for steps in of_processes:
-        judged = steps.steady
-        if selection.has_window:
-            judged = (steps.start_ns >= selection.from_ns) & (steps.end_ns <= selection.to_ns)
+        judged = _judged(steps, known, selection)
         if (count := int(np.count_nonzero(judged))) > 1:
-            windows.append(
-                Steady(IntervalSet(steps.start_ns[judged], steps.end_ns[judged]), count, steps.end_ns)
-            )
-    longest = max(windows, key=lambda steady: steady.window.length, default=None)
-    if longest is None or longest.window.length <= (active.length // 2 if selection.has_window else 0):
-        return Steady(active, 0, np.zeros(0, np.int64))
+            window = IntervalSet(steps.start_ns[judged], steps.end_ns[judged])
+            found.append(Steady(known, window, count, steps.end_ns))
+    longest = max(found, key=lambda steady: steady.window.length, default=None)
+    if longest is None or longest.window.length <= (known.length // 2 if selection.has_window else 0):
+        return Steady(known, known, 0, np.zeros(0, np.int64))
     # Processes that share a GPU may take their steps together, or one after the other.
-    whole = IntervalSet(
-        *(np.concatenate([getattr(w.window, edge) for w in windows]) for edge in ("start", "end"))
+    windows = [steady.window for steady in found]
+    whole = IntervalSet(np.concatenate([w.start for w in windows]), np.concatenate([w.end for w in windows]))
+    return Steady(
+        known, whole, round(longest.steps * whole.length / longest.window.length), longest.step_ends_ns
     )
-    return Steady(whole, round(longest.steps * whole.length / longest.window.length), longest.step_ends_ns)
+
+
+def _judged(steps: Steps, known: IntervalSet, selection: Selection) -> Bools:
+    """A user who chooses a window means all of it. No step counts that spans a hole in the capture."""
+    judged = steps.steady
+    if selection.has_window:
+        judged = (steps.start_ns >= selection.from_ns) & (steps.end_ns <= selection.to_ns)
+    holes = IntervalSet(known.end[:-1], known.start[1:])
+    whole: Bools = holes.within(steps.start_ns, steps.end_ns) == 0
+    return judged & whole

@@ -16,7 +16,7 @@ from gpugauge.analysis.distributed.collectives import (
 from gpugauge.analysis.distributed.gloo import host_collectives
 from gpugauge.analysis.frames.streams import Frames
 from gpugauge.analysis.summary.busy import DeviceMix, Occupancy, Queueing
-from gpugauge.analysis.summary.gaps import Gaps, Windows
+from gpugauge.analysis.summary.gaps import Gaps
 from gpugauge.analysis.summary.host import Host
 from gpugauge.analysis.summary.ledger import new_ledger
 from gpugauge.analysis.summary.lines import WorkBySite
@@ -64,7 +64,7 @@ class Tallies:
         self.mix, self.queueing, self.work = DeviceMix(), Queueing(), WorkByName(self.catalogue.names)
         self.ledger, self.host = new_ledger(), Host(group, self.catalogue, self.stacks)
         self.launch_overhead_ns = max(round(member.source.launch_overhead_ns or 0) for member in group)
-        self.gaps = Gaps(self.ledger, self.host, Windows(self.window, steady), self.launch_overhead_ns)
+        self.gaps = Gaps(self.ledger, self.host, self.steady, self.launch_overhead_ns)
         self.parts, self.sites = WorkParts(self.ledger, self.catalogue, steady), WorkBySite(steady)
         self.scopes = Scopes(group, self.catalogue, self.window, steady)
         self._of_all_work: list[Tally] = [self.gaps, self.parts]

@@ -8,11 +8,10 @@ from markupsafe import Markup
 from gpugauge.analysis.distributed.arrivals import Collective, matched_collectives
 from gpugauge.analysis.frames.times import frame_series
 from gpugauge.analysis.results import Summary
-from gpugauge.analysis.summary.flames import time_by_stack
+from gpugauge.analysis.summary.flames import StackTime
 from gpugauge.capture.measurements import Stored
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.model.names import short_name
-from gpugauge.parallel.local import Map
 from gpugauge.query.groups import plan_groups
 from gpugauge.query.selection import Selection
 from gpugauge.reports.document import Block, Column, Paragraph, Place, Section, Table, number, text, time
@@ -43,7 +42,7 @@ class Report:
     selection: Selection
     summary: Summary
     stored: Sequence[Stored]
-    map: Map
+    stacks: Sequence[StackTime]
     shows_source: bool = False
     about: Sequence[str] = ()  # paragraphs that open the page
 
@@ -77,8 +76,7 @@ def report_page(report: Report) -> bytes:
             ]
             sections.append(replace(section, blocks=[*own, *added.get(section.id, ())]))
     if summary.lines:
-        stacks = time_by_stack(report.capture, selection, report.map)
-        sections.append(Section("flame", "Flame graph", [flame_chart(stacks, source)]))
+        sections.append(Section("flame", "Flame graph", [flame_chart(report.stacks, source)]))
     timeline = Timeline(members, selection, [one for one in series if one[0].origin in ("found", "pattern")])
     drawing = Drawing(MOST_ROWS, report.shows_source, has_timeline=bool(timeline))
     cards = {section.id: (section.title, drawing.blocks([section], source)) for section in sections}
