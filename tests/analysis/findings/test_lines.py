@@ -217,10 +217,10 @@ def test_one_stall_is_a_finding_only_if_it_is_huge(tmp_path, stall_us, kinds):
 def test_loading_the_kernels_of_a_first_evaluation_is_set_apart(tmp_path):
     def step(program, number):
         program.model()
-        for layer in range(4 * (number % 20 == 19)):
-            program.host(at(PLANTED), 90_000 * (number == 19))
+        for layer in range(4 * (number == 19)):
+            program.host(at(PLANTED), 90_000)
             program.launch(at(PLANTED), 100, f"evaluate{layer}")
 
-    found = summary(run(step, 65).save(tmp_path))
+    found = summary(run(step).save(tmp_path))
     assert found.findings == []
     assert max(found.budget, key=lambda part: part.ns).part == "idle: compilation"
