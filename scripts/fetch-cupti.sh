@@ -14,7 +14,7 @@ fetch() {
     mv "$folder.partial" "$folder"
 }
 
-for version in 12.6.80 12.8.90 12.9.79; do
+for version in 12.1.105 12.4.127 12.6.80 12.8.90 12.9.79; do
     fetch $version nvidia-cuda-cupti-cu12==$version "nvidia-cuda-runtime-cu12==${version%.*}.*" \
         "nvidia-cuda-nvcc-cu12==${version%.*}.*"
 done

@@ -6,8 +6,7 @@ requirement=$("$1" - <<'END'
 from contextlib import suppress
 
 from gpugauge.backends.cuda import driver
-from gpugauge.backends.cuda.layouts import SIZES
-from gpugauge.backends.cuda.library import cupti
+from gpugauge.backends.cuda.library import TESTED_RELEASES, cupti
 from gpugauge.model.errors import DeviceError
 
 
@@ -20,7 +19,7 @@ with suppress(DeviceError):
     try:
         cupti()
     except DeviceError:
-        release = max((each for each in SIZES if numbers(each) <= supported), key=numbers, default="12.6")
+        release = max((each for each in TESTED_RELEASES if numbers(each) <= supported), key=numbers, default="12.1")
         print(f"nvidia-cuda-cupti{'-cu12' if release.startswith('12.') else ''}=={release}.*")
 END
 )

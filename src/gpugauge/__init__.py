@@ -3,6 +3,7 @@
 Names are imported on first use, so importing the package loads no driver and no heavy library.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -82,3 +83,7 @@ if not TYPE_CHECKING:
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]
+
+
+if "GPUGAUGE_COLLECTOR" in os.environ:  # under `gpugauge run`, which records this process's scopes
+    import_module(f"{__name__}.probe.scope_listener").join_run()

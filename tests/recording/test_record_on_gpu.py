@@ -152,8 +152,6 @@ def test_nvtx_ranges_of_two_threads_keep_their_work_from_the_start(program):
 def test_many_threads_keep_their_scopes_without_deadlock(program):
     capture = program("""
         import cupy
-        from gpugauge.backends.cuda import buffers
-        buffers._SMALL_BYTES = buffers._LARGE_BYTES = 16 << 10
         ready(); ones = cupy.ones(8); ones += 1
         def launch(number):
             with gg.scope(f"thread {number}"):
@@ -232,7 +230,7 @@ def test_a_paused_run_records_between_start_and_stop(program):
     assert counts(capture) == {"during": 3, "again": 3}
 
 
-def test_a_killed_program_keeps_all_but_its_last_seconds(program):
+def test_a_killed_program_keeps_all_but_its_last_half_second(program):
     capture = program(
         """
         import os
@@ -244,7 +242,7 @@ def test_a_killed_program_keeps_all_but_its_last_seconds(program):
         status=128 + signal.SIGKILL,
     )
     assert [s.complete for s in capture.sources] == [False]
-    assert capture.summary().devices[0].span_ns > 1.5e9
+    assert capture.summary().devices[0].span_ns > 2.9e9
 
 
 def test_torchrun_gives_ranks(tmp_path):

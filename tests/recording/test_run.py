@@ -108,14 +108,14 @@ def test_a_killed_run_leaves_a_capture_that_says_so(start, tmp_path):
     assert any("incomplete" in warning for warning in summary.warnings)
 
 
-@pytest.mark.parametrize(("sent", "complete"), [(signal.SIGINT, True), (signal.SIGTERM, False)])
-def test_signals_reach_the_program(start, tmp_path, sent, complete):
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
+def test_signals_reach_the_program(start, tmp_path, sent):
     run = start(STEPPING)
     wait_for_frames(tmp_path)
     run.send_signal(sent)
     assert " steps" in run.communicate()[1]
     assert run.returncode == 128 + sent
-    assert gg.open(tmp_path / "t.gauge").sources[0].complete == complete
+    assert gg.open(tmp_path / "t.gauge").sources[0].complete
 
 
 def test_start_and_stop_make_a_source_of_each_window(start, tmp_path, cli):
@@ -137,10 +137,10 @@ def test_delay_and_duration_choose_a_window(start, tmp_path):
         import glob, time, gpugauge as gg
         for name, on in (("early", True), ("inside", False)):
             with gg.scope(name): pass
-            while bool(glob.glob("t.gauge/.runs/*/*.recording")) != on: time.sleep(0.01)
+            while bool(glob.glob("t.gauge/.runs/*/recording")) != on: time.sleep(0.01)
         with gg.scope("late"): pass
         """,
-        "--delay=4",
+        "--delay=2",
         "--duration=1",
     )
     assert (run.wait(), paths(tmp_path)) == (0, ["inside"])
@@ -154,7 +154,7 @@ def test_hosts_join_one_capture_only_when_asked(start, tmp_path):
 
 def test_a_program_that_is_not_python_or_not_there(cli, tmp_path):
     done = cli("run", "-o", tmp_path / "t.gauge", "sh", "-c", "exit 3")
-    assert (done.status, "may not be Python" in done.err) == (3, True)
+    assert (done.status, "no CUDA work" in done.err) == (3, True)
     done = cli("run", "-o", tmp_path / "u.gauge", "train.py")
     assert (done.status, "python train.py" in done.err, (tmp_path / "u.gauge").exists()) == (2, True, False)
 
@@ -169,10 +169,10 @@ def test_light_is_refused_beside_what_it_leaves_out(cli, tmp_path):
 
 def test_a_full_disk_stops_the_recording_and_not_the_program(python, tmp_path):
     code = """
-        import resource, signal, time, gpugauge as gg
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        import os, resource, time, gpugauge as gg
         with gg.record("t.gauge"):
-            resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+            collector = int(open(f"/proc/self/task/{os.getpid()}/children").read())
+            resource.prlimit(collector, resource.RLIMIT_FSIZE, (100, 100))
             for _ in range(150):
                 with gg.scope("step"): time.sleep(0.01)
         print("finished")

@@ -11,9 +11,8 @@ from gpugauge.backends.tracing import Marking
 from gpugauge.capture.host import local_source
 from gpugauge.capture.outputs import Output, Target, live_capture, target_of
 from gpugauge.model.errors import InputError, NoWorkError
-from gpugauge.recording.cuda import cuda_feed, torch_operators
 from gpugauge.recording.recorder import Feed, Recorder
-from gpugauge.recording.settings import check_options
+from gpugauge.recording.settings import Options
 from gpugauge.recording.sink import Sink
 
 if TYPE_CHECKING:
@@ -24,11 +23,11 @@ if TYPE_CHECKING:
 class Recording:
     """A context manager that records while it is entered. Afterwards it gives its capture."""
 
-    def __init__(self, target: Target, feed: Feed, torch: bool) -> None:
+    def __init__(self, target: Target, what: Options | Feed) -> None:
+        """`what` is the options of a CUDA recording, or the feed of a graphics device."""
         self._target = target
         self._output: Output | None = None
-        self._feed = feed
-        self._torch = torch
+        self._what = what
         self._running = ExitStack()
         self._used = False
 
@@ -41,20 +40,28 @@ class Recording:
         if self._used:
             raise InputError("A recording can be entered once. Call gg.record again, with append=True.")
         self._used = True
-        source = local_source("recording")
         with ExitStack() as running:
-            with ExitStack() as starting:
-                # The device comes first, so that a recording that cannot start leaves nothing.
-                self._feed.start()
-                starting.callback(self._feed.release)
-                self._output = running.enter_context(live_capture(self._target))
-                sink = Sink(self._output.stage, source)
-                starting.pop_all()
-            running.enter_context(Recorder(self._feed, sink))
-            if self._torch:
-                running.enter_context(torch_operators())
+            self._start(running)
             self._running = running.pop_all()
         return self
+
+    def _start(self, running: ExitStack) -> None:
+        # The device comes first, so that a recording that cannot start leaves nothing.
+        if isinstance(self._what, Options):
+            from gpugauge.recording.in_program import check_cuda, recording_into
+
+            check_cuda()
+            self._output = running.enter_context(live_capture(self._target))
+            running.enter_context(recording_into(self._output.stage, self._what))
+            return
+        source = local_source("recording")
+        with ExitStack() as starting:
+            self._what.start()
+            starting.callback(self._what.release)
+            self._output = running.enter_context(live_capture(self._target))
+            sink = Sink(self._output.stage, source)
+            starting.pop_all()
+        running.enter_context(Recorder(self._what, sink))
 
     def __exit__(self, *_: object) -> None:
         self._running.close()
@@ -86,9 +93,9 @@ def record(
     """Stream this process's GPU work, scopes and frames into a capture: `with gg.record("train.gauge"):`.
 
     on: a graphics device. Without one, all CUDA work is traced.
-    api: keep every host call into CUDA. torch: make PyTorch's operators and `record_function` scopes.
+    api: keep every host call into CUDA. torch: give work its PyTorch operator, shapes and dtypes.
     frame_on: a pattern for the kernel or scope that ends a frame, instead of `gg.frame()`.
-    light: halve the cost of a launch, and go without submit times, scopes, frames and waits.
+    light: cost a little less, and go without submit times, stacks, scopes, frames and waits.
     append: add to an existing capture, as ranks do to share one. force: replace it.
     """
     target = target_of(path, "recording.gauge", force=force, append=append)
@@ -99,8 +106,7 @@ def record(
             )
         from gpugauge.recording.marked_feed import MarkedFeed
 
-        return Recording(target, MarkedFeed(on), torch)
+        return Recording(target, MarkedFeed(on))
     if on is not None and getattr(on, "name", None) != "cuda":
         raise InputError(f"on= takes gg.CUDA(), gg.OpenGL(), gg.Vulkan(...) or gg.WebGPU(...); got {on!r}.")
-    check_options(api, torch, frame_on, light)
-    return Recording(target, cuda_feed(api, frame_on, light), torch)
+    return Recording(target, Options(api, torch, frame_on, light))

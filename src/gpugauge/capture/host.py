@@ -4,27 +4,23 @@ import functools
 import locale
 import os
 import platform
-import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from gpugauge.model.source import Clock, Process, Source
+from gpugauge.probe.guest import RANK_VARIABLES, own_facts
 
 _SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
-# Set by torchrun, Open MPI, MPICH and Slurm. Only these numbers are taken from the environment.
-_RANK_VARIABLES = (
-    ("RANK", "WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-)
 
 
-def local_source(kind: str) -> Source:
-    """This process, with its origin at this moment on the clock of `time.perf_counter_ns`."""
+def local_source(kind: str, origin_ns: int | None = None) -> Source:
+    """This process, with its origin on the clock of `time.perf_counter_ns`: by default, this moment."""
+    now_ns = time.perf_counter_ns()
+    origin_ns = origin_ns or now_ns
     rank, world_size = rank_and_world_size()
     host = platform.node() or None
-    program = _program()
+    program = program_name(own_facts()["script"])
     secure_boot = _read(_SECURE_BOOT)
     return Source(
         kind=kind,
@@ -44,26 +40,29 @@ def local_source(kind: str) -> Source:
         secure_boot=secure_boot.endswith("\x01") if secure_boot else None,
         clock=Clock(
             domain=f"monotonic {host} {_read('/proc/sys/kernel/random/boot_id') or ''}".strip(),
-            origin_ns=time.perf_counter_ns(),
-            origin_unix_ns=time.time_ns(),
+            origin_ns=origin_ns,
+            origin_unix_ns=time.time_ns() - (now_ns - origin_ns),
             frequency_hz=10**9,
         ),
     )
 
 
-def rank_and_world_size() -> tuple[int | None, int | None]:
-    for rank_name, size_name in _RANK_VARIABLES:
-        rank, size = os.environ.get(rank_name, ""), os.environ.get(size_name, "")
+def rank_and_world_size(facts: Mapping[str, str] | None = None) -> tuple[int | None, int | None]:
+    """From what a process has told of itself, or else of this one."""
+    facts = own_facts() if facts is None else facts
+    for rank_name, size_name in RANK_VARIABLES:
+        rank, size = facts.get(rank_name, ""), facts.get(size_name, "")
         if rank.isdecimal() and size.isdecimal():
             return int(rank), int(size)
     return None, None
 
 
-def _program() -> str:
-    script = Path(sys.argv[0] if getattr(sys, "argv", None) else "")
-    if script.name == "__main__.py":
-        return script.parent.name
-    return script.name if script.name and not script.name.startswith("-") else "python"
+def program_name(script: str) -> str:
+    """What a capture calls the Python program with this script."""
+    path = Path(script)
+    if path.name == "__main__.py":
+        return path.parent.name
+    return path.name if path.name and not path.name.startswith("-") else "python"
 
 
 def _memory_bytes() -> int | None:

@@ -15,5 +15,5 @@ def turn(capture: Path, on: bool) -> None:
     from gpugauge.recording.switch import turn_all
 
     lagging = turn_all(capture, on)
-    late = f" Processes that have not answered, and may have been killed: {lagging}." if lagging else ""
+    late = f" Runs that have not answered, and may have been killed: {lagging}." if lagging else ""
     print(f"Recording is {'on' if on else 'off'}.{late}", file=sys.stderr)

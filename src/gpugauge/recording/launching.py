@@ -1,62 +1,89 @@
-"""Runs a command whose Python processes all record into one capture."""
+"""Runs a command, and collects from all its processes into one capture."""
 
-import json
 import os
 import signal
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager
 from pathlib import Path
 
-from gpugauge.recording.settings import VARIABLE, Settings
-from gpugauge.recording.switch import POLL_S, Switch
+from gpugauge.backends.cuda.control import CUDA_INJECTION, NVTX_INJECTION, driver_major, has_other_injection
+from gpugauge.backends.cuda.library import cupti_candidates
+from gpugauge.capture import layout
+from gpugauge.model.errors import InputError
+from gpugauge.probe import guest, library_path
+from gpugauge.recording.collector import Collector, private_folder
+from gpugauge.recording.settings import Options, Window
+from gpugauge.recording.switch import Switch
 
 _BOOTSTRAP = Path(__file__).with_name("bootstrap")
 _FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT")
+# The switch lies in the capture, which may be on shared storage.
+_LOOK_EVERY_S = 0.05
 KILLED = 128
 
 
-@dataclass(frozen=True)
-class Window:
-    paused: bool = False
-    delay_s: float = 0.0
-    duration_s: float | None = None
-
-
-def run_program(command: Sequence[str], settings: Settings, window: Window) -> int:
+def run_program(command: Sequence[str], root: Path, options: Options, window: Window) -> int:
     """Gives the program's exit status, which for a signal is 128 plus its number, as in a shell."""
-    switch = Switch(Path(settings.capture), settings.run)
-    switch.create(on=not window.paused and not window.delay_s)
-    search_path = os.pathsep.join(filter(None, (str(_BOOTSTRAP), os.environ.get("PYTHONPATH"))))
-    environment = os.environ | {"PYTHONPATH": search_path, VARIABLE: json.dumps(settings)}
-    try:
-        child = subprocess.Popen(command, env=environment, close_fds=False)
+    on = not window.paused and not window.delay_s
+    with (
+        private_folder() as folder,
+        Switch(root, layout.new_id()).created(on) as switch,
+        Collector(root, options, folder, on) as collector,
+    ):
+        child = subprocess.Popen(command, env=_environment(folder, options), close_fds=False)
         with _forwarding_signals(child):
-            _keep_window(child, switch, window)
-            status = child.wait()
-    finally:
-        switch.remove()
-    return KILLED - status if status < 0 else status
+            _collect(child, collector, switch, window)
+            collector.finish()
+    return KILLED - child.returncode if child.returncode < 0 else child.returncode
 
 
-def _keep_window(child: subprocess.Popen[bytes], switch: Switch, window: Window) -> None:
-    if window.delay_s and not _ends_within(child, window.delay_s):
-        switch.turn(True)
-    # With --paused, the duration counts from each `gpugauge start`.
-    while window.duration_s is not None and child.poll() is None:
-        if not switch.is_on():
-            time.sleep(POLL_S)
-        elif not _ends_within(child, window.duration_s):
-            switch.turn(False)
+def check_environment() -> None:
+    """Raise now whatever would keep a run from recording."""
+    library_path()
+    if has_other_injection():
+        raise InputError(
+            f"Another tool has put itself into CUDA programs, through {CUDA_INJECTION} or the like, and "
+            "CUPTI serves only one. Run gpugauge without Nsight or compute-sanitizer around it."
+        )
 
 
-def _ends_within(child: subprocess.Popen[bytes], seconds: float) -> bool:
-    with suppress(subprocess.TimeoutExpired):
-        child.wait(seconds)
-    return child.returncode is not None
+def _environment(folder: Path, options: Options) -> dict[str, str]:
+    probe, major = str(library_path()), driver_major()
+    return os.environ | {
+        CUDA_INJECTION: probe,
+        NVTX_INJECTION: probe,
+        "PYTHONPATH": os.pathsep.join(filter(None, (str(_BOOTSTRAP), os.environ.get("PYTHONPATH")))),
+        guest.COLLECTOR_VARIABLE: str(folder),
+        guest.PROBE_VARIABLE: probe,
+        guest.CUPTI_VARIABLE: "\n".join(cupti_candidates(major)),
+        guest.DRIVER_VARIABLE: str(major),
+        guest.TORCH_VARIABLE: "1" if options.torch else "",
+    }
+
+
+def _collect(child: subprocess.Popen[bytes], collector: Collector, switch: Switch, window: Window) -> None:
+    """Until the program ends: collect, keep the window, and pass on `gpugauge start` and `stop`."""
+    looked_at = time.monotonic()
+    turn_at = looked_at + window.delay_s if window.delay_s else None
+    if collector.on and window.duration_s is not None:
+        turn_at = looked_at + window.duration_s
+    reported = None
+    while child.poll() is None:
+        collector.poll()
+        if (now := time.monotonic()) - looked_at < _LOOK_EVERY_S:
+            continue
+        looked_at = now
+        if turn_at is not None and now >= turn_at:
+            switch.turn(not collector.on)
+        if (on := switch.is_on()) != collector.on:
+            collector.turn(on)
+            # With --paused, the duration counts from each `gpugauge start`.
+            turn_at = now + window.duration_s if on and window.duration_s is not None else None
+        elif on != reported and collector.has_followed():
+            switch.report(reported := on)
 
 
 @contextmanager

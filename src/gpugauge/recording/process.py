@@ -1,119 +1,283 @@
-"""One process of `gpugauge run`: follows the switch, and sees its recording through forks and exits."""
+"""The collector's side of one recorded process. Each stretch for which it records becomes a source."""
 
-import atexit
-import os
-import threading
-from contextlib import ExitStack
+import sys
+import time
+from collections import deque
+from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
 
-from gpugauge.backends.cuda import driver, nvtx
-from gpugauge.capture.host import local_source
-from gpugauge.capture.layout import new_id
-from gpugauge.model.errors import GaugeError
-from gpugauge.recording.cuda import cuda_feed, host_feed, torch_operators
-from gpugauge.recording.reasons import FORKED
-from gpugauge.recording.recorder import Recorder, tell
-from gpugauge.recording.settings import Settings
+import numpy as np
+import pyarrow as pa
+
+from gpugauge.backends.cuda import driver, nvml
+from gpugauge.backends.cuda.control import Detail, cannot_trace
+from gpugauge.backends.cuda.library import NOT_FOUND, check_release, release_of
+from gpugauge.backends.cuda.records import Decoded, concatenated, decode
+from gpugauge.capture.host import local_source, program_name, rank_and_world_size
+from gpugauge.columns.arrow import column, labels_from
+from gpugauge.model.errors import GaugeError, UnavailableError
+from gpugauge.model.source import Process, Source
+from gpugauge.model.tables import Batch
+from gpugauge.probe.channel import Channel, Delivery
+from gpugauge.probe.guest import PATIENCE_MS
+from gpugauge.probe.keys import Keys
+from gpugauge.probe.protocol import RECORD_BYTES, ROW, Ring, Want
+from gpugauge.recording.recorder import tell
+from gpugauge.recording.settings import Options
 from gpugauge.recording.sink import Sink
-from gpugauge.recording.switch import POLL_S, Switch
+from gpugauge.recording.stream import GraphNodes, Stream
 
-# Work that waits for a dead rank never ends, and must not keep the process from exiting.
-_PATIENCE_AT_EXIT_S = 10.0
+OTHER_RECORDERS = (
+    "For an AMD GPU under ROCm, record with `rocprofv3 --kernel-trace` or torch.profiler, and `gpugauge "
+    "summary` reads their traces. For OpenGL, Vulkan or WebGPU, use gg.record(on=...) in the program."
+)
+# While a recording is off, graphs are still followed. CUPTI would else miss the turns of their loops.
+PAUSED = Want.NODES
+# Larger rounds take no less time for each row, and need more memory.
+_ROUND_BYTES = 24 << 20
+# Past this, the process's own rings and buffers must hold what comes.
+_MOST_WAITING_BYTES = 128 << 20
+_ROUND_EVERY_NS, _PART_EVERY_NS = 240_000_000, 900_000_000
+
+
+def wanted_for(options: Options) -> Want:
+    work = Want.KERNELS | Want.TRANSFERS | Want.MIGRATIONS
+    detail = Detail.EVERYTHING if options.api else Detail.LAUNCHES
+    return work if options.light else work | detail.wanted | Want.STACKS | Want.RANGES | Want.NODES
+
+
+def no_work_reason() -> str:
+    if driver.is_installed():
+        return f"The program launched no CUDA work while it was recorded. {OTHER_RECORDERS}"
+    return f"This machine has no NVIDIA driver, so there was no CUDA work to trace. {OTHER_RECORDERS}"
 
 
 class RecordedProcess:
-    """Each stretch for which the switch is on becomes a source, so that a pause is never counted as idle."""
+    """One thread calls `read`, often, and another `advance`. A fault ends this process's recording only.
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._root = Path(settings.capture)
-        self._switch = Switch(self._root, settings.run)
-        self._cuda_is_usable = True
-        self._started_cuda = False
-        self._inherited: list[Recorder | None] = []
-        self._torch = ExitStack()
-        if driver.is_installed():
-            nvtx.route_to_cupti()
-        self._begin()
-        atexit.register(self._end)
-        self._exit, os._exit = os._exit, self._exit_at_once
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(
-                before=self._before_fork, after_in_parent=self._after_fork, after_in_child=self._in_child
+    With `lazy`, a stretch without rows leaves no source, so that a program's many helper processes do not.
+    """
+
+    def __init__(self, channel: Channel, root: Path, options: Options, lazy: bool) -> None:
+        self.channel = channel
+        self.keys = Keys()
+        self.sink: Sink | None = None  # while it records
+        self.done = False
+        self.replaced = False  # by another program, through exec
+        self._root, self._options, self._lazy = root, options, lazy
+        self._nodes = GraphNodes()
+        self._stream: Stream | None = None
+        self._waiting: deque[Delivery] = deque()
+        self._read_bytes = self._used_bytes = 0
+        self._reads = 0
+        self._reads_at_end: int | None = None
+        self._settled_ns = self._round_ns = self._part_ns = self._gone_ns = 0
+        self._losses_before = (0, 0)
+        self._work_count = 0
+        if channel.header.wanted & Want.KERNELS:
+            self._begin(channel.header.opened_ns)
+
+    @property
+    def is_recording(self) -> bool:
+        return self._stream is not None
+
+    @property
+    def has_followed(self) -> bool:
+        """Whether CUPTI traces what was last asked of it."""
+        header = self.channel.header
+        return not header.cupti_version or header.applied == header.wanted
+
+    def read(self) -> None:
+        """Empty the channel's rings. This does no more, so that it always keeps up."""
+        self.channel.header.read_ns = began_ns = time.perf_counter_ns()
+        if self._read_bytes - self._used_bytes < _MOST_WAITING_BYTES:
+            has_cupti = self.channel.header.cupti_version
+            delivery = self.channel.take()
+            self._read_bytes += _size(delivery)
+            self._waiting.append(delivery if has_cupti else delivery._replace(settled_ns=began_ns))
+            self._reads += 1
+
+    def advance(self, on: bool) -> bool:
+        """Follow the switch, and store what has been read. Gives whether more is waiting."""
+        try:
+            self._advance(on)
+        except Exception as error:
+            self._give_up(error)
+        if self.done:
+            self._waiting.clear()
+            self.channel.free_rings()
+        return not self.done and (self._read_bytes - self._used_bytes > _ROUND_BYTES or bool(self._gone_ns))
+
+    def _advance(self, on: bool) -> None:
+        header, now_ns, stream = self.channel.header, time.perf_counter_ns(), self._stream
+        if not self._gone_ns and (
+            header.closed or header.abandoned or self.replaced or not _is_alive(self.channel.pid)
+        ):
+            # The read that is going on now may have begun before the process ended.
+            self._gone_ns, self._reads_at_end = now_ns, self._reads + 2
+        if on and stream is None and not self._gone_ns:
+            self._round(None)
+            header.wanted = wanted_for(self._options)
+            self._begin(time.perf_counter_ns())
+        elif not on and stream is not None and stream.stop_ns is None:
+            header.wanted, stream.stop_ns = PAUSED, now_ns
+
+        backlog = self._read_bytes - self._used_bytes > _ROUND_BYTES
+        if self._reads_at_end is not None and self._reads >= self._reads_at_end and not backlog:
+            self._round(self._gone_ns if not header.ended_ns else header.ended_ns)
+            self.done = True
+        elif (
+            stream is not None
+            and stream.stop_ns is not None
+            and not backlog
+            and self._has_stopped(stream.stop_ns)
+        ):
+            self._round(stream.stop_ns)
+        elif backlog or now_ns - self._round_ns >= _ROUND_EVERY_NS:
+            self._round(None)
+
+    def _has_stopped(self, stop_ns: int) -> bool:
+        """Whether the work that was launched before the switch has come, or is taking too long."""
+        settled_ns = self._waiting[-1].settled_ns if self._waiting else self._settled_ns
+        in_time = self.has_followed and settled_ns > max(stop_ns, self.channel.header.applied_ns)
+        return in_time or time.perf_counter_ns() > stop_ns + PATIENCE_MS * 1_000_000
+
+    def _begin(self, start_ns: int) -> None:
+        source = local_source("recording", start_ns)
+        source.pid, source.window_start_ns, source.lost = self.channel.pid, 0, 0
+        if self._options.frame_on:
+            source.details = {"frame_on": self._options.frame_on}
+        self._stream, self._work_count = Stream(self.keys, self._nodes, self._options, start_ns), 0
+        self._losses_before = self._losses()
+        self.sink = Sink(self._root, source, self._lazy)
+
+    def _round(self, end_ns: int | None) -> None:
+        """Store what waits, up to a round's worth. With `end_ns`, store it all and close the source."""
+        header, self._round_ns = self.channel.header, time.perf_counter_ns()
+        heard = self._take(everything=end_ns is not None)
+        self._nodes.add(heard.rows)
+        stream, sink = self._stream, self.sink
+        if stream is None or sink is None:
+            return
+        self._check_cupti()
+        stream.stacks.folders = _program_folders(self.keys.facts.get("script"))
+        if end_ns is not None:
+            end_ns = max(min(end_ns, stream.stop_ns or end_ns), int(heard.rows["start_ns"].max(initial=0)))
+        for batch in stream.rows(heard, self._settled_ns, header, end_ns):
+            sink.write(batch)
+        sink.write(self._telemetry(stream))
+        self.keys.forget_old_texts()
+        self._describe(sink, stream)
+        if end_ns is not None:
+            self._close(sink, stream, end_ns)
+        elif self._round_ns - self._part_ns >= _PART_EVERY_NS:
+            self._part_ns = self._round_ns
+            sink.flush(stream.covered_ns)
+
+    def _take(self, everything: bool) -> Decoded:
+        taken, size = [], 0
+        for _ in range(len(self._waiting)):
+            if everything or size < _ROUND_BYTES:
+                taken.append(self._waiting.popleft())
+                size += _size(taken[-1])
+        self._used_bytes += size
+        self._settled_ns = taken[-1].settled_ns if taken else self._settled_ns
+        self.keys.add(b"".join(each.blobs for each in taken))
+        records = np.concatenate([np.empty((0, RECORD_BYTES), np.uint8), *(each.records for each in taken)])
+        rows = concatenated([each.rows for each in taken], ROW)
+        return decode(Delivery(self._round_ns, records, rows, b""), self.channel.header.cupti_version)
+
+    def _check_cupti(self) -> None:
+        version, error = self.channel.header.cupti_version, self.keys.facts.get("cupti_error")
+        if error == "absent":
+            raise UnavailableError(NOT_FOUND)
+        if error and version:
+            raise cannot_trace(int(error), release_of(version))
+        if version:
+            check_release(version)
+
+    def _telemetry(self, stream: Stream) -> Batch:
+        used = [self.keys.devices[index] for index in sorted(stream.devices & self.keys.devices.keys())]
+        readings = [(each.index, *pair) for each in used for pair in nvml.read_all(each.uuid).items()]
+        devices, names, values = zip(*readings, strict=True) if readings else ((), (), ())
+        rows = {
+            "device": column(np.array(devices, np.int32)),
+            "time_ns": column(np.full(len(names), self._gone_ns or time.perf_counter_ns())),
+            "name": labels_from(np.arange(len(names)), names),
+            "value": column(np.array(values, np.float64)),
+        }
+        return Batch("telemetry", pa.table(rows))
+
+    def _describe(self, sink: Sink, stream: Stream) -> None:
+        source, facts = sink.source, self.keys.facts
+        source.program = program_name(facts["script"]) if "script" in facts else facts.get("program")
+        source.processes = [Process(self.channel.pid, source.program)]
+        source.rank, source.world_size = rank_and_world_size(facts)
+        if "driver" in facts:
+            source.api, source.api_version = "CUDA", facts["driver"]
+            source.devices = [
+                nvml.device(*self.keys.devices[index])
+                for index in sorted(stream.devices & self.keys.devices.keys())
+            ]
+        dropped_records, dropped_rows = np.subtract(self._losses(), self._losses_before).tolist()
+        source.lost = stream.lost(dropped_records) + dropped_rows
+        source.no_work_reason = None if sink.rows["work"] or source.lost else no_work_reason()
+
+    def _losses(self) -> tuple[int, int]:
+        return self.channel.header.lost, self.channel.header.rings[Ring.ROWS].dropped
+
+    def _close(self, sink: Sink, stream: Stream, end_ns: int) -> None:
+        header, source = self.channel.header, sink.source
+        orderly = bool(header.ended_ns or stream.stop_ns)
+        if unrecorded := stream.unrecorded_launches():
+            cause = (
+                "The GPU faulted or had not finished them, or another profiler took CUPTI." if orderly else ""
             )
+            source.warnings.append(f"{unrecorded} {cause or 'The process was killed, or crashed.'}")
+        if source.lost:
+            sink.begin()
+        # After a kill, the GPU's time since its last records is unknown, and not idle.
+        known_until_ns = end_ns if orderly or not source.lost else min(end_ns, self._settled_ns)
+        self._stream = self.sink = None
+        sink.close(max(known_until_ns, stream.last_work_ns), complete=orderly and not unrecorded)
 
-    def follow_torch(self) -> None:
-        if driver.is_installed():
-            self._torch.enter_context(torch_operators())
+    def _give_up(self, error: Exception) -> None:
+        cause = str(error) if isinstance(error, GaugeError | OSError) else repr(error)
+        self.channel.header.wanted, self.done = 0, True
+        tell(f"the recording has stopped, and the program goes on. {cause}")
+        if self.sink is not None and self._stream is not None:
+            source: Source = self.sink.source
+            source.warnings.append(f"The recording ended early: {cause}")
+            source.no_work_reason = None if self.sink.rows["work"] else cause
+            with suppress(Exception):
+                self.sink.begin()
+                self.sink.close(self._stream.covered_ns, complete=False)
+        self._stream = self.sink = None
 
-    def _begin(self) -> None:
-        self._name = new_id()
-        self._lock = threading.RLock()
-        self._forking = ExitStack()
-        self._ending = threading.Event()
-        self._recorder: Recorder | None = None
-        self._on: bool | None = None
-        self._follow()
-        threading.Thread(target=self._watch, name="gpugauge switch", daemon=True).start()
 
-    def _watch(self) -> None:
-        while not self._ending.wait(POLL_S):
-            self._follow()
+def _size(delivery: Delivery) -> int:
+    return delivery.records.nbytes + delivery.rows.nbytes + len(delivery.blobs)
 
-    def _follow(self) -> None:
-        with self._lock:
-            on = self._switch.is_on()
-            if on != self._on and not self._ending.is_set():
-                self._on = on
-                self._start() if on else self._stop()
-                # A child that cannot use CUDA is often killed, and `start` would then wait for its answer.
-                if self._cuda_is_usable:
-                    self._switch.report(self._name, on)
 
-    def _start(self) -> None:
-        api, frame_on, light = self._settings.api, self._settings.frame_on, self._settings.light
-        source = local_source("recording")
-        feed = cuda_feed(api, frame_on, light) if self._cuda_is_usable else host_feed(frame_on, FORKED, light)
-        try:
-            feed.start()
-        except GaugeError as error:
-            tell(f"this process is not traced. {error}")
-        else:
-            self._recorder = Recorder(feed, Sink(self._root, source, lazy=True)).__enter__()
+def _program_folders(script: str | None) -> list[str]:
+    """Ours, where a summary will look for the files too, and the script's. None gives a home's name away."""
+    folders = [Path.cwd(), *([Path(script).absolute().parent] if script else [])]
+    return [str(folder) for folder in folders if folder not in Path.home().parents]
 
-    def _stop(self, patience_s: float | None = None) -> None:
-        recorder, self._recorder = self._recorder, None
-        if recorder is not None:
-            recorder.stop(patience_s)
 
-    def _end(self) -> None:
-        self._ending.set()
-        if self._lock.acquire(timeout=_PATIENCE_AT_EXIT_S):
-            try:
-                self._stop(_PATIENCE_AT_EXIT_S)
-                self._switch.report(self._name, None)
-            finally:
-                self._lock.release()
+def _is_alive(pid: int) -> bool:
+    if sys.platform == "win32":
+        import _winapi
 
-    def _exit_at_once(self, status: int) -> NoReturn:
-        """multiprocessing ends its workers through `os._exit`, which skips every exit handler."""
-        try:
-            self._end()
-        finally:
-            self._exit(status)
-
-    def _before_fork(self) -> None:
-        self._forking.enter_context(self._lock)
-        if self._recorder is not None:
-            self._forking.enter_context(self._recorder.working)
-        self._started_cuda = self._started_cuda or (driver.is_loaded() and driver.device_count() > 0)
-
-    def _after_fork(self) -> None:
-        self._forking.pop_all().close()
-
-    def _in_child(self) -> None:
-        self._cuda_is_usable = not self._started_cuda
-        # Were the parent's recorder freed in here, it would call into a CUPTI that this process cannot use.
-        self._inherited.append(self._recorder)
-        self._begin()
+        with suppress(OSError):
+            handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
+            running = _winapi.WaitForSingleObject(handle, 0) == _winapi.WAIT_TIMEOUT
+            _winapi.CloseHandle(handle)
+            return running
+        return False
+    try:
+        # One that has ended stays in the list until its parent asks how. Its other threads do not.
+        state = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
+    except OSError:
+        return False
+    return state[:1] != [b"Z"] or int(state[17]) > 1

@@ -1,24 +1,36 @@
-"""What `gpugauge run` tells the processes below it, through their environment."""
+"""The options of a CUDA recording, which `gpugauge run` and `gg.record` share."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from gpugauge.model.errors import InputError
+from gpugauge.model.names import name_pattern
 
-VARIABLE = "GPUGAUGE_RUN"
 
-
-class Settings(NamedTuple):
-    capture: str
-    run: str
+@dataclass(frozen=True)
+class Options:
     api: bool = False
     torch: bool = False
     frame_on: str | None = None
     light: bool = False
 
+    def __post_init__(self) -> None:
+        if self.light and (self.api or self.torch or self.frame_on):
+            raise InputError(
+                "A light recording traces no host calls, scopes or frames, so it cannot also keep API calls, "
+                "PyTorch's operators or a pattern for frames. Choose one or the other."
+            )
+        if self.frame_on:
+            name_pattern(self.frame_on)
 
-def check_options(api: bool, torch: bool, frame_on: str | None, light: bool) -> None:
-    if light and (api or torch or frame_on):
-        raise InputError(
-            "A light recording traces no host calls, scopes or frames, so it cannot also keep API calls, "
-            "PyTorch's operators or a pattern for frames. Choose one or the other."
-        )
+
+@dataclass(frozen=True)
+class Window:
+    """When `gpugauge run` records."""
+
+    paused: bool = False
+    delay_s: float = 0.0
+    duration_s: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.paused and self.delay_s:
+            raise InputError("--paused waits for `gpugauge start`, and --delay for a time. Choose one.")

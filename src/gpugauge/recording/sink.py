@@ -1,6 +1,6 @@
 """Puts a recording's rows into its capture."""
 
-import sys
+import os
 from collections import Counter
 from pathlib import Path
 
@@ -38,8 +38,12 @@ class Sink:
                 rows = rows.set_column(place, name, nullable(integers(rows[name], UNKNOWN), self.origin_ns))
         if "pid" in SCHEMAS[table].names:
             rows = rows.append_column("pid", column(np.full(len(rows), self.source.pid)))
+        self.begin().write(Batch(table, rows))
+
+    def begin(self) -> SourceWriter:
+        """Put the source into the capture, even if it gets no rows."""
         self._writer = self._writer or SourceWriter(self._root, self.source)
-        self._writer.write(Batch(table, rows))
+        return self._writer
 
     def flush(self, until_ns: int) -> None:
         if self._writer is not None:
@@ -55,16 +59,5 @@ class Sink:
         source, rows = self.source, self.rows
         source.window_end_ns = max(until_ns - self.origin_ns, source.window_start_ns or 0)
         source.records, source.frames, source.api_calls = rows.total(), rows["frames"], rows["calls"]
-        if source.rank is None:
-            source.rank, source.world_size = _rank_by_now()
-
-
-def _rank_by_now() -> tuple[int | None, int | None]:
-    """A worker from torch.multiprocessing learns its rank only once it runs."""
-    distributed = sys.modules.get("torch.distributed")
-    try:
-        if distributed is not None and distributed.is_initialized():
-            return distributed.get_rank(), distributed.get_world_size()
-    except (AttributeError, RuntimeError, ValueError):  # the program is importing or destroying it just now
-        pass
-    return rank_and_world_size()
+        if source.rank is None and source.pid == os.getpid():
+            source.rank, source.world_size = rank_and_world_size()

@@ -1,4 +1,4 @@
-"""Records the raw buffers that test_records.py decodes.
+"""Records the records that test_records.py decodes.
 
 On a GPU: python -m tests.backends.cuda.record_buffers OUT
 """
@@ -11,8 +11,9 @@ from pathlib import Path
 import torch
 
 from gpugauge.backends.cuda import activity, records
-from gpugauge.backends.cuda.calls import Detail
+from gpugauge.backends.cuda.control import Detail
 from gpugauge.backends.cuda.library import cupti
+from gpugauge.backends.cuda.names import text_at
 
 x = torch.ones(4096, device="cuda")
 y = x.clone()
@@ -35,19 +36,22 @@ def mixed():
     x[0].item()
 
 
-def keeping(words, release):
-    buffers.append(words.tobytes().hex())
-    return records.decode(words, release)
+def keeping(delivery, version):
+    buffers.extend(record.tobytes().hex() for record in delivery.records)
+    return records.decode(delivery, version)
 
 
+# It keeps CUPTI's callbacks from then on, so that calls come as records too.
+with torch.profiler.profile():
+    x.add_(1)
 activity.decode = keeping
-saved = {"release": cupti().release, "texts": {}}
+saved = {"version": cupti().version, "texts": {}}
 for workload, detail in ((kernels, Detail.WORK), (mixed, Detail.LAUNCHES)):
     workload()
     buffers = saved[workload.__name__] = []
     with activity.listen(detail) as listener:
         workload()
         torch.cuda.synchronize()
-        for address in set(listener.take(wait=True).work["name"].tolist()) - {0}:
-            saved["texts"][address] = ctypes.string_at(address).decode()
+        for key in set(listener.take(wait=True).work["name"].tolist()) - {0}:
+            saved["texts"][key] = text_at(key)
 Path(sys.argv[1]).write_text(json.dumps(saved, indent=1) + "\n")

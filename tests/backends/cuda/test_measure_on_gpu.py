@@ -218,13 +218,14 @@ def test_a_measurement_inside_another(spin, spin_ns):
     assert outer.time.value == pytest.approx(4 * spin_ns, rel=0.02)
 
 
-def test_dropped_records_are_an_error(spin, monkeypatch):
-    from gpugauge.backends.cuda import activity, buffers
-
-    monkeypatch.setattr(buffers, "_MOST_BYTES", 0)
-    activity._hub.buffers._spare.clear()
-    with pytest.raises(gg.DeviceError, match="dropped"):
-        gg.measure(spin)
+def test_dropped_records_are_an_error(torch, python):
+    code = (
+        "import torch, gpugauge as gg, gpugauge.backends.cuda.control as control\n"
+        "control._MOST_BUFFERS = 0\n"
+        "gg.measure(torch.ones(8, device='cuda').neg_)"
+    )
+    error = python("-c", code).err.splitlines()[-1]
+    assert ("DeviceError" in error, "dropped" in error) == (True, True)
 
 
 def test_other_libraries(torch, monkeypatch):

@@ -1,4 +1,4 @@
-"""The decoder, on buffers that an H100 filled (see record_buffers.py)."""
+"""The decoder, on records that an H100 filled (see record_buffers.py)."""
 
 import json
 import re
@@ -8,30 +8,31 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import gpugauge as gg
-from gpugauge.backends.cuda import layouts, library
+from gpugauge.backends.cuda import activity, layouts, library
 from gpugauge.backends.cuda.records import decode
 from gpugauge.backends.cuda.work import launches, work_columns
-from tests.backends.cuda import simulated_cupti
+from gpugauge.probe.channel import Delivery
+from gpugauge.probe.protocol import RECORD_BYTES, ROW
 
 RECORDED = json.loads(Path(__file__).with_name("buffers.json").read_text())
 WHEELS = Path(__file__).parents[3] / ".cache" / "cupti"
 
 
-def words(name):
-    return np.frombuffer(bytes.fromhex("".join(RECORDED[name])), np.uint64).copy()
+def records(name):
+    return np.frombuffer(bytes.fromhex("".join(RECORDED[name])), np.uint8).reshape(-1, RECORD_BYTES).copy()
+
+
+def decoded(raw):
+    return decode(Delivery(0, raw, np.empty(0, ROW), b""), RECORDED["version"])
 
 
 def rows(name):
-    records = decode(words(name), RECORDED["release"])
-    work = records.work[np.argsort(records.work["start"])]
-    columns = work_columns(
-        work, *launches(work, records.calls), lambda address: RECORDED["texts"][str(address)]
-    )
-    return pa.table(columns).to_pylist()
+    heard = decoded(records(name))
+    work = heard.work[np.argsort(heard.work["start"])]
+    launched = launches(work, activity._calls(heard.rows))
+    return pa.table(work_columns(work, *launched, lambda key: RECORDED["texts"][str(key)])).to_pylist()
 
 
 def test_kernels_alone():
@@ -57,37 +58,28 @@ def test_kernels_graphs_copies_memsets_and_calls_in_one_buffer():
     assert all(row["submit_ns"] < row["start_ns"] for row in found)
 
 
-def test_work_that_had_not_ended_is_counted_as_lost():
-    records = decode(simulated_cupti.kernels(3, start=[5, 5, 0], end=[9, 0, 0]), simulated_cupti.RELEASE)
-    assert (len(records.work), records.lost) == (1, 2)
+def test_work_that_had_not_ended_is_set_apart():
+    raw = records("kernels")
+    raw.view(layouts.LAYOUTS["Kernel"])["end"][1:] = 0
+    heard = decoded(raw)
+    assert (len(heard.work), len(heard.untimed)) == (1, 2)
 
 
-def test_a_kind_that_we_did_not_ask_for_is_named():
-    with pytest.raises(gg.DeviceError, match="kind 38"):
-        decode(np.append(words("mixed"), np.array([38, 0], np.uint64)), RECORDED["release"])
+def test_a_kind_that_we_did_not_ask_for_is_passed_over():
+    raw = records("kernels")
+    raw[0, 0] = 38
+    assert len(decoded(raw).work) == 2
 
 
-@settings(derandomize=True, deadline=None)
-@given(st.lists(st.tuples(st.sampled_from(list(layouts.Kind)), st.integers(1, 22)), max_size=40))
-def test_fields_that_look_like_kinds_do_not_mislead(made):
-    parts = [
-        simulated_cupti.records(
-            kind, **({"time": n} if kind == layouts.Kind.MARKER else {"start": n, "end": n})
-        )
-        for kind, n in made
-    ]
-    found = decode(np.concatenate([np.empty(0, np.uint64), *parts]), simulated_cupti.RELEASE)
-    assert sorted([*found.work["start"], *found.calls["start"], *found.markers["time"]]) == sorted(
-        n for _, n in made
-    )
+@pytest.mark.parametrize(
+    ("version", "message"), [(140000, r"CUPTI 14\.0 is too new"), (17, "older than 12.1")]
+)
+def test_a_release_that_we_cannot_read_is_refused_by_name(version, message):
+    with pytest.raises(gg.UnavailableError, match=message):
+        library.check_release(version)
 
 
-def test_an_unknown_release_is_refused_by_name():
-    with pytest.raises(gg.UnavailableError, match=r"CUPTI 14\.0 is not"):
-        layouts.layouts("14.0")
-
-
-@pytest.mark.parametrize("release", layouts.SIZES)
+@pytest.mark.parametrize("release", library.TESTED_RELEASES)
 def test_layouts_match_nvidias_headers(release, tmp_path):
     if not WHEELS.exists():
         pytest.skip("needs NVIDIA's headers, which scripts/fetch-cupti.sh fetches")
@@ -95,9 +87,8 @@ def test_layouts_match_nvidias_headers(release, tmp_path):
     (folder,) = (each for each in includes if (each / "cupti_activity.h").exists())
     header = (folder / "cupti_activity.h").read_text(errors="replace")
     facts = [f"CUPTI_ACTIVITY_KIND_{kind.name} == {kind}" for kind in layouts.Kind]
-    for struct, dtype in layouts.layouts(release).items():
-        native = re.search(rf"^}} (CUpti_Activity{struct}\d*);", header, re.MULTILINE)[1]
-        facts.append(f"sizeof({native}) == {dtype.itemsize}")
+    for struct, dtype in layouts.LAYOUTS.items():
+        native = max(re.findall(rf"^}} (CUpti_Activity{struct}\d*);", header, re.MULTILINE))
         for name, (_, offset, field) in layouts.FIELDS[struct].items():
             size = dtype[name].base.itemsize
             facts.append(

@@ -1,232 +1,207 @@
-"""The one stream of CUPTI activity records in a process, shared by all who listen.
+"""This process's own CUDA work, from the probe, for all who listen.
 
-A measurement inside another, or inside a recording, is simply one more listener.
+A measurement inside another is simply one more listener. A recording has a channel of its own.
 """
 
+import ctypes
+import functools
+import operator
 import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from ctypes import byref, c_size_t
-from dataclasses import replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
+import numpy as np
+
+from gpugauge.attribution.ranges import from_nvtx
 from gpugauge.backends.cuda import driver
-from gpugauge.backends.cuda.buffers import Buffers
-from gpugauge.backends.cuda.calls import Detail, change_detail
-from gpugauge.backends.cuda.cupti_ownership import another_client, tenancy, traces_kernels
-from gpugauge.backends.cuda.layouts import Kind, layouts
-from gpugauge.backends.cuda.library import cupti
-from gpugauge.backends.cuda.names import keep_texts
-from gpugauge.backends.cuda.records import Records, decode, joined
+from gpugauge.backends.cuda.control import (
+    Detail,
+    another_client,
+    probe_settings,
+    route_nvtx,
+    switch,
+    traces_kernels,
+)
+from gpugauge.backends.cuda.names import own_keys
+from gpugauge.backends.cuda.records import MIGRATION, WORK, Decoded, Rows, chosen, concatenated, decode
 from gpugauge.model.errors import DeviceError
+from gpugauge.probe.channel import Channel, functions
+from gpugauge.probe.protocol import ROW, Ring, Row, Want
+from gpugauge.probe.ranges import RangePairing
 
-_FORCED = 1
-_POLL_S = 0.002
-_RECENT_LOAN_NS = 400_000_000
-_TRANSFERS = (Kind.MEMCPY, Kind.MEMSET, Kind.MEMCPY2)
+# `function` is the key of its name. The launch of a kernel or a memset is not timed, and ends as it starts.
+CALL = np.dtype([("function", "u8"), ("start", "i8"), ("end", "i8"), ("thread", "u4"), ("correlation", "u4")])
+
+
+@dataclass(frozen=True)
+class Records:
+    """All times are on the clock of `time.perf_counter_ns`."""
+
+    work: Rows
+    calls: Rows
+    lost: int = 0
 
 
 class Listener:
-    def __init__(self, hub: "_Hub", detail: Detail, nvtx: bool, serial: bool) -> None:
-        self.detail = detail
-        self.nvtx = nvtx
-        self.serial = serial
-        self.kernels = True
-        self.inbox: list[Records] = []
-        # Every record made before this time has been taken.
-        self.complete_until_ns = 0
+    def __init__(self, hub: "_Hub", wanted: Want) -> None:
+        self.wanted = wanted
+        self.inbox: list[Decoded] = []
+        self.lost = 0
+        self.cubins: list[bytes] = []  # of the modules that have been profiled, as far as `take` has seen
         self._hub = hub
+        self._pairing = RangePairing()
+        self._ranges: list[tuple[str, int, int, int]] = []
 
     def want_kernels(self, wanted: bool) -> None:
-        """Even serial tracing lengthens a kernel, so it is off while counters run."""
+        """For a serial listener. Even serial tracing lengthens a kernel, so it is off while counters run."""
         with self._hub.lock:
-            self.kernels = wanted
+            self.wanted = self.wanted | Want.SERIAL_KERNELS if wanted else self.wanted & ~Want.SERIAL_KERNELS
             self._hub.switch()
 
-    def unread_bytes(self) -> int:
-        return self._hub.buffers.unread_bytes()
-
-    def take(self, wait: bool, patience_s: float = 0.0) -> Records:
-        """What has ended, with times on the clock of `time.perf_counter_ns`.
-
-        `wait` gives all that was launched. It synchronises for that, but only after `patience_s`.
-        """
+    def take(self, wait: bool) -> Records:
+        """What has ended since the last call. `wait` gives all that was launched, and may synchronise."""
         with self._hub.lock:
-            self.complete_until_ns = self._hub.deliver(wait, patience_s)
-            taken, self.inbox = self.inbox, []
-        return joined(taken)
+            self._hub.deliver(wait)
+            taken, lost, self.inbox, self.lost = self.inbox, self.lost, [], 0
+        rows = concatenated([part.rows for part in taken], ROW)
+        if Want.RANGES in self.wanted and (rows["kind"] == Row.END).any() | (rows["kind"] == Row.BEGIN).any():
+            closed = self._pairing.closed_by(rows, own_keys)
+            closed = from_nvtx(closed.filter(closed["nvtx"])).select(["name", "thread", "start_ns", "end_ns"])
+            self._ranges += zip(*closed.to_pydict().values(), strict=True)
+        work = concatenated([part.work for part in taken], WORK)
+        if (migrated := work["kind"] == MIGRATION).any():  # a recording around us asked for these
+            work = chosen(work, ~migrated)
+        return Records(work, _calls(rows), lost + sum(len(part.untimed) for part in taken))
+
+    def closed_ranges(self) -> list[tuple[str, int, int, int]]:
+        """Name, thread, start and end of the NVTX ranges that `take` has seen end since the last call."""
+        ranges, self._ranges = self._ranges, []
+        return ranges
+
+
+def _calls(rows: Rows) -> Rows:
+    entered, left = chosen(rows, rows["kind"] == Row.ENTER), chosen(rows, rows["kind"] == Row.EXIT)
+    entered = chosen(entered, ~np.isin(entered["id"], left["id"])) if len(left) else entered
+    entered["end_ns"] = entered["start_ns"]
+    calls = np.empty(len(entered) + len(left), CALL)
+    calls[:] = concatenated([entered, left], ROW)[["text", "start_ns", "end_ns", "thread", "id"]]
+    return calls
 
 
 class _Hub:
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self.buffers = Buffers()
         self._listeners: list[Listener] = []
-        self._kinds: set[Kind] = set()
-        self._detail = Detail.WORK
-        self._tenancy = ExitStack()
-        self._clock_offset_ns = 0
+        self._lost = 0
+
+    @functools.cached_property
+    def _channel(self) -> Channel:
+        return Channel.open(probe_settings(Want(0), for_collector=False))
 
     def add(self, listener: Listener) -> None:
         with self.lock:
-            if not self._listeners:
-                self._move_in()
-            elif listener.serial:
+            if not self._listeners or Want.CUBINS in listener.wanted:
+                functions().gg_forget_keys()
+            # Others' work must be with them before this one hears alone.
+            if Want.ALONE in listener.wanted and functions().gg_wanted():
                 self.deliver(wait=True)
             self._listeners.append(listener)
             self.switch()
 
     def remove(self, listener: Listener) -> None:
         with self.lock:
-            if listener not in self._listeners:
-                return
-            if listener.serial:
+            if Want.ALONE in listener.wanted:
                 with suppress(DeviceError):
                     self.deliver(wait=True)
             self._listeners.remove(listener)
             self.switch()
             if not self._listeners:
-                self._move_out()
-
-    @contextmanager
-    def forking(self) -> Iterator[None]:
-        """A child can start CUDA if its parent has not. It can trace only if it inherits no running CUPTI."""
-        with self.lock:
-            if not self._listeners or driver.device_count():
-                yield
-                return
-            self.deliver(wait=False)
-            listeners, self._listeners = self._listeners, []
-            for records in (each for listener in listeners for each in listener.inbox):
-                keep_texts(records.markers["name"])
-            self.switch()
-            self._move_out()
-            # This is known to crash beside live contexts, but here there are none.
-            cupti().call("cuptiFinalize")
-            yield
-            self._listeners = listeners
-            self._move_in()
-            self.switch()
-
-    def _move_in(self) -> None:
-        layouts(cupti().release)
-        self._clock_offset_ns = self._tenancy.enter_context(tenancy())
-        cupti().call("cuptiActivityRegisterCallbacks", *self.buffers.callbacks)
-
-    def _move_out(self) -> None:
-        with self._tenancy:
-            # Nothing may stay with CUPTI, which would call into Python even while that exits.
-            cupti().functions.cuptiActivityFlushAll(_FORCED)
-            for _ in self.buffers.full():
-                pass
-            self.buffers.abandon()
-            _dropped()
+                self._read()
 
     def switch(self) -> None:
         """Trace what the listeners want, and no more."""
-        kinds = set()
-        if self._listeners:
-            serial = any(listener.serial for listener in self._listeners)
-            kinds = {Kind.KERNEL if serial else Kind.CONCURRENT_KERNEL, *_TRANSFERS}
-            kinds |= {Kind.MARKER for listener in self._listeners if listener.nvtx}
-            kinds -= {Kind.KERNEL for listener in self._listeners if not listener.kernels}
-        for kind in self._kinds - kinds:
-            self._kinds.remove(kind)
-            cupti().functions.cuptiActivityDisable(kind)
-        # Calls are traced first and until last, so that no work comes without the record of its launch.
-        detail = max((listener.detail for listener in self._listeners), default=Detail.WORK)
-        change_detail(self._detail, detail)
-        self._detail = detail
-        for kind in kinds - self._kinds:
-            cupti().call("cuptiActivityEnable", kind)
-            self._kinds.add(kind)
+        switch(self._channel, functools.reduce(operator.or_, (x.wanted for x in self._hearing()), Want(0)))
 
-    def deliver(self, wait: bool, patience_s: float = 0.0) -> int:
-        """Hand finished records to the listeners, and give the time before which none is missing."""
-        # A flush holds up the program. One that fills buffers has them come back unasked.
-        recent = time.perf_counter_ns() - self.buffers.oldest_loan_ns() < _RECENT_LOAN_NS
-        if wait or not (recent and self.buffers.any_back()):
-            self._flush(wait, patience_s)
-        complete_until_ns = self.buffers.oldest_loan_ns()
-        release = cupti().release
-        records = joined([decode(words, release) for words in self.buffers.full()])
-        records = replace(records, lost=records.lost + _dropped())
-        if self._clock_offset_ns:
-            _shift(records, self._clock_offset_ns)
-        # Kernels that were replayed one at a time for their counters are no part of anyone's timeline.
-        for listener in [each for each in self._listeners if each.serial] or self._listeners:
-            listener.inbox.append(records)
-        return complete_until_ns
-
-    def _flush(self, wait: bool, patience_s: float) -> None:
-        # A plain flush closes the open buffers, and gives back those whose work has all ended.
+    def deliver(self, wait: bool) -> None:
+        """Hand finished records to the listeners."""
         asked_ns = time.perf_counter_ns()
-        cupti().call("cuptiActivityFlushAll", 0)
-        deadline_ns = asked_ns + 1e9 * patience_s
-        while wait and self.buffers.oldest_loan_ns() < asked_ns and time.perf_counter_ns() < deadline_ns:
-            time.sleep(_POLL_S)
-            cupti().call("cuptiActivityFlushAll", 0)
-        for flag in (0, _FORCED):
-            if wait and self.buffers.oldest_loan_ns() < asked_ns:
+        settled_ns = self._flush(forced=False)
+        for forced in (False, True):
+            if wait and settled_ns < asked_ns:
                 driver.synchronise_all()
-                cupti().call("cuptiActivityFlushAll", flag)
-        stolen = wait and self.buffers.oldest_loan_ns() < asked_ns
-        if stolen or (Kind.CONCURRENT_KERNEL in self._kinds and not traces_kernels()):
+                settled_ns = self._flush(forced)
+        stolen = wait and settled_ns < asked_ns
+        if stolen or (Want.KERNELS & functions().gg_wanted() and not traces_kernels()):
             raise another_client()
 
+    def _hearing(self) -> list[Listener]:
+        # Kernels that are replayed one at a time for their counters are no part of anyone's timeline.
+        return [each for each in self._listeners if Want.ALONE in each.wanted] or self._listeners
 
-def _dropped() -> int:
-    count = c_size_t()
-    cupti().functions.cuptiActivityGetNumDroppedRecords(None, 0, byref(count))
-    return count.value
+    def _flush(self, forced: bool) -> int:
+        """Gives the time before which no record is missing."""
+        while True:
+            settled_ns: int = functions().gg_flush(forced)
+            self._read()
+            if not functions().gg_has_backlog():
+                return settled_ns
+
+    def _read(self) -> None:
+        delivery, header = self._channel.take(), self._channel.header
+        own_keys.add(delivery.blobs)
+        decoded = decode(delivery, header.cupti_version)
+        cubins = [
+            _take_over(*row)
+            for row in decoded.rows[["first", "second"]][decoded.rows["kind"] == Row.CUBIN].tolist()
+        ]
+        lost = header.lost + header.rings[Ring.ROWS].dropped
+        for listener in self._hearing():
+            listener.inbox.append(decoded)
+            listener.cubins += cubins
+            listener.lost += lost - self._lost
+        self._lost = lost
 
 
-def _shift(records: Records, offset_ns: int) -> None:
-    work, calls = records.work, records.calls
-    for times in (work["start"], work["end"], calls["start"], calls["end"]):
-        times[times > 0] += offset_ns
-    records.markers["time"] += offset_ns
+def _take_over(address: int, size: int) -> bytes:
+    content = ctypes.string_at(address, size)
+    functions().gg_free(ctypes.c_void_p(address))
+    return content
 
 
 _hub = _Hub()
-_forks: list[ExitStack] = []
-
-
-def _before_fork() -> None:
-    fork = ExitStack()
-    try:
-        fork.enter_context(_hub.forking())
-    finally:
-        _forks.append(fork)
 
 
 def _start_afresh() -> None:
-    # The child has the parent's locks but not its threads. `_forks` keeps the old hub's callbacks alive.
+    # The child has neither the parent's threads nor its channels.
     global _hub
     _hub = _Hub()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=lambda: _forks.pop().close(), after_in_child=_start_afresh
-    )
+    os.register_at_fork(after_in_child=_start_afresh)
 
 
 @contextmanager
 def listen(
-    detail: Detail = Detail.LAUNCHES, *, nvtx: bool = False, serial: bool = False
+    detail: Detail = Detail.LAUNCHES, *, nvtx: bool = False, serial: bool = False, cubins: bool = False
 ) -> Iterator[Listener]:
     """Trace kernels, copies and memsets inside the block.
 
     `serial` is for counter passes: kernels run one at a time, without the instructions that concurrent
-    tracing adds to them, and only this listener hears of them.
+    tracing adds to them, and only this listener hears of them. `cubins` is for PC sampling.
     """
+    wanted = detail.wanted | Want.TRANSFERS | (Want.SERIAL_KERNELS | Want.ALONE if serial else Want.KERNELS)
+    if nvtx:
+        route_nvtx()
+        wanted |= Want.RANGES
     hub = _hub
-    listener = Listener(hub, detail, nvtx, serial)
+    listener = Listener(hub, wanted | Want.CUBINS if cubins else wanted)
     try:
         hub.add(listener)
         yield listener
     finally:
-        if hub is _hub:
+        if hub is _hub and listener in hub._listeners:
             hub.remove(listener)

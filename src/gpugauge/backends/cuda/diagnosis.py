@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from gpugauge.backends.cuda import driver, nvml
-from gpugauge.backends.cuda.layouts import layouts
-from gpugauge.backends.cuda.library import cupti
+from gpugauge.backends.cuda.library import check_release, cupti
 from gpugauge.backends.protocols import Check
 from gpugauge.model.errors import DeviceError
+from gpugauge.probe import library_path
 
 
 def diagnose() -> list[Check]:
@@ -17,10 +17,14 @@ def diagnose() -> list[Check]:
     checks = [Check("driver", f"{nvml.describe(0).driver}, for CUDA up to {driver.version()}")]
     checks += [Check(f"device {i}", driver.device_name(i)) for i in range(driver.device_count())]
     try:
-        layouts(cupti().release)
+        check_release(cupti().version)
         checks.append(Check("CUPTI", f"{cupti().release} at {cupti().path}"))
     except DeviceError as error:
         checks.append(Check("CUPTI", "none usable", False, str(error)))
+    try:
+        library_path()
+    except DeviceError as error:
+        checks.append(Check("probe", "not built", False, str(error)))
     return checks + _counter_permission()
 
 

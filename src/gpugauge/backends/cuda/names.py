@@ -1,62 +1,42 @@
-"""The text behind CUPTI's pointers and function numbers."""
+"""The names of kernels."""
 
 import ctypes
 import functools
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+from gpugauge.probe.keys import Keys
 
-from gpugauge.backends.cuda.layouts import Kind
-from gpugauge.backends.cuda.library import cupti
-
-_CALLBACK_DOMAINS = {Kind.DRIVER: 1, Kind.RUNTIME: 2}
-# CUPTI does not say how many functions it knows. Release 13.5 numbers fewer than 1,000 in each domain.
-_MOST_FUNCTIONS = 1200
-_kept: dict[str, Any] = {}
+# Those of this process's own records. A collector has one set for each process that it reads.
+own_keys = Keys()
 
 
-def text_at(address: int) -> str:
-    return ctypes.string_at(address).decode(errors="replace") if address else "unnamed"
-
-
-def keep_texts(addresses: NDArray[np.uint64]) -> None:
-    """Point each address at a copy of its text that outlasts CUPTI's."""
-    distinct, which = np.unique(addresses, return_inverse=True)
-    texts = map(text_at, distinct.tolist())
-    copies = (_kept.setdefault(text, ctypes.create_string_buffer(text.encode())) for text in texts)
-    addresses[:] = np.array([ctypes.addressof(copy) for copy in copies], np.uint64)[which]
+def text_at(key: int) -> str:
+    """The text behind a key in this process's own records: a kernel's mangled name, or a function's name."""
+    return own_keys.text(key)
 
 
 @functools.lru_cache(maxsize=1 << 14)
 def demangled(symbol: str) -> str:
-    demangle = cpp_function("__cxa_demangle")
-    if demangle is None or not symbol.startswith("_Z"):
-        return symbol
-    demangle.restype = ctypes.c_void_p
-    address = demangle(symbol.encode(), None, None, None)
+    demangle = _demangler()
+    address = demangle(symbol.encode(), None, None, None) if demangle and symbol.startswith("_Z") else None
     if not address:
         return symbol
-    name = text_at(address)
+    name = ctypes.string_at(address).decode(errors="replace")
     ctypes.CDLL(None).free(ctypes.c_void_p(address))
     return name
 
 
 @functools.cache
-def cpp_function(symbol: str) -> Any:
-    """A function of GNU's C++ library, or None on a system without it."""
+def _demangler() -> Any:
+    """That of GNU's C++ library, or None on a system without it."""
     try:
-        return getattr(ctypes.CDLL("libstdc++.so.6"), symbol)
+        demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
     except OSError:
         return None
+    demangle.restype = ctypes.c_void_p
+    return demangle
 
 
-@functools.cache
-def api_functions(kind: int) -> dict[int, str]:
-    """The driver's or the runtime's functions by number, without suffixes such as _v3020 and _ptsz."""
-    get_name, name = cupti().functions.cuptiGetCallbackName, ctypes.c_char_p()
-    return {
-        number: name.value.decode().lstrip("_").partition("_")[0]
-        for number in range(1, _MOST_FUNCTIONS)
-        if get_name(_CALLBACK_DOMAINS[Kind(kind)], number, ctypes.byref(name)) == 0 and name.value
-    }
+def function_name(text: str) -> str:
+    """A function of the driver or the runtime, without suffixes such as _v2 and _ptsz."""
+    return text.lstrip("_").partition("_")[0]

@@ -1,49 +1,36 @@
-"""Decodes CUPTI's activity buffers in bulk."""
+"""Decodes CUPTI's activity records in bulk."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpugauge.backends.cuda.layouts import FIELDS, STRUCT_OF, Kind, layouts
+from gpugauge.backends.cuda.layouts import FIELDS, LAYOUTS, STRUCT_OF, Kind
+from gpugauge.backends.cuda.library import TESTED_RELEASES, check_release, release_of
 from gpugauge.columns.arrays import Bools, Ints
-from gpugauge.model.errors import DeviceError
+from gpugauge.model.errors import UnavailableError
+from gpugauge.probe.channel import Delivery
+from gpugauge.probe.protocol import ROW, Row
 
 Rows = NDArray[np.void]
 
-KERNEL, COPY, MEMSET = range(3)
+KERNEL, COPY, MEMSET, MIGRATION = range(4)
 _KIND_OF = {"Kernel": KERNEL, "Memcpy": COPY, "MemcpyPtoP": COPY, "Memset": MEMSET}
-
-
-def _packed(*structs: str, **more: str) -> np.dtype[np.void]:
-    formats = {name: field[0] for struct in structs for name, field in FIELDS[struct].items()}
-    return np.dtype(list((formats | more).items()))
-
-
 # Fields that a kind of work lacks are 0.
-WORK = _packed(*_KIND_OF, kind="u1")
-CALL = _packed("API")
-MARKER = _packed("Marker")
+WORK = np.dtype(
+    list(({name: field[0] for s in _KIND_OF for name, field in FIELDS[s].items()} | {"kind": "u1"}).items())
+)
+# The high half of the key of a function's name. Its low half is CUPTI's number for the function.
+DOMAINS = {Kind.DRIVER: 1, Kind.RUNTIME: 2}
+_MOST_THREADS_IN_A_BLOCK = 1024
+_CLOCK_SLACK_NS = 60 * 10**9
 
 
-@dataclass(frozen=True)
-class Records:
+class Decoded(NamedTuple):
     work: Rows
-    calls: Rows
-    markers: Rows
-    lost: int = 0
-
-
-def joined(parts: Sequence[Records]) -> Records:
-    if len(parts) == 1:
-        return parts[0]
-    return Records(
-        concatenated([part.work for part in parts], WORK),
-        concatenated([part.calls for part in parts], CALL),
-        concatenated([part.markers for part in parts], MARKER),
-        sum(part.lost for part in parts),
-    )
+    rows: Rows  # the probe's, and the like for any records of calls
+    untimed: Rows  # work that had not ended when it was handed over, or never will
 
 
 def concatenated(parts: Sequence[Rows], dtype: np.dtype[np.void]) -> Rows:
@@ -60,74 +47,61 @@ def chosen(rows: Rows, which: Ints | Bools) -> Rows:
     return taken
 
 
-def decode(words: NDArray[np.uint64], release: str) -> Records:
-    """The records in the valid part of a buffer, or of several laid end to end."""
-    structs = _split(words, layouts(release))
-    work = []
-    for struct, kind in _KIND_OF.items():
-        if struct in structs:
-            work.append(_copied(structs[struct], WORK))
-            work[-1]["kind"] = kind
-    rows = concatenated(work, WORK)
-    # A forced flush hands over work that has not ended, without its times.
-    ended = (rows["start"] > 0) & (rows["end"] >= rows["start"])
-    return Records(
-        rows if ended.all() else chosen(rows, ended),
-        _copied(structs["API"], CALL) if "API" in structs else np.empty(0, CALL),
-        _copied(structs["Marker"], MARKER) if "Marker" in structs else np.empty(0, MARKER),
-        len(rows) - int(ended.sum()),
-    )
+def decode(delivery: Delivery, cupti_version: int) -> Decoded:
+    """Records of kinds that we did not ask for, which another profiler can cause, are passed over."""
+    records = delivery.records.reshape(-1)
+    kinds = records.view(LAYOUTS["API"])["kind"]
+    work, rows = [], [delivery.rows]
+    for struct, layout in LAYOUTS.items():
+        own = np.logical_or.reduce([kinds == kind for kind, name in STRUCT_OF.items() if name == struct])
+        if not own.any():
+            continue
+        found = records.view(layout) if own.all() else chosen(records.view(layout), own)
+        if struct == "API":
+            rows += [_call_rows(found, Row.ENTER), _call_rows(found, Row.EXIT)]
+        else:
+            work.append(_work_rows(found, _KIND_OF.get(struct, MIGRATION)))
+    all_work = concatenated(work, WORK)
+    ended = (all_work["start"] > 0) & (all_work["end"] >= all_work["start"])
+    timed = all_work if ended.all() else chosen(all_work, ended)
+    if len(all_work) and release_of(cupti_version) not in TESTED_RELEASES:
+        _test_itself(timed, delivery.settled_ns, cupti_version)
+    return Decoded(timed, concatenated(rows, ROW), chosen(all_work, ~ended))
 
 
-def _copied(records: Rows, dtype: np.dtype[np.void]) -> Rows:
-    rows = np.zeros(len(records), dtype)
-    rows[list(records.dtype.names or ())] = records
+def _work_rows(records: Rows, kind: int) -> Rows:
+    work = np.zeros(len(records), WORK)
+    names = [name for name in records.dtype.names or () if name in (WORK.names or ())]
+    work[names] = records[names]
+    work["kind"] = kind
+    if kind == MIGRATION:
+        work["device"] = np.where(records["copy_kind"] == 1, records["to"], records["from"])
+    return work
+
+
+def _call_rows(records: Rows, kind: Row) -> Rows:
+    rows = np.zeros(len(records), ROW)
+    rows[["thread", "start_ns", "end_ns", "id"]] = records[["thread", "start", "end", "correlation"]]
+    domain = np.where(records["kind"] == Kind.DRIVER, DOMAINS[Kind.DRIVER], DOMAINS[Kind.RUNTIME])
+    rows["kind"], rows["text"] = kind, domain.astype(np.int64) << 32 | records["function"]
     return rows
 
 
-def _split(words: NDArray[np.uint64], types: Mapping[str, np.dtype[np.void]]) -> dict[str, Rows]:
-    kinds = words.view(np.uint32)[::2]
-    kernel_words = types["Kernel"].itemsize // 8
-    if len(words) % kernel_words == 0 and (kinds[::kernel_words] == Kind.CONCURRENT_KERNEL).all():
-        return {"Kernel": words.view(types["Kernel"])}
-    word_counts = np.zeros(max(Kind) + 1, np.int64)
-    for kind, struct in STRUCT_OF.items():
-        word_counts[kind] = types[struct].itemsize // 8
-    starts, kinds = _record_starts(kinds, word_counts)
-    found = {}
-    for struct, dtype in types.items():
-        places = starts[np.logical_or.reduce([kinds == k for k, name in STRUCT_OF.items() if name == struct])]
-        if len(places):
-            at_every_word = np.ndarray(len(words) - dtype.itemsize // 8 + 1, dtype, words, strides=8)
-            found[struct] = chosen(at_every_word, places)
-    return found
-
-
-def _record_starts(kinds: NDArray[np.uint32], word_counts: Ints) -> tuple[Ints, NDArray[np.uint32]]:
-    """Where records begin, and their kinds. Each one's kind gives its size, and so the place of the next.
-
-    Any word that looks like a kind is a candidate. Following the chain from the first in strides that
-    double takes a few array steps, where a walk would take a Python step for each record.
-    """
-    candidates = np.flatnonzero(kinds - np.uint32(1) < len(word_counts) - 1)
-    seeming = kinds[candidates]
-    known = word_counts[seeming] > 0
-    candidates, seeming = candidates[known], seeming[known]
-    ends = candidates + word_counts[seeming]
-    nowhere = len(candidates)
-    follower = np.searchsorted(candidates, ends)
-    follower[np.append(candidates, -1)[follower] != ends] = nowhere
-    follower = np.append(follower, nowhere)
-    chain = np.array([0 if nowhere and candidates[0] == 0 else nowhere])
-    while chain[-1] != nowhere:
-        chain = np.concatenate([chain, follower[chain]])
-        follower = follower[follower]
-    chain = chain[chain != nowhere]
-    reached = int(ends[chain[-1]]) if len(chain) else 0
-    if reached != len(kinds):
-        found = f"a record of kind {kinds[reached]}" if reached < len(kinds) else "a record that is cut short"
-        raise DeviceError(
-            f"CUPTI delivered {found}, which gpugauge did not ask for. Another profiler is probably "
-            "using CUPTI in this process: stop it first."
+def _test_itself(work: Rows, about_ns: int, cupti_version: int) -> None:
+    """Accept the records of a release that we have not checked only while their fields make sense."""
+    check_release(cupti_version)
+    kernels = work[work["kind"] == KERNEL]
+    threads = kernels["block"].astype(np.float64).prod(axis=1)
+    tests = {
+        "times": (work["start"] > about_ns / 2 - _CLOCK_SLACK_NS)
+        & (work["end"] < 2 * about_ns + _CLOCK_SLACK_NS),
+        "devices": work["device"] < 256,
+        "grids": kernels["grid"] > 0,
+        "blocks": (threads >= 1) & (threads <= _MOST_THREADS_IN_A_BLOCK),
+        "names": kernels["name"] != 0,
+    }
+    if wrong := [name for name, passed in tests.items() if not passed.all()]:
+        raise UnavailableError(
+            f"CUPTI {release_of(cupti_version)} is newer than this gpugauge, and its records do not read "
+            f"right (their {' and '.join(wrong)}). Upgrade gpugauge."
         )
-    return candidates[chain], seeming[chain]

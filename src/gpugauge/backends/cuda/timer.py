@@ -40,7 +40,7 @@ class CudaTimer:
         self._resources = resources
         self._context = None if index is None else Context(index, resources)
         driver.synchronise_all()
-        self._listener = resources.enter_context(listen())
+        self._listener = resources.enter_context(listen(nvtx=True))
         self._queues_ahead = back_to_back
         self._stamp_every = 0  # submissions; 0 for never
         self._first_mark = True
@@ -101,7 +101,13 @@ class CudaTimer:
         busy_ns = busy_by_group(submission, start, end, len(self._lasts))
         needs_hold = has_barriers() and bool(counted["graph"].any() or _forks(counted["stream"], submission))
         timings = Timings(
-            _NO_MARKS, _NO_MARKS, rows, records.lost, needs_hold=needs_hold, clock_mhz=self._clocks(busy_ns)
+            _NO_MARKS,
+            _NO_MARKS,
+            rows,
+            records.lost,
+            needs_hold=needs_hold,
+            clock_mhz=self._clocks(busy_ns),
+            ranges=self._listener.closed_ranges(),
         )
         self._plan_round(np.bincount(submission).max(initial=0), int(busy_ns.max()))
         return timings

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gpugauge.backends.cuda.layouts import DIRECTIONS
-from gpugauge.backends.cuda.names import api_functions, demangled, text_at
-from gpugauge.backends.cuda.records import COPY, KERNEL, Rows
+from gpugauge.backends.cuda.layouts import DIRECTIONS, PAGEABLE, PINNED
+from gpugauge.backends.cuda.names import demangled, function_name, text_at
+from gpugauge.backends.cuda.records import COPY, KERNEL, MEMSET, MIGRATION, Rows
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, labels, labels_by, triples
 
@@ -17,8 +17,8 @@ _KINDS = ("kernel", "copy", "memset")
 _DIRECTION_NAMES = sorted(set(DIRECTIONS.values()))
 _DIRECTION_CODES = np.full(256, -1)
 _DIRECTION_CODES[list(DIRECTIONS)] = [_DIRECTION_NAMES.index(name) for name in DIRECTIONS.values()]
-# Transfers have no name. They get keys below any address: a copy its kind, and a memset this.
-_MEMSET_KEY = 256
+# Transfers have no name, so their keys are made of their kind and direction.
+_TRANSFER_NAMES = {COPY: "Memcpy", MEMSET: "Memset", MIGRATION: "Migration"}
 
 
 def launches(work: Rows, calls: Rows) -> tuple[Ints, Ints]:
@@ -47,23 +47,29 @@ def latest_submits(work: Rows, submit: Ints) -> Ints:
 def work_columns(
     work: Rows, submit: Ints, thread: Ints, read_text: Callable[[int], str] = text_at
 ) -> dict[str, Any]:
-    """`read_text` gives the text at the address in a kernel's record."""
-    kind = work["kind"]
-    transfer = kind != KERNEL
-    keys = np.where(transfer, np.where(kind == COPY, work["copy_kind"], np.uint64(_MEMSET_KEY)), work["name"])
+    """The columns of `record_columns`, with those of the launches."""
+    launched = {"thread": column(thread, thread < 0), "submit_ns": column(submit, submit < 0)}
+    return record_columns(work, read_text) | launched
+
+
+def record_columns(work: Rows, read_text: Callable[[int], str]) -> dict[str, Any]:
+    """What the records themselves tell. `read_text` gives the text for the key in a kernel's record."""
+    kind, copy_kind = work["kind"], work["copy_kind"]
+    transfer, migration = kind != KERNEL, kind == MIGRATION
+    keys = np.where(transfer, kind.astype(np.uint64) << np.uint64(8) | copy_kind, work["name"])
 
     def name(key: int) -> str:
-        if key > _MEMSET_KEY:
-            return demangled(read_text(key))
-        return "Memset" if key == _MEMSET_KEY else f"Memcpy {DIRECTIONS.get(key, '')}".strip()
+        if key >> 8 in _TRANSFER_NAMES:
+            return f"{_TRANSFER_NAMES[key >> 8]} {DIRECTIONS.get(key & 255, '')}".strip()
+        return demangled(read_text(key))
 
+    memories = work["from_memory"], work["to_memory"]
+    pageable, pinned = ((memories[0] == each) | (memories[1] == each) for each in (PAGEABLE, PINNED))
     return {
         "device": column(work["device"].astype(np.int32)),
-        "queue": labels_by(work["stream"], "stream {}".format),
-        "thread": column(thread, thread < 0),
+        "queue": labels_by(np.where(migration, 0, _wide(work["stream"]) + 1), _queue),
         "name": labels_by(keys, name),
-        "kind": labels(kind, _KINDS),
-        "submit_ns": column(submit, submit < 0),
+        "kind": labels(np.where(migration, COPY, kind), _KINDS),
         "start_ns": column(work["start"]),
         "end_ns": column(work["end"]),
         "grid": triples(work["grid"], transfer),
@@ -71,23 +77,26 @@ def work_columns(
         "registers": column(work["registers"].astype(np.int32), transfer),
         "shared_bytes": column(_wide(work["static_shared"]) + work["dynamic_shared"], transfer),
         "bytes": column(work["bytes"], ~transfer),
-        "direction": labels(_DIRECTION_CODES[work["copy_kind"]], _DIRECTION_NAMES),
-        "correlation": column(_wide(work["correlation"])),
+        "direction": labels(_DIRECTION_CODES[copy_kind], _DIRECTION_NAMES),
+        "pageable": column(pageable, ~pageable & ~pinned),
+        "correlation": column(_wide(work["correlation"]), migration),
         "graph": column(_wide(work["graph"]), work["graph"] == 0),
     }
 
 
 def call_columns(calls: Rows) -> dict[str, pa.Array]:
-    def name(key: int) -> str:
-        return api_functions(key >> 32).get(key & 0xFFFFFFFF, "unnamed")
-
+    """Of this process's own calls."""
     return {
         "thread": column(_wide(calls["thread"])),
-        "name": labels_by(_wide(calls["kind"]) << 32 | calls["function"], name),
+        "name": labels_by(calls["function"], lambda key: function_name(text_at(key))),
         "start_ns": column(calls["start"]),
         "end_ns": column(calls["end"]),
         "correlation": column(_wide(calls["correlation"])),
     }
+
+
+def _queue(key: int) -> str:
+    return f"stream {key - 1}" if key else "unified memory"
 
 
 def _wide(values: NDArray[Any]) -> Ints:

@@ -23,10 +23,10 @@ def command(
         bool, typer.Option("--api", help="Keep every host call into CUDA. It costs more.")
     ] = False,
     torch: Annotated[
-        bool, typer.Option("--torch", help="Make scopes of PyTorch's operators. It costs much more.")
+        bool, typer.Option("--torch", help="Add PyTorch's operators, shapes and dtypes. It costs more.")
     ] = False,
     light: Annotated[
-        bool, typer.Option("--light", help="Half the cost, without submit times, scopes, frames or waits.")
+        bool, typer.Option("--light", help="Keep only what ran and when. It costs a little less.")
     ] = False,
     delay: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="Begin recording after this.")] = 0,
     duration: Annotated[
@@ -36,23 +36,15 @@ def command(
     append: Annotated[bool, typer.Option("--append", help="Join a capture, as several hosts do.")] = False,
     force: Force = False,
 ) -> None:
-    """Trace an unmodified Python program and its children, then print a summary on stderr."""
+    """Record an unmodified program and its children, then print a summary on stderr."""
     from gpugauge.api.running import run
     from gpugauge.capture.outputs import target_of
-    from gpugauge.recording.launching import Window
+    from gpugauge.recording.settings import Options, Window
     from gpugauge.reports.text import tell
 
     target = target_of(output, "run.gauge", force=force, append=append)
-    window = Window(paused, delay, duration)
-    status, capture = run(
-        program,
-        target,
-        window,
-        api=api,
-        torch=torch,
-        frame_on=frame_on,
-        light=light,
-    )
+    options = Options(api, torch, frame_on, light)
+    status, capture = run(program, target, options, Window(paused, delay, duration))
     if capture.note:
         tell(f"gpugauge: {capture.note}")
     if not capture.discarded:

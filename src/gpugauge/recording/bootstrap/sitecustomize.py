@@ -1,31 +1,36 @@
-"""`gpugauge run` puts this folder first on PYTHONPATH, so every Python below it begins here."""
+"""`gpugauge run` puts this folder on PYTHONPATH, so every Python below it, however old, begins here."""
 
 import importlib
 import os.path
 import sys
 
 
-def _begin() -> None:
+def _begin():  # type: () -> None
     here = os.path.dirname(__file__)  # noqa: PTH120 - pathlib would slow the start of every process
     sys.path[:] = [entry for entry in sys.path if entry != here]
-    try:
-        from gpugauge.recording.deferred_start import arm
-    except (ImportError, SyntaxError):
-        print(
-            f"gpugauge: not installed for {sys.executable}, so this process is not traced.", file=sys.stderr
-        )
-    else:
-        arm()
+    if sys.version_info >= (3, 8) and "GPUGAUGE_PROBE" in os.environ:
+        try:
+            _join_run(here + "/../../probe/guest.py")
+        except Exception as error:  # such as a Python without ctypes, whose GPU work is recorded all the same
+            sys.stderr.write("gpugauge: this process is recorded only in part. " + str(error) + "\n")
 
     # This file stands in the way of the program's own, or the system's.
     ours = sys.modules.pop("sitecustomize")
     try:
         importlib.import_module("sitecustomize")
-    except ModuleNotFoundError as error:
-        if error.name != "sitecustomize":
+    except ImportError as error:
+        if getattr(error, "name", "sitecustomize") != "sitecustomize":
             raise
     finally:
         sys.modules.setdefault("sitecustomize", ours)
+
+
+def _join_run(path):  # type: (str) -> None
+    from importlib.machinery import SourceFileLoader
+
+    guest = type(sys)("gpugauge_guest")
+    SourceFileLoader(guest.__name__, os.path.normpath(path)).exec_module(guest)
+    guest.join_run()
 
 
 _begin()

@@ -1,0 +1,179 @@
+"""What a recorded Python does for the probe, which C cannot: endings, garbage collection, names and ranks.
+
+`gpugauge run` loads this file by its path into Pythons that have no gpugauge. So it imports only the standard
+library, and runs on Python 3.8.
+"""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import gc
+import os
+import sys
+import time
+
+TYPE_CHECKING = False  # importing `typing` would slow the start of every process
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+# Raised whenever the probe's functions or the layout of its shared memory change.
+VERSION = 1
+COLLECTOR_VARIABLE = "GPUGAUGE_COLLECTOR"  # the folder in which the collector listens
+PROBE_VARIABLE = "GPUGAUGE_PROBE"  # the library's path
+CUPTI_VARIABLE = "GPUGAUGE_CUPTI"  # paths, one on a line, for a program that has loaded no CUPTI
+DRIVER_VARIABLE = "GPUGAUGE_DRIVER"  # the newest major release of CUDA that the driver runs
+TORCH_VARIABLE = "GPUGAUGE_TORCH"
+_SCRIPT_VARIABLE = "GPUGAUGE_SCRIPT"
+# Work that waits for a dead rank never ends, and must not keep the process from exiting.
+PATIENCE_MS = 5000
+GOING_ON, ENDING = 0, 1  # what the process will do once `gg_finish` has saved its records
+# Set by torchrun, Open MPI, MPICH and Slurm. Only these numbers are taken from the environment.
+RANK_VARIABLES = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+# Where NVIDIA's wheels put CUPTI, by its major release.
+_CUPTI_WHEELS = {13: "nvidia/cu13/lib/libcupti.so.13", 12: "nvidia/cuda_cupti/lib/libcupti.so.12"}
+_DESCRIBE_EVERY_S = 0.5
+
+
+def own_facts() -> dict[str, str]:
+    """This process's script, and the variables with its rank, which a worker may learn only once it runs."""
+    script = sys.argv[0] if getattr(sys, "argv", None) else ""
+    if "--multiprocessing-fork" in getattr(sys, "argv", ()):
+        script = os.environ.get(_SCRIPT_VARIABLE, script)
+    facts = {"script": getattr(sys.modules.get("__main__"), "__file__", None) or script}
+    facts.update((name, os.environ[name]) for pair in RANK_VARIABLES for name in pair if name in os.environ)
+    distributed = sys.modules.get("torch.distributed")
+    try:
+        if distributed is not None and distributed.is_initialized():
+            facts.update(RANK=str(distributed.get_rank()), WORLD_SIZE=str(distributed.get_world_size()))
+    except Exception:  # the program is importing or destroying it just now
+        pass
+    return facts
+
+
+class Guest:
+    """The hooks in one Python process, which are in place between `install` and `remove`."""
+
+    def __init__(self, probe: ctypes.CDLL) -> None:
+        self._probe = probe
+        # These calls keep the GIL. Giving it up would let other threads in at every collection.
+        self._quick = ctypes.PyDLL(probe._name)
+        self._replaced: dict[str, tuple[Any, Any]] = {}
+        self._description = ""
+        self._described_at = 0.0
+
+    def install(self) -> None:
+        self.describe()
+        gc.callbacks.append(self._on_collection)
+        atexit.register(self._save)  # after Ctrl+C, Python ends by a signal, and C's exit handlers do not run
+        # These end the process without its exit handlers. Every other `os.exec` function calls one of them.
+        for name in ("_exit", "execv", "execve"):
+            self._replaced[name] = getattr(os, name), self._saving_first(getattr(os, name))
+            setattr(os, name, self._replaced[name][1])
+
+    def remove(self) -> None:
+        self.describe()
+        atexit.unregister(self._save)
+        if self._on_collection in gc.callbacks:
+            gc.callbacks.remove(self._on_collection)
+        for name, (original, ours) in self._replaced.items():
+            if getattr(os, name) is ours:
+                setattr(os, name, original)
+
+    def describe(self) -> None:
+        """Tell the collector `own_facts`, if they have changed."""
+        self._described_at = time.monotonic()
+        description = "\n".join(f"{name}={value}" for name, value in own_facts().items())
+        if description != self._description:
+            self._description = description
+            self._quick.gg_describe(description.encode(errors="replace"))
+
+    def _on_collection(self, phase: str, _info: object) -> None:
+        self._quick.gg_set_state(phase == "start")
+        # Collections come often in any running program, which saves us a thread.
+        if phase == "stop" and time.monotonic() - self._described_at > _DESCRIBE_EVERY_S:
+            self.describe()
+
+    def _save(self) -> None:
+        self.describe()
+        self._probe.gg_finish(PATIENCE_MS, ENDING)
+
+    def _saving_first(self, end: Callable[..., Any]) -> Callable[..., Any]:
+        def save_and_end(*arguments: Any, **options: Any) -> Any:
+            self._save()
+            try:
+                return end(*arguments, **options)
+            finally:
+                self._probe.gg_finish(PATIENCE_MS, GOING_ON)
+
+        return save_and_end
+
+
+def follow_operators(torch: Any) -> Callable[[], None]:
+    """Make a range of each operator and `record_function`. Gives the function that stops that."""
+    if torch.autograd._profiler_enabled():
+        return lambda: None
+    emitter = torch.autograd.profiler.emit_nvtx(record_shapes=True)
+
+    def without_synchronising(call: Callable[..., Any], *arguments: object) -> None:
+        # emit_nvtx synchronises, which would make a context in a process that has none.
+        synchronize, torch.cuda.synchronize = torch.cuda.synchronize, lambda *_: None
+        try:
+            call(*arguments)
+        finally:
+            torch.cuda.synchronize = synchronize
+
+    without_synchronising(emitter.__enter__)
+    return lambda: without_synchronising(emitter.__exit__, None, None, None)
+
+
+class _TorchFinder:
+    """Follows operators as soon as the program has imported torch."""
+
+    def find_spec(self, name: str, *_: object) -> Any:
+        if name != "torch" or getattr(self, "_busy", False):
+            return None
+        import importlib.util
+
+        self._busy = True
+        spec: Any = importlib.util.find_spec(name)
+        self._busy = False
+        if spec is not None and spec.loader is not None:
+            execute = spec.loader.exec_module
+
+            def execute_and_follow(module: Any) -> None:
+                execute(module)
+                try:
+                    follow_operators(module)
+                except Exception as error:
+                    print(f"gpugauge: PyTorch's operators are not recorded. {error}", file=sys.stderr)
+
+            spec.loader.exec_module = execute_and_follow
+        return spec
+
+
+def installed_cuptis(newest_major: int) -> list[str]:
+    """The CUPTI libraries among this Python's packages that suit the driver, newest first."""
+    wheels = [path for major, path in _CUPTI_WHEELS.items() if major <= newest_major]
+    paths = (f"{folder}/{wheel}" for wheel in wheels for folder in sys.path if folder)
+    return [path for path in paths if os.access(path, os.R_OK)]
+
+
+def join_run() -> None:
+    """For a Python that starts under `gpugauge run`."""
+    # A worker that multiprocessing spawns learns its script later, and may be killed before it has told it.
+    if "--multiprocessing-fork" not in getattr(sys, "argv", ()):
+        os.environ[_SCRIPT_VARIABLE] = own_facts()["script"]
+    Guest(ctypes.CDLL(os.environ[PROBE_VARIABLE])).install()
+    # A library that the program imports later will load its own CUPTI, so that one goes first.
+    paths = installed_cuptis(int(os.environ.get(DRIVER_VARIABLE, "0")))
+    paths += os.environ.get(CUPTI_VARIABLE, "").splitlines()
+    os.environ[CUPTI_VARIABLE] = "\n".join(dict.fromkeys(paths))
+    if os.environ.get(TORCH_VARIABLE):
+        sys.meta_path.insert(0, _TorchFinder())

@@ -1,0 +1,89 @@
+"""What the keys in a channel's rows and records stand for."""
+
+import struct
+import uuid
+from typing import NamedTuple
+
+import numpy as np
+
+from gpugauge.probe.protocol import Blob
+
+_BLOB_HEAD = struct.Struct("IIQ")  # kind, size, key
+_DEVICE = struct.Struct("iiQ16s256s")
+_ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
+# As in channel.c: the probe remembers one key in each of this many places, and sends any other again.
+_PLACES, _MULTIPLIER = 1 << 16, np.uint64(0x9E3779B97F4A7C15)
+
+
+class Code(NamedTuple):
+    """A Python function's code object."""
+
+    file: str
+    name: str
+    first_line: int
+    line_table: bytes
+    is_of_3_10: bool  # whose line tables have another format
+
+
+class CudaDevice(NamedTuple):
+    index: int  # type: ignore[assignment]
+    name: str
+    uuid: str
+    memory_bytes: int
+
+
+class Keys:
+    def __init__(self) -> None:
+        self.texts: dict[int, bytes] = {}
+        self.codes: dict[int, Code] = {}
+        # Three numbers for each frame, as `Blob` says, with the text in place of the last.
+        self.stacks: dict[int, list[tuple[int, int, bytes | None]]] = {}
+        self.native_stacks: dict[int, list[tuple[bytes, int, bytes | None]]] = {}
+        self.devices: dict[int, CudaDevice] = {}
+        self.facts: dict[str, str] = {}
+
+    def text(self, key: int) -> str:
+        return self.texts.get(key, b"").decode(errors="replace") or "unnamed"
+
+    def add(self, blobs: bytes) -> None:
+        at, texts = 0, self.texts
+        while at < len(blobs):
+            kind, size, key = _BLOB_HEAD.unpack_from(blobs, at)
+            at += _BLOB_HEAD.size + size
+            if kind == Blob.TEXT:
+                texts.pop(key, None)  # so that they stay in the order in which they were last sent
+                texts[key] = blobs[at - size : at]
+            else:
+                self._add(kind, key, blobs[at - size : at])
+
+    def forget_old_texts(self) -> None:
+        """Drop the texts that the probe has forgotten too. A program can make new names without end."""
+        if len(self.texts) > 4 * _PLACES:
+            mixed = np.array(list(self.texts), np.uint64) * _MULTIPLIER
+            places = ((mixed ^ mixed >> np.uint64(32)) % np.uint64(_PLACES)).tolist()
+            self.texts = dict(dict(zip(places, self.texts.items(), strict=True)).values())
+
+    def _add(self, kind: int, key: int, content: bytes) -> None:
+        text = self.texts.get
+        if kind == Blob.CODE:
+            first_line, *parts = struct.unpack("8Q", content)
+            file, name = (
+                text(key, b"").decode(_ENCODINGS.get(width, "latin-1"), "replace")
+                for key, width in (parts[:2], parts[2:4])
+            )
+            # A sample can catch code that is being freed, whose fields are then no longer texts.
+            if all(parts[:6]) and first_line < 1 << 30:
+                self.codes[key] = Code(file, name, first_line, text(parts[4], b""), bool(parts[6]))
+        elif kind == Blob.STACK:
+            self.stacks[key] = [(code, at, text(own)) for code, at, own in struct.iter_unpack("QqQ", content)]
+        elif kind == Blob.NATIVE_STACK:
+            frames = struct.iter_unpack("QQQ", content)
+            self.native_stacks[key] = [(text(path, b""), at, text(name)) for path, at, name in frames]
+        elif kind == Blob.DEVICE:
+            index, release, memory_bytes, raw_uuid, raw_name = _DEVICE.unpack(content)
+            name = raw_name.partition(b"\0")[0].decode(errors="replace")
+            self.devices[index] = CudaDevice(index, name, str(uuid.UUID(bytes=raw_uuid)), memory_bytes)
+            self.facts["driver"] = f"{release // 1000}.{release % 1000 // 10}"
+        elif kind == Blob.FACT:
+            lines = content.decode(errors="replace").removeprefix("python=").split("\n")
+            self.facts.update(line.partition("=")[::2] for line in lines)

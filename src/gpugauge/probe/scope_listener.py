@@ -1,0 +1,102 @@
+"""Writes each end of a `gg.scope`, and each `gg.frame()`, to the probe at once, so that no crash loses it."""
+
+import ctypes
+import itertools
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import Any
+
+from gpugauge.model import task_scopes
+from gpugauge.model.errors import GaugeError
+from gpugauge.model.scopes import Listener, Scope, place_in
+from gpugauge.probe import library
+
+# Kinds of row. `protocol` has them all, and needs numpy.
+BEGIN, END, FRAME = 2, 3, 8
+
+
+class Began(IntEnum):
+    """The `first` of a BEGIN row. A larger value is the time at which a resumed scope was entered."""
+
+    NVTX = 0
+    SCOPE = 1
+    LENT = 2  # a scope of the task or thread that started this one
+
+
+_SCOPE = int(Began.SCOPE)
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.stack: list[tuple[Scope, int, int | None]] = []  # with each one's id, and when it was entered
+
+
+class _ProbeListener(Listener):
+    def __init__(self) -> None:
+        self._mark = ctypes.PyDLL(library()._name).gg_mark
+        self._mark.argtypes = (ctypes.c_uint32, ctypes.c_uint64, ctypes.c_char_p, ctypes.c_uint64)
+        self._mark.restype = ctypes.c_int64
+        self._next_id = itertools.count(1 << 62).__next__  # NVTX ranges count from 1
+        self._local = _Thread()
+        self.on_frame = lambda: self._mark(FRAME, 0, None, 0)
+
+    def enter(self, entered: Scope) -> None:
+        number, name = self._next_id(), entered.name.encode("utf-8", "replace")
+        self._local.stack.append((entered, number, self._mark(BEGIN, number, name, _SCOPE)))
+
+    def exit(self, left: Scope, pauses: bool = False) -> Any:
+        stack = self._local.stack
+        at = -1 if stack and stack[-1][0] is left else place_in(stack, left)
+        if at is None:
+            return None
+        _, number, entered_ns = stack.pop(at)
+        self._mark(END, number, None, pauses)
+        return entered_ns
+
+    def suspend(self, paused: Scope) -> Any:
+        return self.exit(paused, pauses=True)
+
+    def resume(self, resumed: Scope, state: Any) -> None:
+        number = self._next_id()
+        self._mark(BEGIN, number, resumed.name.encode("utf-8", "replace"), state or Began.LENT)
+        self._local.stack.append((resumed, number, state))
+
+
+# One listener serves every recording that the process is in, since the probe writes a row to them all.
+_users: list[_ProbeListener] = []
+
+
+def _add_user() -> None:
+    _users.append(_users[0] if _users else _ProbeListener())
+    if len(_users) == 1:
+        _users[0].start()
+
+
+@contextmanager
+def listening() -> Iterator[None]:
+    _add_user()
+    try:
+        yield
+    finally:
+        if _users and (listener := _users.pop()) not in _users:
+            listener.stop()
+            task_scopes.leave_suspended(listener)
+
+
+def join_run() -> None:
+    """For a program that imports gpugauge under `gpugauge run`: listen for good, in its forks too."""
+    try:
+        _add_user()
+    except (GaugeError, OSError) as error:
+        print(f"gpugauge: the scopes of this process are not recorded. {error}", file=sys.stderr)
+    else:
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=_add_user)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_users.clear)

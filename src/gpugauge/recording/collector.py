@@ -1,0 +1,140 @@
+"""The collector: reads the channels of recorded processes, from outside them, and writes their capture.
+
+`gpugauge run` is one itself. `gg.record` starts this module as a program.
+"""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+from gpugauge.backends.cuda.control import probe_settings
+from gpugauge.capture import layout
+from gpugauge.probe.channel import Inbox
+from gpugauge.recording.process import PAUSED, RecordedProcess, wanted_for
+from gpugauge.recording.settings import Options
+
+# The rings hold a tenth of a second of the fastest program.
+_READ_EVERY_S = 0.01
+# A worker that was told to end as the program did needs a moment to save its records.
+_GRACE_S = 1.0
+_LONGEST_SOCKET_PATH = 107
+
+
+@contextmanager
+def private_folder() -> Iterator[Path]:
+    """For a collector's socket and settings. Only this user can enter it."""
+    too_long = sys.platform != "win32" and len(os.fsencode(tempfile.gettempdir())) > _LONGEST_SOCKET_PATH - 32
+    folder = tempfile.mkdtemp(prefix="gpugauge-", dir="/tmp" if too_long else None)
+    owner = os.getpid()
+    try:
+        yield Path(folder)
+    finally:
+        if os.getpid() == owner:  # and not a child that the program forked
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+class Collector:
+    """Listens in `folder` while it is entered. Its owner calls `poll` again and again.
+
+    Each of the `pollers` is called at every poll, with whether the recording is on. They are for what does
+    not come through the probe, and can add rows to a process's source through its `sink`.
+    """
+
+    def __init__(
+        self, root: Path, options: Options, folder: Path, on: bool = True, lazy: bool = True
+    ) -> None:
+        self.processes: list[RecordedProcess] = []
+        self.pollers: list[Callable[[bool], None]] = []
+        self.has_heard = False
+        self._root, self._options, self._folder, self._lazy = root, options, folder, lazy
+        self._inbox = Inbox(folder)
+        self._wake, self._has_read = threading.Event(), threading.Event()
+        self._reading = True
+        self._reader = threading.Thread(target=self._keep_reading, name="gpugauge reader", daemon=True)
+        self.turn(on)
+
+    def __enter__(self) -> Self:
+        self._reader.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._reading = False
+        self._wake.set()
+        self._reader.join()
+        self._inbox.close()
+        for process in self.processes:
+            process.channel.header.wanted = 0
+
+    def finish(self) -> None:
+        """Close every source. A process that outlives the program is recorded no further."""
+        deadline = time.monotonic() + _GRACE_S
+        self.poll()
+        while self.processes and time.monotonic() < deadline:
+            self.poll()
+        self.turn(False)
+        while not self.has_followed():
+            self.poll()
+
+    def turn(self, on: bool) -> None:
+        """Switch the recording on or off, for processes that are yet to come too."""
+        self.on = on
+        with layout.atomically(self._folder / "settings") as partial:
+            partial.write_bytes(bytes(probe_settings(wanted_for(self._options) if on else PAUSED)))
+
+    def has_followed(self) -> bool:
+        """Whether every process has followed the last turn. After a stop, their sources are then closed."""
+        return all(
+            each.is_recording == self.on and (each.has_followed or not self.on) for each in self.processes
+        )
+
+    def poll(self) -> None:
+        """Store what has come. Unless more is waiting, it takes at least as long as from read to read."""
+        self._has_read.clear()
+        for channel in self._inbox.arrivals():
+            for earlier in self.processes:
+                earlier.replaced |= earlier.channel.pid == channel.pid
+            # The list is replaced and never changed, since the reader goes through it meanwhile.
+            self.processes = [
+                *self.processes,
+                RecordedProcess(channel, self._root, self._options, self._lazy),
+            ]
+            self.has_heard = True
+        busy = [process.advance(self.on) for process in self.processes]
+        self.processes = [process for process in self.processes if not process.done]
+        for poller in self.pollers:
+            poller(self.on)
+        if any(busy):
+            self._wake.set()
+        self._has_read.wait(1.0)
+
+    def _keep_reading(self) -> None:
+        while self._reading:
+            for process in self.processes:
+                process.read()
+            self._has_read.set()
+            self._wake.wait(_READ_EVERY_S)
+            self._wake.clear()
+
+
+def _serve_one_block() -> None:
+    """Collect for the `gg.record` block of the parent process, until that ends or the process does."""
+    root, folder, options = json.loads(sys.argv[1])
+    parent = os.getppid()
+    with Collector(Path(root), Options(**options), Path(folder), lazy=False) as collector:
+        print("listening", flush=True)
+        while collector.processes or (not collector.has_heard and os.getppid() == parent):
+            collector.poll()
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)  # the program is waiting, and nothing is left to clean up
+
+
+if __name__ == "__main__":
+    _serve_one_block()

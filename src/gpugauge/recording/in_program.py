@@ -1,0 +1,133 @@
+"""The program's side of `gg.record` on CUDA: starts a collector beside it, and the probe in it."""
+
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from gpugauge.backends.cuda import driver
+from gpugauge.backends.cuda.activity import listen
+from gpugauge.backends.cuda.control import (
+    CUDA_INJECTION,
+    another_client,
+    driver_major,
+    has_other_injection,
+    probe_settings,
+    route_nvtx,
+    switch,
+)
+from gpugauge.backends.cuda.library import cupti_candidates
+from gpugauge.model.errors import UnavailableError
+from gpugauge.probe import guest, library, scope_listener
+from gpugauge.probe.channel import Channel, functions
+from gpugauge.probe.protocol import Want
+from gpugauge.recording.collector import private_folder
+from gpugauge.recording.process import wanted_for
+from gpugauge.recording.settings import Options
+
+
+def check_cuda() -> None:
+    """Raise now whatever is known to keep a recording from starting, so that it leaves nothing behind."""
+    library()
+    if has_other_injection():
+        raise another_client()
+    if _has_started_cuda():
+        with listen():
+            pass
+
+
+@contextmanager
+def recording_into(root: Path, options: Options) -> Iterator[None]:
+    """Record this process's CUDA work, scopes and frames. Leaving waits for the work that was launched."""
+    owner = os.getpid()
+    with ExitStack() as running:
+        folder = running.enter_context(private_folder())
+        collector = _start_collector(root, options, folder)
+        try:
+            channel = Channel.open(probe_settings(wanted_for(options)), folder)
+        except BaseException:
+            collector.kill()
+            collector.wait()
+            raise
+        running.callback(_finish, channel, collector, owner)
+        while not channel.header.read_ns and collector.poll() is None:
+            time.sleep(0.001)
+        if _has_started_cuda():
+            switch(channel, wanted_for(options))
+        elif driver.is_installed():
+            running.enter_context(_injecting())
+        route_nvtx()
+        hooks = guest.Guest(library())
+        hooks.install()
+        running.callback(hooks.remove)
+        if not options.light:
+            running.enter_context(scope_listener.listening())
+        if options.torch:
+            import torch
+
+            running.callback(guest.follow_operators(torch))
+        yield
+
+
+def _has_started_cuda() -> bool:
+    return driver.is_loaded() and driver.device_count() > 0
+
+
+def _start_collector(root: Path, options: Options, folder: Path) -> subprocess.Popen[bytes]:
+    task = json.dumps([str(root), str(folder), dataclasses.asdict(options)])
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("GPUGAUGE_")}
+    # It must find gpugauge where we did, and needs none of the threads that numpy would start.
+    environment |= {
+        "PYTHONPATH": os.pathsep.join(filter(None, sys.path[1:] or sys.path)),
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+    environment["PYTHONPATH"] += os.pathsep + str(Path(__file__).parents[2])
+    # In a session of its own it outlives Ctrl+C, and a kill of the program's group, and saves what came.
+    collector = subprocess.Popen(
+        [sys.executable, "-P", "-m", "gpugauge.recording.collector", task],
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    )
+    assert collector.stdout is not None
+    with collector.stdout:
+        if b"listening\n" not in (line.replace(b"\r", b"") for line in collector.stdout):
+            raise UnavailableError(
+                f"gpugauge's collector ended as it started, with status {collector.wait()}."
+            )
+    return collector
+
+
+@contextmanager
+def _injecting() -> Iterator[None]:
+    """Have the driver start the probe when CUDA starts. Until then, the program may fork or load a CUPTI."""
+    paths = "\n".join(cupti_candidates(driver_major()))
+    ours = {CUDA_INJECTION: library()._name, guest.CUPTI_VARIABLE: paths}
+    added = ours.keys() - os.environ.keys()
+    os.environ.update({name: ours[name] for name in added})
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
+def _finish(channel: Channel, collector: subprocess.Popen[bytes], owner: int) -> None:
+    if os.getpid() != owner:  # a child that the program forked
+        return
+    header = channel.header
+    try:
+        functions().gg_finish(guest.PATIENCE_MS, guest.GOING_ON)
+        header.ended_ns = time.perf_counter_ns()
+        if header.cupti_version:
+            switch(channel, Want(0))
+    finally:
+        channel.close()
+        header.closed = 1
+        collector.wait()

@@ -1,0 +1,160 @@
+"""Turns the probe's stacks into rows of the `stacks` table, with files, lines and functions."""
+
+import bisect
+import functools
+import itertools
+import os
+import re
+import shutil
+import struct
+import subprocess
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpugauge.backends.cuda.names import demangled
+from gpugauge.columns.arrays import Ints
+from gpugauge.model.locations import checksum, stored_name
+from gpugauge.model.stacks import Frame, StackTree
+from gpugauge.model.trees import ROOT
+from gpugauge.probe.keys import Code, Keys
+from gpugauge.probe.protocol import HELPER
+
+_OUR_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+_NO_LINE = -128  # in a line table of Python 3.10
+# The frames of these native libraries say nothing about who launched a kernel.
+_HIDDEN_BINARY = re.compile(r"lib(gpugauge_probe|cupti|cuda)\.so|libc[.-]|ld-")
+_LIBRARY_BINARY = re.compile(r"^/(usr/)?lib|/(site|dist)-packages/|/cuda[^/]*/|/lib(cu|nccl|nv|stdc)[^/]*$")
+# What nvcc links into a program, and the stubs that it makes for `<<<...>>>`.
+_RUNTIME_FUNCTION = re.compile(
+    r"(\w+ )?(_*cuda[A-Z]|_*(lib)?cudart|__device_stub|__wrapper__device|std::)|_start$"
+)
+_SYMBOLS_TIMEOUT_S = 20
+
+
+class Stacks:
+    """One source's call tree. `folders` are those from which the user's files are named, best first."""
+
+    def __init__(self, keys: Keys, folders: Sequence[str]) -> None:
+        self.tree = StackTree()
+        self.folders = folders
+        self._keys = keys
+        self._nodes: dict[tuple[int, int], int] = {}
+        self._python_frames: dict[tuple[int, int, bytes | None], Frame | None] = {}
+        self._native_frames: dict[tuple[bytes, int, bytes | None], list[Frame]] = {}
+        self._file = functools.cache(self._name_file)
+
+    def nodes(self, keys: NDArray[np.uint64], callers: Ints | None = None) -> Ints:
+        """The node for each stack key, or ROOT. `callers` are nodes to put the stacks beneath."""
+        distinct, code = np.unique(keys, return_inverse=True)
+        known = [key & ~HELPER for key in distinct.tolist()]
+        self._look_up_symbols(known)
+        if callers is None or not callers.any():
+            return np.array([self._node(ROOT, key) for key in known], np.int64)[code]
+        pairs, pair = np.unique(callers * len(known) + code, return_inverse=True)
+        nodes = [self._node(each // len(known), known[each % len(known)]) for each in pairs.tolist()]
+        return np.array(nodes, np.int64)[pair]
+
+    def _node(self, caller: int, key: int) -> int:
+        node = self._nodes.get((caller, key))
+        if node is None:
+            node = caller
+            for frame in reversed(frames := self._frames(key)):
+                node = self.tree.child(node, frame)
+            if frames:  # else the stack may still come
+                self._nodes[caller, key] = node
+        return node
+
+    def _frames(self, key: int) -> list[Frame]:
+        """From the innermost."""
+        if key in self._keys.native_stacks:
+            native = (self._native_frames[each] for each in self._keys.native_stacks[key])
+            return _without_stubs(list(itertools.chain.from_iterable(native)))
+        known = self._python_frames
+        raw = self._keys.stacks.get(key, ())
+        known.update((each, self._python_frame(*each)) for each in raw if each not in known)
+        return [frame for each in raw if (frame := known[each])]
+
+    def _python_frame(self, code_key: int, offset: int, module: bytes | None) -> Frame | None:
+        code = self._keys.codes.get(code_key)
+        # Left out: our callback of the garbage collector, and the frame that Python 3.13 puts under __init__.
+        if code is None or code.file.endswith(f"probe{os.sep}guest.py") or code.file == "__init__":
+            return None
+        file, user, file_checksum = self._file(code.file)
+        ends, lines = _lines_of(code)
+        line = lines[min(bisect.bisect_right(ends, offset), len(lines) - 1)] if lines else code.first_line
+        class_name = module and module.decode(errors="replace").rpartition(".")[2]
+        return Frame(file, line, code.name, user, class_name or None, file_checksum)
+
+    def _name_file(self, path: str) -> tuple[str, bool, str | None]:
+        if path.startswith(_OUR_PACKAGE):
+            return f"gpugauge/{Path(path).relative_to(_OUR_PACKAGE).as_posix()}", False, None
+        folder = next((each for each in self.folders if path.startswith(each + os.sep)), None)
+        name, user = stored_name(path, folder)
+        return name, user, checksum(Path(path)) if user else None
+
+    def _look_up_symbols(self, keys: Iterable[int]) -> None:
+        wanted = defaultdict(list)
+        for frame in {frame for key in keys for frame in self._keys.native_stacks.get(key, ())}:
+            if frame not in self._native_frames:
+                wanted[os.fsdecode(frame[0])].append(frame)
+        for binary, frames in wanted.items():
+            hidden, of_library = _HIDDEN_BINARY.match(Path(binary).name), _LIBRARY_BINARY.search(binary)
+            # A return address is that of the instruction after the call.
+            found = {} if hidden or of_library else _symbols(binary, [frame[1] - 1 for frame in frames])
+            for frame in frames:
+                exported = frame[2] and demangled(frame[2].decode(errors="replace"))
+                places = [] if hidden else found.get(frame[1] - 1, [(exported or None, None, None)])
+                self._native_frames[frame] = [self._native_frame(binary, *place) for place in places]
+
+    def _native_frame(self, binary: str, function: str | None, path: str | None, line: int | None) -> Frame:
+        file, user, file_checksum = self._file(path) if path else (Path(binary).name, True, None)
+        of_library = _LIBRARY_BINARY.search(binary) or (path or "").startswith("/usr/")
+        user = user and not (of_library or function is None or _RUNTIME_FUNCTION.match(function))
+        return Frame(file, line, function, user, None, file_checksum if user else None)
+
+
+def _without_stubs(frames: list[Frame]) -> list[Frame]:
+    """nvcc gives each kernel a host function of the kernel's own name, which only calls its stub."""
+    for at, frame in enumerate(frames[:-1]):
+        stub = re.match(r"__device_stub__(Z\w+)", frame.function or "")
+        if stub and frames[at + 1].function == demangled(f"_{stub[1]}"):
+            frames[at + 1] = frames[at + 1]._replace(user=False)
+    return frames
+
+
+def _symbols(binary: str, offsets: list[int]) -> dict[int, list[tuple[str | None, str | None, int | None]]]:
+    """Function, file and line at each offset, with inlined functions first. Empty without binutils."""
+    if shutil.which("addr2line") is None:
+        return {}
+    command = ["addr2line", "--addresses", "--functions", "--inlines", "--demangle", f"--exe={binary}"]
+    try:
+        done = subprocess.run([*command, *map(hex, offsets)], capture_output=True, timeout=_SYMBOLS_TIMEOUT_S)
+    except (OSError, subprocess.TimeoutExpired):
+        return {}
+    found = defaultdict(list)
+    for address, block in re.findall(r"(?m)^0x(\w+)\n((?:(?!0x).*\n)*)", os.fsdecode(done.stdout)):
+        for function, path, line in re.findall(r"(.*)\n(.*):(\d+|\?).*\n", block):
+            number = int(line) if line.isdecimal() and int(line) else None
+            found[int(address, 16)].append((None if function == "??" else function, number and path, number))
+    return {offset: places for offset, places in found.items() if places[0][0]}  # type: ignore[misc]
+
+
+@functools.lru_cache(maxsize=4096)
+def _lines_of(code: Code) -> tuple[list[int], list[int]]:
+    """The offset at which each stretch of the code ends, and its line."""
+    if code.is_of_3_10:
+        steps = list(struct.iter_unpack("Bb", code.line_table))
+        ends = list(itertools.accumulate(size for size, _ in steps))
+        changes = (0 if change == _NO_LINE else change for _, change in steps)
+        return ends, list(itertools.accumulate(changes, initial=code.first_line))[1:]
+    # Every later version has the same format, so our own interpreter can read it.
+    alike = (lambda: None).__code__.replace(co_linetable=code.line_table, co_firstlineno=code.first_line)
+    ends, lines = [], [code.first_line]
+    for _, end, line in alike.co_lines():
+        ends.append(end)
+        lines.append(line if line and line > 0 else lines[-1])
+    return ends, lines[1:]
