@@ -14,6 +14,8 @@ from gpugauge.model.locations import Location, checksum, line_text, stored_name
         ("/usr/lib/python3.12/threading.py", ("threading.py", False)),
         ("C:\\Users\\ada\\env\\Lib\\site-packages\\torch\\optim\\sgd.py", ("torch/optim/sgd.py", False)),
         ("/home/ada/elsewhere/util.py", ("util.py", True)),
+        ("/tmp/torchinductor_ada/7x/c7xq.py", ("c7xq.py", False)),
+        (f"/home/ada/job/cache/7x/c{'q' * 51}.py", (f"c{'q' * 51}.py", False)),
         ("<frozen runpy>", ("<frozen runpy>", False)),
         ("<string>", ("<string>", True)),
     ],

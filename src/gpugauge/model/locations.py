@@ -10,6 +10,8 @@ from msgspec import Struct
 
 # Everything up to the folder that installed packages or the standard library lie in.
 _LIBRARY_ROOT = re.compile(r".*/(?:site|dist)-packages/|.*/lib(?:64)?/python3\.\d+t?/|.*/Lib/")
+# Code that torch.compile generated or that Hugging Face downloaded. Their folders can hold the user's name.
+_GENERATED = re.compile(r"torchinductor_|/\w{2}/c[a-z2-7]{51}\.py$|/transformers_modules/")
 # No source file is larger, and a capture from elsewhere must not make us read a disk image.
 _LARGEST_FILE_BYTES = 16 << 20
 
@@ -34,6 +36,8 @@ def stored_name(path: str, program_folder: str | None) -> tuple[str, bool]:
         return path, not path.startswith(("<frozen", "<built-in", "<eval_with_key"))
     if library := _LIBRARY_ROOT.match(path):
         return path[library.end() :], False
+    if _GENERATED.search(path):
+        return PurePosixPath(path).name, False
     folder = (program_folder or "").replace("\\", "/").rstrip("/")
     if folder and path.startswith(f"{folder}/"):
         return path[len(folder) + 1 :], True

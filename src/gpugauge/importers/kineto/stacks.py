@@ -180,5 +180,5 @@ def _file(path: str) -> tuple[str, bool]:
     """A file's name in the capture, and whether it is the user's own code."""
     path = path.replace("\\", "/")
     name, user = stored_name(f"/{path}" if _WAS_ABSOLUTE.match(path) else path, None)
-    is_library = path.partition("/")[0].removesuffix(".py") in _LIBRARIES or "torchinductor_" in path
+    is_library = path.partition("/")[0].removesuffix(".py") in _LIBRARIES
     return name, user and not is_library
