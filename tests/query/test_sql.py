@@ -36,7 +36,7 @@ QUERIES = [
 
 
 @pytest.mark.parametrize("text", QUERIES)
-def test_reading_only_the_planned_columns_gives_what_the_whole_tables_give(text):
+def test_reading_only_the_wanted_columns_gives_what_the_whole_tables_give(text):
     capture = gg.open(STORED)
     with duckdb.connect() as whole:
         for table in SCHEMAS:

@@ -1,17 +1,24 @@
 """SQL over a capture, through DuckDB."""
 
+import functools
 import re
-from collections.abc import Iterator
+import threading
 from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
 
 import duckdb
 import msgspec
+import numpy as np
 import pyarrow as pa
+import pyarrow.dataset as ds
+from pyarrow import fs
 
+from gpugauge.capture.parts import read_parts, runs_of
 from gpugauge.capture.reader import CaptureReader
+from gpugauge.columns.arrow import labels
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
-from gpugauge.model.tables import SCHEMAS, conform
+from gpugauge.model.tables import LABEL, SCHEMAS
 
 _SCALARS = {
     msgspec.inspect.BoolType: pa.bool_(),
@@ -20,91 +27,106 @@ _SCALARS = {
     msgspec.inspect.DictType: pa.string(),  # as JSON text
 }
 _CONFIG = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
-_BATCH_ROWS = 1 << 16
+_RUN_ROWS = 1 << 16
 
 
 def query(capture: CaptureReader, text: str) -> pa.Table:
     """The result of the last statement. It runs on a thread of its own, so that Ctrl+C can stop it."""
+    files = _Files(capture)
     with duckdb.connect(config=dict(_CONFIG)) as connection, ThreadPoolExecutor(1) as thread:
-        session = _Session(capture, connection)
-        running = thread.submit(session.run, text)
+        for table in SCHEMAS:
+            connection.register(table, _Table(files, table))
+        connection.register("sources", sources_table(capture.sources))
+        running = thread.submit(_run, connection, text)
         try:
             while not wait([running], timeout=0.1).done:
                 pass
-        except BaseException:
-            session.stopped = True
+            return running.result()
+        except (duckdb.Error, pa.ArrowException, OSError, InputError) as error:
+            failed = f"The query failed. {error}\nThe tables are: {', '.join(SCHEMAS)}, sources."
+            raise files.fault or InputError(failed) from None
+        finally:
+            files.close()
             while not running.done():
                 connection.interrupt()
                 wait([running], timeout=0.05)
-            raise
-        try:
-            return running.result()
-        except (duckdb.Error, pa.ArrowException, OSError) as error:
-            tables = ", ".join(SCHEMAS)
-            raise session.fault or InputError(
-                f"The query failed. {error}\nThe tables are: {tables}, sources."
-            ) from None
 
 
-class _Session:
-    """Streams the tables to DuckDB through our own reader.
+def _run(connection: duckdb.DuckDBPyConnection, text: str) -> pa.Table:
+    connection.execute("set enable_progress_bar = false")
+    result = connection.sql(text)
+    return pa.table({}) if result is None else pa.table(result)
 
-    DuckDB's would take a path for a glob, skip checksums, hold every footer in memory, and lose a part
-    that a live recording merges meanwhile.
+
+class _Files(fs.FileSystemHandler):  # type: ignore[misc]
+    """Offers each run of parts as an Arrow file "TABLE/NUMBER", which our reader fills when it is opened.
+
+    DuckDB's own reader would take a path for a glob and skip checksums. It and Arrow's would both hold every
+    footer in memory, and lose a part that a live recording merges meanwhile.
     """
 
-    def __init__(self, capture: CaptureReader, connection: duckdb.DuckDBPyConnection) -> None:
-        self._capture, self._connection = capture, connection
-        self._words: set[str] | None = None  # the names of the columns to read are among them; None for all
-        self.stopped = False
+    def __init__(self, capture: CaptureReader) -> None:
+        self.runs = {table: list(runs_of(capture.parts(table), _RUN_ROWS)) for table in SCHEMAS}
+        self.wanted: dict[str, frozenset[str]] = dict.fromkeys(SCHEMAS, frozenset())
         self.fault: InputError | None = None
+        self._reading = threading.Lock()
+        self._content = functools.lru_cache(maxsize=4)(self._read)  # Arrow opens each file twice
 
-    def run(self, text: str) -> pa.Table:
-        for table in SCHEMAS:
-            self._connection.register(table, _Stream(self, table))
-        self._connection.register("sources", sources_table(self._capture.sources))
-        self._connection.execute("set enable_progress_bar = false")
-        result = pa.table({})
-        for statement in self._connection.extract_statements(text):
-            self._words = self._words_of_plan(statement.query)
-            relation = self._connection.sql(statement)
-            result = pa.table({}) if relation is None else pa.table(relation)
-        return result
+    def open_input_file(self, path: str) -> pa.NativeFile:
+        table, _, number = path.partition("/")
+        with self._reading:
+            try:
+                if self.fault is None:
+                    return pa.BufferReader(self._content(table, int(number), self.wanted[table]))
+            except InputError as error:
+                self.fault = error
+        raise OSError("The query was stopped.")
 
-    def batches(self, table: str) -> Iterator[pa.RecordBatch]:
+    def close(self) -> None:
+        with self._reading:
+            self.fault = self.fault or InputError("The query was stopped.")
+            self._content.cache_clear()
+
+    def _read(self, table: str, number: int, wanted: frozenset[str]) -> pa.Buffer:
         schema = SCHEMAS[table]
-        columns = [name for name in schema.names if self._words is None or name in self._words]
-        try:
-            for rows in self._capture.batches(table, columns or ["source"]):
-                if self.stopped:
-                    raise InputError("The query was stopped.")
-                for first in range(0, len(rows), _BATCH_ROWS):
-                    yield from conform(rows.slice(first, _BATCH_ROWS), schema).to_batches()
-        except InputError as error:
-            self.fault = error
-            raise
+        rows = read_parts(
+            self.runs[table][number], pa.schema([f for f in schema if f.name in wanted] or [schema[0]])
+        )
+        # The others keep their places, since a second scan may want more between two openings.
+        others = pa.nulls(len(rows))
+        rows = pa.table({name: _safe(rows[name]) if name in wanted else others for name in schema.names})
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_file(sink, rows.schema) as file:
+            file.write_table(rows.unify_dictionaries(), _RUN_ROWS)
+        return sink.getvalue()
 
-    def _words_of_plan(self, statement: str) -> set[str] | None:
-        """A stream cannot be told which columns are wanted, but the plan of the query names them."""
-        try:
-            plan = self._connection.execute(f"explain (format json) {statement}").fetchall()
-        except duckdb.Error:  # running it will say what is wrong, if anything is
-            return None
-        return set(re.findall(r"\w+", str(plan)))
+    def get_type_name(self) -> str:
+        return "capture"
 
 
-class _Stream:
-    """A table in Arrow's PyCapsule interface."""
+_Files.__abstractmethods__ = frozenset()  # a dataset only opens files
 
-    def __init__(self, session: _Session, table: str) -> None:
-        self._session, self._table = session, table
 
-    def __arrow_c_schema__(self) -> object:
-        return SCHEMAS[self._table].__arrow_c_schema__()
+def _safe(values: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
+    """DuckDB before 1.5.1 can crash on a dictionary that is empty."""
+    unused = values.type == LABEL and values.null_count == len(values)
+    return labels(np.full(len(values), -1), [""]) if unused else values
 
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        batches = pa.RecordBatchReader.from_batches(SCHEMAS[self._table], self._session.batches(self._table))
-        return batches.__arrow_c_stream__()
+
+class _Table(ds.FileSystemDataset):  # type: ignore[misc]
+    def __init__(self, files: _Files, table: str) -> None:
+        self._files, self._table = files, table
+        form, system = ds.IpcFileFormat(), fs.PyFileSystem(files)
+        fragments = [form.make_fragment(f"{table}/{at}", system) for at in range(len(files.runs[table]))]
+        super().__init__(fragments, SCHEMAS[table], form, system)
+
+    def _scanner_options(self, options: dict[str, Any]) -> dict[str, Any]:
+        """DuckDB makes the scanner, so this hook is the only way to learn its columns and set its options."""
+        columns = options.get("columns") or SCHEMAS[self._table].names
+        self._files.wanted[self._table] |= {*columns, *re.findall(r"\w+", str(options.get("filter")))}
+        # Left to itself, Arrow reads a gigabyte ahead.
+        frugal = {"batch_readahead": 1, "fragment_readahead": 1, "use_threads": False}
+        return {**super()._scanner_options(options), **frugal}
 
 
 def sources_table(sources: list[Source]) -> pa.Table:
