@@ -1,9 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from gpugauge.analysis.diff.ratios import ratio_of
+from gpugauge.reports.terminal import render
+from gpugauge.reports.views.diff import diff_document
 from gpugauge.stats import estimate
 from tests.analysis.diff.runs import diff_of, known, measured, reasons
+from tests.analysis.kernels.test_groups import STRIDED, explained, numbered
 
 
 def test_changes_are_ranked_by_effect_with_the_same_last():
@@ -128,6 +133,21 @@ def test_a_vanished_measurement_fails_unless_allowed():
 def test_sharing_nothing_never_passes():
     for new in ([measured(1, "b")], [measured(1, "a", {"n": 1})], []):
         assert reasons(diff_of([measured(1, "a")], new, allow_vanished=True)) == ["nothing_shared"]
+
+
+def test_an_estimate_above_the_limit_never_passes():
+    assert reasons(diff_of([measured(100)], [measured(105.5, within=0.04)])) == ["uncertain"]
+
+
+def test_the_counters_and_causes_that_moved_are_shown():
+    old, new = (
+        [replace(measured(1), figures=numbered(explained("large copy", *causes, sectors=sectors)))]
+        for causes, sectors in (([STRIDED], 800), ([], 100))
+    )
+    found = diff_of(old, new)
+    assert [cause.kind for cause in found.changes[0].moved.causes] == ["uncoalesced"]
+    assert all(words in render(diff_document(found)) for words in ("What moved in", "k.py:2", "sectors"))
+    assert diff_of(old, old).changes[0].moved is None
 
 
 def test_repeated_runs_are_pooled():

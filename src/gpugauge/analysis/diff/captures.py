@@ -7,6 +7,7 @@ from gpugauge.analysis import caveats
 from gpugauge.analysis.diff.changes import Changes, batch_of
 from gpugauge.analysis.diff.conditions import trace_differences
 from gpugauge.analysis.diff.gate import gaps_in, judge, shares_nothing
+from gpugauge.analysis.diff.lines import line_changes
 from gpugauge.analysis.diff.measurements import measurement_changes
 from gpugauge.analysis.diff.pace import Pace, paces_of
 from gpugauge.analysis.diff.results import Diff
@@ -16,6 +17,7 @@ from gpugauge.analysis.summary.build import summarise
 from gpugauge.capture.measurements import Stored, read_measurements
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.model.source import Source
+from gpugauge.parallel.local import local_map
 from gpugauge.query.selection import EVERYTHING, Selection
 
 
@@ -59,6 +61,17 @@ def diff_sides(
     if fail_above is None and shares_nothing(changes):
         warnings.append("The two share nothing: no measurement, kernel or scope is in both.")
     gaps = [*gaps_in(old.name, old.sources, []), *gaps_in(new.name, new.sources, old.sources)]
+    lines, checksums = [], {}
+    comparable = traces.length and (traces.length.by != "time" or traces.length.confirmed)
+    if (
+        comparable
+        and old.capture
+        and new.capture
+        and old.capture.parts("stacks")
+        and new.capture.parts("stacks")
+    ):
+        before, after = (summarise(capture, selection, local_map) for capture in (old.capture, new.capture))
+        lines, checksums = line_changes(before, after, paces), after.checksums
     return Diff(
         old=old.name,
         new=new.name,
@@ -66,6 +79,8 @@ def diff_sides(
         differences=list(dict.fromkeys(each for change in whole for each in change.differences)),
         length=traces.length,
         changes=changes,
+        lines=lines,
+        checksums=checksums,
         gate=None if fail_above is None else judge(changes, traces.length, gaps, fail_above, allow_vanished),
     )
 

@@ -16,6 +16,7 @@ from gpugauge.analysis.diff.ratios import (
     summed,
 )
 from gpugauge.analysis.diff.results import Change, SpanChange
+from gpugauge.analysis.kernels.changes import changes
 from gpugauge.capture.measurements import Stored, params_text
 from gpugauge.model.measurement import Estimate, Figures, title_text
 from gpugauge.model.names import distinct_short_names
@@ -72,6 +73,7 @@ def _measurement(variant: str, old: Runs, new: Runs) -> Change:
     return replace(
         change,
         span=_span(before, after),
+        moved=changes(before[-1], after[-1]) or None,
         differences=[*differences(*facts), *clock_differences(*clocks)],
         notes=[*_notes("old", before), *_notes("new", after)],
         parts=list(Changes.ranked(batch_of(list(_parts(before, after))))),

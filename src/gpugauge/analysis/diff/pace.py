@@ -91,7 +91,7 @@ def _pace(
         unmarked = [replace(member, parts=member.parts | {"frames": []}) for member in group]
         frames = Frames(group if marks else unmarked, catalogue, like)
         wanted, streams = catalogue.wanted_processes(), sorted(frames.streams(), key=lambda s: s.count)
-        longest = {s.process: s for s in streams if wanted[s.process] and len(s.rows["end"])}
+        longest = {s.process: s for s in streams if wanted[s.process] and len(s.paced()["end"])}
         groups.append(PacedGroup(group, catalogue, list(longest.values())))
         notes += frames.notes
     return Pace(groups, notes)

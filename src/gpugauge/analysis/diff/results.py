@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from msgspec import Struct
 
+from gpugauge.analysis.kernels import changes as kernel_changes
+from gpugauge.model.locations import Location
 from gpugauge.model.measurement import Estimate, Verdict
 
 if TYPE_CHECKING:
@@ -51,12 +53,25 @@ class Change(Struct, frozen=True, kw_only=True):
     differences: list[Difference] = []
     notes: list[str] = []
     bystander: bool = False  # the frames of a process other than the busiest
+    moved: kernel_changes.Changes | None = None  # a measurement's counters and causes, if any moved
     parts: list["Change"] = []  # a measurement's scopes and kernels
 
     @property
     def span_differs(self) -> bool:
         """Busy time hides launch gaps, so the span can tell another story."""
         return self.span is not None and self.span.verdict not in (self.verdict, "undecided")
+
+
+class LineChange(Struct, frozen=True, kw_only=True):
+    """A line of the program, with the GPU's time and the idle time that it is charged with."""
+
+    old_location: Location | None  # None where that side lacks the line
+    new_location: Location | None
+    old_gpu_ns: int
+    new_gpu_ns: int
+    old_idle_ns: int
+    new_idle_ns: int
+    effect_ns: int
 
 
 class Length(Struct, frozen=True, kw_only=True):
@@ -90,3 +105,5 @@ class Diff(Struct, frozen=True, kw_only=True):
     length: Length | None  # of traces
     changes: "Changes"
     gate: Gate | None
+    lines: list[LineChange] = []  # those that moved, in one steady step if there are steps
+    checksums: dict[str, str] = {}  # of the new run's source files

@@ -67,7 +67,9 @@ def compare_steps(old: Floats, new: Floats) -> Compared:
     if alike and period is None and one != other:
         usual = ratio_of(_estimate(before.usual, old_half, 2), _estimate(after.usual, new_half, 2))
         ratio = replace(ratio, high=max(ratio.high, usual.high))
-    return Compared(one, other, _paired(old, new, ratio), note)
+    if np.array_equal(before.slow, after.slow):
+        ratio = _paired(old, new, ratio)
+    return Compared(one, other, ratio, note)
 
 
 def _run(values: Floats) -> _Run:

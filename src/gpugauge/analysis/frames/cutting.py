@@ -13,12 +13,12 @@ from gpugauge.analysis.frames.loops import (
     Loop,
     find_loop,
     is_regular,
-    purpose_of,
+    purposes_of,
     run_tokens,
     token_of,
 )
 from gpugauge.columns.arrays import Bools, Ints
-from gpugauge.columns.arrow import column, integers
+from gpugauge.columns.arrow import integers, label_codes
 from gpugauge.columns.codes import map_rows, rows_of_each
 from gpugauge.model.trees import levels_of
 from gpugauge.query.catalogue import NEVER, TIMES, Catalogue, has_times, intervals, times
@@ -98,14 +98,10 @@ class _Work:
         work = read_columns(bundle.parts, "work", ["pid", "device", "name", "kind", *TIMES, *extra])
         rows = intervals(member, work)
         rows["process"] = map_rows(partial(self._catalogue.process, member), work["pid"])
-        rows["token"] = map_rows(token_of, work["name"]) + (integers(work["device"]) << 32)
+        code, names = label_codes(work["name"])
+        rows["token"] = np.array([*map(token_of, names), 0])[code] + (integers(work["device"]) << 32)
         if to_learn:
-            # A name that comes once is no part of a loop, and there can be a million of them.
-            _, code, count = np.unique(rows["token"], return_inverse=True, return_counts=True)
-            wanted = (count[code] > 1) | (len(count) < 1 << 12)
-            named = work.select(["name", "direction"]).filter(column(wanted))
-            rows["purpose"] = np.zeros(len(work), np.int8)
-            rows["purpose"][wanted] = map_rows(purpose_of, *named.columns) if len(named) else 0
+            rows["purpose"] = purposes_of(code, names, work["direction"])
             launch = integers(work["correlation"])
             rows["launch"] = np.where(launch > 0, launch, -rows["start"])
         if pattern:

@@ -13,9 +13,10 @@ from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from gpugauge.columns.arrays import Bools, Ints
-from gpugauge.columns.codes import in_order
+from gpugauge.columns.codes import in_order, map_rows
 from gpugauge.query.sweep import Rows
 
 # A run of kernels is an anchor where each of them alone runs several times in a step.
@@ -30,6 +31,7 @@ _LEAST_COVERAGE, _LEAST_COVERAGE_TO_THE_END = 0.2, 0.02
 _LONGEST_TIMING_LOOP = 4
 # Gradients are mostly accumulated over at most this many batches, and logged or evaluated after more.
 _MOST_MICRO_BATCHES = 8
+_MANY_NAMES = 4096
 _OPTIMISER = re.compile(r"adam|sgd|adagrad|adafactor|rmsprop|optimi[sz]er|multi_tensor_apply|lamb(?![a-z])")
 _SAMPLER = re.compile(r"argmax|multinomial|(?<!up)(?<!down)(?<!re)(?<!grid_)sampl")
 
@@ -96,16 +98,23 @@ class _Level:
         return counts
 
 
-def token_of(name: str | None) -> int:
+def token_of(name: str) -> int:
     """A number for a name that is the same in every process. Names that collide only blur one anchor."""
-    return zlib.crc32((name or "").encode()) >> 1
+    return zlib.crc32(name.encode()) >> 1
 
 
-def purpose_of(name: str | None, direction: str | None) -> Purpose:
-    if direction in ("HtoD", "DtoH"):
-        return Purpose.TRANSFER
-    name = (name or "").lower()
-    return Purpose.OPTIMISER if _OPTIMISER.search(name) else Purpose(2 * bool(_SAMPLER.search(name)))
+def purposes_of(code: Ints, names: Sequence[str], direction: pa.ChunkedArray) -> Ints:
+    """The purpose of each row, whose name is `names[code]`."""
+    by_name = np.zeros(len(names) + 1, np.int8)
+    # Among very many names, one that comes once is no part of a loop.
+    fewest = 1 if len(names) < _MANY_NAMES else 2
+    for at in np.flatnonzero(np.bincount(code + 1)[1:] >= fewest).tolist():
+        if _OPTIMISER.search(name := names[at].lower()):
+            by_name[at] = Purpose.OPTIMISER
+        elif _SAMPLER.search(name):
+            by_name[at] = Purpose.SAMPLER
+    with_host = map_rows(lambda way: way in ("HtoD", "DtoH"), direction) > 0
+    return np.where(with_host, np.int8(Purpose.TRANSFER), by_name[code])
 
 
 def run_tokens(tokens: Ints, width: int) -> Ints:
@@ -197,11 +206,11 @@ def _step_level(levels: Sequence[_Level], purpose: Ints, whole: bool) -> _Level 
     if telling := optimising or [level for level in sampling if level.period > 1]:
         return _foremost(telling)[-1]
     # A few turns that differ from one another can be evenly spaced by chance.
-    levels = [level for level in levels if level.identical or len(level.end) > 4]
-    levels = [level for level in levels if not any(_tunes_for(later, level, purpose) for later in levels)]
-    if not any(level.coverage >= 0.5 or level.fills_the_rest for level in levels):
+    sure = [level for level in levels if level.identical or len(level.end) > 4]
+    own = [level for level in sure if not any(_tunes_for(later, level, purpose) for later in sure)]
+    if not any(level.coverage >= 0.5 or level.fills_the_rest for level in own):
         return None
-    step, *inner = _foremost(levels)
+    step, *inner = _foremost(own)
     if whole and optimiser[step.begin[0] :].any() and not step.counts(optimiser).any():
         return None  # the layers of a trace with just one or two training steps
     transfer = purpose == Purpose.TRANSFER

@@ -1,5 +1,6 @@
 """A process's steps on the GPU's timeline, and the one rule for which of them are steady."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +9,7 @@ import numpy as np
 from gpugauge.analysis.frames.loops import Loop
 from gpugauge.analysis.results import StepOrigin
 from gpugauge.columns.arrays import Bools, Ints
+from gpugauge.query.groups import Member
 from gpugauge.query.sweep import Rows
 from gpugauge.timeline.intervals import IntervalSet
 
@@ -29,7 +31,7 @@ class Steps:
     origin: StepOrigin
     start_ns: Ints
     end_ns: Ints
-    # False for start-up, and for a last step that was cut off. A slow step in the middle is steady.
+    # False for start-up, and for a step that was cut off or lacks rows. A slow step in the middle is steady.
     steady: Bools
     loop: Loop | None = None  # of steps that were found
 
@@ -42,19 +44,24 @@ class Steps:
         return IntervalSet(self.start_ns[self.steady], self.end_ns[self.steady])
 
 
-def steps_of(process: int, frames: Rows, origin: StepOrigin, recorded: bool, loop: Loop | None) -> Steps:
+def steps_of(
+    process: int, frames: Rows, origin: StepOrigin, members: Sequence[Member], loop: Loop | None
+) -> Steps:
     """`frames` has each step's "start" and "end", and where they are known, "done" and "work".
 
-    Those are the end of its GPU work and its count of rows. `recorded` is false for an imported trace.
+    Those are the end of its GPU work and its count of rows. `members` are the sources that they come from.
     """
     end = np.maximum.accumulate(np.maximum(frames["end"], frames.get("done", frames["end"])))
     start = np.append(frames["start"][:1], np.maximum(frames["start"][1:], end[:-1]))
     steady = np.ones(len(end), np.bool_)
+    recorded = any(member.source.kind == "recording" for member in members)
     # A profiler is mostly started after the warm-up, and its two steps are too few to do without one.
     if len(end) >= (_FEWEST_TO_SPARE_ONE if origin == "marked" and not recorded else 2):
         steady[: _start_up_steps(end - start)] = False
     if "work" in frames and np.count_nonzero(steady) > 1:
         steady[-1] = frames["work"][-1] >= 0.9 * np.median(frames["work"][steady][:-1])
+    for first_ns, last_ns in (hole for member in members for hole in member.holes_ns if hole[0] < hole[1]):
+        steady &= (end <= first_ns) | (start >= last_ns)
     return Steps(process, origin, start, end, steady, loop)
 
 

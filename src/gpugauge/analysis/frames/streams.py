@@ -83,9 +83,14 @@ class Frames:
     def _cut(self, member: Member, like: Loop | None) -> bool:
         """Cut a source's work into steps, unless its marks are to be used. Gives whether it did."""
         asked = self._catalogue.selection.frame_on
-        if not member.parts["work"] or (member.parts["frames"] and not asked):
+        marked, marked_by = bool(member.parts["frames"]) and not asked, member.source.details.get("frame_on")
+        pattern = marked_by if marked and isinstance(marked_by, str) else asked
+        if not member.parts["work"] or (marked and not pattern):
             return False
-        cuts = cut_steps(member, self._catalogue, name_pattern(asked) if asked else None, like)
+        cuts = cut_steps(member, self._catalogue, name_pattern(pattern) if pattern else None, like)
+        # Marks that a pattern made while recording stand, unless it fired several times in a step.
+        if marked and not any(cut.note for cut in cuts.values()):
+            return False
         for process, cut in cuts.items():
             self._streams.append(self._stream_of(member, process, cut))
             self.notes += filter(None, [cut.note])
@@ -96,8 +101,7 @@ class Frames:
         unknown = {name: np.broadcast_to(np.array(-1, kind), count) for name, (_, kind) in _FIGURES.items()}
         chosen = (cut.rows["start"] >= selection.from_ns) & (cut.rows["end"] <= selection.to_ns)
         rows = unknown | cut.rows | {"id": np.arange(count), "chosen": chosen}
-        recorded = member.source.kind == "recording"
-        steps = steps_of(process, rows, "found" if cut.loop else "pattern", recorded, cut.loop)
+        steps = steps_of(process, rows, "found" if cut.loop else "pattern", [member], cut.loop)
         return Stream(process, STEPS, rows, int(np.count_nonzero(chosen)), None, steps)
 
 
@@ -108,7 +112,7 @@ class _Marks:
         self._catalogue = catalogue
         self._with_work = [member for member in members if member.parts["work"]]
         self._streams: Numbering[tuple[int, str | None]] = Numbering()
-        self._recorded: dict[int, bool] = {}
+        self._members: defaultdict[int, dict[str, Member]] = defaultdict(dict)  # of each stream
         # Buffers grow in place, where joining arrays would need twice the memory.
         self._columns: defaultdict[int, defaultdict[str, bytearray]] = defaultdict(
             lambda: defaultdict(bytearray)
@@ -151,8 +155,9 @@ class _Marks:
                 if (rows["gpu"] < 0).all():
                     rows["gpu"] = self._busy_ns.array(self._read)[number]
         (process, name), rows = self._streams.keys[code], by_start(rows)
+        members = list(self._members[code].values())
         has_steps = name == STEPS and len(rows["end"])
-        steps = steps_of(process, rows, "marked", self._recorded[code], None) if has_steps else None
+        steps = steps_of(process, rows, "marked", members, None) if has_steps else None
         return Stream(process, name, rows, self._counts[code], self._dropped.get(code), steps)
 
     def _load(self, member: Member) -> None:
@@ -182,7 +187,7 @@ class _Marks:
             stream = take(rows, own).copy()
             dropped = stream.pop("dropped")[stream["chosen"]]
             self._counts[code] += len(dropped)
-            self._recorded[code] = member.source.kind == "recording"
+            self._members[code][member.source.id] = member
             if (dropped >= 0).any():
                 self._dropped[code] = self._dropped.get(code, 0) + int(np.count_nonzero(dropped == 1))
             for name, values in take(stream, has_times(stream)).items():

@@ -6,11 +6,12 @@ from typing import NamedTuple, cast
 
 from gpugauge.analysis.diff.changes import Changes
 from gpugauge.analysis.diff.ratios import change_text
-from gpugauge.analysis.diff.results import OUTCOMES, Change, Diff, Difference, Gate, Kind, Length
+from gpugauge.analysis.diff.results import OUTCOMES, Change, Diff, Difference, Gate, Kind, Length, LineChange
 from gpugauge.model.measurement import Estimate
 from gpugauge.model.units import counted, duration, listed
-from gpugauge.reports.document import Block, Cell, Column, Document, Paragraph, Table, text, time
-from gpugauge.reports.views.comparison import verdict_cell
+from gpugauge.reports.document import Block, Cell, Column, Document, Paragraph, Table, source_line, text, time
+from gpugauge.reports.views.comparison import change_blocks, verdict_cell
+from gpugauge.reports.views.kernels import source_of
 
 _MOST_PARTS = 4
 _PARTS: list[tuple[Kind, str, str]] = [
@@ -31,15 +32,18 @@ def diff_document(diff: Diff) -> Document:
     ]
     if diff.length:
         blocks.append(Paragraph(_length_text(diff.length), "faint"))
+    blocks += [*_causes(changes.of_kind("measurement")), _lines(diff)]
     blocks += [_parts(noun, plural, changes.of_kind(kind)) for kind, noun, plural in _PARTS]
     if diff.gate:
         blocks += _gate_lines(diff.gate)
-    return Document(f"{diff.new} against {diff.old}", blocks, lead=[_tally(diff.changes)])
+    return Document(
+        f"{diff.new} against {diff.old}", blocks, lead=[_tally(changes)], source=source_of(diff.checksums)
+    )
 
 
 def _length_text(length: Length) -> str:
     if length.by == "time":
-        return f"The traces have no steps in common. The new one lasts {length.ratio:.3g} times as long."
+        return f"Compared as wholes, for want of steps. From first work to last: {length.ratio - 1:+.1%}."
     steps = "frames or steps" if length.by == "frames" else "steps, which were found from repetition"
     scaled = f" The new trace has {length.ratio:.3g} times as many, and the old is scaled to it."
     return f"Compared by steady {steps}.{scaled * (length.ratio != 1)}"
@@ -96,6 +100,38 @@ def _parts(noun: str, plural: str, changes: Changes) -> Table:
     return Table(
         plural, changes, columns, rest=lambda rest: f"{len(rest):,} more: {_tally(cast(Changes, rest))}"
     )
+
+
+def _causes(measurements: Changes) -> Iterator[Block]:
+    for change in measurements:
+        if change.moved:
+            yield Paragraph(f"What moved in {change.label}", "heading")
+            yield from change_blocks(change.moved)
+
+
+def _lines(diff: Diff) -> Table:
+    def place(line: LineChange) -> Cell:
+        old, new = line.old_location, line.new_location
+        if old is None or new is None:
+            return Cell(f"{new} (new)" if new else f"{old} (gone)")
+        return text(new if old.line == new.line else f"{new} (was {old.line})", new.function)
+
+    def both(old_ns: int, new_ns: int) -> Cell:
+        return (
+            Cell(f"{duration(old_ns)} to {duration(new_ns)}", new_ns - old_ns)
+            if old_ns or new_ns
+            else text(None)
+        )
+
+    per = "" if diff.length and diff.length.by == "time" else " a step"
+    columns = [
+        Column("Line", place, help="Your innermost line in the stack."),
+        Column("GPU time", lambda c: both(c.old_gpu_ns, c.new_gpu_ns), help="Of the work that it launched."),
+        Column("Idle time", lambda c: both(c.old_idle_ns, c.new_idle_ns), help="While the host was in it."),
+        Column(f"Effect{per}", lambda c: Cell(_signed(c.effect_ns), c.effect_ns), help="The change in both."),
+        Column("Source", lambda c: source_line(c.new_location), help="The line's text."),
+    ]
+    return Table("Lines that moved", diff.lines, columns)
 
 
 def _row(change: Change, part: bool = False) -> _Row:

@@ -1,0 +1,156 @@
+"""Steps that nobody marked, and which steps are steady."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+import gpugauge as gg
+from gpugauge.analysis.frames import cutting
+from gpugauge.analysis.frames.streams import Frames
+from gpugauge.model.source import Source
+from gpugauge.query import sweep
+from gpugauge.query.catalogue import Catalogue
+from gpugauge.query.groups import plan_groups
+from gpugauge.query.selection import EVERYTHING
+from tests.analysis.captures import US, add_source, between, kernel
+from tests.analysis.programs import IDLE, write
+
+
+def work(*names, us=10):
+    return [(name, us) for name in names]
+
+
+LAYER, BACK = work("norm", "gemm", "attention", "gemm", "relu"), work("relu'", "gemm", "gemm", "norm'")
+FORWARD = work("Memcpy HtoD", "embed") + LAYER * 6 + work("loss")
+BATCH = FORWARD + BACK * 6
+TRAIN = BATCH + work("fused_adam") * 3
+EVALUATION = (FORWARD + work("Memcpy DtoH")) * 12
+TOKEN = work("embed") + work("norm", "gemv", "attention", "gemv") * 6 + work("ArgMaxOps", "Memcpy DtoH")
+PREFILL = work("embed") + LAYER * 6 + work("ArgMaxOps", "Memcpy DtoH")
+UNNAMED = work("Memcpy HtoD", "first") + work("a", "b", "c") * 8 + work("last")
+WEIGHTS = work("Memcpy HtoD") * 900
+# XLA checks each candidate with the same helpers. Triton clears the cache and runs one kernel.
+XLA_TUNING = [row for n in range(150) for row in work("fill", f"try {n}", "check", "check", "delay", "diff")]
+TRITON_TUNING = work("clear", "a") * 700
+
+
+def steps_of(path, **options):
+    (steps,) = gg.open(path).summary(**options).frames
+    return steps
+
+
+def length_ns(step):
+    return sum(us + 2 for _, us in step) * US
+
+
+@pytest.mark.parametrize(
+    ("steps", "before", "after"),
+    [
+        pytest.param([TRAIN] * 20, WEIGHTS, [], id="training"),
+        pytest.param([TRAIN] * 3, [], [], id="three steps"),
+        pytest.param([BATCH * 4 + work("fused_adam")] * 10, [], [], id="accumulation"),
+        pytest.param([BATCH + work("sgd", "scale") * 30] * 10, [], [], id="a loop over parameters"),
+        pytest.param(([TRAIN] * 9 + [EVALUATION + TRAIN]) * 4 + [TRAIN] * 5, [], EVALUATION, id="evaluation"),
+        pytest.param(([TRAIN] * 4 + [work("Memcpy DtoH") + TRAIN]) * 8, [], [], id="logging"),
+        pytest.param([TOKEN] * 15 + ([PREFILL] + [TOKEN] * 15) * 4, WEIGHTS, [], id="generation"),
+        pytest.param(
+            ([UNNAMED] * 19 + [work("report") + UNNAMED]) * 4, [], [], id="epochs without telling names"
+        ),
+        pytest.param([work("a", "a", "b", "b", "a", "b")] * 30, [], [], id="no kernel comes once"),
+        pytest.param([UNNAMED] * 12, XLA_TUNING, [], id="after XLA's tuning"),
+        pytest.param([work("a", "b", "c")] * 30, TRITON_TUNING, [], id="after Triton's tuning"),
+        pytest.param([UNNAMED] * 20, [], work("Memcpy DtoH") * 400, id="before saving"),
+    ],
+)
+def test_steps_are_found(tmp_path, steps, before, after):
+    found = steps_of(write(tmp_path, steps, before=before, after=after))
+    assert (found.origin, found.count, found.steady_count) == ("found", len(steps), len(steps) - 1)
+    assert found.time.median_ns == pytest.approx(length_ns(steps[1]), rel=0.001)
+    assert found.stutter_count == 0
+
+
+def test_kernels_that_change_with_the_input_and_streams_that_interleave_hide_nothing(tmp_path):
+    draw = random.Random(0)
+
+    def varied():
+        step = [(f"gemm {draw.randrange(30)}" if name == "gemm" else name, us) for name, us in TRAIN]
+        for _ in range(draw.randint(2, 8)):
+            step.insert(draw.randrange(len(BATCH)), ("all_reduce", 10))
+        return step
+
+    assert steps_of(write(tmp_path, [varied() for _ in range(40)])).count in (39, 40)
+
+
+def test_where_nothing_repeats_there_are_no_steps(tmp_path):
+    draw = random.Random(0)
+    for number, names in enumerate((range(500), [draw.randrange(40) for _ in range(5000)])):
+        assert gg.open(write(tmp_path / str(number), [work(*map(str, names))])).summary().frames == []
+
+
+def test_the_layers_of_one_step_are_no_steps(tmp_path):
+    graph = [kernel(n, n + 1, name="abc"[n % 3], correlation=7) for n in range(90)]
+    for path in (write(tmp_path / "one", [TRAIN]), add_source(tmp_path / "graph", work=graph)):
+        assert gg.open(path).summary().frames == []
+
+
+@pytest.mark.parametrize("marked", [True, False])
+def test_start_up_is_set_apart_and_a_later_stall_is_not(tmp_path, marked):
+    steps = [[(IDLE, 50_000 * (n in (0, 2, 3, 15))), *TRAIN] for n in range(30)]
+    summary = gg.open(write(tmp_path, steps, marked=marked)).summary()
+    assert (summary.frames[0].steady_count, summary.frames[0].stutter_count) == (26, 1)
+    assert summary.steady.time_ns == pytest.approx(length_ns(steps[1]) + 50_000 * US / 26, rel=0.001)
+
+
+def test_a_last_step_that_was_cut_off_is_not_steady(tmp_path):
+    found = steps_of(write(tmp_path, [TRAIN] * 9 + [FORWARD], marked=True))
+    assert (found.count, found.steady_count, 1e9 / found.fps) == (10, 8, pytest.approx(length_ns(TRAIN)))
+
+
+def test_marks_win_unless_a_pattern_is_asked_for(tmp_path):
+    path = write(tmp_path, [TRAIN * 2] * 10, marked=True)
+    assert [(s.origin, s.count) for s in (steps_of(path), steps_of(path, frame_on="loss"))] == [
+        ("marked", 10),
+        ("pattern", 20),
+    ]
+    with pytest.raises(gg.InputError, match="matches 'lost'"):
+        steps_of(path, frame_on="lost")
+
+
+@pytest.mark.parametrize(("pattern", "count", "said"), [("adam", 10, "3 times"), ("loss", 40, "4 times")])
+def test_a_pattern_that_fires_several_times_in_a_step_is_noticed(tmp_path, pattern, count, said):
+    summary = gg.open(write(tmp_path, [BATCH * 4 + work("adam") * 3] * 10)).summary(frame_on=pattern)
+    assert (summary.frames[0].count, said in summary.warnings[0]) == (count, True)
+
+
+def test_so_is_one_that_was_given_to_the_recorder(tmp_path):
+    frames = [BATCH + work("adam"), work("adam"), work("adam")] * 10
+    path = write(tmp_path, frames, marked=True, source=Source(details={"frame_on": "adam"}))
+    summary = gg.open(path).summary()
+    assert (summary.frames[0].count, "3 times" in summary.warnings[0]) == (10, True)
+
+
+def test_a_scope_ends_a_step_with_the_work_that_was_launched_in_it(tmp_path):
+    # The host has ended every scope before the GPU begins.
+    rows = [kernel(1000 + 100 * n, 1090 + 100 * n, submit_us=n, name=str(n)) for n in range(40)]
+    scopes = [between(4 * n, 4 * n + 3.5, path=path) for n in range(10) for path in ("step", "step/inner")]
+    found = steps_of(add_source(tmp_path, work=rows, scopes=scopes), frame_on="step")
+    assert (found.count, found.time.median_ns, found.gpu_busy.median_ns) == (10, 400 * US, 360 * US)
+
+
+def test_a_sample_and_small_chunks_give_the_same_steps(tmp_path, monkeypatch):
+    path = write(tmp_path, [TRAIN] * 60, before=WEIGHTS, noise=0.05)
+    whole = steps_of(path)
+    monkeypatch.setattr(cutting, "_SAMPLE_ROWS", 500)
+    monkeypatch.setattr(sweep, "CHUNK_ROWS", 7)
+    assert steps_of(path) == whole
+
+
+@pytest.mark.parametrize("name", ["nvidia_2021_oldcats_resnet50", "nvidia_df_index_resolver"])
+def test_real_traces_have_the_same_steps_without_their_marks(shared, name):
+    with gg.open(shared / f"traces/kineto/{name}.json.gz") as capture:
+        ((member,),) = plan_groups(capture.reader)
+        unmarked = replace(member, parts=member.parts | {"frames": []})
+        ((marked,), (found,)) = (Frames([each], Catalogue(EVERYTHING)).steps for each in (member, unmarked))
+    assert (found.origin, found.steady_count) == ("found", marked.steady_count)
+    assert found.steady_window.length == pytest.approx(marked.steady_window.length, rel=0.002)
