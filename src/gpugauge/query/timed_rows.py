@@ -62,6 +62,7 @@ def rows_by_start(
         held = [rows[ready:]] if ready < len(rows) else []
         if ready:
             yield rows[:ready]
+        del rows  # before the next are read
 
 
 def _read(bundle: Bundle, table: str, columns: Sequence[str], window: Selection) -> pa.Table:

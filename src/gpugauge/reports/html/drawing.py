@@ -45,7 +45,8 @@ class Drawing:
     most_rows_in_details: int = MOST_BRIEF_ROWS  # of the tables in a folding part
     chart_kinds: set[str] = field(default_factory=set)  # of the charts drawn so far
     _tables: int = 0
-    _measurement: int | None = None
+    _folding_parts: int = 0
+    _measurement: int | None = None  # the number of the folding part that is being drawn
 
     def blocks(self, blocks: Iterable[Block], source: SourceText | None, under: str = "") -> Markup:
         """`under` is the heading above them, which a table does not repeat."""
@@ -68,9 +69,11 @@ class Drawing:
                 body = self.blocks(block.blocks, source, block.title)
                 drawn = draw.section(block, body) if body else drawn
             case Document():
-                self._measurement = 0 if self._measurement is None else self._measurement + 1
-                body = self.blocks(block.blocks, block.source or source)
-                drawn = draw.folding(block, body, self._measurement, unfolded)
+                self._measurement, self._folding_parts = self._folding_parts, self._folding_parts + 1
+                drawn = draw.folding(
+                    block, self.blocks(block.blocks, block.source), self._measurement, unfolded
+                )
+                self._measurement = None
             case Paragraph() if block.text:
                 drawn = draw.paragraph(block)
             case Facts():

@@ -7,13 +7,14 @@ from markupsafe import Markup
 
 from gpugauge.analysis.distributed.arrivals import Collective, matched_collectives
 from gpugauge.analysis.frames.times import frame_series
-from gpugauge.analysis.results import Summary
+from gpugauge.analysis.results import FrameSummary, Summary
 from gpugauge.analysis.summary.flames import StackTime
 from gpugauge.capture.measurements import Stored
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.model.names import short_name
-from gpugauge.query.groups import plan_groups
+from gpugauge.query.groups import Group, plan_groups
 from gpugauge.query.selection import Selection
+from gpugauge.query.sweep import Rows
 from gpugauge.reports.document import Block, Column, Paragraph, Place, Section, Table, number, text, time
 from gpugauge.reports.html.charts import budget_charts, charted_streams, flame_chart, frame_chart, rank_charts
 from gpugauge.reports.html.drawing import Drawing
@@ -32,6 +33,7 @@ _ORDER += ["scopes", "devices", "measurements"]
 # The details of all measurements share the room of a few long tables.
 _MOST_DETAILED, _ROWS_OF_ALL_DETAILS = 200, 4000
 _MOST_ARRIVALS = 20_000
+_MOST_WITH_FOUND_STEPS = 64  # processes
 
 
 @dataclass(frozen=True)
@@ -56,31 +58,28 @@ def report_page(report: Report) -> bytes:
     collectives, total = (
         matched_collectives(members, selection, _MOST_ARRIVALS) if summary.collectives else ([], 0)
     )
-    # Steps that were found are in no table, and one pass over the work gives them and the charts' frames.
-    charted = charted_streams(summary)
-    found = [one for one in summary.frames if one.origin in ("found", "pattern") and one not in charted]
-    series = list(frame_series(groups, selection, [*charted, *found]))
+    frame_blocks, found_steps = _frames(groups, selection, summary)
     added: dict[str, Sequence[Block]] = {
         "budget": budget_charts(summary),
-        "frames": [frame_chart(stream, rows) for stream, rows in series if stream in charted],
+        "frames": frame_blocks,
         "ranks": [*rank_charts(members, selection, summary), *_collectives(collectives, total)],
     }
-    sections = [Section("about", "About", [Paragraph(paragraph) for paragraph in report.about])]
-    for section in document.blocks:
-        if isinstance(section, Section) and section.id != "measurements":
-            # The budget's chart has a legend with all that its table holds.
-            own = [
-                block
-                for block in section.blocks
-                if not (isinstance(block, Table) and block.title == "Budget")
-            ]
-            sections.append(replace(section, blocks=[*own, *added.get(section.id, ())]))
+    sections = {block.id: block for block in document.blocks if isinstance(block, Section)}
+    for id, blocks in added.items():
+        # The budget's chart has a legend with all that its table holds.
+        own = [one for one in sections[id].blocks if not (isinstance(one, Table) and one.title == "Budget")]
+        sections[id] = replace(sections[id], blocks=[*own, *blocks])
+    sections["about"] = Section("about", "About", [Paragraph(paragraph) for paragraph in report.about])
     if summary.lines:
-        sections.append(Section("flame", "Flame graph", [flame_chart(report.stacks, source)]))
-    timeline = Timeline(members, selection, [one for one in series if one[0].origin in ("found", "pattern")])
-    drawing = Drawing(MOST_ROWS, report.shows_source, has_timeline=bool(timeline))
-    cards = {section.id: (section.title, drawing.blocks([section], source)) for section in sections}
-    cards["measurements"] = "Measurements", _measurements(report, document.blocks, drawing)
+        sections["flame"] = Section("flame", "Flame graph", [flame_chart(report.stacks, source)])
+    rows_in_details = min(MOST_ROWS, _ROWS_OF_ALL_DETAILS // max(1, len(report.stored[:_MOST_DETAILED])))
+    sections["measurements"] = _measurements(report, sections["measurements"], rows_in_details)
+
+    timeline = Timeline(members, selection, found_steps)
+    drawing = Drawing(
+        MOST_ROWS, report.shows_source, has_timeline=bool(timeline), most_rows_in_details=rows_in_details
+    )
+    cards = {id: (section.title, drawing.blocks([section], source)) for id, section in sections.items()}
     cards["timeline"] = "Timeline", _PLACE_OF_TIMELINE if timeline else Markup()
     ordered = sorted(cards, key=lambda id: _ORDER.index(id if id in _ORDER else "*"))
     facts = [*_device_names(summary), *document.lead]
@@ -90,6 +89,22 @@ def report_page(report: Report) -> bytes:
     short_names = {work.name: work.short_name for work in summary.work if work.name}
     card = timeline.section(LARGEST_PAGE_BYTES - len(page), short_names, collectives, source)
     return page.replace(_PLACE_OF_TIMELINE.encode(), card, 1)
+
+
+def _frames(
+    groups: list[Group], selection: Selection, summary: Summary
+) -> tuple[list[Block], list[tuple[FrameSummary, Rows]]]:
+    """The charts of frames, and for the timeline the steps that were found, which are in no table."""
+    charted = charted_streams(summary)
+    found = [stream for stream in summary.frames if stream.origin != "marked"]
+    others = [stream for stream in found[:_MOST_WITH_FOUND_STEPS] if stream not in charted]
+    series = list(frame_series(groups, selection, [*charted, *others]))
+    blocks: list[Block] = [frame_chart(stream, rows) for stream, rows in series if stream in charted]
+    if len(found) > _MOST_WITH_FOUND_STEPS:
+        blocks.append(
+            Paragraph(f"The timeline has the steps of the first {_MOST_WITH_FOUND_STEPS}.", "faint")
+        )
+    return blocks, [(stream, rows) for stream, rows in series if stream.origin != "marked"]
 
 
 def _device_names(summary: Summary) -> list[str]:
@@ -115,21 +130,16 @@ def _collectives(collectives: list[Collective], total: int) -> list[Block]:
     return [table, Paragraph(cut * (total > len(collectives)), "faint")]
 
 
-def _measurements(report: Report, summary_blocks: Sequence[Block], drawing: Drawing) -> Markup:
+def _measurements(report: Report, section: Section, most_rows: int) -> Section:
     """The summary's table of measurements if there are several, and then the details of each."""
     detailed = report.stored[:_MOST_DETAILED]
-    if not detailed:
-        return Markup()
-    places = {
-        id(one): Place(measurement=at) for at, one in enumerate(report.summary.measurements[: len(detailed)])
-    }
-    section = next(s for s in summary_blocks if isinstance(s, Section) and s.id == "measurements")
+    listed = report.summary.measurements[: len(detailed)]
+    places = {id(one): Place(measurement=at) for at, one in enumerate(listed)}
     blocks: list[Block] = [
         replace(block, link=lambda one: places.get(id(one))) if isinstance(block, Table) else block
         for block in (section.blocks if len(report.stored) > 1 else ())
     ]
     if len(report.stored) > len(detailed):
         blocks.append(Paragraph(f"Details follow for the first {len(detailed)}.", "faint"))
-    drawing.most_rows_in_details = most_rows = min(MOST_ROWS, _ROWS_OF_ALL_DETAILS // len(detailed))
     blocks += measurement_documents(report.capture, detailed, most_rows, report.shows_source)
-    return drawing.blocks([replace(section, blocks=blocks)], None)
+    return replace(section, blocks=blocks)

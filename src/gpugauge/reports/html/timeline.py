@@ -1,6 +1,6 @@
 """The page's timeline: every table that declares a track, in the room that the rest of the page leaves."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from gpugauge.model.stacks import StackTree
 from gpugauge.model.tables import SCHEMAS, STEPS, conform
 from gpugauge.query.groups import Member
 from gpugauge.query.selection import Selection
-from gpugauge.query.sweep import Rows
+from gpugauge.query.sweep import CHUNK_ROWS, Rows
 from gpugauge.query.timed_rows import is_instant, rows_by_start, split_readings
 from gpugauge.query.tracks import ON_TIMELINE, Tracks, track_columns
 from gpugauge.reports.document import SourceText
@@ -44,28 +44,26 @@ class Timeline:
             names = RowNames(member, stacks)
             for table, slices in tables.items():
                 steps = _take_steps(member, found_steps) if table == "frames" else []
-                self._add(names, slices, steps or _rows(member, table, window))
+                for rows in steps or _rows(member, table, window):
+                    self._add(names, slices, rows)
+                    del rows  # It would keep a whole part in memory while the next is read.
             self._member_of_track += [number] * (len(self._tracks.all) - len(self._member_of_track))
         self._tables = {table: slices for table, slices in tables.items() if len(slices.pile)}
 
     def __bool__(self) -> bool:
         return bool(self._tables)
 
-    def _add(self, names: RowNames, slices: Slices, batches: Iterable[pa.Table]) -> None:
+    def _add(self, names: RowNames, slices: Slices, batch: pa.Table) -> None:
         table, member = slices.table, names.member
-        for batch in batches:
-            rows, readings = split_readings(table, batch)
-            if len(rows):
-                track = self._tracks.of_rows(member, table, rows)
-                start, end = integers(rows["start"]), integers(rows["end"])
-                slices.add(
-                    names,
-                    rows,
-                    track,
-                    0 * track if is_instant(table) else self._tracks.lanes(track, start, end),
-                )
-            if len(readings):
-                self._curves.add(readings, self._tracks.of_rows(member, table, readings))
+        rows, readings = split_readings(table, batch)
+        if len(rows):
+            track = self._tracks.of_rows(member, table, rows)
+            start, end = integers(rows["start"]), integers(rows["end"])
+            slices.add(
+                names, rows, track, 0 * track if is_instant(table) else self._tracks.lanes(track, start, end)
+            )
+        if len(readings):
+            self._curves.add(readings, self._tracks.of_rows(member, table, readings))
 
     def section(
         self,
@@ -75,6 +73,7 @@ class Timeline:
         source: SourceText | None,
     ) -> bytes:
         """The timeline as HTML. `short_names` are those of the table of kernels, by full name."""
+        pa.default_memory_pool().release_unused()
         contents = [slices.pile.contents() for slices in self._tables.values()]
         origin_ns = min(int(own["start"].min()) for own in contents)
         last_ns = max(int(own["end"].max()) for own in contents)
@@ -153,9 +152,17 @@ class Timeline:
         }
 
 
-def _rows(member: Member, table: str, window: Selection) -> Iterable[pa.Table]:
+def _rows(member: Member, table: str, window: Selection) -> Iterator[pa.Table]:
     wanted = {*track_columns(table), *look_columns(table), *number_columns(table), "value"}
-    return rows_by_start(member, table, [name for name in SCHEMAS[table].names if name in wanted], window)
+    for rows in rows_by_start(
+        member, table, [name for name in SCHEMAS[table].names if name in wanted], window
+    ):
+        for first in range(0, len(rows), CHUNK_ROWS):
+            # Arrow keeps what it has freed, which numpy cannot use for the slices that pile up.
+            if len(rows) >= CHUNK_ROWS:
+                pa.default_memory_pool().release_unused()
+            yield rows[first : first + CHUNK_ROWS]
+        del rows
 
 
 def _take_steps(member: Member, found_steps: list[tuple[FrameSummary, Rows]]) -> list[pa.Table]:

@@ -9,6 +9,7 @@ async function main() {
   await startCharts();
   startAddress();
   timeline?.paint();
+  performance.mark("ready");
   document.body.dataset.ready = "true";
 }
 
