@@ -255,7 +255,8 @@ def test_steps_that_were_found_have_a_track_and_a_chart_s_point_leads_to_one(sho
     seen.press("ArrowRight", "ArrowRight", "ArrowRight")
     seen.page.locator("[data-kind=frames] .hovertext", has_text="Step time: 1 ms").wait_for()
     seen.press("Enter")
-    assert seen.words("#selection").startswith("A range of 1 ms")
+    assert "Duration 1 ms" in seen.words("#selection")
+    assert seen.words("#selection h3") == "Step 2"
 
 
 @pytest.fixture

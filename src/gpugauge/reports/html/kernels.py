@@ -116,8 +116,8 @@ def _roofline(
         for first, *others in groups[:most]
     ]
     notes = [
-        "A point's area shows its time. The roofs are those of DRAM and of arithmetic, so a kernel that a "
-        "cache or latency limits lies below both."
+        "Larger points take more time. The slope is DRAM's peak, and each flat roof that of one mix of "
+        "precisions. A kernel that a cache or latency limits lies below them."
     ]
     if left_out:
         total_ns = sum(each.time.value for each in longest) or 1

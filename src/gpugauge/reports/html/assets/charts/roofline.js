@@ -3,6 +3,7 @@
 const ROOFLINE = { height: 420, left: 62, right: 14, top: 12, bottom: 42 };
 const MOST_ROOFS = 3;
 const MOST_NAMED_POINTS = 8;
+const MOST_TIMES_SHORTER = 10;
 const LABEL_CHARACTER_WIDTH = 6.2;
 const LIMIT_COLOURS = { compute: PALETTE[0], memory: PALETTE[1], cache: PALETTE[2], latency: PALETTE[3] };
 
@@ -14,7 +15,7 @@ const limitText = (limit) => (limit === "too small" ? "too small to fill the GPU
 function distinctRoofs(points) {
   const roofs = [];
   for (const point of points.filter(({ peakFlops, peakBytes }) => peakFlops && peakBytes)) {
-    if (roofs.every((roof) => Math.abs(Math.log(roof.peakFlops / point.peakFlops)) > 0.3)) roofs.push(point);
+    if (roofs.every((roof) => Math.abs(Math.log(roof.peakFlops / point.peakFlops)) > 0.8)) roofs.push(point);
   }
   return roofs.slice(0, MOST_ROOFS);
 }
@@ -44,9 +45,9 @@ function drawRoofline(box, { points }) {
     point,
     cx: x.at(point.intensity),
     cy: y.at(point.flops),
-    r: 4 + 10 * Math.sqrt(point.time / points[0].time),
+    r: 3.5 + 8.5 * Math.sqrt(point.time / points[0].time),
   }));
-  const links = dots.map((dot) => kernelDot(dot, box.dataset.measurement));
+  const links = dots.map((dot) => kernelLink(dot, dots, box.dataset.measurement));
   moveByArrows(links);
   const labels = labelsBeside(dots.slice(0, MOST_NAMED_POINTS), taken, width - right);
   const chart = svgElement("svg", { viewBox: `0 0 ${width} ${height}` }, ...rooflineAxes(x, y, width), ...roofParts);
@@ -91,19 +92,36 @@ function drawRoof({ peakFlops, peakBytes }, x, y, withSlope, taken) {
   ];
 }
 
-function kernelDot({ point, cx, cy, r }, measurement) {
+/** Of the dots under the pointer, the one whose centre is nearest. A far shorter kernel never hides a long one. */
+function dotAt(dots, event) {
+  const { left, top } = event.target.ownerSVGElement.getBoundingClientRect();
+  const distance = ({ cx, cy }) => Math.round(Math.hypot(cx + left - event.clientX, cy + top - event.clientY));
+  const under = dots.filter((dot) => distance(dot) <= dot.r + 1);
+  const rivals = under.filter(({ point }) => point.time * MOST_TIMES_SHORTER >= under[0].point.time);
+  return rivals.find((dot) => distance(dot) === smallest(rivals.map(distance)));
+}
+
+function kernelLink(dot, dots, measurement) {
   const view = `kernels-${measurement}`;
-  const circle = svgElement("circle", { cx, cy, r, fill: limitColour(limitOf(point)) });
-  const link = svgElement("a", { href: `#show=${view}&${view}=${point.index}`, "aria-label": point.label }, circle);
+  const placeOfDot = ({ point }) => ({ show: view, [view]: point.index });
+  const circle = svgElement("circle", { cx: dot.cx, cy: dot.cy, r: dot.r, fill: limitColour(limitOf(dot.point)) });
+  const link = svgElement("a", { href: `#${new URLSearchParams(placeOfDot(dot))}`, "aria-label": dot.point.label }, circle);
   link.classList.toggle("current", leadsHere(link));
-  giveTooltip(link, () => [
-    element("b", {}, point.label),
-    factList([
+  // A click that the keyboard makes has no place, and a `detail` of 0.
+  link.addEventListener("click", (event) => {
+    const meant = (event.detail && dotAt(dots, event)) || dot;
+    link.setAttribute("href", `#${new URLSearchParams(placeOfDot(meant))}`);
+  });
+  giveTooltip(link, (pointer) => {
+    const { point } = (pointer && dotAt(dots, pointer)) || dot;
+    const facts = [
       ["Time", `${duration(point.time)} in ${counted(point.launches, "launch", "launches")}`],
       ["Rate", `${quantity(point.flops, "FLOP/s")} at ${quantity(point.intensity)} FLOP/byte`],
       ["Limit", `${limitText(limitOf(point))}. ${point.evidence}`],
-    ]),
-  ]);
+      ["Its peak", point.peakFlops && quantity(point.peakFlops, "FLOP/s")],
+    ];
+    return [element("b", {}, point.label), factList(facts)];
+  });
   return link;
 }
 

@@ -13,9 +13,9 @@ function hideTooltip() {
   byId("tooltip").hidden = true;
 }
 
-/** Shows what `content()` gives while the pointer is on `target`, or the keyboard's focus. */
+/** Shows what `content` gives while `target` has the focus, or the pointer, whose event it is then given. */
 function giveTooltip(target, content) {
-  target.addEventListener("pointermove", (event) => showTooltip(event.clientX, event.clientY, ...content()));
+  target.addEventListener("pointermove", (event) => showTooltip(event.clientX, event.clientY, ...content(event)));
   target.addEventListener("focus", () => {
     const { left, bottom } = target.getBoundingClientRect();
     showTooltip(left, bottom - 10, ...content());

@@ -87,5 +87,10 @@ function gpuActivity(tracks, start, end, keep) {
   }));
   const describe = (table, look) => ({ text: table.label(look), place: { work: table.value(look, "key") } });
   const busy = lanes[0]?.table.merged ? "Busy for at most" : "Busy for";
-  return [activityList(busy, devices, end - start), activityList("Running", timeByLook(lanes, start, end, describe), end - start)];
+  const processes = timeByLook(lanes, start, end, (table, look) => ({ text: table.value(look, "process") }));
+  return [
+    activityList(busy, devices, end - start),
+    activityList("Running", timeByLook(lanes, start, end, describe), end - start),
+    processes.length > devices.length && activityList("For these processes", processes, end - start),
+  ];
 }

@@ -213,7 +213,7 @@ class Painter {
     if (top === undefined) return;
     const left = this.x(startOf(slice));
     const width = Math.max(1, this.x(endOf(slice)) - left);
-    if (table.name === "frames") this.box(theme.first, left, RULER_HEIGHT, width, this.height, 0.1);
+    if (table.name === "frames") this.box(theme.first, left, RULER_HEIGHT, width, this.height, 0.08 * thickness);
     const queued = table.number(slice.at, "submit_ns");
     if (queued > 0) {
       const submitted = this.x(startOf(slice) - queued);

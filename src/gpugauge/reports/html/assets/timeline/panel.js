@@ -45,6 +45,7 @@ function describeSlice(timeline, { slice, partner, start, end }) {
       isSingle && titled("Stack, innermost first", stackList(slice)),
       isSingle && key && name !== sliceTitle(slice) && titled("Full name", element("code", { className: "whole" }, name)),
       ...(showsGpu ? gpuActivity(tracks, start, end, ofOwnSource) : []),
+      ...(table.name === "frames" ? hostActivity(tracks, start, end, (other) => ofOwnSource(other) && other.pid === track.pid) : []),
     ],
     actions: [
       collective >= 0 && ["On all ranks", () => address.follow({ show: "timeline", collective })],

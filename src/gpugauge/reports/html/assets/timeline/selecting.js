@@ -30,7 +30,12 @@ function selectionInAddress(tracks) {
   const lane = tracks.byNumber.get(number)?.lanes[depth];
   if (lane && Number.isInteger(at) && at >= lane.first && at < lane.stop) return sliceSelection(tracks, { lane, at });
   if (tracks.byNumber.has(gapTrack) && time !== undefined) return gapSelection(tracks, tracks.byNumber.get(gapTrack), time - tracks.origin);
-  return range.length === 2 ? rangeSelection(range[0] - tracks.origin, range[1] - tracks.origin) : null;
+  if (range.length !== 2) return null;
+  // A link to a stutter, or to a point of a chart of frames, gives that frame's times.
+  const [start, end] = range.map((moment) => moment - tracks.origin);
+  const frames = tracks.lanesOf("frames").map((frameLane) => sliceAt(frameLane, start));
+  const frame = frames.find((slice) => slice && startOf(slice) === start && endOf(slice) === end);
+  return frame ? sliceSelection(tracks, frame) : rangeSelection(start, end);
 }
 
 /** The slice that an arrow key leads to: `across` along a lane, or `down` from lane to lane. */

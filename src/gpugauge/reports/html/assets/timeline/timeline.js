@@ -38,11 +38,11 @@ class Timeline {
     view.selection = selectionInAddress(tracks) ?? (isLink && marksSlices && longest ? sliceSelection(tracks, longest) : null);
     this.setView(from ?? -Infinity, to ?? Infinity);
     if (isLink && chosen?.length) this.fit(smallest(chosen.map(startOf)), largest(chosen.map(endOf)));
-    else if (isLink && view.selection?.slice) this.zoomTo(view.selection);
+    else if (isLink && view.selection?.slice && !address.get("range")) this.zoomTo(view.selection);
     else if (isLink && view.selection) this.fitSelection();
     const lane = view.selection?.slice?.lane ?? view.selection?.gap?.track.lanes[0] ?? longest?.lane;
     if (lane && (isLink || this.lanes.y(lane.track, lane.depth) !== undefined)) this.lanes.scrollTo(lane.track, lane.depth);
-    if (isLink && view.selection) address.set(selectionFields(view.selection, tracks.origin));
+    if (isLink && view.selection && !address.get("range")) address.set(selectionFields(view.selection, tracks.origin));
     this.showSelection();
   }
 
