@@ -41,7 +41,7 @@ def test_a_row_marks_its_kernel_alone_and_the_matches_can_be_stepped_through(sho
             True,
         )
     for typed, said in (
-        ("reduce [128, 4]", "3 matches"),
+        (seen.page.inner_text("#kernels a >> text=128"), "3 matches"),
         ("reduce", "6 matches"),
         ("zzz", "Nothing in the timeline matches."),
     ):

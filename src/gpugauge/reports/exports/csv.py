@@ -7,10 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from gpugauge.capture.parts import read_parts, runs_of
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.columns.arrow import integers
 from gpugauge.columns.distinct import compact
-from gpugauge.model.tables import TIMED
+from gpugauge.model.tables import SCHEMAS, TIMED
 from gpugauge.query.groups import shifts_ns
 from gpugauge.query.selection import Selection
 from gpugauge.query.timed_rows import in_window, is_instant, time_columns
@@ -25,10 +26,18 @@ def csv_rows(capture: CaptureReader, table: str, window: Selection | None) -> It
     """The table as it is stored, and after its columns the source's rank and each row's duration."""
     shifts = shifts_ns(capture.sources)
     for source in capture.sources:
-        for rows in capture.batches(table, source=source.id):
+        parts, shift_ns = capture.parts(table, source.id), shifts[source.id]
+        if window is not None:
+            parts = [
+                p
+                for p in parts
+                if p.first_ns + shift_ns < window.to_ns and p.last_ns + shift_ns >= window.from_ns
+            ]
+        for run in runs_of(parts, _BATCH_ROWS):
+            rows = read_parts(run, SCHEMAS[table])
             if window is not None:
                 start, end = (rows[name] for name in time_columns(table))
-                start_ns, end_ns = (integers(column) + shifts[source.id] for column in (start, end))
+                start_ns, end_ns = (integers(column) + shift_ns for column in (start, end))
                 known = pc.and_(start.is_valid(), end.is_valid())
                 rows = rows.filter(pc.and_(known, in_window(start_ns, end_ns, window)))
             rows = rows.append_column("rank", pa.repeat(pa.scalar(source.rank, pa.int64()), len(rows)))

@@ -53,7 +53,7 @@ def writer_for(
             raise InputError(f"The table {table} has no times to choose by. Leave out --from and --to.")
         rows = csv_rows(capture, table, window if limited else None)
         return partial(write_csv, _not_empty(rows, capture, f"rows in the table {table}", limited))
-    members = [member for group in plan_groups(capture) for member in group]
+    members = [member for group in plan_groups(capture, window) for member in group]
     if not members and capture.parts("measurements"):
         raise NoWorkError(f"{capture.name} holds measurements and no timeline. Export them to a .csv file.")
     if ending in _FLAME_WRITERS:

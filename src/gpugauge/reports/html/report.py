@@ -51,7 +51,7 @@ class Report:
 
 def report_page(report: Report) -> bytes:
     summary, selection = report.summary, report.selection
-    groups = plan_groups(report.capture)
+    groups = plan_groups(report.capture, selection)
     members = [member for group in groups for member in group]
     document = summary_document(summary)
     source = document.source if report.shows_source else None
