@@ -8,9 +8,9 @@ from gpugauge.analysis.findings import remedies
 from gpugauge.analysis.findings.evidence import WORTH_SAYING, Advice, Blame, Evidence
 from gpugauge.analysis.findings.remedies import remedy
 from gpugauge.analysis.results import Finding
-from gpugauge.analysis.summary.ledger import Part
-from gpugauge.analysis.summary.throttling import throttling
-from gpugauge.analysis.summary.top_work import readable
+from gpugauge.analysis.tallies.ledger import Part
+from gpugauge.analysis.tallies.throttling import throttling
+from gpugauge.analysis.tallies.top_work import readable
 from gpugauge.model.units import duration, percent, quantity
 
 _WORTH_SAYING_OF_CLOCK = 0.02

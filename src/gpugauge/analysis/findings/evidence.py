@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpugauge.analysis.results import DeviceSummary, Finding, FindingKind
-from gpugauge.analysis.summary.ledger import Account, Part
-from gpugauge.analysis.summary.tallies import Tallies
+from gpugauge.analysis.tallies.ledger import Account, Part
+from gpugauge.analysis.tallies.one_pass import Tallies
 from gpugauge.columns.arrays import Ints
 from gpugauge.model.locations import Location
 from gpugauge.model.trees import ROOT, ScopeTree

@@ -7,9 +7,9 @@ from gpugauge.analysis.findings import remedies
 from gpugauge.analysis.findings.evidence import WORTH_SAYING, Advice, Blame, Evidence, main_scope
 from gpugauge.analysis.findings.remedies import remedy
 from gpugauge.analysis.results import Finding
-from gpugauge.analysis.summary.causes import LOOP_LAUNCHES
-from gpugauge.analysis.summary.ledger import Part
-from gpugauge.analysis.summary.top_work import readable
+from gpugauge.analysis.tallies.causes import LOOP_LAUNCHES
+from gpugauge.analysis.tallies.ledger import Part
+from gpugauge.analysis.tallies.top_work import readable
 from gpugauge.model.units import counted, duration
 
 # Kernels that wait in a full queue still lie 1 to 2 µs apart, so small shares of short gaps prove nothing.

@@ -1,6 +1,12 @@
-"""The rules that are tried on each device. A new one is a function of `Evidence`, and a line here."""
+"""The rules that are tried on each device, and the order of findings.
 
-from collections.abc import Callable, Iterator
+A new rule is a function of `Evidence`, and a line in `RULES`.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+
+from msgspec.structs import replace
 
 from gpugauge.analysis.findings import busy, idle
 from gpugauge.analysis.findings.evidence import Evidence
@@ -24,3 +30,22 @@ RULES: list[Callable[[Evidence], Finding | None]] = [
 def device_findings(seen: Evidence) -> Iterator[Finding]:
     if seen.judged_ns > 0:
         yield from filter(None, (rule(seen) for rule in RULES))
+
+
+def ranked(findings: Iterable[Finding], devices: int) -> list[Finding]:
+    """The worst of each kind, with the most time at stake first."""
+    by_kind = defaultdict(list)
+    for finding in findings:
+        by_kind[finding.kind].append(finding)
+    worst = []
+    for alike in by_kind.values():
+        finding = max(alike, key=_stake)
+        if len(alike) > 1:
+            more = f" This affects {len(alike):,} of {devices:,} devices, and that one most."
+            finding = replace(finding, evidence=finding.evidence + more)
+        worst.append(finding)
+    return sorted(worst, key=_stake, reverse=True)
+
+
+def _stake(finding: Finding) -> int:
+    return finding.at_stake_ns or 0

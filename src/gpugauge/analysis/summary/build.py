@@ -7,8 +7,9 @@ from functools import partial
 from gpugauge.analysis import caveats
 from gpugauge.analysis.distributed.collectives import Collectives
 from gpugauge.analysis.distributed.ranks import missing_ranks, rank_table
+from gpugauge.analysis.findings.rules import ranked
 from gpugauge.analysis.findings.straggler import Job, find_straggler, with_straggler
-from gpugauge.analysis.findings.whole_run import ranked, stutter_finding
+from gpugauge.analysis.findings.stutter import stutter_finding
 from gpugauge.analysis.results import (
     BudgetPart,
     DeviceSummary,
@@ -23,8 +24,8 @@ from gpugauge.analysis.results import (
 )
 from gpugauge.analysis.summary.flames import StackTimes
 from gpugauge.analysis.summary.group_figures import GroupFigures, analyse_group
-from gpugauge.analysis.summary.lines import CodeTimes
-from gpugauge.analysis.summary.top_work import WorkByName
+from gpugauge.analysis.tallies.lines import CodeTimes
+from gpugauge.analysis.tallies.top_work import WorkByName
 from gpugauge.capture.measurements import Stored, read_measurements
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.model.errors import InputError, NoWorkError

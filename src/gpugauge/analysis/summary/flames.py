@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpugauge.analysis.summary.ledger import LABELS
-from gpugauge.analysis.summary.lines import idle_by_part
-from gpugauge.analysis.summary.tallies import Tallies
-from gpugauge.analysis.summary.top_work import readable
+from gpugauge.analysis.tallies.ledger import LABELS
+from gpugauge.analysis.tallies.lines import idle_by_part
+from gpugauge.analysis.tallies.one_pass import Tallies
+from gpugauge.analysis.tallies.top_work import readable
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.model.stacks import Frame
 from gpugauge.parallel.local import Map

@@ -20,10 +20,10 @@ from gpugauge.analysis.results import (
     SteadyStep,
 )
 from gpugauge.analysis.summary.flames import StackTimes, stack_times
-from gpugauge.analysis.summary.ledger import Part, budget
-from gpugauge.analysis.summary.lines import CodeTimes, code_times
-from gpugauge.analysis.summary.tallies import Tallies
-from gpugauge.analysis.summary.top_work import WorkByName
+from gpugauge.analysis.tallies.ledger import Part, budget
+from gpugauge.analysis.tallies.lines import CodeTimes, code_times
+from gpugauge.analysis.tallies.one_pass import Tallies
+from gpugauge.analysis.tallies.top_work import WorkByName
 from gpugauge.columns.codes import sums
 from gpugauge.model.locations import Location
 from gpugauge.model.source import BUSY_IS_UPPER_BOUND, Device

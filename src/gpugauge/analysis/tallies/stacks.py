@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.analysis.summary.ledger import Part
+from gpugauge.analysis.tallies.ledger import Part
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.codes import Numbering
 from gpugauge.model.locations import Location

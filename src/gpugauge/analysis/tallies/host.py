@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gpugauge.analysis.summary.ledger import Part
-from gpugauge.analysis.summary.stacks import Stacks
+from gpugauge.analysis.tallies.ledger import Part
+from gpugauge.analysis.tallies.stacks import Stacks
 from gpugauge.attribution.launches import call_kind
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.columns.codes import Codes, Numbering, map_rows, rows_of_each

@@ -1,9 +1,7 @@
-"""The finding of stutter, and the order of all findings."""
+"""The finding of frames or steps that stutter."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-
-from msgspec.structs import replace
+from collections import Counter
+from collections.abc import Sequence
 
 from gpugauge.analysis.results import Cause, Finding, FrameSummary, Stutter
 from gpugauge.model.names import process_name
@@ -23,25 +21,6 @@ _STUTTER_STEPS: dict[Cause, str] = {
     "variable refresh rate.",
     "unknown": "Record the GPU's work as well as the frames, to see what it did then.",
 }
-
-
-def ranked(findings: Iterable[Finding], devices: int) -> list[Finding]:
-    """The worst of each kind, with the most time at stake first."""
-    by_kind = defaultdict(list)
-    for finding in findings:
-        by_kind[finding.kind].append(finding)
-    worst = []
-    for alike in by_kind.values():
-        finding = max(alike, key=_stake)
-        if len(alike) > 1:
-            more = f" This affects {len(alike):,} of {devices:,} devices, and that one most."
-            finding = replace(finding, evidence=finding.evidence + more)
-        worst.append(finding)
-    return sorted(worst, key=_stake, reverse=True)
-
-
-def _stake(finding: Finding) -> int:
-    return finding.at_stake_ns or 0
 
 
 def stutter_finding(streams: Sequence[FrameSummary], others: Sequence[Finding]) -> Finding | None:

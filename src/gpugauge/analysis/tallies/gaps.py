@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gpugauge.analysis.summary.causes import LONG_GAP_NS, Causes
-from gpugauge.analysis.summary.host import Host
-from gpugauge.analysis.summary.ledger import Accounts, Part
-from gpugauge.analysis.summary.steady import Steady
+from gpugauge.analysis.tallies.causes import LONG_GAP_NS, Causes
+from gpugauge.analysis.tallies.host import Host
+from gpugauge.analysis.tallies.ledger import Accounts, Part
+from gpugauge.analysis.tallies.steady import Steady
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.codes import Totals, rows_of_each, sums
 from gpugauge.query.catalogue import Role

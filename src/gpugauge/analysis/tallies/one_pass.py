@@ -15,17 +15,17 @@ from gpugauge.analysis.distributed.collectives import (
 )
 from gpugauge.analysis.distributed.gloo import host_collectives
 from gpugauge.analysis.frames.streams import Frames
-from gpugauge.analysis.summary.busy import DeviceMix, Occupancy, Queueing
-from gpugauge.analysis.summary.gaps import Gaps
-from gpugauge.analysis.summary.host import Host
-from gpugauge.analysis.summary.ledger import new_ledger
-from gpugauge.analysis.summary.lines import WorkBySite
-from gpugauge.analysis.summary.scopes import Scopes
-from gpugauge.analysis.summary.stacks import Stacks
-from gpugauge.analysis.summary.steady import find_steady
-from gpugauge.analysis.summary.throttling import read_readings
-from gpugauge.analysis.summary.top_work import WorkByName
-from gpugauge.analysis.summary.work_parts import WorkParts
+from gpugauge.analysis.tallies.busy import DeviceMix, Occupancy, Queueing
+from gpugauge.analysis.tallies.gaps import Gaps
+from gpugauge.analysis.tallies.host import Host
+from gpugauge.analysis.tallies.ledger import new_ledger
+from gpugauge.analysis.tallies.lines import WorkBySite
+from gpugauge.analysis.tallies.scopes import Scopes
+from gpugauge.analysis.tallies.stacks import Stacks
+from gpugauge.analysis.tallies.steady import find_steady
+from gpugauge.analysis.tallies.throttling import read_readings
+from gpugauge.analysis.tallies.top_work import WorkByName
+from gpugauge.analysis.tallies.work_parts import WorkParts
 from gpugauge.columns.arrays import Bools
 from gpugauge.columns.arrow import column, integers
 from gpugauge.columns.codes import map_rows

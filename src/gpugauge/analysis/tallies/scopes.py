@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpugauge.analysis.results import ScopeSummary
-from gpugauge.analysis.summary.causes import LONG_GAP_NS
+from gpugauge.analysis.tallies.causes import LONG_GAP_NS
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.columns.codes import Totals, map_rows
 from gpugauge.model.trees import ROOT

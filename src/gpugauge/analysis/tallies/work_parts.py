@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from gpugauge.analysis.summary.ledger import Accounts, Part
+from gpugauge.analysis.tallies.ledger import Accounts, Part
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import searched
 from gpugauge.columns.codes import Totals, rows_of_each, sums

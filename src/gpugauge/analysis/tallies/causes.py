@@ -9,8 +9,8 @@ from collections import Counter
 
 import numpy as np
 
-from gpugauge.analysis.summary.host import Host, overlaps
-from gpugauge.analysis.summary.ledger import Part
+from gpugauge.analysis.tallies.host import Host, overlaps
+from gpugauge.analysis.tallies.ledger import Part
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.columns.codes import Totals
 from gpugauge.model.trees import ROOT

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from gpugauge.analysis.results import FunctionSummary, LineSummary, ModuleSummary
-from gpugauge.analysis.summary.ledger import FIRST_IDLE, LABELS, Accounts, Part
-from gpugauge.analysis.summary.stacks import Stacks
-from gpugauge.analysis.summary.top_work import readable
+from gpugauge.analysis.tallies.ledger import FIRST_IDLE, LABELS, Accounts, Part
+from gpugauge.analysis.tallies.stacks import Stacks
+from gpugauge.analysis.tallies.top_work import readable
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.codes import Numbering, Totals, map_rows
 from gpugauge.model.locations import Location
