@@ -14,6 +14,8 @@ FORMATS = {
     "gpa": "Intel GPA streams",
     "rocpd": "rocpd (ROCm 7)",
     "nsys": "Nsight Systems and nvprof SQLite",
+    "xplane": "JAX and TensorFlow .xplane.pb",
+    "xctrace": "Apple's xctrace XML",
     "rocprof_json": "rocprof JSON",
     "kineto": "PyTorch (Kineto) JSON",
     "rocprof_csv": "rocprof CSV",

@@ -17,7 +17,8 @@ from gpugauge.columns.labelling import relabelled, stream_names
 from gpugauge.importers.nsys import nvprof
 from gpugauge.importers.nsys.machine import GpuNumbers, describe
 from gpugauge.importers.nsys.nvprof import ACTIVITY
-from gpugauge.importers.plumbing.sqlite import Database, Lookup
+from gpugauge.importers.plumbing.lookup import Lookup
+from gpugauge.importers.plumbing.sqlite import Database
 from gpugauge.importers.records import Records
 from gpugauge.model.source import Source
 from gpugauge.model.tables import Batch

@@ -10,7 +10,8 @@ from gpugauge.attribution.ranges import only
 from gpugauge.columns.arrow import column, integers
 from gpugauge.columns.labelling import relabelled
 from gpugauge.importers.nsys.machine import nvidia_gpu
-from gpugauge.importers.plumbing.sqlite import Database, Lookup
+from gpugauge.importers.plumbing.lookup import Lookup
+from gpugauge.importers.plumbing.sqlite import Database
 from gpugauge.model.source import Source
 
 ACTIVITY = "CUPTI_ACTIVITY_KIND_"

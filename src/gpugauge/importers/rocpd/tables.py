@@ -15,7 +15,8 @@ from gpugauge.columns.arrays import Bools
 from gpugauge.columns.arrow import column, integers, label_codes, same_label, with_columns
 from gpugauge.columns.labelling import relabelled
 from gpugauge.importers import amd
-from gpugauge.importers.plumbing.sqlite import Database, Lookup
+from gpugauge.importers.plumbing.lookup import Lookup
+from gpugauge.importers.plumbing.sqlite import Database
 from gpugauge.importers.protocol import TraceFile
 from gpugauge.importers.records import Records
 from gpugauge.model.source import Device, Source
