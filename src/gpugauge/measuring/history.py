@@ -100,7 +100,11 @@ class History:
             host=host,
             scopes={
                 path: ScopeFigures(
-                    path, found[Place("scope", "time", path)], found[Place("scope", "span", path)], calls
+                    path,
+                    found[Place("scope", "time", path)],
+                    found[Place("scope", "span", path)],
+                    calls,
+                    parent=self._reader.parents.get(path),
                 )
                 for path, calls in zip(paths, scope_calls.tolist(), strict=True)
                 if calls

@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -62,18 +62,21 @@ def torch_ranges_as_scopes() -> Iterator[None]:
 
 
 def with_ranges(
-    scopes: Sequence[ClosedScope], parents: Mapping[str, str], ranges: Sequence[NamedRange]
+    scopes: Sequence[ClosedScope], parents: dict[str, str], ranges: Sequence[NamedRange]
 ) -> Sequence[ClosedScope]:
-    """Scopes and ranges together, each with its path through both. `parents` is that of the `ScopeLog`."""
+    """Scopes and ranges together, each with its path through both. It adds to the log's `parents`."""
     if not ranges:
         return scopes
-    rows = [(row[0].removeprefix(f"{parents.get(row[0], '')}/"), *row[1:]) for row in scopes]
+    rows = [(row[0][len(parents[row[0]]) + 1 :], *row[1:]) if row[0] in parents else row for row in scopes]
     rows += [(name, thread, first, last, first) for name, thread, first, last in ranges]
     nested: list[ClosedScope] = []
     around: list[ClosedScope] = []
     for name, thread, first, last, entered in sorted(rows, key=lambda row: (row[1], row[2], -row[3])):
         while around and (around[-1][1] != thread or around[-1][3] < last):
             around.pop()
-        around.append((f"{around[-1][0]}/{name}" if around else name, thread, first, last, entered))
+        path = f"{around[-1][0]}/{name}" if around else name
+        if around:
+            parents[path] = around[-1][0]
+        around.append((path, thread, first, last, entered))
         nested.append(around[-1])
     return nested

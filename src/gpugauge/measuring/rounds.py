@@ -56,6 +56,7 @@ class _Scopes:
 class RoundReader:
     def __init__(self, on: Backend, options: Options, calls_in_range: int) -> None:
         self.paths: dict[str, int] = {}
+        self.parents: dict[str, str] = {}  # the path around each nested one
         self.dispatches = DispatchBook()
         self._api = on.api()[0]
         self._repeats = options.repeats

@@ -36,6 +36,7 @@ class Sampler:
         self._between_calls = timer.between_calls if isinstance(timer, SeparatesCalls) else None
         self._log = ScopeLog(timer.mark)
         self.reader = RoundReader(on, options, self._calls_in_range)
+        self._log.parents = self.reader.parents
 
     def run(self, blocks: Iterable[Sequence[int]], most_s: float = math.inf) -> Round:
         """Take a sample of each workload that each block names, starting no block after `most_s`.

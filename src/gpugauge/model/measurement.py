@@ -80,6 +80,8 @@ class ScopeFigures:
     span: Estimate
     calls: float  # how often a call of the workload enters it
     counters: Counters = field(default_factory=dict)
+    # The path of the scope around it, by which counters add up. A capture does not store it.
+    parent: str | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)

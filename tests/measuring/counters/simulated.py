@@ -113,6 +113,9 @@ def timed(*dispatches, cache="warm", kernels=None):
         {},
         Conditions("simulated", "busy", cache, "burst", kernels=kernels),
         *[time(len(made))] * 3,
-        scopes={path: ScopeFigures(path, time(count), time(count), 1) for path, count in counts.items()},
+        scopes={
+            path: ScopeFigures(path, time(count), time(count), 1, parent=path.rpartition("/")[0])
+            for path, count in counts.items()
+        },
         dispatches=tuple(made),
     )

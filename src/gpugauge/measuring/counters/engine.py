@@ -114,11 +114,7 @@ def _run_pass(
         workload(*arguments)
     collector.stop()
     # A collector gives -1 to a scope that has nothing to do with its device.
-    return [
-        (path, log.parents.get(path), begin, end)
-        for path, _, begin, end, _ in log.closed
-        if min(begin, end) >= 0
-    ]
+    return [(path, begin, end) for path, _, begin, end, _ in log.closed if min(begin, end) >= 0]
 
 
 def _stopping_rule(request: Request, precision: float, timeout: float) -> Callable[[Sequence[Round]], bool]:

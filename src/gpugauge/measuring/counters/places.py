@@ -12,8 +12,8 @@ from gpugauge.model.errors import InputError
 from gpugauge.model.measurement import Figures
 from gpugauge.model.names import short_name
 
-# A scope's path, that of the scope around it, and the marks at which it was entered and left.
-MarkedScope = tuple[str, str | None, int, int]
+# A scope's path, and the marks at which it was entered and left.
+MarkedScope = tuple[str, int, int]
 Members = Sequence[Sequence[int]]  # for each place, its ranges
 
 
@@ -46,7 +46,7 @@ def find_places(timed: Figures, readings: Readings, entered: Sequence[MarkedScop
         whole = [index for ranges in dispatches for index in ranges]
     range_time_ns = None
     if readings.ranges_are_dispatches:
-        scopes = _scopes_by_dispatch(timed, dispatches, entered)
+        scopes = _scopes_by_dispatch(timed, dispatches)
         range_time_ns = np.zeros(len(readings.marks))
         range_time_ns[whole] = [
             d.time.value for d, own in zip(timed.dispatches, dispatches, strict=True) if own
@@ -95,23 +95,21 @@ def _check_same_dispatches(timed: Figures, counted: Counter[str]) -> None:
             )
 
 
-def _scopes_by_dispatch(timed: Figures, dispatches: Members, entered: Sequence[MarkedScope]) -> Members:
+def _scopes_by_dispatch(timed: Figures, dispatches: Members) -> Members:
     """Each dispatch goes where the timing put it, which knows the thread that launched it."""
     scopes: dict[str, list[int]] = {path: [] for path in timed.scopes}
-    parents = {path: parent for path, parent, _, _ in entered}
     for dispatch, own in zip(timed.dispatches, dispatches, strict=True):
         path = dispatch.path
-        while path:
-            scopes.get(path, []).extend(own)
-            # The counter passes are not told of NVTX ranges.
-            path = parents.get(path, path.rpartition("/")[0])
+        while path in scopes:
+            scopes[path].extend(own)
+            path = timed.scopes[path].parent
     return list(scopes.values())
 
 
 def _scopes_by_marks(timed: Figures, whole: Ints, marks: Ints, entered: Sequence[MarkedScope]) -> Members:
     marks = marks[whole]
     inside = {path: np.zeros(len(whole), bool) for path in timed.scopes}
-    for path, _, begin, end in entered:
+    for path, begin, end in entered:
         if path in inside:
             inside[path] |= (begin <= marks) & (marks < end)
     return [whole[mask].tolist() for mask in inside.values()]
