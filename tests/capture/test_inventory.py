@@ -45,6 +45,15 @@ def test_a_missing_table_is_noticed_and_so_it_is_in_a_copy(root, tmp_path):
     assert_damaged(gg.open(root).save(tmp_path / "b.gauge"))
 
 
+def test_a_damaged_capture_never_passes_the_gate(root, tmp_path):
+    whole = shutil.copytree(root, tmp_path / "whole.gauge")
+    assert gg.diff(whole, root, fail_above=5).gate.passed
+    part(root, "work", 3).unlink()
+    assert not gg.diff(whole, root, fail_above=5).gate.passed
+    assert not gg.diff(root, whole, fail_above=5).gate.passed
+    assert gg.open(root, whole).sources[0].complete
+
+
 def test_a_part_that_has_lost_rows_is_noticed(root):
     pq.write_table(pq.read_table(part(root, "work", 5))[:2], part(root, "work", 5))
     assert_damaged(root)

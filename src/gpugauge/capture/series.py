@@ -84,6 +84,10 @@ class Series:
         self._loose_rows: list[int] = []  # for each of their numbers
         self._period = 0
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self._sealed or self._loose)
+
     def append(self, rows: pa.Table) -> None:
         stored = self.stored
         part = write_part(

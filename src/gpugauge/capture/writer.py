@@ -2,7 +2,7 @@
 
 import shutil
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Self
 
@@ -73,6 +73,24 @@ class SourceWriter:
         self._write_source()
         self._delete_dropped(FOREVER)
 
+    def expire(self, now_ns: int) -> bool:
+        """After `close`, go on dropping rows as they grow old, and at last the source itself.
+
+        Gives whether it has gone.
+        """
+        dropped = len(self._dropped)
+        for tables in (TIMED, SCHEMAS):  # stacks stay for as long as any row may name them
+            self._drop_old_rows(tables, now_ns)
+            if not all(self._series[table].is_empty for table in tables):
+                break
+        if len(self._dropped) > dropped:
+            self._write_source()
+        self._delete_dropped(now_ns)
+        if self._dropped or not all(series.is_empty for series in self._series.values()):
+            return False
+        (self.root / layout.SOURCES / f"{self.source.id}.json").unlink(missing_ok=True)
+        return True
+
     def __enter__(self) -> Self:
         return self
 
@@ -84,8 +102,8 @@ class SourceWriter:
         # Stacks go first, so that a kill leaves no row without its stack.
         for table in sorted(self._pending, key=TIMED.__contains__):
             self._write_part(table)
-        if self.source.keep_ns and self.source.window_end_ns is not None:
-            self._drop_old_rows(self.source.keep_ns, self.source.window_end_ns)
+        if self.source.window_end_ns is not None:
+            self._drop_old_rows(TIMED, self.source.window_end_ns)
 
     def _write_part(self, table: str) -> None:
         rows = pa.concat_tables(self._pending.pop(table))
@@ -96,10 +114,12 @@ class SourceWriter:
         self.source.tables = [series.stored for series in self._series.values() if series.stored.parts]
         layout.write_source(self.root, self.source)
 
-    def _drop_old_rows(self, keep_ns: int, now_ns: int) -> None:
+    def _drop_old_rows(self, tables: Iterable[str], now_ns: int) -> None:
+        if not (keep_ns := self.source.keep_ns):
+            return
         period_ns, source = max(keep_ns // _PERIODS_KEPT, 1), self.source
         delete_at_ns = now_ns + min(max(keep_ns // 4, _LEAST_GRACE_NS), _MOST_GRACE_NS)
-        for table in TIMED:
+        for table in tables:
             self._series[table].begin_period(now_ns // period_ns)
             for part in self._series[table].drop((now_ns - keep_ns) // period_ns, now_ns - keep_ns):
                 source.window_start_ns = max(source.window_start_ns or 0, part.last_ns)

@@ -1,11 +1,34 @@
-"""Numbers as text for people."""
+"""Numbers as text for people, and times as people write them."""
 
 import math
+import re
 from collections.abc import Sequence
+from decimal import Decimal
+
+from gpugauge.model.errors import InputError
 
 _TIME_UNITS = ((1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1.0, "ns"))
 _PREFIXES = ((1e15, "P"), (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, ""))
 UNKNOWN = "-"
+_UNIT_NS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9}
+_UNIT_NS |= {unit: seconds * 10**9 for unit, seconds in (("min", 60), ("h", 3600), ("d", 86400))}
+_TIME = re.compile(r"(-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?)\s*(\w*)")
+_LATEST_NS = 1 << 62
+
+
+def parse_time(option: str, text: str) -> int:
+    """A time such as "1.5s" in nanoseconds. `option` is what an error calls it."""
+    match = _TIME.fullmatch(text.strip().lower())
+    # Only 0 means the same in every unit.
+    if not match or (match[2] not in _UNIT_NS and (match[2] or Decimal(match[1]))):
+        raise InputError(
+            f"{option} {text} is not a time. "
+            "Give a number and a unit (ns, us, ms, s, min, h or d), as in 1.5s."
+        )
+    time_ns = int(Decimal(match[1]) * _UNIT_NS.get(match[2], 0))
+    if abs(time_ns) > _LATEST_NS:
+        raise InputError(f"{option} {text} lies outside any trace. Times count from the trace's start.")
+    return time_ns
 
 
 def _scaled(value: float, units: tuple[tuple[float, str], ...]) -> str:
