@@ -68,7 +68,8 @@ TABLES: dict[str, Table] = {
         pid=_I64,
         thread=_I64,
         name=LABEL,
-        kind=LABEL,  # "kernel", "copy", "memset", "graph", "packet", "job", "pass" or "range"
+        # "kernel", "copy", "memset", "graph", "packet", "job", "submission", "commands", "pass" or "range"
+        kind=LABEL,
         scope=LABEL,  # the path of the innermost scope
         frame=_I64,  # `id` in `frames`
         submit_ns=_I64,
@@ -153,6 +154,21 @@ TABLES: dict[str, Table] = {
         displayed_for_ns=_I64,
         dropped=pa.bool_(),
         sync_interval=_I32,
+        slowed=pa.bool_(),  # by the recorder, which timed its many labels
+    ),
+    # A counter's value over one frame, or over one of its labels or passes.
+    "frame_counters": _table(
+        _INTERVAL,
+        frame=_I64,
+        device=_I32,
+        start_ns=_I64,
+        end_ns=_I64,
+        scope=LABEL,
+        scope_levels=LABEL,
+        render_pass=LABEL,
+        counter=LABEL,
+        value=_F64,
+        report=pa.binary(),
     ),
     # Names: "clock_mhz", "memory_clock_mhz", "power_w", "memory_bytes", "temperature_c", "throttle", "vsync".
     "telemetry": _table(_READING, Track("device", "name"), device=_I32, time_ns=_I64, name=LABEL, value=_F64),

@@ -52,6 +52,8 @@ _ROLES = {
     "memset": Role.MEMSET,
     "packet": Role.SCHEDULED,
     "job": Role.SCHEDULED,
+    "submission": Role.SCHEDULED,
+    "commands": Role.RANGE,
     "pass": Role.RANGE,
     "range": Role.RANGE,
 }

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from gpugauge.backends.cuda.control import CUDA_INJECTION, NVTX_INJECTION, driver_major, has_other_injection
@@ -14,6 +14,7 @@ from gpugauge.capture import layout
 from gpugauge.model.errors import InputError
 from gpugauge.probe import guest, library_path
 from gpugauge.recording.collector import Collector, private_folder
+from gpugauge.recording.graphics.collector import GraphicsCollector
 from gpugauge.recording.settings import Options, Window
 from gpugauge.recording.switch import Switch
 
@@ -32,8 +33,11 @@ def run_program(command: Sequence[str], root: Path, options: Options, window: Wi
         private_folder() as folder,
         Switch(root, layout.new_id()).created(on) as switch,
         Collector(root, options, folder, on) as collector,
+        closing(GraphicsCollector(root, folder, on)) as graphics,
     ):
-        child = subprocess.Popen(command, env=_environment(folder, options), close_fds=False)
+        collector.pollers.append(graphics.poll)
+        environment = _environment(folder, options) | graphics.environment(options.graphics_counters)
+        child = subprocess.Popen(command, env=environment, close_fds=False)
         with _forwarding_signals(child):
             _collect(child, collector, switch, window)
             collector.finish()

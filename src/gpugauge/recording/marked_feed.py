@@ -20,10 +20,10 @@ from gpugauge.model.errors import GaugeError
 from gpugauge.model.source import Source
 from gpugauge.model.tables import Batch
 from gpugauge.recording import marked_ranges as at
-from gpugauge.recording.device_clock import DeviceClock
 from gpugauge.recording.mark_log import MarkLog
 from gpugauge.recording.marked_ranges import MarkedRanges
 from gpugauge.recording.recorder import tell
+from gpugauge.timeline.clocks import DeviceClock
 
 T = TypeVar("T")
 

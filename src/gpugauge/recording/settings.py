@@ -1,5 +1,6 @@
 """The options of a CUDA recording, which `gpugauge run` and `gg.record` share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpugauge.model.errors import InputError
@@ -12,6 +13,12 @@ class Options:
     torch: bool = False
     frame_on: str | None = None
     light: bool = False
+    counters: bool = False
+    counter_names: Sequence[str] = ()  # presets and counters of a Vulkan or OpenGL device
+
+    @property
+    def graphics_counters(self) -> Sequence[str]:
+        return self.counter_names or ["overview"] * self.counters
 
     def __post_init__(self) -> None:
         if self.light and (self.api or self.torch or self.frame_on):

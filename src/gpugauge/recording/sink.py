@@ -58,6 +58,9 @@ class Sink:
     def _update(self, until_ns: int) -> None:
         source, rows = self.source, self.rows
         source.window_end_ns = max(until_ns - self.origin_ns, source.window_start_ns or 0)
-        source.records, source.frames, source.api_calls = rows.total(), rows["frames"], rows["calls"]
+        source.records, source.frames = rows.total(), rows["frames"]
+        source.api_calls = max(
+            source.api_calls or 0, rows["calls"]
+        )  # a graphics layer counts more than it stores
         if source.rank is None and source.pid == os.getpid():
             source.rank, source.world_size = rank_and_world_size()

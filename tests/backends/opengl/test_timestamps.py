@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gpugauge as gg
-from gpugauge.backends.opengl import OpenGL, native, timestamps
+from gpugauge.backends.opengl import OpenGL, native, timestamp_queries
 from gpugauge.backends.opengl.timestamps import Timestamps
 from tests.backends.opengl.scenes import Scene, new_name, time_once
 from tests.mesa import INTEL_JOB_NS, IRIS, LLVMPIPE, under
@@ -113,7 +113,7 @@ def test_disjoint_spoils_every_mark_that_was_in_flight():
     with OpenGL.headless(es=True) as gl, Timestamps(gl.context) as stamps:
         ask, flags = gl.context.integer, [1]
         stamps.mark()
-        with mock.patch.object(stamps, "_available", return_value=0):
+        with mock.patch.object(stamps._queries, "_available", return_value=0):
             gl.context.integer = lambda name: (
                 flags.pop() if name == native.GL_GPU_DISJOINT_EXT and flags else ask(name)
             )
@@ -173,7 +173,7 @@ def test_marks_are_not_written_from_other_threads_or_into_other_contexts():
 
 @under(IRIS)
 def test_queries_are_reused_when_nobody_polls():
-    timestamps._MANY_UNREAD = 128
+    timestamp_queries._MANY_UNREAD = 128
     with OpenGL.headless() as gl, gl.marker() as marker:
         for _ in range(900):
             marker.mark()

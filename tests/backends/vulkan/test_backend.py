@@ -13,7 +13,7 @@ from gpugauge.backends import vulkan
 from gpugauge.backends.counting import Counting
 from gpugauge.backends.protocols import Backend
 from gpugauge.backends.tracing import Marking
-from gpugauge.backends.vulkan import demo, memory
+from gpugauge.backends.vulkan import demo
 from gpugauge.backends.vulkan.clock import Clock
 from tests.backends.vulkan.rig import Program, spans, submit_timed
 from tests.mesa import ANV, LAVAPIPE, under
@@ -136,10 +136,10 @@ def test_diagnosis():
 @under(LAVAPIPE)
 def test_the_demo_shader_computes_what_its_source_says():
     with vulkan.opened() as on, on.holding() as owned:
-        buffer, words = memory.mapped_buffer(on, owned, 32)
-        with mock.patch.object(demo, "device_buffer", return_value=buffer):
+        buffer, address = on.mapped_buffer(owned, 256)
+        with mock.patch.object(on, "buffer", return_value=buffer):
             on.execute(demo.Scramble(on, owned, groups=1, steps=3))
-        found = words.view("uint32").tolist()
+        found = (ctypes.c_uint32 * 64).from_address(address)[:]
     expected = list(range(64))
     for step in range(3):
         expected = [((state ^ state >> 15) * 747796405 + step) % 2**32 for state in expected]

@@ -44,7 +44,7 @@ def field_claims(kind):
             yield f"sizeof({member}) == {ctypes.sizeof(declared)}"
             yield f"_Generic({member}, float: 1, default: 0) == {int(declared is ctypes.c_float)}"
     if issubclass(kind, structs.Chained):
-        words = re.sub(r"(?<=[a-z])(?=[A-Z0-9])|(?<=ID)(?=P)", "_", kind.__name__)
+        words = re.sub(r"(?<=[a-z])(?=[A-Z0-9])|(?<=ID)(?=P)", "_", kind.__name__.replace("12", "1_2_"))
         yield f"VK_STRUCTURE_TYPE_{words.upper()} == {kind.S_TYPE}"
 
 

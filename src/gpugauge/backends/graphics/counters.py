@@ -1,8 +1,12 @@
 """Counters that more than one graphics API reaches, so that they have one name and one set of presets."""
 
 from collections.abc import Container, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from gpugauge.model.counters import Counter
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 Presets = Mapping[str, Sequence[str]]
 
@@ -60,3 +64,11 @@ def presets_among(offered: Container[str], *tables: Presets) -> dict[str, list[s
         for preset, names in table.items():
             presets.setdefault(preset, []).extend(name for name in names if name in offered)
     return {preset: names for preset, names in presets.items() if names}
+
+
+def as_column(values: Sequence[int | float | bytes | None]) -> "NDArray[Any]":
+    """A counter's values as an array: uint64 for counts, objects for reports, and else float64 with NaN."""
+    import numpy as np  # the graphics layers use the rest of this module without it
+
+    kinds = set(map(type, values))
+    return np.array(values, np.uint64 if kinds <= {int} else object if bytes in kinds else np.float64)

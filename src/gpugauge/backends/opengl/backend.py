@@ -9,8 +9,7 @@ from gpugauge.backends.opengl.context import DEADLINE_S, Context
 if TYPE_CHECKING:
     from gpugauge.backends.opengl.catalogue import Catalogue
     from gpugauge.backends.opengl.collector import Collector
-    from gpugauge.backends.opengl.timer import Timer
-    from gpugauge.backends.opengl.timestamps import Timestamps
+    from gpugauge.backends.opengl.timestamps import Timer, Timestamps
     from gpugauge.model.measurement import Basis
     from gpugauge.model.source import Device
 
@@ -83,8 +82,7 @@ class OpenGL:
     @contextmanager
     def timer(self, *, back_to_back: bool = False) -> Iterator["Timer"]:
         """Each submission is flushed and none is waited for, so they run back to back in any case."""
-        from gpugauge.backends.opengl.timer import Timer
-        from gpugauge.backends.opengl.timestamps import Timestamps
+        from gpugauge.backends.opengl.timestamps import Timer, Timestamps
 
         with Timestamps(self.context, may_stall=True) as timestamps:
             yield Timer(self.context, timestamps)

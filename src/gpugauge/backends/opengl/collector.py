@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpugauge.backends.counting import Readings
+from gpugauge.backends.graphics.counters import as_column
 from gpugauge.backends.opengl import statistics
 from gpugauge.backends.opengl.catalogue import Catalogue
 from gpugauge.backends.opengl.compute_watch import runs_compute_apart
@@ -105,7 +106,7 @@ class Collector:
                 # Passes may differ in their ranges, which the engine refuses.
                 values[name] = [None if ran else v for v, ran in zip(values[name], dispatched, strict=False)]
                 missing[name] = _BLIND_TO_COMPUTE
-        columns = {name: _column(column) for name, column in values.items()}
+        columns = {name: as_column(column) for name, column in values.items()}
         return Readings(np.arange(self._range + 1, dtype=np.int64), columns, missing=missing)
 
     def close(self) -> None:
@@ -136,7 +137,3 @@ def _accepted(catalogue: Catalogue, selection: Selection) -> Iterator[Selection]
                 yield from _accepted(catalogue, part)
     else:
         yield selection
-
-
-def _column(values: list[int | float | None]) -> np.ndarray[Any, Any]:
-    return np.array(values, np.uint64 if all(isinstance(value, int) for value in values) else np.float64)

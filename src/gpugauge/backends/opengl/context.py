@@ -8,7 +8,7 @@ from ctypes import byref, c_int, c_uint, c_uint64
 from functools import cached_property
 
 from gpugauge.backends.opengl import errors, native
-from gpugauge.backends.opengl.loader import Functions, current_window_system
+from gpugauge.backends.opengl.loader import Functions, WindowSystem, current_window_system
 from gpugauge.model.errors import DeviceError, InputError, UnavailableError
 
 # Kernels reset a GPU that is stuck for about ten seconds, so work that is still running after this is lost.
@@ -26,10 +26,10 @@ Version = tuple[int, int]
 class Context:
     """The context that is current on this thread. `deadline` is the longest wait for the GPU, in seconds."""
 
-    def __init__(self, deadline: float = DEADLINE_S) -> None:
+    def __init__(self, deadline: float = DEADLINE_S, system: WindowSystem | None = None) -> None:
         if not isinstance(deadline, int | float) or not deadline > 0:
             raise InputError(f"deadline is a number of seconds above 0; got {deadline!r}.")
-        system = current_window_system()
+        system = system or current_window_system()
         if system is None:
             raise UnavailableError(
                 "No OpenGL context is current on this thread (looked for EGL, GLX and WGL). Make yours "

@@ -1,13 +1,14 @@
 """What `gpugauge doctor` says of OpenGL."""
 
+import ctypes
 from collections.abc import Iterator
 
 from gpugauge.backends.graphics.counters import INTEL_CYCLES
 from gpugauge.backends.library_paths import loaded_path
 from gpugauge.backends.opengl import headless, intel, statistics
 from gpugauge.backends.opengl.backend import OpenGL
-from gpugauge.backends.opengl.loader import load_egl
-from gpugauge.backends.opengl.timestamps import timestamp_bits
+from gpugauge.backends.opengl.loader import EGL_LIBRARY
+from gpugauge.backends.opengl.timestamp_queries import timestamp_bits
 from gpugauge.backends.opengl.vendors import VENDORS
 from gpugauge.backends.protocols import Check
 from gpugauge.model.errors import UnavailableError
@@ -18,7 +19,7 @@ def checks() -> list[Check]:
         count = len(headless.devices())
     except UnavailableError as error:
         return [Check("EGL", str(error), ok=False)]
-    found = [Check("EGL", loaded_path(load_egl().library, "eglGetError"))]
+    found = [Check("EGL", loaded_path(ctypes.CDLL(EGL_LIBRARY), "eglGetError"))]
     # Some drivers list no devices, and have only the default one.
     for device in range(count) or [None]:
         subject = f"device {device or 0}"

@@ -32,7 +32,7 @@ _INTERFACES = (
 @dataclass(frozen=True)
 class WindowSystem:
     name: str
-    library: ctypes.CDLL
+    library: ctypes.CDLL | None
     current_context: Callable[[], int | None]
     look_up: Callable[[bytes], int | None]
 

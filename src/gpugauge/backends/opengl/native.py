@@ -28,6 +28,17 @@ GL_FLOAT = 0x1406
 
 GL_DRAW_FRAMEBUFFER = 0x8CA9
 GL_DRAW_FRAMEBUFFER_BINDING = 0x8CA6
+GL_BACK_LEFT = 0x0402
+GL_BACK = 0x0405
+GL_COLOR_ATTACHMENT0 = 0x8CE0
+GL_FRAMEBUFFER_ATTACHMENT_OBJECT_TYPE = 0x8CD0
+GL_FRAMEBUFFER_ATTACHMENT_RED_SIZE = 0x8212
+GL_FRAMEBUFFER_ATTACHMENT_ALPHA_SIZE = 0x8215
+GL_RED_BITS = 0x0D52
+GL_ALPHA_BITS = 0x0D55
+GL_VIEWPORT = 0x0BA2
+GL_WRITE_ONLY = 0x88B9
+GL_MAP_READ_BIT = 0x0001
 GL_COLOR_BUFFER_BIT = 0x4000
 GL_ALL_BARRIER_BITS = 0xFFFFFFFF
 GL_TRIANGLES = 0x0004
@@ -124,6 +135,7 @@ FUNCTIONS: dict[str, Signature] = {
     "glGenFramebuffers": (None, c_int, c_void_p),
     "glBindFramebuffer": (None, c_uint, c_uint),
     "glDeleteFramebuffers": (None, c_int, c_void_p),
+    "glGetFramebufferAttachmentParameteriv": (None, c_uint, c_uint, c_uint, c_void_p),
     "glClear": (None, c_uint),
     # Queries
     "glGenQueries": (None, c_int, c_void_p),

@@ -1,14 +1,21 @@
-"""Vulkan, and a class for the direct use of each kind of query."""
+"""Vulkan, and a class for the direct use of each kind of query.
 
-from gpugauge.backends.vulkan.backend import Vulkan
-from gpugauge.backends.vulkan.demo import demo_workloads
-from gpugauge.backends.vulkan.diagnosis import diagnose
-from gpugauge.backends.vulkan.intel import IntelPerformanceQuery
-from gpugauge.backends.vulkan.khr import KhrCounter, KhrPerformanceQuery
-from gpugauge.backends.vulkan.native.loader import VulkanError
-from gpugauge.backends.vulkan.physical import Requirements
-from gpugauge.backends.vulkan.queries import PipelineStatistics
-from gpugauge.backends.vulkan.timestamps import Timestamps
+Names are imported on first use, so that the Vulkan layer can use a part of this package without numpy.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gpugauge.backends.vulkan.backend import Vulkan, current, opened
+    from gpugauge.backends.vulkan.demo import demo_workloads
+    from gpugauge.backends.vulkan.diagnosis import diagnose
+    from gpugauge.backends.vulkan.intel import IntelPerformanceQuery
+    from gpugauge.backends.vulkan.khr import KhrCounter, KhrPerformanceQuery
+    from gpugauge.backends.vulkan.native.loader import VulkanError
+    from gpugauge.backends.vulkan.physical import Requirements
+    from gpugauge.backends.vulkan.queries import PipelineStatistics
+    from gpugauge.backends.vulkan.timestamps import Timestamps
 
 __all__ = [
     "IntelPerformanceQuery",
@@ -25,10 +32,24 @@ __all__ = [
     "opened",
 ]
 
+_MODULES = {
+    "IntelPerformanceQuery": "intel",
+    "KhrCounter": "khr",
+    "KhrPerformanceQuery": "khr",
+    "PipelineStatistics": "queries",
+    "Requirements": "physical",
+    "Timestamps": "timestamps",
+    "Vulkan": "backend",
+    "VulkanError": "native.loader",
+    "current": "backend",
+    "demo_workloads": "demo",
+    "diagnose": "diagnosis",
+    "opened": "backend",
+}
 
-def current() -> None:
-    """Vulkan has no current context."""
+if not TYPE_CHECKING:
 
-
-def opened() -> Vulkan:
-    return Vulkan.create()
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

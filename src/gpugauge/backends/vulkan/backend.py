@@ -81,7 +81,7 @@ class Vulkan(LogicalDevice):
 
     def describe(self) -> Device:
         self.check_open()
-        return self.physical.describe(own_instance=self._own_instance)
+        return self.physical.describe(has_1_1=self._own_instance)
 
     def api(self) -> tuple[str, str | None]:
         return "Vulkan", self.physical.api_version()
@@ -119,3 +119,11 @@ class Vulkan(LogicalDevice):
 
     def __repr__(self) -> str:
         return f"<Vulkan: {self.physical.name}, queue family {self.family}>"
+
+
+def current() -> None:
+    """Vulkan has no current context."""
+
+
+def opened() -> Vulkan:
+    return Vulkan.create()

@@ -1,12 +1,8 @@
 """Reads a queue's clock beside the host's."""
 
-from ctypes import c_uint64
-
 from gpugauge.backends.graphics.ticks import TickAxis
 from gpugauge.backends.vulkan.commands import CommandBuffer
 from gpugauge.backends.vulkan.device import LogicalDevice
-from gpugauge.backends.vulkan.native import constants as c
-from gpugauge.backends.vulkan.native import structs as s
 from gpugauge.backends.vulkan.timestamps import Timestamps, check_timestamps
 from gpugauge.model.source import ClockPair
 from gpugauge.timeline.clocks import read_pair
@@ -27,7 +23,7 @@ class Clock:
 
     def _read_ticks(self) -> ClockPair:
         if self.reads_directly:
-            return read_pair(self._calibrated_tick)
+            return read_pair(self._on.read_tick)
         with Timestamps(self._on, 1) as pool, self._on.holding() as owned:
             commands = CommandBuffer(self._on, owned)
 
@@ -40,9 +36,3 @@ class Clock:
                 return int(pool.ticks()[0])
 
             return read_pair(stamped_tick)
-
-    def _calibrated_tick(self) -> int:
-        tick, deviation = c_uint64(), c_uint64()
-        domain = s.CalibratedTimestampInfoEXT(timeDomain=c.TIME_DOMAIN_DEVICE_EXT)
-        self._on.vk.vkGetCalibratedTimestampsEXT(self._on.handle, 1, domain, tick, deviation)
-        return tick.value

@@ -7,7 +7,6 @@ from importlib.resources import files
 
 from gpugauge.backends.vulkan.device import LogicalDevice
 from gpugauge.backends.vulkan.handles import address_of
-from gpugauge.backends.vulkan.memory import device_buffer
 from gpugauge.backends.vulkan.native import constants as c
 from gpugauge.backends.vulkan.native import structs as s
 from gpugauge.backends.vulkan.native.loader import filled
@@ -34,7 +33,7 @@ class Scramble:
         )
         self._layout = on.make(owned, info)
         self._pipeline = _pipeline(on, owned, self._layout)
-        self._set = _descriptor_set(on, owned, bindings, device_buffer(on, owned, groups * GROUP_SIZE * 4))
+        self._set = _descriptor_set(on, owned, bindings, on.buffer(owned, groups * GROUP_SIZE * 4))
 
     def __call__(self, commands: object) -> None:
         vk, handle = self._on.vk, address_of(commands, "VkCommandBuffer")
@@ -73,7 +72,7 @@ def demo_workloads(on: LogicalDevice) -> Iterator[Mapping[str, Callable[..., obj
     software = on.physical.properties.deviceType == c.PHYSICAL_DEVICE_TYPE_CPU
     groups, size_bytes = (64, 4 << 20) if software else (16384, 64 << 20)
     with on.holding() as owned:
-        source, target = (device_buffer(on, owned, size_bytes) for _ in range(2))
+        source, target = (on.buffer(owned, size_bytes) for _ in range(2))
 
         def fill(commands: object) -> None:
             on.vk.vkCmdFillBuffer(address_of(commands, "VkCommandBuffer"), source, 0, size_bytes, 1)

@@ -1,4 +1,4 @@
-"""A logical device and one queue: what is enabled, submitting, waiting with a deadline, and releasing."""
+"""A logical device and one queue: what is enabled, making objects, submitting, waiting and releasing."""
 
 import math
 import time
@@ -16,6 +16,7 @@ from gpugauge.backends.vulkan.physical import (
     CALIBRATION,
     INTEL_COUNTERS,
     KHR_COUNTERS,
+    Family,
     PhysicalDevice,
     Requirements,
 )
@@ -24,6 +25,9 @@ from gpugauge.model.errors import DeviceError, InputError, UnavailableError
 # For one submission. Operating systems reset a GPU long before this, but a software driver can be slow.
 DEADLINE_SECONDS = 120.0
 _WAIT_SLICE_NS = 100_000_000  # Ctrl-C is noticed between slices
+_BUFFER_USAGE = (
+    c.BUFFER_USAGE_TRANSFER_SRC_BIT | c.BUFFER_USAGE_TRANSFER_DST_BIT | c.BUFFER_USAGE_STORAGE_BUFFER_BIT
+)
 
 # A device gives out the functions of enabled extensions only.
 _TELLTALES = {
@@ -50,19 +54,22 @@ class LogicalDevice:
         self.instance, self.physical_device = instance, physical_device
         self.device, self.queue, self.family = device, queue, family
         self.handle, self.queue_handle = address_of(device, "VkDevice"), address_of(queue, "VkQueue")
-        self.physical = PhysicalDevice.among(instance, physical_device)
-        self.queue_family = self.physical.family(family)
+        self.physical, self.vk, self.queue_family = self._load(family)
         if not 0 < deadline < math.inf:
             raise InputError(f"deadline must be a positive number of seconds, not {deadline!r}.")
         self.deadline = deadline
         self.features = frozenset([features] if isinstance(features, str) else features)
         self.present = presenter(device)
-        self.vk = Functions.of_device(self.handle)
         self._kept: list[ExitStack] = []
         self._closed = False
         self._overdue = False
         self._counters_claimed = False
         self._awaiting_release: list[ExitStack] = []
+
+    def _load(self, family: int) -> tuple[PhysicalDevice, Functions, Family]:
+        """Asks the Vulkan loader for the physical device, the device's functions and the queue family."""
+        physical = PhysicalDevice.among(self.instance, self.physical_device)
+        return physical, Functions.of_device(self.handle), physical.family(family)
 
     def check_open(self) -> None:
         if self._closed:
@@ -78,6 +85,13 @@ class LogicalDevice:
             return False
         domains = self.physical.vk.vkGetPhysicalDeviceCalibrateableTimeDomainsEXT
         return c.TIME_DOMAIN_DEVICE_EXT in listed(c_uint32, domains, self.physical.handle)
+
+    def read_tick(self) -> int:
+        """The device's present tick, where it `can_read_clock`."""
+        tick, deviation = c_uint64(), c_uint64()
+        domain = s.CalibratedTimestampInfoEXT(timeDomain=c.TIME_DOMAIN_DEVICE_EXT)
+        self.vk.vkGetCalibratedTimestampsEXT(self.handle, 1, domain, tick, deviation)
+        return tick.value
 
     def enables(self, needs: Requirements) -> bool:
         return all(map(self.has, needs.extensions)) and self.features.issuperset(needs.features)
@@ -108,6 +122,29 @@ class LogicalDevice:
         made: int = filled(c_uint64, getattr(self.vk, f"vkCreate{kind}"), self.handle, info, None).value
         owned.callback(getattr(self.vk, f"vkDestroy{kind}"), self.handle, made, None)
         return made
+
+    def buffer(self, owned: ExitStack, size_bytes: int) -> int:
+        """Makes a buffer in the device's own memory."""
+        return self._buffer(owned, size_bytes, c.MEMORY_PROPERTY_DEVICE_LOCAL_BIT)[0]
+
+    def mapped_buffer(self, owned: ExitStack, size_bytes: int) -> tuple[int, int]:
+        """Makes a buffer that the host can read. Gives it and its address, which lasts as long as `owned`."""
+        visible = c.MEMORY_PROPERTY_HOST_VISIBLE_BIT | c.MEMORY_PROPERTY_HOST_COHERENT_BIT
+        buffer, memory = self._buffer(owned, size_bytes, visible, c.MEMORY_PROPERTY_HOST_CACHED_BIT)
+        return buffer, filled(c_void_p, self.vk.vkMapMemory, self.handle, memory, 0, c.WHOLE_SIZE, 0).value
+
+    def _buffer(self, owned: ExitStack, size_bytes: int, needed: int, liked: int = 0) -> tuple[int, int]:
+        buffer = self.make(owned, s.BufferCreateInfo(size=size_bytes, usage=_BUFFER_USAGE))
+        needs = filled(s.MemoryRequirements, self.vk.vkGetBufferMemoryRequirements, self.handle, buffer)
+        flags = [kind.propertyFlags for kind in self.physical.memory.memoryTypes]
+        # Vulkan promises each buffer a device-local type and a coherent one.
+        fit = [i for i, has in enumerate(flags) if needs.memoryTypeBits >> i & 1 and has & needed == needed]
+        chosen = max(fit, key=lambda index: flags[index] & liked)
+        info = s.MemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=chosen)
+        memory: int = filled(c_uint64, self.vk.vkAllocateMemory, self.handle, info, None).value
+        owned.callback(self.vk.vkFreeMemory, self.handle, memory, None)
+        self.vk.vkBindBufferMemory(self.handle, buffer, memory, 0)
+        return buffer, memory
 
     def submit(self, commands: int, fence: int = 0, pass_index: int | None = None) -> None:
         counting = (

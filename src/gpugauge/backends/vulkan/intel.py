@@ -4,15 +4,13 @@ from contextlib import ExitStack
 from ctypes import c_uint64
 from typing import Literal
 
-import numpy as np
-
 from gpugauge.backends.vulkan.device import LogicalDevice
 from gpugauge.backends.vulkan.handles import address_of
 from gpugauge.backends.vulkan.native import constants as c
 from gpugauge.backends.vulkan.native import structs as s
 from gpugauge.backends.vulkan.native.loader import VulkanError, filled, text
 from gpugauge.backends.vulkan.physical import INTEL_COUNTERS, Requirements
-from gpugauge.backends.vulkan.queries import CountingPool, Values
+from gpugauge.backends.vulkan.queries import CountingPool, Results
 from gpugauge.model.counters import Counter
 from gpugauge.model.errors import InputError
 
@@ -113,15 +111,16 @@ class IntelPerformanceQuery(CountingPool):
         info = s.PerformanceOverrideInfoINTEL(type=kind, enable=enable, parameter=_fitted(parameter, 64))
         self.on.vk.vkCmdSetPerformanceOverrideINTEL(address_of(commands, "VkCommandBuffer"), info)
 
-    def _values(self, count: int) -> Values:
+    def results(self, first: int, count: int) -> Results | None:
         # The driver would hand over a report all the same, of nothing in particular.
         if not self._configured:
             raise InputError("No configuration is set on the queue. Call configure() before submitting.")
         # What the driver writes is equal in both; what it leaves alone is not.
-        zeros, ones = (np.full((count, _REPORT_ROOM), fill, np.uint8) for fill in (0, 255))
-        self._await(lambda: self._fetch(zeros) and self._fetch(ones))
-        size = np.flatnonzero(zeros[0] == ones[0]).max(initial=-1) + 1
-        return {REPORT.name: np.array([report.tobytes() for report in zeros[:, :size]], object)}
+        (ready, zeros), (also_ready, ones) = (self._fetch(first, count, _REPORT_ROOM, 0, x) for x in (0, 255))
+        if not (ready and also_ready):
+            return None
+        size = next((at for at in range(_REPORT_ROOM, 0, -1) if zeros[at - 1] == ones[at - 1]), 0)
+        return {REPORT.name: [zeros[at : at + size] for at in range(0, len(zeros), _REPORT_ROOM)]}
 
 
 def _code(names: tuple[str, ...], name: str) -> int:

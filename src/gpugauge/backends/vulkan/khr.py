@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from ctypes import c_uint32
 from dataclasses import dataclass
+from struct import iter_unpack
 from typing import Any, cast
-
-import numpy as np
 
 from gpugauge.backends.vulkan.commands import CommandBuffer
 from gpugauge.backends.vulkan.device import LogicalDevice
@@ -16,7 +15,7 @@ from gpugauge.backends.vulkan.native import constants as c
 from gpugauge.backends.vulkan.native import structs as s
 from gpugauge.backends.vulkan.native.loader import VulkanError, filled, text
 from gpugauge.backends.vulkan.physical import COUNTERS_FEATURE, KHR_COUNTERS, Requirements
-from gpugauge.backends.vulkan.queries import CountingPool, Values
+from gpugauge.backends.vulkan.queries import CountingPool, Results, Values
 from gpugauge.model.counters import Counter, ValueType
 from gpugauge.model.errors import InputError
 
@@ -28,6 +27,8 @@ _UNITS = {
     "bytes_per_second": "bytes/s",
     "hertz": "Hz",
 }
+# Each value is a union of 8 bytes.
+_FORMATS = {"int32": "i4x", "int64": "q", "uint32": "I4x", "uint64": "Q", "float32": "f4x", "float64": "d"}
 _ADDITIVE_UNITS = ("generic", "nanoseconds", "bytes", "cycles")
 # The unit does not always tell: anv's "EU AVG IPC Rate" has none, and radv gives its hit ratios in bytes.
 _RATIO_NAME = re.compile(r"\b(ratio|rate|avg|average)\b", re.IGNORECASE)
@@ -94,20 +95,22 @@ def _selection(on: LogicalDevice, counters: Sequence[KhrCounter]) -> Any:
 class KhrPerformanceQuery(CountingPool):
     """Holds the profiling lock and a pool for the counters in `names`, which take `passes` submissions.
 
-    Begin a command buffer that uses it only after entering, and reset or free that before leaving.
+    Begin a command buffer that uses it only after entering, and reset or free that before leaving. With
+    `lock=False` it relies on the lock of another, which must outlast it.
     """
 
     NEEDS = Requirements((KHR_COUNTERS,), (COUNTERS_FEATURE,))
     counters_of = staticmethod(list_counters)
 
-    def __init__(self, on: LogicalDevice, names: Sequence[str], count: int = 1) -> None:
+    def __init__(self, on: LogicalDevice, names: Sequence[str], count: int = 1, lock: bool = True) -> None:
         super().__init__(on, count)
         on.require("Hardware counters", self.NEEDS)
         self.counters = _chosen(list_counters(on), names)
         self.passes = count_passes(on, self.counters)
         self._submitted: set[int] = set()
         with self._acquiring() as owned:
-            _lock(on, owned)
+            if lock:
+                _lock(on, owned)
             self._create(c.QUERY_TYPE_PERFORMANCE_QUERY_KHR, _selection(on, self.counters))
 
     def reset(self, count: int | None = None) -> None:
@@ -130,20 +133,24 @@ class KhrPerformanceQuery(CountingPool):
         self.on.submit(commands, pass_index=pass_index)
         self._submitted.add(pass_index)
 
-    def _values(self, count: int) -> Values:
+    def read(self, count: int | None = None) -> Values:
         # Not left to the driver: radv has answered with success after one pass of two.
         if len(self._submitted) < self.passes:
             raise InputError(
                 f"These counters take {self.passes} passes, and {len(self._submitted)} ran. "
                 "Call submit(command_buffer, pass_index) for each."
             )
-        unions = np.zeros((count, len(self.counters), 8), np.uint8)
-        self._await(lambda: self._fetch(unions))
-        values = {}
-        for column, chosen in enumerate(self.counters):
-            stored = unions[:, column].view(chosen.counter.value_type)[:, 0]
-            values[chosen.counter.name] = stored.astype(np.uint64 if stored.dtype.kind == "u" else np.float64)
-        return values
+        return super().read(count)
+
+    def results(self, first: int, count: int) -> Results | None:
+        counters = [chosen.counter for chosen in self.counters]
+        ready, data = self._fetch(first, count, 8 * len(counters))
+        rows = iter_unpack("=" + "".join(_FORMATS[counter.value_type] for counter in counters), data)
+        results: Results = {
+            counter.name: values if counter.value_type.startswith("u") else list(map(float, values))
+            for counter, values in zip(counters, zip(*rows, strict=True), strict=True)
+        }
+        return results if ready else None
 
 
 def _chosen(offered: Mapping[str, KhrCounter], names: Sequence[str]) -> list[KhrCounter]:

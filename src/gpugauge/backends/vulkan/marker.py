@@ -8,6 +8,7 @@ which copies the frame's timestamps aside and resets them. The queue's order doe
 import itertools
 from collections import deque
 from contextlib import ExitStack, suppress
+from ctypes import c_uint64
 from time import perf_counter_ns
 
 import numpy as np
@@ -18,7 +19,6 @@ from gpugauge.backends.vulkan.clock import Clock
 from gpugauge.backends.vulkan.commands import CommandBuffer
 from gpugauge.backends.vulkan.device import LogicalDevice
 from gpugauge.backends.vulkan.handles import address_of
-from gpugauge.backends.vulkan.memory import mapped_buffer
 from gpugauge.backends.vulkan.native import constants as c
 from gpugauge.backends.vulkan.native.loader import bare_argument
 from gpugauge.backends.vulkan.slots import Slots
@@ -48,7 +48,8 @@ class _Snapshot:
     def __init__(self, on: LogicalDevice, owned: ExitStack, room: int, spacing: int) -> None:
         self._on, self.room = on, room
         self.commands = CommandBuffer(on, owned)
-        self._buffer, words = mapped_buffer(on, owned, room * spacing * 2)
+        self._buffer, address = on.mapped_buffer(owned, room * spacing * 16)
+        words = np.ctypeslib.as_array((c_uint64 * (room * spacing * 2)).from_address(address))
         self._rows = words.reshape(-1, 2)[::spacing]
         self.rows = self._rows[:0]  # a tick, and whether it was written
         self.earliest_ns = 0

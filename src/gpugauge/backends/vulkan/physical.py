@@ -50,6 +50,12 @@ class Family:
     graphics: bool
     compute: bool
     timestamp_bits: int
+    transfer_only: bool = False
+
+    @property
+    def kind(self) -> str:
+        kinds = {"graphics": self.graphics, "compute": self.compute, "transfer": self.transfer_only}
+        return next((kind for kind, is_it in kinds.items() if is_it), "video")
 
 
 class PhysicalDevice:
@@ -105,12 +111,12 @@ class PhysicalDevice:
     def api_version(self) -> str:
         return _dotted(self.properties.apiVersion)
 
-    def describe(self, *, own_instance: bool) -> Device:
-        """The UUID needs Vulkan 1.1, and a user's instance does not tell which version it asked for."""
+    def describe(self, *, has_1_1: bool) -> Device:
+        """The UUID is left out unless the instance is known to have Vulkan 1.1."""
         found = self.properties
         driver = s.PhysicalDeviceDriverProperties()
         identity = s.PhysicalDeviceIDProperties(driver if found.apiVersion >= c.API_VERSION_1_2 else None)
-        if own_instance and found.apiVersion >= c.API_VERSION_1_1:
+        if has_1_1 and found.apiVersion >= c.API_VERSION_1_1:
             self.vk.vkGetPhysicalDeviceProperties2(self.handle, s.PhysicalDeviceProperties2(identity))
         heaps = self.memory.memoryHeaps[: self.memory.memoryHeapCount]
         return Device(
@@ -127,7 +133,8 @@ class PhysicalDevice:
 
 def _family(index: int, found: Any) -> Family:
     graphics, compute = found.queueFlags & c.QUEUE_GRAPHICS_BIT, found.queueFlags & c.QUEUE_COMPUTE_BIT
-    return Family(index, bool(graphics), bool(compute), found.timestampValidBits)
+    copies = found.queueFlags & c.QUEUE_TRANSFER_BIT and not graphics and not compute
+    return Family(index, bool(graphics), bool(compute), found.timestampValidBits, bool(copies))
 
 
 def _dotted(version: int) -> str:

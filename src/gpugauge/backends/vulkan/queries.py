@@ -3,12 +3,11 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, Self
+from ctypes import create_string_buffer
+from struct import iter_unpack
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-
-from gpugauge.backends.graphics.counters import STATISTICS
+from gpugauge.backends.graphics.counters import STATISTICS, as_column
 from gpugauge.backends.vulkan.commands import CommandBuffer
 from gpugauge.backends.vulkan.device import LogicalDevice
 from gpugauge.backends.vulkan.handles import address_of
@@ -17,7 +16,12 @@ from gpugauge.backends.vulkan.native import structs as s
 from gpugauge.backends.vulkan.physical import STATISTICS_FEATURE, Requirements
 from gpugauge.model.errors import DeviceError, InputError
 
-Values = dict[str, NDArray[Any]]  # for each counter, a value for each query
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+T = TypeVar("T")
+Results = dict[str, Sequence[Any]]  # for each counter, a value for each query
+Values = dict[str, "NDArray[Any]"]  # the same as arrays
 
 MOST_QUERIES = 1 << 20
 # Once the work has ended, its results are due at once. This is only grace for a driver that posts them late.
@@ -80,23 +84,26 @@ class QueryPool:
             raise InputError(f"There is no query {index} in a pool of {self.count}. Raise count=.")
         return index
 
-    def _fetch(self, into: NDArray[Any], flags: int = 0) -> bool:
-        """Fill one row of `into` for each query. True if all had a result."""
-        on = self.on
-        code = on.vk.vkGetQueryPoolResults(
-            on.handle, self.handle, 0, len(into), into.nbytes, into.ctypes.data, into.strides[0], flags
-        )
-        return bool(code == c.Result.SUCCESS)
+    def _fetch(
+        self, first: int, count: int, stride: int, flags: int = 0, fill: int = 0
+    ) -> tuple[bool, bytes]:
+        """Whether all of some queries have results, and `stride` bytes of each, written over `fill`."""
+        on, size = self.on, count * stride
+        data = create_string_buffer(bytes([fill]) * size, size)
+        code = on.vk.vkGetQueryPoolResults(on.handle, self.handle, first, count, size, data, stride, flags)
+        return code == c.Result.SUCCESS, data.raw
 
-    def _await(self, fetch: Callable[[], bool]) -> None:
+    def _await(self, fetch: Callable[[], T | None]) -> T:
+        """Calls `fetch` until it gives something, which is due at once since the work has ended."""
         limit = time.monotonic() + min(_RESULT_SECONDS, self.on.deadline)
-        while not fetch():
+        while (found := fetch()) is None:
             if time.monotonic() > limit:
                 raise DeviceError(
                     f"{self.on.physical.name} finished the work, but vkGetQueryPoolResults still gives "
                     "VK_NOT_READY. Check that every command buffer that holds a scope or a query was run."
                 )
             time.sleep(0.001)
+        return found
 
     def close(self) -> None:
         self._handle = 0
@@ -137,9 +144,11 @@ class CountingPool(QueryPool):
     def read(self, count: int | None = None) -> Values:
         """Wait for the queue, and give the results of the first `count` queries, or of all."""
         self.on.finish()
-        return self._values(self._first(count))
+        results = self._await(lambda: self.results(0, self._first(count)))
+        return {name: as_column(values) for name, values in results.items()}
 
-    def _values(self, count: int) -> Values:
+    def results(self, first: int, count: int) -> Results | None:
+        """The results of some queries, or None if one of them has none yet. It does not wait."""
         raise NotImplementedError
 
     def run(self, workload: Callable[[Any], object]) -> dict[str, Any]:
@@ -180,7 +189,7 @@ class PipelineStatistics(CountingPool):
         family = on.queue_family
         return [name for name in STATISTICS if (family.compute if "compute" in name else family.graphics)]
 
-    def _values(self, count: int) -> Values:
-        rows = np.zeros((count, len(self.names)), np.uint64)
-        self._await(lambda: self._fetch(rows, c.QUERY_RESULT_64_BIT))
-        return dict(zip(self.names, rows.T, strict=True))
+    def results(self, first: int, count: int) -> Results | None:
+        ready, data = self._fetch(first, count, 8 * len(self.names), c.QUERY_RESULT_64_BIT)
+        rows = iter_unpack(f"{len(self.names)}Q", data)
+        return dict(zip(self.names, zip(*rows, strict=True), strict=True)) if ready else None

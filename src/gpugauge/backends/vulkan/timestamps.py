@@ -4,10 +4,8 @@ import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from ctypes import c_uint64, pointer
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from gpugauge.backends.graphics.ticks import Ticks
 from gpugauge.backends.vulkan.device import LogicalDevice
 from gpugauge.backends.vulkan.handles import address_of
 from gpugauge.backends.vulkan.native import constants as c
@@ -15,6 +13,9 @@ from gpugauge.backends.vulkan.native import structs as s
 from gpugauge.backends.vulkan.native.loader import bare_argument
 from gpugauge.backends.vulkan.queries import QueryPool
 from gpugauge.model.errors import UnavailableError
+
+if TYPE_CHECKING:
+    from gpugauge.backends.graphics.ticks import Ticks
 
 Writer = Callable[[object, int, object, int], None]  # command buffer, stage, pool and query
 
@@ -46,12 +47,9 @@ class Timestamps(QueryPool):
     def __init__(self, on: LogicalDevice, count: int = 2) -> None:
         super().__init__(on, count)
         check_timestamps(on)
-        # vkCmdWriteTimestamp for hot paths. It takes handles from `bare_argument`, and one of `bare_places`.
-        self.bare_write: Writer = on.vk.bare("vkCmdWriteTimestamp")
         with self._acquiring() as owned:
             self._create(c.QUERY_TYPE_TIMESTAMP, spacing=self.spacing)
-            if on.physical.stamps_late:
-                self.bare_write = _waiting(on, owned, self.bare_write)
+            self.bare_write = bare_writer(on, owned)
 
     def write(self, commands: object, index: int) -> None:
         query = self._checked(index) * self.spacing
@@ -63,16 +61,16 @@ class Timestamps(QueryPool):
         pool = bare_argument(self.handle)
         return [(pool, index * self.spacing) for index in range(self.count)]
 
-    def ticks(self, count: int | None = None) -> Ticks:
+    def ticks(self, count: int | None = None) -> "Ticks":
         """The first `count` timestamps, or all, of work that is known to have ended."""
-        rows = np.zeros((self._first(count) * self.spacing, 2), np.uint64)
+        import numpy as np
 
-        def fetch() -> bool:
-            self._fetch(rows, WITH_AVAILABILITY)
-            return bool(rows[:: self.spacing, 1].all())
+        def fetch() -> "Ticks | None":
+            _, data = self._fetch(0, self._first(count) * self.spacing, 16, WITH_AVAILABILITY)
+            rows = np.frombuffer(data, np.uint64).reshape(-1, 2)[:: self.spacing]
+            return rows[:, 0] if rows[:, 1].all() else None
 
-        self._await(fetch)
-        return rows[:: self.spacing, 0]
+        return self._await(fetch)
 
     def elapsed_ns(self, first: int = 0, last: int = 1) -> float:
         """Wait for the queue, and give the time between two timestamps, which must be less than one wrap."""
@@ -82,11 +80,12 @@ class Timestamps(QueryPool):
         return difference * self.on.physical.tick_ns
 
 
-def _waiting(on: LogicalDevice, owned: ExitStack, write: Writer) -> Writer:
-    """Follows each timestamp with a wait for an event that is set, which lavapipe takes as a full flush.
-
-    A barrier would do the same, but is not allowed in a render pass.
-    """
+def bare_writer(on: LogicalDevice, owned: ExitStack) -> Writer:
+    """vkCmdWriteTimestamp for hot paths, with handles from `bare_argument`. It lasts as long as `owned`."""
+    write: Writer = on.vk.bare("vkCmdWriteTimestamp")
+    if not on.physical.stamps_late:
+        return write
+    # lavapipe takes a wait for an event as a full flush. A barrier would not be allowed in a render pass.
     event = on.make(owned, s.EventCreateInfo())
     on.execute(lambda commands: on.vk.vkCmdSetEvent(address_of(commands, "VkCommandBuffer"), event, STAGE))
     wait, events = on.vk.bare("vkCmdWaitEvents"), pointer(c_uint64(event))

@@ -28,6 +28,11 @@ def command(
     light: Annotated[
         bool, typer.Option("--light", help="Keep only what ran and when. It costs a little less.")
     ] = False,
+    counters: Annotated[bool, typer.Option("--counters", help="Read the GPU's main counters too.")] = False,
+    counter: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="For Vulkan and OpenGL: read this counter or preset. Repeatable."),
+    ] = None,
     delay: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="Begin recording after this.")] = 0,
     duration: Annotated[
         float | None, typer.Option(min=0, metavar="SECONDS", help="Record for this long.")
@@ -43,7 +48,7 @@ def command(
     from gpugauge.reports.text import tell
 
     target = target_of(output, "run.gauge", force=force, append=append)
-    options = Options(api, torch, frame_on, light)
+    options = Options(api, torch, frame_on, light, counters, tuple(counter or ()))
     status, capture = run(program, target, options, Window(paused, delay, duration))
     if capture.note:
         tell(f"gpugauge: {capture.note}")

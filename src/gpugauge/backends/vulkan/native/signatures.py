@@ -46,6 +46,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "vkCmdPipelineBarrier": (None, ptr, u32, u32, u32, u32, P(s.MemoryBarrier), u32, ptr, u32, ptr),
 
     "vkCmdResetQueryPool": (None, ptr, u64, u32, u32),
+    "vkResetQueryPoolEXT": (None, ptr, u64, u32, u32),
     "vkCmdBeginQuery": (None, ptr, u64, u32, u32),
     "vkCmdEndQuery": (None, ptr, u64, u32),
     "vkCmdWriteTimestamp": (None, ptr, u32, u64, u32),

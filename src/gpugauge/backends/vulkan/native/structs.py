@@ -168,3 +168,52 @@ WriteDescriptorSet = chained(
     "WriteDescriptorSet", 35, dstSet=u64, dstBinding=u32, dstArrayElement=u32, descriptorCount=u32,
     descriptorType=u32, pImageInfo=c_void_p, pBufferInfo=POINTER(DescriptorBufferInfo),
     pTexelBufferView=c_void_p)
+
+# What a layer reads of a program's calls
+
+BaseInStructure = plain("BaseInStructure", sType=u32, pNext=c_void_p)
+PhysicalDeviceFeatures2 = chained("PhysicalDeviceFeatures2", 1000059000, features=PhysicalDeviceFeatures)
+PhysicalDeviceVulkan12Features = chained(
+    "PhysicalDeviceVulkan12Features", 51, _before=u32 * 36, hostQueryReset=u32, _after=u32 * 10)
+PhysicalDeviceHostQueryResetFeatures = chained(
+    "PhysicalDeviceHostQueryResetFeatures", 1000261000, hostQueryReset=u32)
+DeviceGroupDeviceCreateInfo = chained(
+    "DeviceGroupDeviceCreateInfo", 1000070001, physicalDeviceCount=u32, pPhysicalDevices=c_void_p)
+DeviceQueueInfo2 = chained("DeviceQueueInfo2", 1000145003, flags=u32, queueFamilyIndex=u32, queueIndex=u32)
+DeviceGroupSubmitInfo = chained(
+    "DeviceGroupSubmitInfo", 1000060005, _waits=u64 * 2, commandBufferCount=u32,
+    pCommandBufferDeviceMasks=POINTER(u32), _signals=u64 * 2)
+CommandBufferSubmitInfo = chained(
+    "CommandBufferSubmitInfo", 1000314006, commandBuffer=c_void_p, deviceMask=u32)
+SubmitInfo2 = chained(
+    "SubmitInfo2", 1000314004, _waits=u64 * 2, commandBufferInfoCount=u32,
+    pCommandBufferInfos=POINTER(CommandBufferSubmitInfo), _signals=u64 * 2)
+CommandBufferInheritanceInfo = chained(
+    "CommandBufferInheritanceInfo", 41, renderPass=u64, _between=u64 * 3, pipelineStatistics=u32)
+CommandBufferInheritanceRenderingInfo = chained(
+    "CommandBufferInheritanceRenderingInfo", 1000044004, flags=u32, viewMask=u32, _rest=u64 * 4)
+Extent2D = plain("Extent2D", width=u32, height=u32)
+RenderPassMultiviewCreateInfo = chained(
+    "RenderPassMultiviewCreateInfo", 1000053000, subpassCount=u32, pViewMasks=POINTER(u32), _rest=u64 * 4)
+SubpassDescription2 = chained("SubpassDescription2", 1000109002, _before=u64, viewMask=u32, _after=u64 * 7)
+RenderPassCreateInfo2 = chained(
+    "RenderPassCreateInfo2", 1000109004, _before=u64 * 2, subpassCount=u32,
+    pSubpasses=POINTER(SubpassDescription2), _after=u64 * 4)
+Rect2D = plain("Rect2D", _offset=u32 * 2, extent=Extent2D)
+RenderPassBeginInfo = chained(
+    "RenderPassBeginInfo", 43, renderPass=u64, framebuffer=u64, renderArea=Rect2D, _rest=u64 * 2)
+SubpassBeginInfo = chained("SubpassBeginInfo", 1000109005, contents=u32)
+RenderingAttachmentInfo = chained("RenderingAttachmentInfo", 1000044001, imageView=u64, _rest=u64 * 6)
+RenderingInfo = chained(
+    "RenderingInfo", 1000044000, flags=u32, renderArea=Rect2D, layerCount=u32, viewMask=u32,
+    colorAttachmentCount=u32, pColorAttachments=POINTER(RenderingAttachmentInfo),
+    pDepthAttachment=POINTER(RenderingAttachmentInfo), pStencilAttachment=c_void_p)
+DebugUtilsLabelEXT = chained("DebugUtilsLabelEXT", 1000128002, pLabelName=c_char_p, _color=c_float * 4)
+DebugUtilsObjectNameInfoEXT = chained(
+    "DebugUtilsObjectNameInfoEXT", 1000128000, objectType=u32, objectHandle=u64, pObjectName=c_char_p)
+SwapchainCreateInfoKHR = chained(
+    "SwapchainCreateInfoKHR", 1000001000, flags=u32, surface=u64, minImageCount=u32, imageFormat=u32,
+    imageColorSpace=u32, imageExtent=Extent2D, _between=u32 * 9, presentMode=u32, clipped=u32,
+    oldSwapchain=u64)
+PresentInfoKHR = chained(
+    "PresentInfoKHR", 1000001001, _waits=u64 * 2, swapchainCount=u32, pSwapchains=POINTER(u64), _rest=u64 * 2)

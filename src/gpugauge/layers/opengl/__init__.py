@@ -1,0 +1,1 @@
+"""The OpenGL layer, which libglvnd loads as a vendor that wraps the real one."""

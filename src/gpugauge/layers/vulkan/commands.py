@@ -1,0 +1,180 @@
+"""Follows the recording of one of the program's command buffers, and writes timestamps into it."""
+
+from typing import Any
+
+from gpugauge.backends.vulkan.native import constants as c
+from gpugauge.backends.vulkan.native import structs as s
+from gpugauge.backends.vulkan.native.loader import bare_argument
+from gpugauge.backends.vulkan.timestamps import STAGE
+from gpugauge.layers import records as r
+from gpugauge.layers.log import labels
+from gpugauge.layers.vulkan import chains
+from gpugauge.layers.vulkan.counters import Counting
+from gpugauge.layers.vulkan.device import BLOCK, Block, Device, Family
+
+Span = tuple[int, int, int]  # a query pool, the first query, and their number
+Piece = tuple[int, list[r.Event], Counting | None]  # the first slot, events, and whose counters they refer to
+
+
+class Commands:
+    """A command buffer. It keeps its timestamps from one recording to the next, until it is freed.
+
+    After `end`, `spans` has the timestamps that it writes, with those of the secondary buffers that it
+    executes, and `pieces` has its events in the order in which they happen. Their `size` slots number those
+    timestamps through. The queue resets them before each run, and copies them out after it.
+    """
+
+    __slots__ = (
+        "_bare",
+        "_blocks",
+        "_can_write",
+        "_executed",
+        "_is_empty",
+        "_offset",
+        "_pool",
+        "_room",
+        "_secondary",
+        "_used",
+        "_write",
+        "counting",
+        "device",
+        "events",
+        "family",
+        "handle",
+        "name",
+        "pieces",
+        "sees_labels",
+        "size",
+        "spans",
+        "step",
+        "suspended",
+        "suspending",
+        "views",
+    )
+
+    def __init__(self, device: Device, family: Family | None, handle: int, secondary: bool) -> None:
+        """`family` is None for a command buffer that cannot be timed at all."""
+        self.device, self.family, self.handle, self._secondary = device, family, handle, secondary
+        self._bare, self._write = bare_argument(handle), family.write if family else None
+        self._blocks: list[Block] = []
+        self.name: str | None = None
+        counters = family.counters if family else None
+        self.counting = Counting(counters, handle, secondary) if counters else None
+        self.spans: tuple[Span, ...] = ()
+        self.pieces: list[Piece] = []
+        self.events: list[r.Event] = []
+        self.size = self.step = 0
+        self.sees_labels = False
+        self.suspended: bool | None = None  # whether its last render pass is; None if it has none
+
+    def begin(self, info_address: int) -> None:
+        self._used = self._room = 0
+        self._executed: list[tuple[Commands, list[r.Event]]] = []  # each with the events before it
+        self.events = []
+        self.suspended, self.suspending, self._is_empty = None, False, False
+        self.sees_labels = labels.on
+        if self.sees_labels:
+            labels.hold(self)
+        else:
+            self.events.append((r.FORGET_LABELS, None, r.UNTIMED))
+        # On a transfer queue no command can reset a query, so only whole command buffers are timed.
+        self._can_write = int(self.family is not None and not self.family.queue_family.transfer_only)
+        # It may begin by resuming a render pass, and no timestamp may come before that.
+        self.views, self.step = 1, 0 if self.device.suspends else self._can_write
+        if self.counting:
+            self.counting.begin(self.device.turn)
+        if self._secondary:
+            self._begin_secondary(s.CommandBufferBeginInfo.from_address(info_address))
+
+    def _begin_secondary(self, info: Any) -> None:
+        # Such a buffer may be executed twice in one primary, and its queries could not be reset in between.
+        if info.flags & c.COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT:
+            self._can_write = self.step = 0
+        if info.flags & c.COMMAND_BUFFER_USAGE_RENDER_PASS_CONTINUE_BIT:
+            inherited = s.CommandBufferInheritanceInfo.from_address(info.pInheritanceInfo)
+            rendering = chains.find(inherited.pNext, s.CommandBufferInheritanceRenderingInfo)
+            if inherited.renderPass or not rendering:
+                self.views = self.device.views.get(inherited.renderPass, 1)
+            else:
+                self.views = rendering.viewMask.bit_count() or 1
+            self.allow(True)
+        self.mark(r.OPEN_COMMANDS, self.name or "secondary command buffer")
+
+    def allow(self, commands: bool) -> None:
+        """Says whether commands may be written from here on. A timestamp takes a query for every view."""
+        self._is_empty = not commands
+        self.step = self.views * self._can_write if commands else 0
+
+    def mark(self, action: int, name: object = None) -> None:
+        """Notes an event, with a timestamp where one is allowed."""
+        slot, step = self._used, self.step
+        if not step:
+            self.events.append((action, name, r.UNTIMED))
+            return
+        if slot + step > self._room:
+            slot = self._next_block()
+        self._used = slot + step
+        self._write(self._bare, STAGE, self._pool, slot + self._offset)  # type: ignore[misc]
+        self.events.append((action, name, slot))
+
+    def _next_block(self) -> int:
+        assert self.family is not None
+        slot = self._room
+        if slot == BLOCK * len(self._blocks):
+            self._blocks.append(self.device.take_block(self.family))
+        _, first, self._pool = self._blocks[slot // BLOCK]
+        self._offset, self._room = first - slot, slot + BLOCK
+        return slot
+
+    def open_pass(self, name: object, views: int, inline: bool) -> None:
+        """`name` is None for a pass that is resumed. Unless `inline`, it holds only secondary buffers."""
+        if name is not None:
+            self.step = self._can_write
+            self.mark(r.OPEN_PASS, name)
+        self.views, self.suspended = views, False
+        self.step = views * self._can_write if inline else 0
+        self._is_empty = not inline
+
+    def close_pass(self) -> None:
+        self.views = 1
+        self.suspended = self._is_empty = self.suspending
+        if self.suspending:
+            self.step, self.suspending = 0, False
+        else:
+            self.step = self._can_write
+            self.mark(r.CLOSE_PASS)
+
+    def execute(self, secondary: "Commands") -> None:
+        self._executed.append((secondary, self.events))
+        self.events = []
+        if secondary.suspended is not None:
+            self.suspended = secondary.suspended
+            self.allow(not self.suspended)
+
+    def resume_counting(self) -> None:
+        if self.counting and not self._is_empty:
+            self.events.append(self.counting.resume(self.step))
+
+    def end(self) -> None:
+        if self._secondary:
+            self.mark(r.CLOSE_COMMANDS)
+        labels.release(self)
+        size, counting = self._used, self.counting
+        starts = range(0, size, BLOCK)
+        spans = [
+            (b.pool, b.first, min(BLOCK, size - at)) for b, at in zip(self._blocks, starts, strict=False)
+        ]
+        pieces: list[Piece] = []
+        for secondary, events in self._executed:
+            pieces.append((0, events, counting))
+            pieces += [(size + first, events, counting) for first, events, counting in secondary.pieces]
+            spans += secondary.spans
+            size += secondary.size
+        pieces.append((0, self.events, counting))
+        self.spans, self.pieces, self.size = tuple(spans), pieces, size
+
+    def free(self) -> None:
+        labels.release(self)
+        self.device.free_blocks += self._blocks[::-1]
+        if self.counting:
+            self.counting.free()

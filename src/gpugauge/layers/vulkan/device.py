@@ -1,0 +1,150 @@
+"""What the layer keeps for one of the program's devices."""
+
+import threading
+from collections.abc import Collection
+from contextlib import ExitStack
+from ctypes import c_void_p
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gpugauge.backends.vulkan.device import LogicalDevice
+from gpugauge.backends.vulkan.native import constants as c
+from gpugauge.backends.vulkan.native import structs as s
+from gpugauge.backends.vulkan.native.loader import Functions, bare_argument, filled
+from gpugauge.backends.vulkan.physical import Family as FamilyProperties
+from gpugauge.backends.vulkan.physical import PhysicalDevice
+from gpugauge.backends.vulkan.timestamps import bare_writer, check_timestamps
+from gpugauge.layers.log import ASKED_COUNTERS, Frames, log
+from gpugauge.layers.start import at_exit
+from gpugauge.layers.vulkan.counters import Counters
+from gpugauge.model.errors import UnavailableError
+
+if TYPE_CHECKING:
+    from gpugauge.layers.vulkan.queues import Queue
+
+HOST_RESET = "hostQueryReset"
+BLOCK = 64  # timestamps, which are lent to a command buffer together
+_BLOCKS_IN_POOL = 64
+_RESULTS_CHUNK = 1 << 18
+_DEADLINE_S = 2.0
+
+devices: dict[int, "Device"] = {}  # by the loader's dispatch table
+
+
+class Block(NamedTuple):
+    pool: int
+    first: int
+    bare_pool: object
+
+
+class Family(LogicalDevice):
+    """A queue family in the terms of the Vulkan back end, with its first queue.
+
+    The layer may use that queue only while the program is making or destroying the device.
+    """
+
+    def __init__(self, device: "Device", index: int, features: Collection[str]) -> None:
+        self._loaded = device.physical, device.vk
+        queue = filled(c_void_p, device.vk.vkGetDeviceQueue, device.handle, index, 0).value
+        super().__init__(None, None, device.handle, queue, index, features=features, deadline=_DEADLINE_S)
+        check_timestamps(self)
+        self.reads_clock = self.can_read_clock()
+        self.write = bare_writer(self, device.owned)
+        self.counters: Counters | None = None
+
+    def _load(self, family: int) -> tuple[PhysicalDevice, Functions, FamilyProperties]:
+        physical, vk = self._loaded
+        return physical, vk, physical.families[family]
+
+
+class Device:
+    """`features` are those that the layer has switched on."""
+
+    def __init__(
+        self, handle: int, physical: PhysicalDevice, vk: Functions, info: Any, features: Collection[str]
+    ) -> None:
+        self.handle, self.physical, self.vk = handle, physical, vk
+        self.owned = ExitStack()  # all that the layer has made on it
+        self.frames, self.reading = Frames(), threading.Lock()
+        self.queues: list[Queue] = []
+        self.names: dict[tuple[int, int], str] = {}  # by type and handle
+        self.views: dict[int, int] = {}  # by render pass, for those with multiview
+        self.swapchains: dict[int, tuple[str, int]] = {}  # the name of each one's stream, and sync interval
+        self.streams: dict[
+            int, str
+        ] = {}  # by surface, since a window gets a new swapchain when it is resized
+        self.statistics_pools: set[int] = set()  # the program's own
+        self.turn = 0  # counts its frames, or its submissions until it has one
+        self.suspends = False  # whether it has ever suspended a render pass
+        self.free_blocks: list[Block] = []
+        self._results = (0, 0, _RESULTS_CHUNK)  # a mapped buffer, its address, and how much of it is used
+        self._making = threading.Lock()
+        self.families: dict[int, Family] = {}  # those whose work can be timed
+        for queue in info.pQueueCreateInfos[: info.queueCreateInfoCount]:
+            found = physical.families[queue.queueFamilyIndex]
+            usable = found.graphics or found.compute or (found.transfer_only and HOST_RESET in features)
+            try:
+                if usable and not queue.flags:
+                    self.families[found.index] = Family(self, found.index, features)
+            except UnavailableError:
+                pass  # said only if the program submits to it
+        if ASKED_COUNTERS:
+            self._start_counters()
+        at_exit.append(self.finish_reading)
+
+    def _start_counters(self) -> None:
+        counting = [family for family in self.families.values() if not family.queue_family.transfer_only]
+        # The hardware's counters are the whole GPU's, so only one family has them: the one that draws.
+        counting.sort(key=lambda family: not family.queue_family.graphics)
+        for family in counting:
+            family.counters = Counters(family, self.owned, counting[0].counters)
+
+    def describe(self, instance_version: int) -> None:
+        self.index = log.device(self.physical.describe(has_1_1=instance_version >= c.API_VERSION_1_1))
+        log.facts(api="Vulkan", api_version=self.physical.api_version())
+
+    def take_block(self, on: Family) -> Block:
+        """Timestamps that are the caller's until it puts them back into `free_blocks`."""
+        with self._making:
+            if not self.free_blocks:
+                size = BLOCK * _BLOCKS_IN_POOL
+                pool = on.make(
+                    self.owned, s.QueryPoolCreateInfo(queryType=c.QUERY_TYPE_TIMESTAMP, queryCount=size)
+                )
+                self.free_blocks += [Block(pool, at, bare_argument(pool)) for at in range(0, size, BLOCK)][
+                    ::-1
+                ]
+            return self.free_blocks.pop()
+
+    def take_memory(self, on: Family, size_bytes: int) -> tuple[int, int, int]:
+        """Room for results, until the device is destroyed: a buffer, an offset in it, and its address."""
+        with self._making:
+            buffer, address, used = self._results
+            if used + size_bytes > _RESULTS_CHUNK:
+                (buffer, address), used = on.mapped_buffer(self.owned, max(size_bytes, _RESULTS_CHUNK)), 0
+            self._results = buffer, address, used + size_bytes
+            return buffer, used, address + used
+
+    def read(self, call_driver: bool = True) -> None:
+        """Logs the submissions that have run, and the frames that are then whole. It never waits."""
+        with self.reading:
+            arrived = [queue.read(call_driver) for queue in self.queues if queue.running]
+            if any(arrived) or self.frames.ended:
+                self.frames.log_settled(run.frame for queue in self.queues for run in queue.running)
+                log.flush()
+
+    def finish_reading(self, call_driver: bool = False) -> None:
+        self.read(call_driver)
+        for queue in self.queues:
+            queue.give_up()
+        log.flush()
+
+    def destroy(self) -> None:
+        """The program has waited for all its work, and so for the layer's."""
+        if self.finish_reading in at_exit:
+            at_exit.remove(self.finish_reading)
+        try:
+            for queue in self.queues:
+                queue.drain()
+            self.finish_reading(call_driver=True)
+        finally:
+            self.owned.close()

@@ -1,0 +1,243 @@
+"""The hooks of the functions that make and record command buffers."""
+
+from collections import defaultdict
+from ctypes import c_char_p, c_uint64
+from typing import Any
+
+from gpugauge.backends.vulkan.native import constants as c
+from gpugauge.backends.vulkan.native import structs as s
+from gpugauge.layers import records as r
+from gpugauge.layers.hooks import Function, Hook, When, word
+from gpugauge.layers.log import labels
+from gpugauge.layers.vulkan import chains
+from gpugauge.layers.vulkan.commands import Commands
+from gpugauge.layers.vulkan.device import Device, Family, devices
+
+LABEL_NAME = s.DebugUtilsLabelEXT.pLabelName.offset  # a debug marker has its name there too
+_SECONDARY = c.SUBPASS_CONTENTS_SECONDARY_COMMAND_BUFFERS
+
+command_buffers: dict[int, Commands] = {}
+# Both by device and command pool.
+_families: dict[tuple[Device, int], Family | None] = {}
+_allocated: defaultdict[tuple[Device, int], set[int]] = defaultdict(set)
+
+
+def failed(result: int) -> bool:
+    """Whether a VkResult is an error. The upper half of its word holds nothing."""
+    return bool(result & 1 << 31)
+
+
+def _handles(address: int, count: int) -> list[int]:
+    return (c_uint64 * count).from_address(address)[:]
+
+
+def _made_pool(result: int, _began_ns: int, handle: int, info_address: int, _: int, made: int) -> None:
+    if not failed(result):
+        device, info = devices[word(handle)], s.CommandPoolCreateInfo.from_address(info_address)
+        protected = info.flags & c.COMMAND_POOL_CREATE_PROTECTED_BIT
+        _families[device, word(made)] = None if protected else device.families.get(info.queueFamilyIndex)
+
+
+def _allocated_buffers(result: int, _began_ns: int, handle: int, info_address: int, made: int) -> None:
+    if failed(result):
+        return
+    device, info = devices[word(handle)], s.CommandBufferAllocateInfo.from_address(info_address)
+    for commands in _handles(made, info.commandBufferCount):
+        command_buffers[commands] = Commands(
+            device, _families[device, info.commandPool], commands, info.level == 1
+        )
+        _allocated[device, info.commandPool].add(commands)
+
+
+def _free_buffers(handle: int, pool: int, count: int, array: int) -> None:
+    allocated = _allocated[devices[word(handle)], pool]
+    for commands in allocated.intersection(_handles(array, count)):
+        allocated.remove(commands)
+        command_buffers.pop(commands).free()
+
+
+def _destroy_pool(handle: int, pool: int) -> None:
+    _forget_pool(devices[word(handle)], pool)
+
+
+def _forget_pool(device: Device, pool: int) -> None:
+    _families.pop((device, pool), None)
+    for commands in _allocated.pop((device, pool), ()):
+        command_buffers.pop(commands).free()
+
+
+def forget(device: Device) -> None:
+    for owner, pool in list(_families):
+        if owner is device:
+            _forget_pool(device, pool)
+
+
+def _began(result: int, _began_ns: int, handle: int, info_address: int) -> None:
+    if not failed(result):
+        command_buffers[handle].begin(info_address)
+
+
+def _end(handle: int) -> None:
+    command_buffers[handle].end()
+
+
+def _execute(handle: int, count: int, array: int) -> None:
+    commands = command_buffers[handle]
+    for secondary in _handles(array, count):
+        commands.execute(command_buffers[secondary])
+
+
+# Labels. A command buffer is unknown here if its device is not recorded.
+
+
+def _begin_label(handle: int, label: int, name_at: Any = c_char_p.from_address) -> None:
+    commands = command_buffers.get(handle)
+    if commands and commands.sees_labels:
+        labels.opened += 1
+        commands.mark(r.OPEN_LABEL, name_at(label + LABEL_NAME).value)
+
+
+def _end_label(handle: int) -> None:
+    commands = command_buffers.get(handle)
+    if commands and commands.sees_labels:
+        commands.mark(r.CLOSE_LABEL)
+
+
+# Render passes. Their timestamps stand outside them.
+
+
+def _made_pass(result: int, _began_ns: int, handle: int, info_address: int, _: int, made: int) -> None:
+    if failed(result):
+        return
+    info = s.RenderPassCreateInfo2.from_address(info_address)
+    if info.sType == info.S_TYPE:
+        masks = [subpass.viewMask for subpass in info.pSubpasses[: info.subpassCount]]
+    else:
+        multiview = chains.find(info.pNext, s.RenderPassMultiviewCreateInfo)
+        masks = multiview.pViewMasks[: multiview.subpassCount] if multiview else []
+    if any(masks):
+        devices[word(handle)].views[word(made)] = max(mask.bit_count() for mask in masks)
+
+
+def _begin_pass(
+    handle: int, info_address: int, contents: int, read: Any = s.RenderPassBeginInfo.from_address
+) -> None:
+    commands, info = command_buffers[handle], read(info_address)
+    device, size = commands.device, info.renderArea.extent
+    name = device.names and (
+        device.names.get((c.OBJECT_TYPE_RENDER_PASS, info.renderPass))
+        or device.names.get((c.OBJECT_TYPE_FRAMEBUFFER, info.framebuffer))
+    )
+    views = device.views.get(info.renderPass, 1) if device.views else 1
+    commands.open_pass(name or (size.width, size.height), views, contents != _SECONDARY)
+
+
+def _begin_pass_2(handle: int, info_address: int, subpass: int) -> None:
+    _begin_pass(handle, info_address, s.SubpassBeginInfo.from_address(subpass).contents)
+
+
+def _next_subpass(handle: int, contents: int) -> None:
+    command_buffers[handle].allow(contents != _SECONDARY)
+
+
+def _next_subpass_2(handle: int, subpass: int) -> None:
+    _next_subpass(handle, s.SubpassBeginInfo.from_address(subpass).contents)
+
+
+def _begin_rendering(handle: int, info_address: int) -> None:
+    commands, info = command_buffers[handle], s.RenderingInfo.from_address(info_address)
+    flags, size, names, name = info.flags, info.renderArea.extent, commands.device.names, None
+    if names and (targets := info.pColorAttachments if info.colorAttachmentCount else info.pDepthAttachment):
+        name = names.get((c.OBJECT_TYPE_IMAGE_VIEW, targets[0].imageView))
+    if flags & (c.RENDERING_SUSPENDING_BIT | c.RENDERING_RESUMING_BIT):
+        commands.device.suspends = True
+    commands.open_pass(
+        None if flags & c.RENDERING_RESUMING_BIT else name or (size.width, size.height),
+        info.viewMask.bit_count() or 1,
+        not flags & c.RENDERING_CONTENTS_SECONDARY_COMMAND_BUFFERS_BIT,
+    )
+    commands.suspending = bool(flags & c.RENDERING_SUSPENDING_BIT)
+
+
+def _ended_pass(_result: int, _began_ns: int, handle: int) -> None:
+    command_buffers[handle].close_pass()
+
+
+_BEGIN_LABEL = Hook("pp", _begin_label, when=When.WHILE_LABELS)
+_END_LABEL = Hook("p", _end_label, when=When.WHILE_LABELS)
+# Calls at which one stretch of counters ends and the next begins.
+_EDGES = {
+    "CmdBeginDebugUtilsLabel": _BEGIN_LABEL,
+    "CmdEndDebugUtilsLabel": _END_LABEL,
+    "CmdDebugMarkerBegin": _BEGIN_LABEL,
+    "CmdDebugMarkerEnd": _END_LABEL,
+    "CmdBeginRenderPass": Hook("ppu", _begin_pass),
+    "CmdBeginRenderPass2": Hook("ppp", _begin_pass_2),
+    "CmdBeginRendering": Hook("pp", _begin_rendering),
+    "CmdNextSubpass": Hook("pu", _next_subpass),
+    "CmdNextSubpass2": Hook("pp", _next_subpass_2),
+    **dict.fromkeys(("CmdEndRenderPass", "CmdEndRenderPass2"), Hook("p", after=_ended_pass)),
+    **dict.fromkeys(("CmdEndRendering", "CmdEndRendering2"), Hook("p", after=_ended_pass)),
+    "CmdExecuteCommands": Hook("pup", _execute),
+}
+HOOKS = {
+    **_EDGES,
+    "CreateCommandPool": Hook("pppp", after=_made_pool),
+    "DestroyCommandPool": Hook("pp", _destroy_pool),
+    "AllocateCommandBuffers": Hook("ppp", after=_allocated_buffers),
+    "FreeCommandBuffers": Hook("ppup", _free_buffers),
+    "BeginCommandBuffer": Hook("pp", after=_began),
+    "EndCommandBuffer": Hook("p", _end),
+    **dict.fromkeys(("CreateRenderPass", "CreateRenderPass2"), Hook("pppp", after=_made_pass)),
+}
+
+
+# With counters
+
+
+def _between_stretches(hook: Hook, resumes: bool = True) -> Hook:
+    """The same hook, with no query of ours active during the call."""
+
+    def before(handle: int, *arguments: int) -> None:
+        if (commands := command_buffers.get(handle)) and commands.counting:
+            commands.counting.pause()
+        if hook.before:
+            hook.before(handle, *arguments)
+
+    def after(result: int, _state: None, handle: int, *arguments: int) -> None:
+        if hook.after:
+            hook.after(result, 0, handle, *arguments)
+        if resumes and not (hook.after is _began and failed(result)) and handle in command_buffers:
+            command_buffers[handle].resume_counting()
+
+    return hook._replace(before=None if hook.after is _began else before, after=after)
+
+
+def _made_query_pool(result: int, _began_ns: int, handle: int, info_address: int, _: int, made: int) -> None:
+    """A handle may come again for a pool of another kind."""
+    counts = s.QueryPoolCreateInfo.from_address(info_address).queryType == c.QUERY_TYPE_PIPELINE_STATISTICS
+    if not failed(result):
+        own_pools = devices[word(handle)].statistics_pools
+        own_pools.add(word(made)) if counts else own_pools.discard(word(made))
+
+
+def _own_query(change: int) -> Function:
+    """Only one query of statistics can be active, so ours gives way to the program's."""
+
+    def note(handle: int, pool: int) -> None:
+        commands = command_buffers[handle]
+        if commands.counting and pool in commands.device.statistics_pools:
+            commands.counting.own_queries += change
+
+    return note
+
+
+COUNTING_HOOKS = {
+    **HOOKS,
+    **{name: _between_stretches(hook) for name, hook in _EDGES.items()},
+    "BeginCommandBuffer": _between_stretches(HOOKS["BeginCommandBuffer"]),
+    "EndCommandBuffer": _between_stretches(HOOKS["EndCommandBuffer"], resumes=False),
+    "CreateQueryPool": Hook("pppp", after=_made_query_pool),
+    **dict.fromkeys(("CmdBeginQuery", "CmdBeginQueryIndexed"), _between_stretches(Hook("pp", _own_query(1)))),
+    **dict.fromkeys(("CmdEndQuery", "CmdEndQueryIndexed"), _between_stretches(Hook("pp", _own_query(-1)))),
+}
