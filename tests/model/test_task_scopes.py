@@ -234,6 +234,26 @@ def test_a_paused_generators_scope_is_not_around_its_consumers(scope):
     assert r.scopes == {"epoch": 1, "epoch/load": 1, "epoch/train": 3}
 
 
+@pytest.mark.parametrize("taken", [2, 9])
+def test_a_generator_that_is_dropped_leaves_its_scope(taken):
+    def loader():
+        with gg.scope("load"):
+            for batch in range(3):
+                r.launch("copy")
+                yield batch
+
+    with Recording() as r:
+        for _ in itertools.islice(loader(), taken):
+            r.launch("bare")
+        r.launch("after")
+    assert r.work == {
+        ("copy", "load"),
+        ("bare", None if sys.version_info >= (3, 12) else "load"),
+        ("after", None),
+    }
+    assert r.scopes == {"load": 1}
+
+
 def test_an_async_generator_keeps_its_scope_over_awaits_but_not_around_its_consumers(run):
     async def step():
         with gg.scope("step"):

@@ -46,9 +46,8 @@ class Scope:
 
     def __enter__(self) -> None:
         if _logs:
-            caller = _getframe(1)
-            if caller.f_code.co_flags & _CAN_PAUSE or _task_chain() or _running_loop():
-                task_scopes.enter(self, _logs, caller)
+            if _getframe(1).f_code.co_flags & _CAN_PAUSE or _task_chain() or _running_loop():
+                task_scopes.enter(self, _logs, _getframe(1))
                 return
             for log in _logs:
                 log.enter(self)

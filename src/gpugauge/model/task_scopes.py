@@ -10,7 +10,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 _GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x200
@@ -34,6 +34,7 @@ class Entry:
         self.hides: Chain = ()  # the scopes of generators that were paused when it was entered
 
     def is_paused(self) -> bool:
+        """Where generators cannot be watched, this is asked whenever a scope is entered or left."""
         return self.generator is not None and self.generator.f_back is None
 
     def is_over(self) -> bool:
@@ -55,6 +56,8 @@ class _Thread(threading.local):
 # The present task's scopes, outermost first.
 chain: ContextVar[Chain] = ContextVar("gpugauge scopes", default=())
 _thread = _Thread()
+_monitoring: Any = getattr(sys, "monitoring", None)
+_yielded: dict[FrameType, Chain] = {}  # the scopes that watched generators have taken out of their chains
 _suspended: "weakref.WeakSet[Entry]" = weakref.WeakSet()
 
 
@@ -75,6 +78,9 @@ def enter(scope: Any, listeners: Iterable[Any], caller: FrameType) -> None:
     if loop and not hasattr(loop, "_gpugauge_watched"):
         _watch(loop)
     entry, held = Entry(scope, listeners, _holding_generator(caller)), chain.get()
+    if entry.generator and _monitoring and (tool := _monitoring_tool()) is not None:
+        events = _monitoring.events
+        _monitoring.set_local_events(tool, entry.generator.f_code, events.PY_YIELD | events.PY_RESUME)
     if held:
         held = tuple([each for each in held if not each.is_over()])
         entry.hides = tuple([each for each in held if each.is_paused() and each.owner == _owner()])
@@ -158,6 +164,36 @@ def _holding_generator(frame: FrameType | None) -> FrameType | None:
                 return None if driver.f_globals.get("__name__", "").startswith(_FIXTURES) else frame
         frame = driver
     return None
+
+
+@functools.cache
+def _monitoring_tool() -> int | None:
+    """From Python 3.12 on, a generator can be watched at no cost to other code. None if no id is free."""
+    tool = next((number for number in (4, 3) if _monitoring.get_tool(number) is None), None)
+    if tool is not None:
+        events = _monitoring.events
+        _monitoring.use_tool_id(tool, "gpugauge")
+        _monitoring.register_callback(tool, events.PY_YIELD, _on_yield)
+        _monitoring.register_callback(tool, events.PY_RESUME, _on_resume)
+        _monitoring.register_callback(tool, events.PY_THROW, _on_resume)
+        _monitoring.set_events(tool, events.PY_THROW)
+    return tool
+
+
+def _on_yield(code: CodeType, _offset: int, value: object) -> None:
+    if code.co_flags & _ASYNC_GENERATOR and type(value).__name__ != "async_generator_wrapped_value":
+        return  # it only awaits
+    frame, held = sys._getframe(1), chain.get()
+    if own := tuple([entry for entry in held if entry.generator is frame]):
+        _yielded[frame] = own
+        chain.set(tuple([entry for entry in held if entry not in own]))
+        _switch_to(_visible(chain.get()))
+
+
+def _on_resume(*_: object) -> None:
+    if _yielded and (own := _yielded.pop(sys._getframe(1), None)):
+        chain.set(chain.get() + own)
+        _switch_to(_visible(chain.get()))
 
 
 def _watch(loop: Any) -> None:
