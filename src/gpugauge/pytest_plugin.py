@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from gpugauge.testing.fixture import Gauge
-    from gpugauge.testing.run import GaugedRun
+    from gpugauge.testing.run import Gauge, GaugedRun
 
 _NAME = "gpugauge-run"
 
@@ -38,7 +37,7 @@ def pytest_testnodedown(node: Any) -> None:
 @pytest.fixture
 def gauge(request: pytest.FixtureRequest) -> "Gauge":
     """gauge(workload, **options) is gpugauge.measure, named for this test and its parameters."""
-    from gpugauge.testing.fixture import Gauge
+    from gpugauge.testing.run import Gauge
 
     return Gauge(_run(request.config), request.node)
 

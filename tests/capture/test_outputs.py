@@ -133,6 +133,15 @@ def test_a_live_recording_cannot_be_replaced(cli, python):
     assert cli("import", "t.json", "-o", "live.gauge", "--force").status == 0
 
 
+def test_a_run_that_is_to_replace_a_capture_can_be_switched_by_its_name(old, python):
+    """The program itself asks for its recording to start."""
+    start = [sys.executable, "-m", "gpugauge", "start", str(old)]
+    code = f"import subprocess\nsubprocess.run({start}, check=True)\n"
+    run = "-m", "gpugauge", "run", "-o", old, "--force", "--paused", "--"
+    done = python(*run, sys.executable, "-c", "import gpugauge\n" + code + ONE_STEP)
+    assert (done.status, names(old)) == (0, ["new"]), done.err
+
+
 def test_what_is_appended_while_a_capture_is_being_replaced_stays(old):
     with staged_capture(target_of(old, force=True)) as output:
         add_source(output.stage, work=[kernel(0, 10, name="new")])

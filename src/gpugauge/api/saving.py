@@ -4,21 +4,39 @@ import copy
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.api.measurement import Measurement
 from gpugauge.capture.measurements import to_batches
 from gpugauge.capture.outputs import Target, staged_capture, target_of
 from gpugauge.capture.writer import SourceWriter
 from gpugauge.columns.arrow import column
+from gpugauge.model.counters import Counter
 from gpugauge.model.errors import InputError
+from gpugauge.model.measurement import Figures
+from gpugauge.model.source import Device, Source
 from gpugauge.model.tables import SCHEMAS, Batch
 
 
+class Measured(Protocol):
+    """The parts of a `Measurement` that are stored."""
+
+    @property
+    def figures(self) -> Figures: ...
+    @property
+    def samples(self) -> pa.Table: ...
+    @property
+    def source(self) -> Source: ...
+    @property
+    def device(self) -> Device: ...
+    @property
+    def described(self) -> Sequence[Counter]: ...
+
+
 def save_measurements(
-    measurements: Sequence[Measurement], path: str | PathLike[str] | None, append: bool, force: bool
+    measurements: Sequence[Measured], path: str | PathLike[str] | None, append: bool, force: bool
 ) -> Path:
     """What the `save` methods do. Gives the capture's path."""
     target = target_of(path, "measurement.gauge", force=force, append=append)
@@ -27,9 +45,9 @@ def save_measurements(
     return write_measurements(measurements, target)
 
 
-def write_measurements(measurements: Sequence[Measurement], target: Target) -> Path:
+def write_measurements(measurements: Sequence[Measured], target: Target) -> Path:
     """Measurements of one device share a source."""
-    by_device: dict[object, list[Measurement]] = {}
+    by_device: dict[object, list[Measured]] = {}
     for each in measurements:
         by_device.setdefault((each.device, each.source.api), []).append(each)
     with staged_capture(target) as output:
@@ -38,7 +56,7 @@ def write_measurements(measurements: Sequence[Measurement], target: Target) -> P
     return output.path
 
 
-def _write_source(root: Path, measurements: Sequence[Measurement]) -> None:
+def _write_source(root: Path, measurements: Sequence[Measured]) -> None:
     source = copy.copy(measurements[0].source)
     source.records, source.lost = sum(len(each.samples) for each in measurements), 0
     described = {counter.name: counter for each in measurements for counter in each.described}

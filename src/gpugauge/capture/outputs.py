@@ -8,15 +8,14 @@ import itertools
 import os
 import re
 import shutil
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import Literal
 
 from gpugauge.capture import layout
-from gpugauge.capture.signals import unwinding_on_signals
+from gpugauge.capture.guards import holding, is_held, unwinding_on_signals
 from gpugauge.model.errors import InputError, NoWorkError
 from gpugauge.model.source import Source
 from gpugauge.model.tables import SCHEMAS
@@ -24,10 +23,8 @@ from gpugauge.model.tables import SCHEMAS
 # Telemetry and samples of stacks are there even if the program fails before it does anything.
 _RESULTS = ("work", "frames", "scopes", "measurements")
 _PART = re.compile(r".+-\d{5,}(_\d{5,})?\.parquet|\.[0-9a-f]{16}\.partial")
-# Lock files in a capture. The system releases a lock when its process dies, so none is ever held in vain.
+# The names of the lock files in a capture begin so.
 _WRITER, _SUCCESSOR = ".writer-", ".writer-of-successor-"
-# A process cannot test its own locks: it would be granted them, and lose them on closing the file.
-_held_here: set[Path] = set()
 
 
 @dataclass(frozen=True)
@@ -147,13 +144,13 @@ def live_capture(target: Target) -> Iterator[Output]:
             pass
         path = empty.path
     # Absolute, since the program may change its working folder.
-    with _holding(path.resolve() / f"{_WRITER}{layout.new_id()}"):
+    with holding(path.resolve() / f"{_WRITER}{layout.new_id()}"):
         yield Output(path.resolve(), path)
 
 
 def live_root(path: Path) -> Path:
     """Where the recording that was started with this output is being written just now."""
-    names = (lock.name.removeprefix(_SUCCESSOR) for lock in path.glob(f"{_SUCCESSOR}*") if _is_held(lock))
+    names = (lock.name.removeprefix(_SUCCESSOR) for lock in path.glob(f"{_SUCCESSOR}*") if is_held(lock))
     return next((path.resolve().with_name(name) for name in names), path)
 
 
@@ -194,7 +191,7 @@ def _successor(path: Path) -> Iterator[Output]:
     root, owner = path.resolve(), os.getpid()
     with _sole_writer(path) as old, ExitStack() as recording:
         new = recording.enter_context(live_capture(Target(root, "renumber"))).stage
-        recording.enter_context(_holding(root / f"{_SUCCESSOR}{new.name}"))
+        recording.enter_context(holding(root / f"{_SUCCESSOR}{new.name}"))
         output = Output(new, path)
         try:
             yield output
@@ -250,49 +247,13 @@ def _sole_writer(path: Path) -> Iterator[list[Path]]:
     """Refuse a capture that is being written, or else give its files. Rows that are appended later stay."""
     root = path.resolve()
     mine, files = root / f"{_WRITER}{layout.new_id()}", _own_files(root)
-    with _holding(mine):
-        if any(_is_held(lock) for lock in root.glob(f"{_WRITER}*") if lock != mine):
+    with holding(mine):
+        if any(is_held(lock) for lock in root.glob(f"{_WRITER}*") if lock != mine):
             raise InputError(
                 f"{path} is being written by another program, so it cannot be replaced. "
                 "Wait for that to end, choose another name, or join it with --append (append=True)."
             )
         yield files
-
-
-@contextmanager
-def _holding(path: Path) -> Iterator[None]:
-    """Keep a lock file that says that this process is writing."""
-    owner = os.getpid()
-    _held_here.add(path)
-    try:
-        with path.open("ab") as file:
-            # Some shared file systems have no locks, and a recording must work on them all the same.
-            with suppress(OSError):
-                _lock(file, wait=True)
-            yield
-    finally:
-        _held_here.discard(path)
-        if os.getpid() == owner:
-            path.unlink(missing_ok=True)
-
-
-def _is_held(path: Path) -> bool:
-    """Removes the lock file of a writer that was killed."""
-    if path.resolve() in _held_here:
-        return True
-    try:
-        with path.open("r+b") as file:
-            _lock(file, wait=False)
-        path.unlink()
-    except OSError as error:
-        return not isinstance(error, FileNotFoundError)
-    return False
-
-
-def _lock(file: BinaryIO, wait: bool) -> None:
-    """On Windows, having a file open is enough: it cannot be removed."""
-    if sys.platform != "win32":
-        os.lockf(file.fileno(), os.F_LOCK if wait else os.F_TLOCK, 0)
 
 
 def _own_files(root: Path) -> list[Path]:

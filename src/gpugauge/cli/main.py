@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from gpugauge.capture.signals import exit_on_signals
+from gpugauge.capture.guards import exit_on_signals
 from gpugauge.cli import commands
 from gpugauge.cli.printing import drop_output
 from gpugauge.cli.startup import hasten

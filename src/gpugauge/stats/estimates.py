@@ -9,7 +9,6 @@ from gpugauge.columns.arrays import Bools, Floats
 from gpugauge.model.errors import InputError
 from gpugauge.model.measurement import Estimate
 from gpugauge.stats.batches import Window, window
-from gpugauge.stats.modes import second_modes
 
 PRECISION = 0.01
 # Fewer samples cannot be split into halves that each show a spread.
@@ -17,6 +16,12 @@ FEWEST_TO_JUDGE = 4
 # How far, in standard errors, the older half must lie from the newer to count as warm-up. A lower bar
 # would pick the newer half just when chance has moved it, and the interval would miss too often.
 _CLEAR_WARM_UP = 4.0
+# A second mode lies this many pooled standard deviations from the rest. The best split of a normal series
+# gives 2.7, and of a uniform one 3.5.
+_CLEAR_GAP = 5.0
+_SMALLEST_GAP = 0.05
+_SMALLEST_SHARE = 0.02
+_FEWEST_IN_A_MODE = 3
 
 
 @dataclass(frozen=True)
@@ -105,7 +110,7 @@ def _estimate_complete(
         ordered = np.sort(samples[cut:, chosen], axis=0)
         spread = _quantiles(ordered, (0, 0.5, 0.95, 1)).T.tolist()
         for column, (least, median, p95, most), mode in zip(
-            np.flatnonzero(chosen).tolist(), spread, second_modes(ordered), strict=True
+            np.flatnonzero(chosen).tolist(), spread, _second_modes(ordered), strict=True
         ):
             mean, half = float(scored.mean[column]), float(scored.half_width[column])
             note = "; ".join(filter(None, (_drift(found, column, precision), mode))) or None
@@ -135,3 +140,30 @@ def _drift(found: Assessment, column: int, precision: float) -> str | None:
     if found.warms_up[column] and rise > precision:
         return f"drift: the older half of the samples, which is left out, was {rise:.1%} lower"
     return None
+
+
+def _second_modes(ordered: Floats) -> list[str | None]:
+    """For each sorted column, a sentence about its second mode, or None."""
+    count, columns = ordered.shape
+    notes: list[str | None] = [None] * columns
+    fewest = max(_FEWEST_IN_A_MODE, round(_SMALLEST_SHARE * count))
+    if count < 2 * fewest:
+        return notes
+    mean = ordered.mean(axis=0)
+    centred = ordered - mean
+    sums = centred.cumsum(axis=0)[:-1]
+    sizes = np.arange(1, count)[:, None]
+    between = sums**2 * count / (sizes * (count - sizes))
+    split = between.argmax(axis=0)
+    each = np.arange(columns)
+    lower_count = split + 1
+    lower = mean + sums[split, each] / lower_count
+    upper = mean - sums[split, each] / (count - lower_count)
+    within = np.sqrt(np.maximum((centred**2).sum(axis=0) - between[split, each], 0) / count)
+    clear = (upper - lower > _CLEAR_GAP * within) & (upper - lower > _SMALLEST_GAP * np.abs(mean))
+    for column in np.flatnonzero(clear & (np.minimum(lower_count, count - lower_count) >= fewest)):
+        share = lower_count[column] / count
+        main, other = (lower, upper) if share >= 0.5 else (upper, lower)
+        where = f"{other[column] / main[column]:.3g} times the rest" if main[column] else "above the rest"
+        notes[column] = f"second mode: {min(share, 1 - share):.0%} of the samples are {where}"
+    return notes

@@ -3,11 +3,12 @@
 import json
 import pickle
 import re
+import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import pytest
 
@@ -17,8 +18,10 @@ from gpugauge.analysis.diff.measurements import Identity, by_identity, identity,
 from gpugauge.analysis.diff.results import Diff, Failure
 from gpugauge.api.diff import side_of
 from gpugauge.api.measurement import Measurement
+from gpugauge.api.measuring import MeasureOptions, measure
 from gpugauge.api.saving import write_measurements
 from gpugauge.capture.outputs import Target
+from gpugauge.measuring.options import Workload
 from gpugauge.model.errors import GaugeError, InputError
 from gpugauge.model.measurement import title_text
 from gpugauge.model.units import listed
@@ -27,7 +30,12 @@ from gpugauge.reports.terminal import render
 from gpugauge.reports.text import printable
 from gpugauge.reports.views.comparison import sweep_blocks
 from gpugauge.reports.views.diff import diff_document
+from gpugauge.testing.naming import name_of, params_of
 from gpugauge.testing.settings import read_settings
+
+# Rests before a suspected regression is measured again. A power cap lets go, and most neighbours on the GPU
+# finish, within the longer.
+_RESTS_S = (0.1, 0.5)
 
 
 @dataclass(frozen=True)
@@ -150,6 +158,30 @@ class GaugedRun:
             yield Paragraph(f"Suspected, and so measured again: {listed(again)}.")
         if self._saved:
             yield Paragraph(self._saved)
+
+
+class Gauge:
+    """What the `gauge` fixture gives a test."""
+
+    def __init__(self, run: GaugedRun, item: pytest.Function) -> None:
+        self._run, self._item = run, item
+        run.begin(item)
+
+    def __call__(self, workload: Workload, **options: Unpack[MeasureOptions]) -> Measurement:
+        """Measure as `gpugauge.measure` does. A regression fails the test once its own checks have run."""
+        options["name"] = options.get("name") or name_of(self._item)
+        options["params"] = params_of(self._item) | dict(options.get("params") or {})
+        with self._run.turn_on_gpu():
+            measured = measure(workload, **options)
+            failures, tries = self._run.failures_of(measured), 1
+            for rest_s in _RESTS_S:
+                if all(failure.reason == "conditions" for failure in failures):
+                    break
+                time.sleep(rest_s)
+                measured = measure(workload, **options)
+                failures, tries = self._run.failures_of(measured), tries + 1
+        self._run.keep(self._item, measured, failures, tries)
+        return measured
 
 
 def _natural(test: str) -> list[tuple[int, str]]:

@@ -150,19 +150,21 @@ def test_lone_calls(tmp_path):
 
 
 def test_frames_alone_and_one_process_of_them(tmp_path):
-    def frames(name, game_us):
+    def frames(name, game_us, game="game"):
         rows = [
             between(n * us, (n + 1) * us, pid=pid)
             for pid, us in ((1, game_us), (2, 16_000))
             for n in range(30)
         ]
         return add_source(
-            tmp_path / name, Source(processes=[Process(1, "game"), Process(2, "dwm")]), frames=rows
+            tmp_path / name, Source(processes=[Process(1, game), Process(2, "dwm")]), frames=rows
         )
 
     old, new = frames("old", 10_000), frames("new", 12_000)
     assert [f.label for f in diff(old, new, fail_above=5).gate.failures] == ["frame time of game"]
     assert diff(old, new, fail_above=5, process="dwm").gate.passed
+    renamed = frames("renamed", 12_000, "game-2")
+    assert [f.label for f in diff(old, renamed, fail_above=5).gate.failures] == ["frame time of game-2"]
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gpugauge.analysis import caveats
-from gpugauge.analysis.diff.changes import Changes, batch_of
 from gpugauge.analysis.diff.conditions import trace_differences
 from gpugauge.analysis.diff.gate import gaps_in, judge, shares_nothing
 from gpugauge.analysis.diff.lines import line_changes
 from gpugauge.analysis.diff.measurements import measurement_changes
 from gpugauge.analysis.diff.pace import Pace, paces_of
-from gpugauge.analysis.diff.results import Diff
+from gpugauge.analysis.diff.results import Changes, Diff, batch_of
 from gpugauge.analysis.diff.traces import trace_changes
 from gpugauge.analysis.distributed.ranks import missing_ranks
 from gpugauge.analysis.summary.build import summarise

@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 
 from gpugauge.analysis.caveats import ranges
-from gpugauge.analysis.diff.changes import Changes
 from gpugauge.analysis.diff.ratios import BETWEEN_PROCESSES, change_text
-from gpugauge.analysis.diff.results import Change, Failure, Gate, Length, Reason
+from gpugauge.analysis.diff.results import Change, Changes, Failure, Gate, Length, Reason
 from gpugauge.model.errors import InputError
 from gpugauge.model.measurement import Estimate
 from gpugauge.model.source import Source

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from gpugauge.analysis.diff.changes import Changes, batch_of
 from gpugauge.analysis.diff.conditions import DEFINING, clock_differences, differences, measurement_facts
 from gpugauge.analysis.diff.ratios import (
     BETWEEN_PROCESSES,
@@ -15,7 +14,7 @@ from gpugauge.analysis.diff.ratios import (
     scaled,
     summed,
 )
-from gpugauge.analysis.diff.results import Change, SpanChange
+from gpugauge.analysis.diff.results import Change, Changes, SpanChange, batch_of
 from gpugauge.analysis.kernels.changes import changes
 from gpugauge.capture.measurements import Stored, params_text
 from gpugauge.model.measurement import Estimate, Figures, title_text

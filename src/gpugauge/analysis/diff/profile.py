@@ -62,8 +62,8 @@ def scope_path(key: str) -> str:
 def profile_of(pace: Pace, names: Names) -> Profile:
     """Takes one pass over the work."""
     reader = _Reader(names)
-    beats = [beat for group in pace.groups for beat in reader.read(group, pace)]
-    stepped = [beat for beat in beats if beat.steps]
+    all_bins = [bins for group in pace.groups for bins in reader.read(group, pace)]
+    stepped = [bins for bins in all_bins if bins.steps]
     steps_in_batch = sum(
         (np.bincount(b.batch[:-1], minlength=BATCHES) for b in stepped), np.zeros(BATCHES, int)
     )
@@ -72,9 +72,9 @@ def profile_of(pace: Pace, names: Names) -> Profile:
     return Profile(
         count=pace.lead.count if pace.lead else 0,
         times_ns=_times(pace),
-        busy_ns=_mean_by_step([beat.busy_ns[:-1] for beat in stepped]),
-        innermost_ns=_mean_by_step([beat.innermost_ns[:-1] for beat in stepped]),
-        unjudged_ns=sum(int(beat.busy_ns[-1]) for beat in beats) / max(1, len(stepped)),
+        busy_ns=_mean_by_step([bins.busy_ns[:-1] for bins in stepped]),
+        innermost_ns=_mean_by_step([bins.innermost_ns[:-1] for bins in stepped]),
+        unjudged_ns=sum(int(bins.busy_ns[-1]) for bins in all_bins) / max(1, len(stepped)),
         span_ns=reader.span_ns,
         is_pass=reader.kernels.sums("passes", size) > 0,
         holds_others=reader.kernels.sums("holders", size) > 0,
@@ -103,8 +103,8 @@ def _mean_by_step(series: Sequence[Ints]) -> Floats:
     return mean
 
 
-class _Beat:
-    """The steady steps by which some work is counted. One more stands for all the time after them."""
+class _StepBins:
+    """A bin of busy time for each steady step of one stream, and a last one for all the time after."""
 
     def __init__(self, stream: Stream | None) -> None:
         rows = stream.paced() if stream else {"start": np.zeros(0, np.int64), "end": np.zeros(0, np.int64)}
@@ -137,14 +137,16 @@ class _Reader:
         self.kernels, self.scopes = Tally(), Tally()
         self.span_ns = 0
 
-    def read(self, paced: PacedGroup, pace: Pace) -> list[_Beat]:
+    def read(self, paced: PacedGroup, pace: Pace) -> list[_StepBins]:
         """A process without steps of its own is counted by those of the first beside it that has them."""
         leading = [stream for stream in paced.streams if pace.leads(stream)]
-        beats = [_Beat(stream) for stream in leading] or [_Beat(None)]
-        beat_of = {stream.process: number for number, stream in enumerate(leading)}
+        all_bins = [_StepBins(stream) for stream in leading] or [_StepBins(None)]
+        bins_of = {stream.process: number for number, stream in enumerate(leading)}
         first_ns, last_ns = FOREVER, -FOREVER
-        for chunk in Sweep(bundles(paced.group, "work"), partial(self._load, paced, beats, beat_of)).chunks():
-            self._add_busy_time(chunk, beats)
+        for chunk in Sweep(
+            bundles(paced.group, "work"), partial(self._load, paced, all_bins, bins_of)
+        ).chunks():
+            self._add_busy_time(chunk, all_bins)
             first_ns = min(first_ns, int(chunk.rows["start"].min(initial=FOREVER)))
             last_ns = max(last_ns, int(chunk.rows["end"].max(initial=-FOREVER)))
         self.span_ns = max(self.span_ns, last_ns - first_ns)
@@ -152,7 +154,7 @@ class _Reader:
             scopes = read_columns(bundle.parts, "scopes", ["pid", "path", "scope_levels"])
             keys, process = self._scope_keys(scopes, "path"), self._processes(paced, bundle.member, scopes)
             self.scopes.count("calls", keys[(keys >= 0) & paced.catalogue.wanted_processes()[process]])
-        return beats
+        return all_bins
 
     def roll_up_scopes(self) -> None:
         """Give each scope the work of the scopes inside it."""
@@ -171,10 +173,12 @@ class _Reader:
             for children, parents in parent_of[depth]:
                 self.scopes.roll_up(children, parents, len(keys))
 
-    def _load(self, paced: PacedGroup, beats: list[_Beat], beat_of: dict[int, int], bundle: Bundle) -> Rows:
+    def _load(
+        self, paced: PacedGroup, all_bins: list[_StepBins], bins_of: dict[int, int], bundle: Bundle
+    ) -> Rows:
         member, work = bundle.member, read_columns(bundle.parts, "work", _WORK_COLUMNS)
         rows, process = intervals(member, work), self._processes(paced, member, work)
-        rows["beat"] = np.array([beat_of.get(code, 0) for code in range(process.max(initial=0) + 1)])[process]
+        rows["bins"] = np.array([bins_of.get(code, 0) for code in range(process.max(initial=0) + 1)])[process]
         rows["device"] = map_rows(partial(paced.catalogue.device, member), work["device"])
         if not (wanted := has_times(rows) & paced.catalogue.wanted_processes()[process]).all():
             rows, work = take(rows, wanted), work.filter(column(wanted))
@@ -182,8 +186,8 @@ class _Reader:
         rows["holds others"] = np.zeros(len(work), np.bool_)
         if not len(work):
             return rows
-        for number, own in rows_of_each(rows["beat"]):
-            batch[own] = beats[number].batch_at(rows["start"][own])
+        for number, own in rows_of_each(rows["bins"]):
+            batch[own] = all_bins[number].batch_at(rows["start"][own])
         name = self._kernel_keys(work)
         self.kernels.add(name, time_ns, batch)
         if len(ranges := np.flatnonzero(map_rows(lambda kind: kind in _NESTING_KINDS, work["kind"]))):
@@ -195,10 +199,10 @@ class _Reader:
         return rows
 
     @staticmethod
-    def _add_busy_time(chunk: Chunk, beats: Sequence[_Beat]) -> None:
+    def _add_busy_time(chunk: Chunk, all_bins: Sequence[_StepBins]) -> None:
         start, end = chunk.times()
-        for code, own in rows_of_each(chunk.rows["device"] * len(beats) + chunk.rows["beat"]):
-            beats[code % len(beats)].add(start[own], end[own], chunk.rows["holds others"][own])
+        for code, own in rows_of_each(chunk.rows["device"] * len(all_bins) + chunk.rows["bins"]):
+            all_bins[code % len(all_bins)].add(start[own], end[own], chunk.rows["holds others"][own])
 
     @staticmethod
     def _processes(paced: PacedGroup, member: Member, rows: pa.Table) -> Ints:

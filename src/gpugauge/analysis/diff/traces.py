@@ -10,12 +10,11 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from gpugauge.analysis.diff.changes import Batch, batch_of
 from gpugauge.analysis.diff.costs import Costs, Keys
 from gpugauge.analysis.diff.pace import Pace
 from gpugauge.analysis.diff.profile import Names, Profile, profile_of, scope_path
 from gpugauge.analysis.diff.ratios import Intervals, change_of, ratios_of, scaled, verdicts_of
-from gpugauge.analysis.diff.results import KINDS, OUTCOMES, Change, Difference, Length
+from gpugauge.analysis.diff.results import KINDS, OUTCOMES, Batch, Change, Difference, Length, batch_of
 from gpugauge.analysis.diff.series import compare_steps
 from gpugauge.columns.arrays import Floats, Ints
 from gpugauge.model.measurement import Estimate
@@ -122,18 +121,20 @@ def _total(side: Profile, comparable: bool) -> Estimate:
 
 def _frames(old: Profile, new: Profile) -> Iterator[Change]:
     olds, news = old.times_ns, new.times_ns
+    old_lead, new_lead = (next(iter(times), "") for times in (olds, news))
     # Two builds of one program often differ in name.
-    if len(olds) == len(news) == 1:
-        olds = dict(zip(news, olds.values(), strict=True))
-    for at, name in enumerate(news | olds):
+    if olds and news and old_lead not in news and new_lead not in olds:
+        olds = {new_lead if name == old_lead else name: times for name, times in olds.items()}
+        old_lead = new_lead
+    for name in news | olds:
         label = "step time" if name == STEPS else f"frame time of {name}"
         # One that only a single trace has is estimated against itself.
         found = compare_steps((news | olds)[name], (olds | news)[name])
         before, after = (found.old if name in olds else None), (found.new if name in news else None)
         change = change_of("frames", name, label, before, after, found.ratio if before and after else None)
         counts = [
-            (side.count if name == next(iter(times)) else len(times[name])) if name in times else None
-            for side, times in ((old, olds), (new, news))
+            side.count if name == lead else len(times.get(name, ())) or None
+            for side, times, lead in ((old, olds, old_lead), (new, news, new_lead))
         ]
         yield replace(
             change,
@@ -141,7 +142,7 @@ def _frames(old: Profile, new: Profile) -> Iterator[Change]:
             old_calls=counts[0],
             new_calls=counts[1],
             notes=[found.note] if found.note else [],
-            bystander=at > 0,
+            bystander=name not in (old_lead, new_lead),
         )
 
 

@@ -16,7 +16,10 @@ from gpugauge.timeline.intervals import IntervalSet
 def contenders_from_work(
     found: Sequence[Stutters], chunks: Iterable[Chunk], devices: Mapping[int, set[int]], span_ns: int
 ) -> None:
-    """Only work on the `devices` that a process uses is in its way. For one that uses none, all is."""
+    """Add each other process's busy time during each stutter, on the devices that the stream uses.
+
+    `devices` has those of each process. For a process without any, work on all devices counts.
+    """
     by_devices = defaultdict(list)
     for stutters in found:
         by_devices[tuple(sorted(devices.get(stutters.stream.process, ())))].append(stutters)

@@ -4,9 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple, cast
 
-from gpugauge.analysis.diff.changes import Changes
 from gpugauge.analysis.diff.ratios import change_text
-from gpugauge.analysis.diff.results import OUTCOMES, Change, Diff, Difference, Gate, Kind, Length, LineChange
+from gpugauge.analysis.diff.results import (
+    OUTCOMES,
+    Change,
+    Changes,
+    Diff,
+    Difference,
+    Gate,
+    Kind,
+    Length,
+    LineChange,
+)
 from gpugauge.model.measurement import Estimate
 from gpugauge.model.units import counted, duration, listed
 from gpugauge.reports.document import Block, Cell, Column, Document, Paragraph, Table, source_line, text, time
