@@ -88,6 +88,12 @@ def test_where_nothing_repeats_there_are_no_steps(tmp_path):
         assert gg.open(write(tmp_path / str(number), [work(*map(str, names))])).summary().frames == []
 
 
+def test_loading_weights_for_one_pass_is_no_loop(tmp_path):
+    once = work(*map(str, range(30)), us=1000)
+    for number, before in enumerate((WEIGHTS, work("normal", "zero") * 200)):
+        assert gg.open(write(tmp_path / str(number), [once], before=before)).summary().frames == []
+
+
 def test_the_layers_of_one_step_are_no_steps(tmp_path):
     graph = [kernel(n, n + 1, name="abc"[n % 3], correlation=7) for n in range(90)]
     for path in (write(tmp_path / "one", [TRAIN]), add_source(tmp_path / "graph", work=graph)):
@@ -153,4 +159,6 @@ def test_real_traces_have_the_same_steps_without_their_marks(shared, name):
         unmarked = replace(member, parts=member.parts | {"frames": []})
         ((marked,), (found,)) = (Frames([each], Catalogue(EVERYTHING)).steps for each in (member, unmarked))
     assert (found.origin, found.steady_count) == ("found", marked.steady_count)
-    assert found.steady_window.length == pytest.approx(marked.steady_window.length, rel=0.002)
+    assert found.end_ns[-1] - found.start_ns[1] == pytest.approx(
+        marked.end_ns[-1] - marked.start_ns[1], rel=0.002
+    )

@@ -26,7 +26,7 @@ from gpugauge.timeline.intervals import IntervalSet
 from gpugauge.timeline.nesting import enclosing
 
 _WORK_COLUMNS = ("pid", "device", "queue", "name", "kind", "scope", "scope_levels", *TIMES)
-_NESTING_KINDS = ("pass", "range")
+_NESTING_KINDS = ("submission", "commands", "pass", "range")
 # In a scope's key, this parts the path from the levels that are stored with it.
 _BEFORE_LEVELS = "\0"
 

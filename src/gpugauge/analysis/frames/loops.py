@@ -141,7 +141,7 @@ def find_loop(rows: Rows, whole: bool, like: Loop | None = None) -> Loop | None:
         level = max(levels, key=lambda level: len(like.others.intersection(level.anchors)), default=None)
         level = level if level and like.others.intersection(level.anchors) else None
     else:
-        level = _step_level(levels, rows["purpose"], whole)
+        level = _step_level(levels, rows, whole)
     if level is None:
         return None
     optimises, samples, transfers = (level.holds(rows["purpose"] == purpose) for purpose in list(Purpose)[1:])
@@ -198,7 +198,8 @@ def _anchors(tokens: Ints, width: int, rows: Rows, fewest: int) -> Iterator[_Rec
         yield _Recurrence(score, Anchor(token, width), *rest)
 
 
-def _step_level(levels: Sequence[_Level], purpose: Ints, whole: bool) -> _Level | None:
+def _step_level(levels: Sequence[_Level], rows: Rows, whole: bool) -> _Level | None:
+    purpose = rows["purpose"]
     optimiser = purpose == Purpose.OPTIMISER
     # An optimiser that loops over its parameters is a level too, made mostly of its own kernels.
     optimising = [x for x in levels if x.holds(optimiser) and 2 * np.median(x.counts(optimiser)) < x.period]
@@ -208,6 +209,9 @@ def _step_level(levels: Sequence[_Level], purpose: Ints, whole: bool) -> _Level 
     # A few turns that differ from one another can be evenly spaced by chance.
     sure = [level for level in levels if level.identical or len(level.end) > 4]
     own = [level for level in sure if not any(_tunes_for(later, level, purpose) for later in sure)]
+    # Loading and initialising weights are loops too, which do less than what comes after them.
+    computed = np.cumsum((rows["end"] - rows["start"] + 1.0) * (purpose != Purpose.TRANSFER))
+    own = [x for x in own if 2 * computed[x.end[-1]] - computed[x.begin[0]] >= computed[-1]]
     if not any(level.coverage >= 0.5 or level.fills_the_rest for level in own):
         return None
     step, *inner = _foremost(own)
