@@ -93,12 +93,12 @@ def test_a_gap_says_what_the_host_was_doing_and_leads_to_the_line(show, train):
     seen = show(train)
     assert tracks(seen)[1:] == [
         "stream 7",
-        "memory_bytes",
         "scopes of thread 9",
         "calls of thread 9",
         "stack samples of thread 9",
+        "memory",
     ]
-    assert seen.point_at("memory_bytes", 0.125).startswith("memory_bytes: 3 GiB")
+    assert seen.point_at("memory", 0.125).startswith("memory: 3 GiB")
     gap = seen.click_at("stream 7", 0.065)
     assert gap.startswith("GPU 0: Test GPU was idle for 6.2 ms")
     assert (
@@ -121,6 +121,20 @@ def test_work_leads_to_its_launch_and_its_whole_name_can_be_copied(show, train, 
     seen.page.get_by_text("Copy").click()
     seen.page.get_by_text("Copied").wait_for()
     assert long_name in seen.page.evaluate("navigator.clipboard.readText()")
+
+
+def test_where_no_launching_call_was_traced_the_times_of_submission_stand_in(show, tmp_path):
+    work = [
+        kernel(100, 200, 0, thread=9),
+        kernel(200, 300, 0, thread=9),
+        kernel(300, 400, 200, name="relu", thread=9),
+    ]
+    seen = show(add_source(tmp_path / "a.gauge", work=work))
+    assert seen.click_at("launches of thread 9", 0.5).startswith("launch Its work")
+    seen.page.get_by_text("Its work").click()
+    assert seen.words("#selection").startswith("relu Its launch")
+    seen.page.fill("#highlight", "launch")
+    assert seen.words("#matches") == "2 matches"
 
 
 def test_source_text_is_in_the_page_only_when_asked_for(show, train):

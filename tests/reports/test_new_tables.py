@@ -64,6 +64,6 @@ def test_intervals_readings_and_events_need_no_other_edit(browser, tmp_path):
     assert seen.point_at("faults of thread 2", 0.5).startswith(
         "page Start 1.000 µs Duration 8 µs Bytes 4 KiB"
     )
-    assert seen.point_at("fan_speed", 0.5).startswith("fan_speed: 1,200")
+    assert seen.point_at("fan speed", 0.5).startswith("fan speed: 1,200")
     assert seen.point_at("resets of engine copy", 0.5).endswith("Cause hang")
     seen.page.close()

@@ -86,8 +86,7 @@ def report_page(report: Report) -> bytes:
     page = assemble(bare_name(summary.name), facts, {id: cards[id] for id in ordered}, drawing.chart_kinds)
     if not timeline:
         return page
-    short_names = {work.name: work.short_name for work in summary.work if work.name}
-    card = timeline.section(LARGEST_PAGE_BYTES - len(page), short_names, collectives, source)
+    card = timeline.section(LARGEST_PAGE_BYTES - len(page), summary, collectives, source)
     return page.replace(_PLACE_OF_TIMELINE.encode(), card, 1)
 
 

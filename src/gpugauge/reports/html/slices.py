@@ -11,6 +11,7 @@ import pyarrow as pa
 from gpugauge.columns.arrays import Floats, Ints
 from gpugauge.columns.arrow import UNKNOWN, integers
 from gpugauge.columns.codes import rows_of_each
+from gpugauge.model import throttle
 from gpugauge.model.stacks import StackTree
 from gpugauge.model.tables import SCHEMAS, TABLES
 from gpugauge.query.catalogue import NEVER, times
@@ -108,8 +109,8 @@ class Curves:
         self._points: dict[int, tuple[Ints, Floats]] = {}
         self._run: dict[int, int] = {}  # how many readings a point stands for
 
-    def __len__(self) -> int:
-        return len(self._points)
+    def __contains__(self, track: int) -> bool:
+        return track in self._points
 
     def add(self, rows: pa.Table, track: Ints) -> None:
         time, value = integers(rows["start"]), rows["value"].to_numpy()
@@ -124,10 +125,15 @@ class Curves:
                 self._points[number], self.thinned = (time[kept], value[kept]), True
                 self._run[number] *= run
 
-    def of_track(self, number: int, origin_ns: int) -> dict[str, object] | None:
+    def of_track(self, number: int, origin_ns: int, name: object) -> dict[str, object] | None:
+        """Each point's distance from the one before, its value and, where values are flags, their texts."""
         if number not in self._points:
             return None
         time, value = self._points[number]
         order = np.argsort(time, kind="stable")
-        steps = np.diff(time[order], prepend=origin_ns)
-        return {"steps": steps.tolist(), "values": [float(f"{one:.5g}") for one in value[order].tolist()]}
+        steps, values = np.diff(time[order], prepend=origin_ns).tolist(), value[order].tolist()
+        if name != "throttle":
+            return {"steps": steps, "values": [float(f"{one:.5g}") for one in values]}
+        masks = [int(mask) & throttle.SLOWING for mask in values]
+        texts = {mask: ", ".join(throttle.reasons(mask)) or "none" for mask in set(masks)}
+        return {"steps": steps, "values": masks, "texts": texts}

@@ -1,22 +1,23 @@
 """The page's timeline: every table that declares a track, in the room that the rest of the page leaves."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
 import pyarrow as pa
 from markupsafe import Markup
 
 from gpugauge.analysis.distributed.arrivals import Collective
-from gpugauge.analysis.results import FrameSummary
-from gpugauge.columns.arrow import column, integers, same_label, with_columns
+from gpugauge.analysis.results import FrameSummary, Summary
+from gpugauge.columns.arrow import integers
 from gpugauge.model.stacks import StackTree
-from gpugauge.model.tables import SCHEMAS, STEPS, conform
+from gpugauge.model.tables import SCHEMAS, STEPS
 from gpugauge.query.groups import Member
 from gpugauge.query.selection import Selection
 from gpugauge.query.sweep import CHUNK_ROWS, Rows
 from gpugauge.query.timed_rows import is_instant, rows_by_start, split_readings
-from gpugauge.query.tracks import ON_TIMELINE, Tracks, track_columns
+from gpugauge.query.tracks import LAUNCHES, ON_TIMELINE, Track, Tracks, track_columns
 from gpugauge.reports.document import SourceText
+from gpugauge.reports.html.implied_rows import launches, take_steps
 from gpugauge.reports.html.looks import look_columns
 from gpugauge.reports.html.packing import pack_json
 from gpugauge.reports.html.slices import Curves, Slices, number_columns
@@ -28,6 +29,8 @@ from gpugauge.reports.text import printable
 _SHARE_OF_OTHERS = 0.08
 # The times of submission are at most a third of work's bytes.
 _SAVED_WITHOUT_MOMENTS = 1.5
+# The page gives each value its unit.
+_UNIT_OF_NAME = re.compile(r"_(mhz|w|c|bytes|bytes_per_s)$")
 
 
 class Timeline:
@@ -43,24 +46,32 @@ class Timeline:
         for number, member in enumerate(members):
             names = RowNames(member, stacks)
             for table, slices in tables.items():
-                steps = _take_steps(member, found_steps) if table == "frames" else []
+                steps = take_steps(member, found_steps) if table == "frames" else []
                 for rows in steps or _rows(member, table, window):
-                    self._add(names, slices, rows)
+                    self._add(names, slices, table, rows)
                     del rows  # It would keep a whole part in memory while the next is read.
+            for rows in launches(member, window):
+                self._add(names, tables["calls"], LAUNCHES, rows)
             self._member_of_track += [number] * (len(self._tracks.all) - len(self._member_of_track))
         self._tables = {table: slices for table, slices in tables.items() if len(slices.pile)}
 
     def __bool__(self) -> bool:
         return bool(self._tables)
 
-    def _add(self, names: RowNames, slices: Slices, batch: pa.Table) -> None:
-        table, member = slices.table, names.member
-        rows, readings = split_readings(table, batch)
+    def _add(self, names: RowNames, slices: Slices, table: str, batch: pa.Table) -> None:
+        """`table` names the rows' tracks, and is that of `slices` unless it is LAUNCHES."""
+        member = names.member
+        rows, readings = split_readings(slices.table, batch)
         if len(rows):
             track = self._tracks.of_rows(member, table, rows)
             start, end = integers(rows["start"]), integers(rows["end"])
             slices.add(
-                names, rows, track, 0 * track if is_instant(table) else self._tracks.lanes(track, start, end)
+                names,
+                rows,
+                track,
+                0 * track
+                if table == LAUNCHES or is_instant(table)
+                else self._tracks.lanes(track, start, end),
             )
         if len(readings):
             self._curves.add(readings, self._tracks.of_rows(member, table, readings))
@@ -68,11 +79,12 @@ class Timeline:
     def section(
         self,
         room_bytes: int,
-        short_names: Mapping[str, str],
+        summary: Summary,
         collectives: Sequence[Collective],
         source: SourceText | None,
     ) -> bytes:
-        """The timeline as HTML. `short_names` are those of the table of kernels, by full name."""
+        """The timeline as HTML."""
+        short_names = {work.name: work.short_name for work in summary.work if work.name}
         pa.default_memory_pool().release_unused()
         contents = [slices.pile.contents() for slices in self._tables.values()]
         origin_ns = min(int(own["start"].min()) for own in contents)
@@ -83,6 +95,7 @@ class Timeline:
                 "origin": origin_ns,
                 "from": max(self._window.from_ns, origin_ns) - origin_ns,
                 "to": min(self._window.to_ns, last_ns) - origin_ns,
+                "steady": summary.steady and summary.steady.from_ns - origin_ns,
                 "tracks": self._listed_tracks(origin_ns),
                 "collectives": [one.arrivals for one in collectives],
             }
@@ -120,13 +133,15 @@ class Timeline:
         return next((name for name in largest if self._tables[name].halve()), None)
 
     def _listed_tracks(self, origin_ns: int) -> list[dict[str, object]]:
-        """Source by source: frames, then each device's tracks, then each process's."""
+        """Source by source: frames, each device's work, each process's threads, and last the curves."""
 
         def place(number: int) -> tuple[object, ...]:
             track = self._tracks.all[number]
             group, name = track.order()
-            kind = 0 if track.table == "frames" else 1 if track.of_device else 2
-            return self._member_of_track[number], kind, group, ON_TIMELINE.index(track.table), name
+            kind = (
+                0 if track.table == "frames" else 3 if number in self._curves else 1 if track.of_device else 2
+            )
+            return self._member_of_track[number], kind, group, ON_TIMELINE.index(_table_of(track)), name
 
         return [
             self._described(number, origin_ns) for number in sorted(range(len(self._tracks.all)), key=place)
@@ -139,17 +154,23 @@ class Timeline:
         if track.table == "frames":
             group = "Steps" if track.part == STEPS else "Frames"
             name = track.group if track.part in (None, STEPS) else f"{track.group}, {track.part}"
+        elif number in self._curves:
+            group, name = f"Readings of {group}", _UNIT_OF_NAME.sub("", name).replace("_", " ")
         return {
             "number": number,
-            "table": track.table,
+            "table": _table_of(track),
             "group": printable(group),
             "name": printable(name),
             "part": printable(str(track.part)),
             "pid": None if track.of_device else str(track.owner),
             "source": member,
             "rank": self._members[member].source.rank,
-            "curve": self._curves.of_track(number, origin_ns),
+            "curve": self._curves.of_track(number, origin_ns, track.part),
         }
+
+
+def _table_of(track: Track) -> str:
+    return "calls" if track.table == LAUNCHES else track.table
 
 
 def _rows(member: Member, table: str, window: Selection) -> Iterator[pa.Table]:
@@ -163,21 +184,3 @@ def _rows(member: Member, table: str, window: Selection) -> Iterator[pa.Table]:
                 pa.default_memory_pool().release_unused()
             yield rows[first : first + CHUNK_ROWS]
         del rows
-
-
-def _take_steps(member: Member, found_steps: list[tuple[FrameSummary, Rows]]) -> list[pa.Table]:
-    """Takes this source's steps out of the list, and gives them as rows of `frames`."""
-    source, tables = member.source, []
-    pids = {source.pid, *(process.pid for process in source.processes)} - {None}
-    for at, (stream, rows) in reversed(list(enumerate(found_steps))):
-        if member.parts["work"] and stream.rank == source.rank and (not pids or stream.pid in pids):
-            count = len(found_steps.pop(at)[1]["start"])
-            known = {
-                "id": column(rows["id"]),
-                "pid": column(np.full(count, stream.pid or 0), np.full(count, stream.pid is None)),
-                "stream": same_label(STEPS, count),
-                "gpu_busy_ns": column(rows["gpu"], rows["gpu"] < 0),
-            }
-            times = {name: column(rows[name]) for name in ("start", "end")}
-            tables.append(with_columns(conform(pa.table(known), SCHEMAS["frames"]), **times))
-    return tables

@@ -98,7 +98,7 @@ class Painter {
       this.box(theme.first, left, bottom - height, width, height, 0.25);
       this.box(theme.first, left, bottom - height - 1, width, 1.5);
     }
-    const label = `up to ${valueOfField(track.name, curve.high)}`;
+    const label = `${curve.texts ? "" : "up to "}${readingText(track, curve.high)}`;
     this.box(theme.card, 0, bottom - 15, this.pen.measureText(label).width + 8, 14, 0.85);
     this.pen.fillStyle = theme.ink;
     this.pen.fillText(label, 4, bottom - 8);
@@ -132,7 +132,7 @@ class Painter {
     const [first, stop] = slicesBetween(lane, from, to);
     const runs = stop - first > RUN * this.width / 4 ? this.runsOf(lane, weightOf) : [];
     let [pixel, busy, shown, weight] = [NaN, 0, 0, -1];
-    const flush = () => weight >= 0 && this.paintSlice(lane, shown, pixel, 1, strengthOf(busy * scale));
+    const flush = () => weight >= 0 && this.paintSlice(lane, shown, pixel, 1, busy ? strengthOf(busy * scale) : 1);
     for (let at = first; at < stop; at++) {
       const last = table.name === "stack_samples" ? this.lastAlike(table, at, stop) : at;
       const width = (end[last] - start[at]) * scale;

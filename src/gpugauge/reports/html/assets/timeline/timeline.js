@@ -36,7 +36,7 @@ class Timeline {
     const { longest, chosen } = view.marks;
     const marksSlices = ["work", "scope", "line", "module", "collective"].some(address.get);
     view.selection = selectionInAddress(tracks) ?? (isLink && marksSlices && longest ? sliceSelection(tracks, longest) : null);
-    this.setView(from ?? -Infinity, to ?? Infinity);
+    this.setView(...(isLink ? tracks.firstView : [from, to]));
     if (isLink && chosen?.length) this.fit(smallest(chosen.map(startOf)), largest(chosen.map(endOf)));
     else if (isLink && view.selection?.slice && !address.get("range")) this.zoomTo(view.selection);
     else if (isLink && view.selection) this.fitSelection();
@@ -182,7 +182,7 @@ class Timeline {
     if (slice) tell(sliceTitle(slice), sliceFacts(slice, this.tracks.origin));
     else if (reading >= 0) {
       const at = moment(this.tracks.origin + track.curve.times[reading], 1);
-      tell(`${track.name}: ${valueOfField(track.name, track.curve.values[reading])}`, [["Read at", at]]);
+      tell(`${track.name}: ${readingText(track, track.curve.values[reading])}`, [["Read at", at]]);
     } else if (pointer || before) hideTooltip();
     return slice?.at !== before?.at || slice?.lane !== before?.lane;
   }

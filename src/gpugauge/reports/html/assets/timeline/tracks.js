@@ -7,7 +7,7 @@ async function loadTracks() {
 }
 
 class Tracks {
-  constructor({ origin, from, to, tracks, collectives }, tables) {
+  constructor({ origin, from, to, steady, tracks, collectives }, tables) {
     Object.assign(this, { origin, from, to: Math.max(to, from + 1), tables, all: tracks, groups: [] });
     this.byNumber = new Map(tracks.map((track) => [track.number, track]));
     for (const track of tracks) {
@@ -19,6 +19,10 @@ class Tracks {
       this.groups.at(-1).tracks.push(track);
     }
     this.lanes = tracks.flatMap((track) => track.lanes);
+    // Where start-up is most of the time, the page opens on the steady steps.
+    const workEnd = largest(this.lanesOf("work").map(({ table, stop }) => table.reach[stop - 1]));
+    const isBrief = steady !== null && workEnd > steady && workEnd - steady < (to - from) / 2;
+    this.firstView = isBrief ? [steady, workEnd] : [from, this.to];
     this.collectives = collectives.map((arrivals) =>
       arrivals.map(([rank, start, end, waited]) => ({ rank, start: start - origin, end: end - origin, waited })),
     );
@@ -35,7 +39,9 @@ class Tracks {
     const [pid, thread] = [valueOf(work, "pid"), valueOf(work, "thread")];
     const isOwn = (track) => track.source === work.lane.track.source && track.pid === pid && track.part === thread;
     const calls = this.lanesOf("calls", isOwn).map((lane) => sliceAt(lane, submitted));
-    return calls.find((call) => call && !call.lane.table.isBlock(call.at)) ?? null;
+    // A launch can lie inside a wait or another call, so it is the one that began last.
+    const single = calls.filter((call) => call && !call.lane.table.isBlock(call.at));
+    return single.sort((a, b) => startOf(b) - startOf(a))[0] ?? null;
   }
 
   /** The first piece of work that a call launched. */
@@ -86,10 +92,12 @@ function gapIn(lanes, time) {
   return { before, after };
 }
 
-function curveOf({ steps, values }) {
+function curveOf({ steps, values, texts }) {
   let time = 0;
-  return { times: steps.map((step) => (time += step)), values, low: Math.min(0, smallest(values)), high: largest(values) };
+  return { times: steps.map((step) => (time += step)), values, texts, low: Math.min(0, smallest(values)), high: largest(values) };
 }
+
+const readingText = ({ curve, part }, value) => curve.texts?.[value] ?? valueOfField(part, value);
 
 /** The index of the reading that holds at `time`, or -1 before the first. */
 const readingAt = ({ times }, time) => firstIndex(0, times.length, (at) => times[at] > time) - 1;
