@@ -16,7 +16,7 @@ _EVERY_S = 0.25
 
 
 class ProgressLine:
-    """It is drawn between rounds, and has no thread of its own that could disturb the host's times."""
+    """Draws the line between rounds. A thread of its own could disturb the times on the host."""
 
     def __init__(self, name: str) -> None:
         self._name = printable(name)

@@ -46,7 +46,7 @@ def print_json_rows(rows: pa.Table) -> None:
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """A join can give two columns one name, and an object would keep only the last."""
+    """Numbers repeated names. A join can give two columns one name, and an object has each key once."""
     chosen: list[str] = []
     for name in names:
         numbered = (f"{name}_{n}" for n in itertools.count(1) if f"{name}_{n}" not in names)
@@ -95,7 +95,7 @@ def _as_text(column: pa.Array) -> Piece:
 
 
 def _cells(column: pa.Array, spell: _Spell, comma: str = ",") -> Piece:
-    """Python spells only distinct texts, and the types that no table has in bulk."""
+    """A column as text. Arrow converts numbers, and `spell` only distinct texts and rare types."""
     kind = column.type
     if column.null_count == len(column):
         return _NULL.encode()

@@ -118,7 +118,7 @@ def _blocks(columns: dict[str, Ints]) -> Blocks:
 
 
 def peaks(values: NDArray[Any], most: int) -> Ints:
-    """The index of the largest value in each of at most `most` equal runs, so that no spike is lost."""
+    """Cuts the values into at most `most` equal runs, and gives the index of the largest in each."""
     run = max(1, -(-len(values) // most))
     padded = np.pad(values, (0, -len(values) % run), mode="edge") if len(values) else values
     found: Ints = padded.reshape(-1, run).argmax(axis=1) + np.arange(0, len(padded), run)

@@ -29,14 +29,14 @@ class Lanes:
 
 
 class Nesting:
-    """Picks slices that form a stack: of any two, one lies inside the other or they are apart."""
+    """Picks the slices that a viewer can draw as a stack: any two of them nest, or do not overlap."""
 
     def __init__(self) -> None:
         self._open_ends = np.zeros(0, np.int64)
         self._last_start = int(np.iinfo(np.int64).min)
 
     def accept(self, start: Ints, end: Ints) -> Bools:
-        """Of slices that start together, the longer comes first."""
+        """Whether each slice fits into the stack. Of slices that start together, give the longer first."""
         if not len(start):
             return np.zeros(0, np.bool_)
         end = _with_length(start, end)
@@ -69,7 +69,7 @@ def _sweep(start: Ints, end: Ints) -> _Sweep:
 
 
 def _lanes(start: Ints, end: Ints) -> Ints:
-    """A slice takes the lane that was freed last. Whenever nothing runs, lanes count from 0 again."""
+    """The lane of each slice: the one that was freed last, or lane 0 if no other slice is open."""
     if (start[1:] >= end[:-1]).all():
         return np.zeros(len(start), np.int64)
     depth, opens, closes = _sweep(start, end)

@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 
 from gpugauge.columns.arrays import Ints
 from gpugauge.reports.exports.events import Events, Lane
-from gpugauge.reports.exports.pieces import Piece, concatenate, of_cells, optional
-from gpugauge.reports.exports.writing import Chunks, write_encoded
+from gpugauge.reports.exports.pieces import Chunks, Piece, concatenate, of_cells, optional, write_encoded
 from gpugauge.reports.text import to_json, to_json_each
 
 # Every event starts with a comma, so one that says nothing has to come first.
@@ -69,7 +68,7 @@ def _arguments(details: dict[str, pa.Array]) -> list[Piece]:
 
 
 def _microseconds(time_ns: Ints) -> pa.LargeBinaryArray:
-    """With three exact decimals, which a float would not keep."""
+    """Nanoseconds as microseconds with three exact decimals, which a float would not keep."""
     digits = pc.ascii_lpad(pa.array(time_ns).cast(pa.large_string()), 4, "0")
     return pc.binary_replace_slice(digits.cast(pa.large_binary()), -3, -3, b".")
 

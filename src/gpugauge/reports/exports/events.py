@@ -1,7 +1,7 @@
-"""A capture as the events of a trace viewer, which the Perfetto and Chrome writers only have to spell."""
+"""A capture as the events of a trace viewer, for the Perfetto and Chrome writers to encode."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from gpugauge.capture.parts import read_parts
 from gpugauge.columns.arrays import Ints
-from gpugauge.columns.arrow import integers, same_label
+from gpugauge.columns.arrow import column, integers, same_label
 from gpugauge.columns.distinct import compact, distinct_rows
 from gpugauge.model.tables import SCHEMAS, TABLES
 from gpugauge.query.catalogue import NEVER, times
@@ -18,11 +18,11 @@ from gpugauge.query.groups import Member
 from gpugauge.query.selection import Selection
 from gpugauge.query.timed_rows import is_instant, rows_by_start, split_readings, time_columns
 from gpugauge.query.tracks import LAUNCHES, ON_TIMELINE, Track, Tracks, track_columns
-from gpugauge.reports.exports.arrows import arrows_from_calls, arrows_to_work
 from gpugauge.reports.row_names import RowNames, or_else, row_noun
 
 # Few enough that a batch's pieces stay in the processor's cache, and enough to hide Python's overhead.
 _BATCH_ROWS = 1 << 15
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads small numbers over all 64 bits
 # What a slice's place and name already say.
 _NOT_DETAILS = {"source", "name", "scope_levels"}
 
@@ -40,6 +40,8 @@ class Lane:
 
 @dataclass(frozen=True)
 class Places:
+    """Where each event of a batch lies."""
+
     lane_id: Ints
     group_id: Ints
     new_lanes: list[Lane]  # that no earlier event lay on, in the order to show them in
@@ -77,9 +79,11 @@ class EventStream:
             for table in ON_TIMELINE:
                 for rows in rows_by_start(member, table, SCHEMAS[table].names[1:], self._window):
                     if table == "calls":
-                        rows = rows.append_column("arrow", arrows_from_calls(number, rows))
+                        rows = rows.append_column("arrow", _arrows_from_calls(number, rows))
                     elif table == "work":
-                        rows = rows.append_column("arrow", arrows_to_work(number, member, rows, self._window))
+                        rows = rows.append_column(
+                            "arrow", _arrows_to_work(number, member, rows, self._window)
+                        )
                     slices, readings = split_readings(table, rows)
                     for batch in filter(len, slices.to_batches(_BATCH_ROWS)):
                         yield from self._slices(names, table, batch)
@@ -150,8 +154,8 @@ def _earliest_ns(member: Member) -> int:
     for table in ON_TIMELINE:
         names = [time_columns(table)[0], *(["submit_ns"] if table == "work" else [])]
         for part in (part for part in member.parts[table] if part.submitted_ns + member.shift_ns < 0):
-            for column in read_parts([part], pa.schema(dict.fromkeys(names, pa.int64()))).columns:
-                at = times(member, column)
+            for values in read_parts([part], pa.schema(dict.fromkeys(names, pa.int64()))).columns:
+                at = times(member, values)
                 earliest = int(at.min(initial=earliest, where=at != NEVER))
     return earliest
 
@@ -161,14 +165,46 @@ def _details(names: RowNames, table: str, rows: pa.RecordBatch, shift_ns: int) -
     placed = {*_NOT_DETAILS, *track_columns(table), *time_columns(table), "kind" if table == "work" else ""}
     details = {}
     for name in SCHEMAS[table].names:
-        if name in placed or (column := rows[name]).null_count == len(rows):
+        if name in placed or (values := rows[name]).null_count == len(rows):
             continue
         if name == "stack":
-            details["line"] = names.lines(column)
+            details["line"] = names.lines(values)
         elif name in TABLES[table].moments:
-            details[name] = pc.add(column, shift_ns)
-        elif pa.types.is_floating(column.type):
-            details[name] = pc.if_else(pc.is_finite(column), column, None)
+            details[name] = pc.add(values, shift_ns)
+        elif pa.types.is_floating(values.type):
+            details[name] = pc.if_else(pc.is_finite(values), values, None)
         else:
-            details[name] = column if pa.types.is_primitive(column.type) else compact(column)
+            details[name] = values if pa.types.is_primitive(values.type) else compact(values)
     return details
+
+
+def _arrows_from_calls(source_number: int, calls: pa.Table) -> pa.Array:
+    """The id of the arrow that starts at each call. Of calls with one correlation, the first has it."""
+    ids = _arrow_ids(source_number, calls)
+    is_first = np.zeros(len(ids), np.bool_)
+    is_first[distinct_rows([ids], len(ids))[1]] = True
+    return pc.if_else(is_first, ids, None)
+
+
+def _arrows_to_work(source_number: int, member: Member, work: pa.Table, window: Selection) -> pa.Array:
+    """The id of the arrow that ends at each piece of work, or null if its call is not in the export."""
+    ids, submitted = _arrow_ids(source_number, work), pc.min_max(work["submit_ns"]).as_py()
+    offered = []
+    if submitted["min"] is not None:
+        from_ns = max(window.from_ns, submitted["min"] + member.shift_ns)
+        to_ns = min(window.to_ns, submitted["max"] + member.shift_ns + 1)
+        calls = rows_by_start(
+            member, "calls", ["pid", "correlation"], replace(window, from_ns=from_ns, to_ns=to_ns)
+        )
+        offered = [
+            found.filter(pc.is_in(found, ids))
+            for found in (_arrow_ids(source_number, rows) for rows in calls)
+        ]
+    return pc.if_else(pc.is_in(ids, pa.chunked_array(offered, pa.uint64())), ids, None)
+
+
+def _arrow_ids(source_number: int, rows: pa.Table) -> pa.Array:
+    """An id from source, process and correlation. Its top bit keeps it apart from those of launch marks."""
+    process = integers(rows["pid"]).astype(np.uint64) + np.uint64(source_number << 40)
+    correlation = integers(rows["correlation"])
+    return column((process * _ODD + correlation.astype(np.uint64)) | np.uint64(1 << 63), correlation < 0)

@@ -10,9 +10,8 @@ import pyarrow.compute as pc
 
 from gpugauge.columns.arrays import Ints
 from gpugauge.reports.exports.events import Events, Lane
-from gpugauge.reports.exports.pieces import Piece, concatenate, optional
+from gpugauge.reports.exports.pieces import Chunks, Piece, concatenate, optional, write_encoded
 from gpugauge.reports.exports.protobuf import fixed64, message, string, varint
-from gpugauge.reports.exports.writing import Chunks, write_encoded
 
 # Field numbers from perfetto_trace.proto, under the names that they have there.
 
@@ -93,7 +92,7 @@ def _packet(fields: list[Piece]) -> list[Piece]:
 
 
 def _descriptors(lane: Lane, is_counter: bool) -> list[Piece]:
-    """Perfetto draws the lanes of a track as one, because they have one name and one parent."""
+    """The packets that declare a lane. Perfetto draws lanes with one name and parent as one track."""
     group = [
         *varint(TrackDescriptor.UUID, lane.group_id),
         *string(TrackDescriptor.NAME, lane.track.group),
@@ -139,7 +138,7 @@ def _description(events: Events) -> list[Piece]:
 
 
 def _interned_texts(events: Events) -> list[Piece]:
-    """Each batch forgets the texts before it, so that no table grows with the trace."""
+    """A packet that numbers this batch's texts and clears the earlier ones, so that no table grows."""
     values = [column.dictionary for column in events.details.values() if pa.types.is_dictionary(column.type)]
     tables = {
         InternedData.EVENT_NAMES: events.name.dictionary,

@@ -1,9 +1,14 @@
-"""Records built for all rows at once, from pieces that are the same in every row or differ in each."""
+"""Encodes the rows of a batch all at once, with no Python object for each.
+
+A record is a list of pieces. A piece is either bytes that every row has, or an array with bytes for each row.
+"""
 
 import functools
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import groupby
-from typing import TypeAlias
+from typing import BinaryIO, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +16,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Piece: TypeAlias = bytes | pa.FixedSizeBinaryArray | pa.LargeBinaryArray
+Chunks = list[bytes | memoryview]
+T = TypeVar("T")
+
+# Arrow and numpy let go of the interpreter's lock, but reading cannot feed more threads than this.
+_THREADS = 3
 
 
 def of_cells(cells: NDArray[np.uint8], valid: pa.BooleanArray | None = None) -> pa.FixedSizeBinaryArray:
@@ -72,3 +82,15 @@ def _joined(pieces: Sequence[Piece], null_handling: str) -> pa.LargeBinaryArray:
     binary = pa.large_binary()
     columns = [pa.scalar(p, binary) if isinstance(p, bytes) else p.cast(binary) for p in [*pieces, b""]]
     return pc.binary_join_element_wise(*columns, null_handling=null_handling)
+
+
+def write_encoded(encode: Callable[[T], Chunks], batches: Iterable[T], out: BinaryIO) -> None:
+    """Encodes a few batches at a time on threads while the next are read, and writes them in order."""
+    pending: deque[Future[Chunks]] = deque()
+    with ThreadPoolExecutor(_THREADS) as threads:
+        for batch in batches:
+            pending.append(threads.submit(encode, batch))
+            if len(pending) > _THREADS:
+                out.writelines(pending.popleft().result())
+        for encoding in pending:
+            out.writelines(encoding.result())

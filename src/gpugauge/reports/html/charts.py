@@ -18,7 +18,7 @@ from gpugauge.query.sweep import Rows, take
 from gpugauge.query.tracks import stream_name
 from gpugauge.reports.document import Chart, SourceText
 from gpugauge.reports.exports.flames import leaf_text
-from gpugauge.reports.html.looks import frame_fields
+from gpugauge.reports.html.descriptions import frame_fields
 from gpugauge.reports.row_names import frame_text
 from gpugauge.reports.text import printable
 from gpugauge.timeline.blocks import peaks
@@ -40,7 +40,7 @@ def charted_streams(summary: Summary) -> list[FrameSummary]:
 
 def frame_chart(stream: FrameSummary, frames: Rows) -> Chart:
     time_ns, steps, notes = frames["end"] - frames["start"], stream.stream == STEPS, []
-    # A recording's first step holds the program's start-up, beside which all others would look flat.
+    # A recording's first step holds the program's start-up, beside which all others would description flat.
     if steps and time_ns[0] > 2 * time_ns[1:].max():
         notes.append(f"The first step, of {duration(time_ns[0])}, is left out.")
         frames, time_ns = take(frames, slice(1, None)), time_ns[1:]

@@ -17,7 +17,7 @@ from gpugauge.model.tables import SCHEMAS, TABLES
 from gpugauge.query.catalogue import NEVER, times
 from gpugauge.query.timed_rows import time_columns
 from gpugauge.reports.document import SourceText
-from gpugauge.reports.html.looks import Looks, look_columns
+from gpugauge.reports.html.descriptions import Descriptions, description_columns
 from gpugauge.reports.html.packing import pack_columns
 from gpugauge.reports.row_names import RowNames
 from gpugauge.timeline.blocks import Blocks, Pile, peaks
@@ -33,7 +33,7 @@ _MOST_POINTS, _FEWEST_POINTS_OF_A_CURVE = 100_000, 100
 
 def number_columns(table: str) -> list[str]:
     """The columns whose values the page holds for each slice."""
-    others = {*look_columns(table), *time_columns(table), *(() if table == "frames" else _IDS)}
+    others = {*description_columns(table), *time_columns(table), *(() if table == "frames" else _IDS)}
     return [field.name for field in SCHEMAS[table] if field.type == pa.int64() and field.name not in others]
 
 
@@ -44,7 +44,7 @@ class Slices:
         self.table = table
         self.pile = Pile(_MOST_WORK if table == "work" else _MOST_OTHERS, _MOST_BLOCKS)
         self.with_moments = True  # such as when each was submitted
-        self._looks = Looks(table, stacks)
+        self._descriptions = Descriptions(table, stacks)
 
     def add(self, names: RowNames, rows: pa.Table, track: Ints, lane: Ints) -> None:
         lane = track * _MOST_LANES + np.minimum(lane, _MOST_LANES - 1)
@@ -55,7 +55,7 @@ class Slices:
     def _numbers(self, names: RowNames, batch: pa.Table, kept: Ints) -> dict[str, Ints]:
         """A moment is stored as how long before the slice's start it was, which takes fewer bytes."""
         rows, order = (batch, kept) if len(kept) == len(batch) else (batch.take(kept), slice(None))
-        numbers = {"look": self._looks.of_rows(names, rows)}
+        numbers = {"description": self._descriptions.of_rows(names, rows)}
         for name in number_columns(self.table):
             if rows[name].null_count == len(rows):
                 continue
@@ -73,7 +73,9 @@ class Slices:
     def packed(self, origin_ns: int, short_names: Mapping[str, str], source: SourceText | None) -> str:
         """For assets/timeline/slices.js. Each track's lanes are given as the ranges of their slices."""
         contents = self.pile.contents()
-        look, values, codes = self._looks.compacted(contents["look"], short_names, source)
+        description, values, codes = self._descriptions.compacted(
+            contents["description"], short_names, source
+        )
         lane = contents["lane"]
         lanes = defaultdict(list)
         for first, stop in pairwise(np.r_[0, np.flatnonzero(np.diff(lane)) + 1, len(lane)].tolist()):
@@ -88,14 +90,18 @@ class Slices:
         def columns() -> Iterator[tuple[str, Ints]]:
             yield "gap", contents["start"] - np.r_[origin_ns, contents["end"][:-1]]
             yield "length", contents["end"] - contents["start"]
-            yield "look", look
-            yield from ((f"look.{field}", own) for field, own in codes.items())
+            yield "description", description
+            yield from ((f"description.{field}", own) for field, own in codes.items())
             if "slices" in contents:
                 is_block = contents["slices"] > 1
                 yield from (
                     (name, np.where(is_block, contents[name], UNKNOWN)) for name in ("slices", "busy")
                 )
-            left_out = {"look", *Blocks._fields, *(() if self.with_moments else TABLES[self.table].moments)}
+            left_out = {
+                "description",
+                *Blocks._fields,
+                *(() if self.with_moments else TABLES[self.table].moments),
+            }
             yield from ((f"own.{name}", own) for name, own in contents.items() if name not in left_out)
 
         return pack_columns(header, columns())

@@ -17,8 +17,8 @@ from gpugauge.query.sweep import CHUNK_ROWS, Rows
 from gpugauge.query.timed_rows import is_instant, rows_by_start, split_readings
 from gpugauge.query.tracks import LAUNCHES, ON_TIMELINE, Track, Tracks, track_columns
 from gpugauge.reports.document import SourceText
+from gpugauge.reports.html.descriptions import description_columns
 from gpugauge.reports.html.implied_rows import launches, take_steps
-from gpugauge.reports.html.looks import look_columns
 from gpugauge.reports.html.packing import pack_json
 from gpugauge.reports.html.slices import Curves, Slices, number_columns
 from gpugauge.reports.html.templating import render
@@ -174,7 +174,7 @@ def _table_of(track: Track) -> str:
 
 
 def _rows(member: Member, table: str, window: Selection) -> Iterator[pa.Table]:
-    wanted = {*track_columns(table), *look_columns(table), *number_columns(table), "value"}
+    wanted = {*track_columns(table), *description_columns(table), *number_columns(table), "value"}
     for rows in rows_by_start(
         member, table, [name for name in SCHEMAS[table].names if name in wanted], window
     ):

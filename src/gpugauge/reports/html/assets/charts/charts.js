@@ -1,4 +1,5 @@
-// Draws each chart when it comes into view or the page is printed, and again when its width or the theme changes.
+// Draws each chart when it comes into view or the page is printed, and again when its width or the theme
+// changes.
 
 // Each is called with its box and its data. Those of PLOTS are drawn by Plotly.
 const OWN_CHARTS = { roofline: drawRoofline, kernels: drawKernels, flame: drawFlame };
@@ -23,7 +24,9 @@ async function startCharts() {
     }
   });
   const resized = new ResizeObserver((entries) => {
-    const changed = entries.filter(({ target }) => target.dataset.drawn && target.dataset.drawn != target.clientWidth);
+    const changed = entries.filter(
+      ({ target }) => target.dataset.drawn && target.dataset.drawn != target.clientWidth,
+    );
     requestAnimationFrame(() => changed.forEach(({ target }) => draw(target)));
   });
   for (const box of boxes) {

@@ -4,7 +4,10 @@ const FLAME_TIMES = { both: "GPU and idle time", gpu: "GPU time", idle: "Idle ti
 const FLAME_ROW_HEIGHT = 20;
 const NARROWEST_FRAME_PIXELS = 3;
 
-/** The nodes by their number in the data, each with its time and its callees'. Without `library`, only the user's. */
+/**
+ * The nodes by their number in the data, each with its time and its callees'. Without `library`, only the
+ * user's.
+ */
 function flameNodes({ frames, parents, gpu, idle }, library) {
   const made = (frame, parent, id) => ({ frame, parent, id, gpu: 0, idle: 0, children: new Map() });
   const nodes = [made({ name: "all" }, null, 0)];
@@ -24,7 +27,7 @@ function flameNodes({ frames, parents, gpu, idle }, library) {
 }
 
 function drawFlame(box, data) {
-  const times = address.get("flame") in FLAME_TIMES ? address.get("flame") : "both";
+  const times = Object.hasOwn(FLAME_TIMES, address.get("flame")) ? address.get("flame") : "both";
   const library = Boolean(address.get("flame-library"));
   const nodes = flameNodes(data, library);
   const weight = (node) => (times === "both" ? node.gpu + node.idle : node[times]);
@@ -40,7 +43,11 @@ function drawFlame(box, data) {
   const boxes = [];
   function add(node, depth, left, width) {
     const button = flameBox(node, times, weight(node) / weight(nodes[0]));
-    Object.assign(button.style, { top: `${depth * FLAME_ROW_HEIGHT}px`, left: `${100 * left}%`, width: `${100 * width}%` });
+    Object.assign(button.style, {
+      top: `${depth * FLAME_ROW_HEIGHT}px`,
+      left: `${100 * left}%`,
+      width: `${100 * width}%`,
+    });
     button.classList.toggle("narrow", width * box.clientWidth < NARROWEST_LABELLED);
     button.classList.toggle("current", node === focus);
     button.addEventListener("click", () => change({ "flame-at": node.id || null }, ".current"));
@@ -63,7 +70,11 @@ function drawFlame(box, data) {
   const buttons = boxes.map(({ button }) => button);
   moveByArrows(buttons, callers.length);
   const height = `${(largest([0, ...boxes.map(({ depth }) => depth)]) + 1) * FLAME_ROW_HEIGHT}px`;
-  const graph = element("div", { className: "frames", style: { height } }, buttons.length ? buttons : "There is none.");
+  const graph = element(
+    "div",
+    { className: "frames", style: { height } },
+    buttons.length ? buttons : "There is none.",
+  );
   box.replaceChildren(flameToolbar(focus, times, library, change), graph);
 }
 
@@ -71,7 +82,11 @@ function flameBox(node, times, share) {
   const gpuShare = times === "both" ? node.gpu / (node.gpu + node.idle) : Number(times === "gpu");
   const background = `linear-gradient(90deg, var(--gpu) ${100 * gpuShare}%, var(--idle) 0)`;
   const { name, code, module, library, line } = node.frame;
-  const button = element("button", { className: library ? "library" : line ? "own" : "", style: { background } }, name);
+  const button = element(
+    "button",
+    { className: library ? "library" : line ? "own" : "", style: { background } },
+    name,
+  );
   giveTooltip(button, () => [
     element("b", {}, name),
     factList([
@@ -86,18 +101,35 @@ function flameBox(node, times, share) {
 }
 
 function flameToolbar(focus, times, library, change) {
-  const options = Object.entries(FLAME_TIMES).map(([value, text]) => element("option", { value, selected: value === times }, text));
-  const chooser = element("select", { ariaLabel: "Which time", onchange: () => change({ flame: chooser.value }, "select") }, options);
+  const options = Object.entries(FLAME_TIMES).map(([value, text]) =>
+    element("option", { value, selected: value === times }, text),
+  );
+  const chooser = element(
+    "select",
+    { ariaLabel: "Which time", onchange: () => change({ flame: chooser.value }, "select") },
+    options,
+  );
   const onchange = () => change({ "flame-library": library ? null : 1 }, "input");
-  const key = (name, text) => element("span", {}, element("i", { style: { background: `var(--${name})` } }), text);
+  const key = (name, text) =>
+    element("span", {}, element("i", { style: { background: `var(--${name})` } }), text);
   const { line, work, name } = focus.frame;
   const place = (line && { line }) || (work && { find: name });
   return element(
     "div",
     { className: "toolbar" },
-    element("span", { className: "legend" }, key("gpu", "GPU time of the work that it launched"), key("idle", "GPU idle while the host was here")),
+    element(
+      "span",
+      { className: "legend" },
+      key("gpu", "GPU time of the work that it launched"),
+      key("idle", "GPU idle while the host was here"),
+    ),
     place && linkTo({ show: "timeline", ...place }, `Show ${line ?? name} in the timeline`),
-    element("label", {}, element("input", { type: "checkbox", checked: library, onchange }), " library frames"),
+    element(
+      "label",
+      {},
+      element("input", { type: "checkbox", checked: library, onchange }),
+      " library frames",
+    ),
     chooser,
   );
 }

@@ -3,7 +3,9 @@
 function drawKernels(box, data) {
   const key = `kernels-${box.dataset.measurement}`;
   const keys = [key, `${key}-beside`];
-  const [chosen, beside] = keys.map((own) => data.kernels.find((one) => String(one.index) === address.get(own)));
+  const [chosen, beside] = keys.map((own) =>
+    data.kernels.find((one) => String(one.index) === address.get(own)),
+  );
   const kernels = [chosen ?? data.kernels[0], beside];
   const choosers = keys.map((own, side) => {
     const options = data.kernels.map((one) => element("option", { value: one.index }, kernelTitle(one)));
@@ -20,7 +22,11 @@ function drawKernels(box, data) {
   const shown = kernels.filter(Boolean);
   box.replaceChildren(
     element("div", { className: "sides" }, data.kernels.length > 1 && choosers),
-    element("div", { className: "sides" }, shown.map((one) => element("div", {}, one.causes.map(causeCard), stallTable(one)))),
+    element(
+      "div",
+      { className: "sides" },
+      shown.map((one) => element("div", {}, one.causes.map(causeCard), stallTable(one))),
+    ),
     element("div", { className: "sideways" }, kernelFigures(shown, data.counters)),
   );
 }
@@ -29,7 +35,8 @@ const kernelTitle = ({ index, label, time }) => `#${index} ${label}, ${duration(
 
 function causeCard({ title, evidence, next, stake, line, code }) {
   const staked = stake !== null && [element("b", {}, duration(stake)), element("small", {}, "at stake")];
-  const source = line && element("p", { className: "source" }, element("b", {}, line), code && element("code", {}, code));
+  const source =
+    line && element("p", { className: "source" }, element("b", {}, line), code && element("code", {}, code));
   const remedy = element("p", { className: "next" }, element("b", {}, "Next: "), next);
   return element(
     "article",
@@ -41,14 +48,25 @@ function causeCard({ title, evidence, next, stake, line, code }) {
 
 function figuresTable(headings, rows) {
   const head = element("thead", {}, element("tr", {}, headings));
-  return element("table", { className: "figures" }, head, element("tbody", {}, rows.map((cells) => element("tr", {}, cells))));
+  return element(
+    "table",
+    { className: "figures" },
+    head,
+    element(
+      "tbody",
+      {},
+      rows.map((cells) => element("tr", {}, cells)),
+    ),
+  );
 }
 
 function stallTable({ lines }) {
   if (!lines.length) return null;
   const withCode = lines.some((line) => line.code);
   const rows = lines.map(({ line, code, share, stalls }) => {
-    const reasons = Object.entries(stalls).slice(0, 3).map(([reason, part]) => `${reason.replaceAll("_", " ")} ${percent(part)}`);
+    const reasons = Object.entries(stalls)
+      .slice(0, 3)
+      .map(([reason, part]) => `${reason.replaceAll("_", " ")} ${percent(part)}`);
     return [
       element("td", { className: "name" }, line),
       withCode && element("td", { className: "code long" }, code),
@@ -57,7 +75,9 @@ function stallTable({ lines }) {
     ];
   });
   const headings = ["Line", withCode && "Source", "Samples", "Stalled on"].filter(Boolean);
-  const cells = headings.map((heading) => element("th", { className: heading === "Samples" ? "number" : "" }, heading));
+  const cells = headings.map((heading) =>
+    element("th", { className: heading === "Samples" ? "number" : "" }, heading),
+  );
   return element("div", { className: "sideways" }, figuresTable(cells, rows));
 }
 
@@ -69,20 +89,35 @@ function kernelFigures(kernels, counters) {
     return [
       element("td", { className: "name long", title: title ?? "" }, name),
       ...texts.map((text) => element("td", { className: "long" }, text ?? "-")),
-      kernels[1] && element("td", { className: `number ${tone}` }, ratio && `×${Number(ratio.toPrecision(3))}`),
+      kernels[1] &&
+        element("td", { className: `number ${tone}` }, ratio && `×${Number(ratio.toPrecision(3))}`),
     ];
   };
   const times = kernels.map((one) => one.time);
   const facts = [...new Set(kernels.flatMap((one) => Object.keys(one.facts)))];
   const rows = [
     row("Time", null, times.map(duration), times),
-    ...facts.map((name) => row(name, null, kernels.map((one) => one.facts[name]))),
+    ...facts.map((name) =>
+      row(
+        name,
+        null,
+        kernels.map((one) => one.facts[name]),
+      ),
+    ),
     ...counters.map(({ name, unit, help }, at) => {
       const values = kernels.map((one) => one.values[at]);
-      const text = (value) => `${Math.abs(value) < 1e6 ? valueOfField("", value) : quantity(value)} ${unit ?? ""}`;
-      return row(name, help, values.map((value) => (value === null ? null : text(value))), values);
+      const text = (value) =>
+        `${Math.abs(value) < 1e6 ? valueOfField("", value) : quantity(value)} ${unit ?? ""}`;
+      return row(
+        name,
+        help,
+        values.map((value) => (value === null ? null : text(value))),
+        values,
+      );
     }),
   ];
-  const headings = ["", ...kernels.map(({ index, label }) => `#${index} ${label}`)].map((text) => element("th", {}, text));
+  const headings = ["", ...kernels.map(({ index, label }) => `#${index} ${label}`)].map((text) =>
+    element("th", {}, text),
+  );
   return figuresTable([...headings, kernels[1] && element("th", { className: "number" }, "Ratio")], rows);
 }

@@ -40,14 +40,21 @@ function ranksChart({ ranks, edges, percent }) {
     zmin: 0,
     zmax: 100,
     ygap: ranks.length <= 32 ? 2 : 0,
-    colorscale: [[0, theme.band], [1, theme.first]],
+    colorscale: [
+      [0, theme.band],
+      [1, theme.first],
+    ],
     colorbar: { thickness: 10, outlinewidth: 0, ticksuffix: "%", tickvals: [0, 50, 100], ypad: 0 },
     hoverongaps: false,
     hovertemplate: "%{y} computes %{z}% of the time<br>around %{x}<extra></extra>",
   };
   const yaxis = { type: "category", autorange: "reversed", showgrid: false, nticks: 24 };
   const height = clamp(50 + 28 * ranks.length, 130, 560);
-  const place = (_, [row, cell]) => ({ show: "timeline", rank: ranks[row], range: edges.slice(cell, cell + 2) });
+  const place = (_, [row, cell]) => ({
+    show: "timeline",
+    rank: ranks[row],
+    range: edges.slice(cell, cell + 2),
+  });
   return { traces: [map], layout: { xaxis, yaxis, height, margin: { t: 12 } }, place };
 }
 
@@ -115,4 +122,9 @@ function samplesChart({ time, clock, mean, low, high }) {
   return { traces: traces.filter((trace) => trace.x.length), layout };
 }
 
-const PLOTS = { frames: framesChart, ranks: ranksChart, distribution: distributionChart, samples: samplesChart };
+const PLOTS = {
+  frames: framesChart,
+  ranks: ranksChart,
+  distribution: distributionChart,
+  samples: samplesChart,
+};

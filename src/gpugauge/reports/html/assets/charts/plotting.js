@@ -23,12 +23,22 @@ function drawPlot(box, data) {
 /** Left and right go from point to point, and up and down from series to series, or row to row. */
 function listenToPlotKeys(box, follow) {
   let [row, column] = [0, -1];
-  Object.assign(box, { tabIndex: 0, role: "application", ariaLabel: "Chart. The arrow keys choose a point." });
+  Object.assign(box, {
+    tabIndex: 0,
+    role: "application",
+    ariaLabel: "Chart. The arrow keys choose a point.",
+  });
   box.addEventListener("blur", () => Plotly.Fx.unhover(box));
   box.addEventListener("keydown", (event) => {
     const map = box.data[0].z;
     const rows = map ?? box.data.map((trace) => trace.y);
-    const moves = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0], Enter: [0, 0] };
+    const moves = {
+      ArrowLeft: [0, -1],
+      ArrowRight: [0, 1],
+      ArrowUp: [-1, 0],
+      ArrowDown: [1, 0],
+      Enter: [0, 0],
+    };
     if (!moves[event.key]) return;
     event.preventDefault();
     row = clamp(row + moves[event.key][0], 0, rows.length - 1);

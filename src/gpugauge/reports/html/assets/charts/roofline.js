@@ -24,7 +24,10 @@ function distinctRoofs(points) {
 function logAxis(values, from, to, room) {
   const [low, high] = [Math.log10(smallest(values) / room), Math.log10(largest(values) * room)];
   const every = Math.ceil((45 * (high - low)) / Math.abs(to - from));
-  const powers = Array.from({ length: Math.floor(high) - Math.ceil(low) + 1 }, (_, at) => Math.ceil(low) + at);
+  const powers = Array.from(
+    { length: Math.floor(high) - Math.ceil(low) + 1 },
+    (_, at) => Math.ceil(low) + at,
+  );
   return {
     at: (value) => from + ((Math.log10(value) - low) / (high - low)) * (to - from),
     low: 10 ** low,
@@ -38,7 +41,12 @@ function drawRoofline(box, { points }) {
   const [width, roofs] = [box.clientWidth, distinctRoofs(points)];
   const ridges = roofs.map((roof) => roof.peakFlops / roof.peakBytes);
   const x = logAxis([...points.map((point) => point.intensity), ...ridges], left, width - right, 5);
-  const y = logAxis([...points.map((one) => one.flops), ...roofs.map((roof) => roof.peakFlops)], height - bottom, top, 2.2);
+  const y = logAxis(
+    [...points.map((one) => one.flops), ...roofs.map((roof) => roof.peakFlops)],
+    height - bottom,
+    top,
+    2.2,
+  );
   const taken = [];
   const roofParts = roofs.flatMap((roof, at) => drawRoof(roof, x, y, at === 0, taken));
   const dots = points.map((point) => ({
@@ -50,7 +58,12 @@ function drawRoofline(box, { points }) {
   const links = dots.map((dot) => kernelLink(dot, dots, box.dataset.measurement));
   moveByArrows(links);
   const labels = labelsBeside(dots.slice(0, MOST_NAMED_POINTS), taken, width - right);
-  const chart = svgElement("svg", { viewBox: `0 0 ${width} ${height}` }, ...rooflineAxes(x, y, width), ...roofParts);
+  const chart = svgElement(
+    "svg",
+    { viewBox: `0 0 ${width} ${height}` },
+    ...rooflineAxes(x, y, width),
+    ...roofParts,
+  );
   chart.append(...[...links].reverse(), ...labels);
   const legend = [...new Set(points.map(limitOf))].map((limit) =>
     element("span", {}, element("i", { style: { background: limitColour(limit) } }), limitText(limit)),
@@ -79,7 +92,11 @@ function rooflineAxes(x, y, width) {
 /** Its line and labels. The room that a label takes is added to `taken`. */
 function drawRoof({ peakFlops, peakBytes }, x, y, withSlope, taken) {
   const first = Math.max(x.low, y.low / peakBytes);
-  const corners = [[first, first * peakBytes], [peakFlops / peakBytes, peakFlops], [x.high, peakFlops]];
+  const corners = [
+    [first, first * peakBytes],
+    [peakFlops / peakBytes, peakFlops],
+    [x.high, peakFlops],
+  ];
   const [start, ridge, end] = corners.map(([intensity, flops]) => [x.at(intensity), y.at(flops)]);
   const label = `peak ${quantity(peakFlops, "FLOP/s")}`;
   taken.push([end[0] - label.length * LABEL_CHARACTER_WIDTH, end[1] - 17, end[0], end[1]]);
@@ -92,20 +109,33 @@ function drawRoof({ peakFlops, peakBytes }, x, y, withSlope, taken) {
   ];
 }
 
-/** Of the dots under the pointer, the one whose centre is nearest. A far shorter kernel never hides a long one. */
+/**
+ * Of the dots under the pointer, the one whose centre is nearest. A far shorter kernel never hides a long
+ * one.
+ */
 function dotAt(dots, event) {
   const { left, top } = event.target.ownerSVGElement.getBoundingClientRect();
-  const distance = ({ cx, cy }) => Math.round(Math.hypot(cx + left - event.clientX, cy + top - event.clientY));
+  const distance = ({ cx, cy }) =>
+    Math.round(Math.hypot(cx + left - event.clientX, cy + top - event.clientY));
   const under = dots.filter((dot) => distance(dot) <= dot.r + 1);
-  const rivals = under.filter(({ point }) => point.time * MOST_TIMES_SHORTER >= under[0].point.time);
-  return rivals.find((dot) => distance(dot) === smallest(rivals.map(distance)));
+  const candidates = under.filter(({ point }) => point.time * MOST_TIMES_SHORTER >= under[0].point.time);
+  return candidates.find((dot) => distance(dot) === smallest(candidates.map(distance)));
 }
 
 function kernelLink(dot, dots, measurement) {
   const view = `kernels-${measurement}`;
   const placeOfDot = ({ point }) => ({ show: view, [view]: point.index });
-  const circle = svgElement("circle", { cx: dot.cx, cy: dot.cy, r: dot.r, fill: limitColour(limitOf(dot.point)) });
-  const link = svgElement("a", { href: `#${new URLSearchParams(placeOfDot(dot))}`, "aria-label": dot.point.label }, circle);
+  const circle = svgElement("circle", {
+    cx: dot.cx,
+    cy: dot.cy,
+    r: dot.r,
+    fill: limitColour(limitOf(dot.point)),
+  });
+  const link = svgElement(
+    "a",
+    { href: `#${new URLSearchParams(placeOfDot(dot))}`, "aria-label": dot.point.label },
+    circle,
+  );
   link.classList.toggle("current", leadsHere(link));
   // A click that the keyboard makes has no place, and a `detail` of 0.
   link.addEventListener("click", (event) => {
@@ -129,11 +159,17 @@ function kernelLink(dot, dots, measurement) {
 function labelsBeside(dots, taken, rightEdge) {
   taken.push(...dots.map(({ cx, cy, r }) => [cx - r, cy - r, cx + r, cy + r]));
   const isFree = ([x0, y0, x1, y1]) =>
-    x0 > ROOFLINE.left && x1 < rightEdge && taken.every(([a0, b0, a1, b1]) => x1 < a0 || a1 < x0 || y1 < b0 || b1 < y0);
+    x0 > ROOFLINE.left &&
+    x1 < rightEdge &&
+    taken.every(([a0, b0, a1, b1]) => x1 < a0 || a1 < x0 || y1 < b0 || b1 < y0);
   return dots.flatMap(({ point, cx, cy, r }) => {
     const name = point.label.length > 32 ? `${point.label.slice(0, 31)}…` : point.label;
     const width = name.length * LABEL_CHARACTER_WIDTH;
-    const corners = [[cx + r + 4, cy - 6], [cx - r - 4 - width, cy - 6], [cx - width / 2, cy + r + 2]];
+    const corners = [
+      [cx + r + 4, cy - 6],
+      [cx - r - 4 - width, cy - 6],
+      [cx - width / 2, cy + r + 2],
+    ];
     const room = corners.map(([left, top]) => [left, top, left + width, top + 12]).find(isFree);
     if (!room) return [];
     taken.push(room);

@@ -3,7 +3,20 @@
 // links.py writes the links of tables and findings.
 
 // What slices are marked by.
-const MARK_KEYS = ["work", "kind", "scope", "line", "function", "module", "queue", "pid", "rank", "collective", "legend", "find"];
+const MARK_KEYS = [
+  "work",
+  "kind",
+  "scope",
+  "line",
+  "function",
+  "module",
+  "queue",
+  "pid",
+  "rank",
+  "collective",
+  "legend",
+  "find",
+];
 const SELECTION_KEYS = ["slice", "gap", "range"];
 // Browsers refuse a page that rewrites its address on every frame.
 const ADDRESS_DELAY_MS = 120;
@@ -37,7 +50,10 @@ const address = {
   follow(place) {
     history.replaceState(null, "", address.text());
     const movesTimeline = place.show === "timeline" && Object.keys(place).length > 1;
-    address.set({ ...(movesTimeline && cleared([...MARK_KEYS, ...SELECTION_KEYS, "view", "only", "lanes"])), ...place });
+    address.set({
+      ...(movesTimeline && cleared([...MARK_KEYS, ...SELECTION_KEYS, "view", "only", "lanes"])),
+      ...place,
+    });
     history.pushState(null, "", address.text());
     announceAddress();
   },

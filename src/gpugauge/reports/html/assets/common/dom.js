@@ -22,10 +22,15 @@ function svgElement(tag, attributes, ...children) {
 /** A list of headings and values, without those whose value is unknown. */
 function factList(facts) {
   const known = facts.filter(([, value]) => value !== undefined && value !== null);
-  return element("dl", {}, known.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));
+  return element(
+    "dl",
+    {},
+    known.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]),
+  );
 }
 
-const shareBar = (share) => element("span", { className: "bar" }, element("i", { style: { width: `${100 * share}%` } }));
+const shareBar = (share) =>
+  element("span", { className: "bar" }, element("i", { style: { width: `${100 * share}%` } }));
 
 /** Makes many items one stop for the Tab key, among which the arrow keys move. */
 function moveByArrows(items, first = 0) {

@@ -1,6 +1,11 @@
 // Numbers as text. Times are in nanoseconds.
 
-const TIME_UNITS = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"], [1, "ns"]];
+const TIME_UNITS = [
+  [1e9, "s"],
+  [1e6, "ms"],
+  [1e3, "µs"],
+  [1, "ns"],
+];
 
 function timeUnit(ns) {
   const [size, name] = TIME_UNITS.find(([size]) => Math.abs(ns) >= size) ?? TIME_UNITS.at(-1);
@@ -24,7 +29,11 @@ const percent = (share) => `${(100 * share).toFixed(1)}%`;
 
 /** Four digits and a prefix, as in "2.981 TB/s". */
 function quantity(value, unit = "", base = 1000, prefixes = ["", "k", "M", "G", "T", "P"]) {
-  const power = clamp(Math.floor(Math.log(Math.abs(value) || 1) / Math.log(base) + 1e-9), 0, prefixes.length - 1);
+  const power = clamp(
+    Math.floor(Math.log(Math.abs(value) || 1) / Math.log(base) + 1e-9),
+    0,
+    prefixes.length - 1,
+  );
   return `${Number((value / base ** power).toPrecision(4))} ${prefixes[power]}${unit}`.trim();
 }
 
@@ -41,6 +50,9 @@ function valueOfField(name, value) {
 
 /** A column's name as a heading: "cpu_wait_ns" becomes "CPU wait". */
 function headingOf(name) {
-  const words = name.replace(/_ns$/, "").replaceAll("_", " ").replace(/\b[cg]pu\b/, (unit) => unit.toUpperCase());
+  const words = name
+    .replace(/_ns$/, "")
+    .replaceAll("_", " ")
+    .replace(/\b[cg]pu\b/, (unit) => unit.toUpperCase());
   return words[0].toUpperCase() + words.slice(1);
 }

@@ -6,8 +6,8 @@ class TablePanel {
   constructor(panel) {
     this.id = panel.id;
     this.folded = Number(panel.dataset.shown);
-    [this.body, this.search, this.status, this.more] = ["tbody", "input", "[role=status]", ".more"].map((selector) =>
-      panel.querySelector(selector),
+    [this.body, this.search, this.status, this.more] = ["tbody", "input", "[role=status]", ".more"].map(
+      (selector) => panel.querySelector(selector),
     );
     this.headings = [...panel.querySelectorAll("th")];
     this.original = [...this.body.rows];
@@ -26,7 +26,9 @@ class TablePanel {
   }
 
   change(state) {
-    address.set(Object.fromEntries(Object.entries(state).map(([name, value]) => [`${this.id}-${name}`, value])));
+    address.set(
+      Object.fromEntries(Object.entries(state).map(([name, value]) => [`${this.id}-${name}`, value])),
+    );
     this.show();
   }
 
@@ -56,15 +58,22 @@ class TablePanel {
     const { exact, all } = matchingRows(rows, query.trim().toLowerCase());
     const found = exact.length && !unfolded ? exact : all;
     // Folded, it shows the most important rows, or the first of those that were sorted or found.
-    const first = sorted || query ? found.slice(0, this.folded) : found.filter((row) => row.dataset.rank < this.folded);
+    const first =
+      sorted || query ? found.slice(0, this.folded) : found.filter((row) => row.dataset.rank < this.folded);
     const shown = new Set(unfolded ? found : first);
     for (const row of rows) {
       const current = row.classList.toggle("current", leadsHere(row.querySelector("a")));
       row.hidden = !shown.has(row) && !(current && !query);
     }
-    this.status.textContent = !query ? "" : !all.length ? `Nothing matches “${query}”.` : `${counted(found.length, "row")}.`;
+    this.status.textContent = !query
+      ? ""
+      : !all.length
+        ? `Nothing matches “${query}”.`
+        : `${counted(found.length, "row")}.`;
     this.more.hidden = unfolded ? all.length <= this.folded && !exact.length : all.length === shown.size;
-    this.more.textContent = unfolded ? "Show fewer" : `Show all ${count(all.length)}${query && " that contain it"}`;
+    this.more.textContent = unfolded
+      ? "Show fewer"
+      : `Show all ${count(all.length)}${query && " that contain it"}`;
   }
 }
 

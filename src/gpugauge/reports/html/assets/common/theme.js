@@ -22,6 +22,16 @@ function startTheme() {
 const NARROWEST_LABELLED = 34;
 // Light enough for dark text, and strong enough for both themes.
 const PALETTE = [
-  "#6c9df5", "#f5a647", "#58c08a", "#b395ee", "#4cc2d4", "#e98bc4",
-  "#c9bf52", "#c49a7a", "#9ccc65", "#ee8a85", "#7fa8b8", "#9aa0f0",
+  "#6c9df5",
+  "#f5a647",
+  "#58c08a",
+  "#b395ee",
+  "#4cc2d4",
+  "#e98bc4",
+  "#c9bf52",
+  "#c49a7a",
+  "#9ccc65",
+  "#ee8a85",
+  "#7fa8b8",
+  "#9aa0f0",
 ];

@@ -15,7 +15,9 @@ function hideTooltip() {
 
 /** Shows what `content` gives while `target` has the focus, or the pointer, whose event it is then given. */
 function giveTooltip(target, content) {
-  target.addEventListener("pointermove", (event) => showTooltip(event.clientX, event.clientY, ...content(event)));
+  target.addEventListener("pointermove", (event) =>
+    showTooltip(event.clientX, event.clientY, ...content(event)),
+  );
   target.addEventListener("focus", () => {
     const { left, bottom } = target.getBoundingClientRect();
     showTooltip(left, bottom - 10, ...content());

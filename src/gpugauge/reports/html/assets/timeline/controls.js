@@ -66,19 +66,37 @@ function listenToKeysAndButtons(timeline) {
     escape: () => (timeline.view.selection ? timeline.select(null) : timeline.mark({})),
   };
   // These have their usual meaning unless the canvas has the focus.
-  const canvasKeys = { arrowleft: arrow(-1, 0), arrowright: arrow(1, 0), arrowup: arrow(0, -1), arrowdown: arrow(0, 1), enter: keys.f };
+  const canvasKeys = {
+    arrowleft: arrow(-1, 0),
+    arrowright: arrow(1, 0),
+    arrowup: arrow(0, -1),
+    arrowdown: arrow(0, 1),
+    enter: keys.f,
+  };
   addEventListener("keydown", (event) => {
-    const busy = event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input[type=search], select");
+    const busy =
+      event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input[type=search], select");
     const name = event.key.toLowerCase();
     const action = keys[name] ?? (event.target === timeline.canvas && canvasKeys[name]);
     if (busy || !action || !byId("timeline").matches(":hover, :focus-within")) return;
     event.preventDefault();
     action(event);
   });
-  const buttons = { "zoom-in": keys.w, "zoom-out": keys.s, "zoom-reset": keys[0], "next-match": keys.n, "previous-match": keys.p };
+  const buttons = {
+    "zoom-in": keys.w,
+    "zoom-out": keys.s,
+    "zoom-reset": keys[0],
+    "next-match": keys.n,
+    "previous-match": keys.p,
+  };
   for (const [id, action] of Object.entries(buttons)) byId(id).addEventListener("click", action);
   byId("clear-marks").addEventListener("click", () => timeline.mark({}));
-  byId("colour-by").addEventListener("change", (event) => timeline.change({ colour: event.target.value, legend: null }));
+  byId("colour-by").addEventListener("change", (event) =>
+    timeline.change({ colour: event.target.value, legend: null }),
+  );
   byId("highlight").addEventListener("input", (event) => timeline.mark({ find: event.target.value || null }));
-  byId("highlight").addEventListener("keydown", (event) => event.key === "Enter" && timeline.step(event.shiftKey ? -1 : 1));
+  byId("highlight").addEventListener(
+    "keydown",
+    (event) => event.key === "Enter" && timeline.step(event.shiftKey ? -1 : 1),
+  );
 }

@@ -13,12 +13,23 @@ function sliceTitle(slice) {
 
 /** Pairs of a heading and a text, which is undefined where it is unknown. */
 function sliceFacts(slice, origin) {
-  const { lane: { table }, at } = slice;
-  const look = table.look[at];
-  const times = [["Start", moment(origin + startOf(slice), 1)], ["Duration", duration(endOf(slice) - startOf(slice))]];
-  if (table.isBlock(at)) return [...times, ["Together", duration(table.busy[at])], ["Longest", table.label(look)]];
+  const {
+    lane: { table },
+    at,
+  } = slice;
+  const description = table.description[at];
+  const times = [
+    ["Start", moment(origin + startOf(slice), 1)],
+    ["Duration", duration(endOf(slice) - startOf(slice))],
+  ];
+  if (table.isBlock(at))
+    return [...times, ["Together", duration(table.busy[at])], ["Longest", table.label(description)]];
   const listed = (fields) => fields.filter((field) => !UNLISTED_FIELDS.includes(field));
-  const numbers = listed(Object.keys(table.columns).filter((name) => name.startsWith("own.")).map((name) => name.slice(4)));
+  const numbers = listed(
+    Object.keys(table.columns)
+      .filter((name) => name.startsWith("own."))
+      .map((name) => name.slice(4)),
+  );
   const numberText = (field, value) => {
     const isMoment = table.moments.includes(field) && field !== "submit_ns";
     return isMoment ? moment(origin + startOf(slice) - value, 1) : valueOfField(field, value);
@@ -27,17 +38,25 @@ function sliceFacts(slice, origin) {
   const heading = (field) => FIELD_HEADINGS[field] ?? headingOf(field);
   return [
     ...times,
-    ...numbers.filter((field) => table.number(at, field) !== undefined).map((field) => [heading(field), numberText(field, table.number(at, field))]),
-    ["Process", table.value(look, "process")],
-    ["Scope", table.scopePath(look) ?? (table.name === "work" && table.values.scope ? "none" : undefined)],
-    ["Line", table.ownFrame(look)?.line],
-    ...listed(Object.keys(table.values)).map((field) => [heading(field), flagged(table.value(look, field))]),
+    ...numbers
+      .filter((field) => table.number(at, field) !== undefined)
+      .map((field) => [heading(field), numberText(field, table.number(at, field))]),
+    ["Process", table.value(description, "process")],
+    [
+      "Scope",
+      table.scopePath(description) ?? (table.name === "work" && table.values.scope ? "none" : undefined),
+    ],
+    ["Line", table.ownFrame(description)?.line],
+    ...listed(Object.keys(table.values)).map((field) => [
+      heading(field),
+      flagged(table.value(description, field)),
+    ]),
   ];
 }
 
 /** The frames of a slice's stack, the innermost first. Those of libraries are faint. */
 function stackList(slice) {
-  const frames = slice.lane.table.stack(slice.lane.table.look[slice.at]);
+  const frames = slice.lane.table.stack(slice.lane.table.description[slice.at]);
   const items = frames.map(({ function: name, line, module, code, user }) => {
     const place = line && (user ? linkTo({ show: "timeline", line }, line) : line);
     const text = [name, " ", place, module && ` in ${module}`, code && element("code", {}, code)];

@@ -13,7 +13,9 @@ class Lanes {
   constructor(tracks, changed) {
     Object.assign(this, { tracks, changed, box: byId("lanes") });
     byId("lane-filter").addEventListener("input", (event) => changed({ lanes: event.target.value || null }));
-    byId("only-marked").addEventListener("change", (event) => changed({ only: event.target.checked ? 1 : null }));
+    byId("only-marked").addEventListener("change", (event) =>
+      changed({ only: event.target.checked ? 1 : null }),
+    );
   }
 
   /** Fills `shown` and `bands` as the address says. A `top` counts from the top of all lanes. */
@@ -22,10 +24,15 @@ class Lanes {
     const filter = (byId("lane-filter").value = address.get("lanes") ?? "").trim().toLowerCase();
     const onlyMarked = (byId("only-marked").checked = Boolean(address.get("only"))) && marks.total > 0;
     const isWanted = (track) =>
-      `${track.group} ${track.name}`.toLowerCase().includes(filter) && (!onlyMarked || marks.tracks.has(track));
+      `${track.group} ${track.name}`.toLowerCase().includes(filter) &&
+      (!onlyMarked || marks.tracks.has(track));
     [this.shown, this.bands, this.height] = [[], [], RULER_HEIGHT];
     for (const track of this.tracks.all) {
-      Object.assign(track, { top: undefined, pinned: pinned.includes(track.number), folded: foldedTracks.includes(track.number) });
+      Object.assign(track, {
+        top: undefined,
+        pinned: pinned.includes(track.number),
+        folded: foldedTracks.includes(track.number),
+      });
     }
     const pinnedNames = this.tracks.all.filter((track) => track.pinned).map((track) => this.place(track));
     this.pinnedHeight = this.height;
@@ -33,12 +40,20 @@ class Lanes {
       const wanted = group.tracks.filter((track) => !track.pinned && isWanted(track));
       if (!wanted.length) return [];
       const folded = foldedGroups.includes(number);
-      const button = this.toggle("fold-groups", number, { className: "group", ariaExpanded: !folded }, group.name);
+      const button = this.toggle(
+        "fold-groups",
+        number,
+        { className: "group", ariaExpanded: !folded },
+        group.name,
+      );
       this.bands.push(this.height);
       this.height += GROUP_HEIGHT;
       return [button, ...(folded ? [] : wanted.map((track) => this.place(track)))];
     });
-    this.showNames(pinnedNames, names.length ? names : [element("p", { className: "note" }, "No other lane matches.")]);
+    this.showNames(
+      pinnedNames,
+      names.length ? names : [element("p", { className: "note" }, "No other lane matches.")],
+    );
   }
 
   /** Puts a track below those so far, and gives its name's row. */
@@ -50,11 +65,24 @@ class Lanes {
     this.shown.push(track);
     this.height += height;
     const name = track.pinned ? `${track.name} · ${track.group}` : track.name;
-    const fold = { className: "fold", title: "Fold to one lane", ariaLabel: `Fold ${name}`, ariaExpanded: !track.folded };
-    const pin = { className: "pin", title: "Pin to the top", ariaLabel: `Pin ${name}`, ariaPressed: track.pinned };
+    const fold = {
+      className: "fold",
+      title: "Fold to one lane",
+      ariaLabel: `Fold ${name}`,
+      ariaExpanded: !track.folded,
+    };
+    const pin = {
+      className: "pin",
+      title: "Pin to the top",
+      ariaLabel: `Pin ${name}`,
+      ariaPressed: track.pinned,
+    };
     return element(
       "div",
-      { className: "track", style: { height: `${height}px`, lineHeight: `${laneHeight + 2 * TRACK_PADDING - 1}px` } },
+      {
+        className: "track",
+        style: { height: `${height}px`, lineHeight: `${laneHeight + 2 * TRACK_PADDING - 1}px` },
+      },
       element("span", { title: name }, name),
       track.lanes.length > 1 && this.toggle("fold", track.number, fold),
       this.toggle("pin", track.number, pin),
@@ -65,7 +93,9 @@ class Lanes {
   toggle(key, number, properties, ...children) {
     const onclick = () => {
       const listed = address.numbers(key);
-      const toggled = listed.includes(number) ? listed.filter((other) => other !== number) : [...listed, number];
+      const toggled = listed.includes(number)
+        ? listed.filter((other) => other !== number)
+        : [...listed, number];
       this.changed({ [key]: toggled.join() || null });
       byId(`${key}-${number}`)?.focus({ preventScroll: true });
     };
@@ -94,14 +124,23 @@ class Lanes {
 
   /** The track at a height of the canvas, and its lane there. */
   at(y) {
-    const track = this.shown.find((one) => one.pinned === y < this.pinnedHeight && y >= this.y(one) && y < this.y(one) + one.height);
-    const depth = track && clamp(Math.floor((y - this.y(track, 0)) / track.laneHeight), 0, track.shownLanes.length - 1);
+    const track = this.shown.find(
+      (one) => one.pinned === y < this.pinnedHeight && y >= this.y(one) && y < this.y(one) + one.height,
+    );
+    const depth =
+      track && clamp(Math.floor((y - this.y(track, 0)) / track.laneHeight), 0, track.shownLanes.length - 1);
     return { track, lane: track?.shownLanes[depth] };
   }
 
   /** Undoes whatever hides a track or its lane. */
   unhiding(track, depth) {
-    const without = (key, number) => ({ [key]: address.numbers(key).filter((other) => other !== number).join() || null });
+    const without = (key, number) => ({
+      [key]:
+        address
+          .numbers(key)
+          .filter((other) => other !== number)
+          .join() || null,
+    });
     const group = this.tracks.groups.findIndex(({ tracks }) => tracks.includes(track));
     const filters = track.top === undefined && cleared(["lanes", "only"]);
     return { ...without("fold-groups", group), ...(depth && without("fold", track.number)), ...filters };

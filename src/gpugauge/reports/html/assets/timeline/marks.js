@@ -1,19 +1,22 @@
 // The slices that a link, the legend or the search marks. All but the search go by identity, not by text.
 
-// Whether a look agrees with the value that the address has under each key.
-const LOOK_TESTS = {
-  work: (table, look, key) => table.value(look, "key") === key,
-  kind: (table, look, kind) => table.value(look, "kind") === kind,
-  pid: (table, look, pid) => table.value(look, "pid") === pid,
-  module: (table, look, module) => table.stack(look).some((frame) => frame.module === module),
-  scope(table, look, path) {
+// Whether a description agrees with the value that the address has under each key.
+const DESCRIPTION_TESTS = {
+  work: (table, description, key) => table.value(description, "key") === key,
+  kind: (table, description, kind) => table.value(description, "kind") === kind,
+  pid: (table, description, pid) => table.value(description, "pid") === pid,
+  module: (table, description, module) => table.stack(description).some((frame) => frame.module === module),
+  scope(table, description, path) {
     let own;
-    return (table.value(look, "scope") ?? []).some((name) => (own = own === undefined ? name : `${own}/${name}`) === path);
+    return (table.value(description, "scope") ?? []).some(
+      (name) => (own = own === undefined ? name : `${own}/${name}`) === path,
+    );
   },
-  line(table, look, line) {
+  line(table, description, line) {
     const name = address.get("function");
-    const isThere = (frame) => frame.line === line || (frame.line?.startsWith(`${line}:`) && (!name || frame.function === name));
-    return table.stack(look).some(isThere);
+    const isThere = (frame) =>
+      frame.line === line || (frame.line?.startsWith(`${line}:`) && (!name || frame.function === name));
+    return table.stack(description).some(isThere);
   },
 };
 // The same for a track.
@@ -28,13 +31,20 @@ class Marks {
     this.all = tracks;
     this.active = MARK_KEYS.some((key) => address.get(key) !== null);
     const given = (tests) => Object.entries(tests).filter(([key]) => address.get(key) !== null);
-    const tests = { ...LOOK_TESTS, find: searchTest(tracks), legend: legendTest(colours) };
-    const [lookTests, trackTests] = [given(tests), given(TRACK_TESTS)];
+    const tests = { ...DESCRIPTION_TESTS, find: searchTest(tracks), legend: legendTest(colours) };
+    const [descriptionTests, trackTests] = [given(tests), given(TRACK_TESTS)];
     this.collective = tracks.collectives[address.numbers("collective")[0]];
     this.chosen = this.collective?.map((arrival) => tracks.sliceOfArrival(arrival)).filter(Boolean);
-    const agrees = (table) => (_, look) => lookTests.every(([key, test]) => test(table, look, address.get(key)));
-    this.hits = new Map(this.active ? tracks.tables.map((table) => [table, new Uint8Array(table.looks).map(agrees(table))]) : []);
-    const lanes = tracks.lanes.filter(({ track }) => trackTests.every(([key, test]) => test(track, address.get(key))));
+    const agrees = (table) => (_, description) =>
+      descriptionTests.every(([key, test]) => test(table, description, address.get(key)));
+    this.hits = new Map(
+      this.active
+        ? tracks.tables.map((table) => [table, new Uint8Array(table.descriptions).map(agrees(table))])
+        : [],
+    );
+    const lanes = tracks.lanes.filter(({ track }) =>
+      trackTests.every(([key, test]) => test(track, address.get(key))),
+    );
     this.lanes = new Set(this.active ? lanes : []);
     this.count();
   }
@@ -46,8 +56,8 @@ class Marks {
       const own = this.chosen.filter((slice) => slice.lane === lane).map(({ at }) => at);
       return own.length ? (at) => own.includes(at) : null;
     }
-    const [hit, { look }] = [this.hits.get(lane.table), lane.table];
-    return (at) => hit[look[at]] === 1;
+    const [hit, { description }] = [this.hits.get(lane.table), lane.table];
+    return (at) => hit[description[at]] === 1;
   }
 
   /** Finds `total`, the `tracks` with matches, and the `longest` match, which is work if any work matches. */
@@ -61,7 +71,8 @@ class Marks {
       for (let at = lane.first; has && at < lane.stop; at++) {
         if (!has(at)) continue;
         found++;
-        if (end[at] - start[at] + bonusNs > longestNs) [longestNs, this.longest] = [end[at] - start[at] + bonusNs, { lane, at }];
+        if (end[at] - start[at] + bonusNs > longestNs)
+          [longestNs, this.longest] = [end[at] - start[at] + bonusNs, { lane, at }];
       }
       if (!found) {
         this.lanes.delete(lane);
@@ -88,7 +99,8 @@ class Marks {
     for (const lane of this.lanes) {
       const has = this.testFor(lane);
       let at = direction > 0 ? lane.first : lane.stop - 1;
-      if (slice) at = lane === slice.lane ? slice.at + direction : this.firstAfter(lane, slice) - (direction < 0);
+      if (slice)
+        at = lane === slice.lane ? slice.at + direction : this.firstAfter(lane, slice) - (direction < 0);
       while (at >= lane.first && at < lane.stop && !has(at)) at += direction;
       if (at < lane.first || at >= lane.stop) continue;
       if (!best || lane.table.start[at] < startOf(best) === direction > 0) best = { lane, at };
@@ -114,7 +126,7 @@ class Marks {
   subject(colours) {
     const { longest } = this;
     const words = {
-      work: () => longest && valueOf(longest, "label"),
+      work: () => longest && fieldOf(longest, "label"),
       collective: () => "one collective",
       legend: (value) => colours.legend.find((entry) => entry.value === value)?.label,
       rank: (rank) => `rank ${rank}`,
@@ -122,14 +134,19 @@ class Marks {
       find: () => null,
     };
     const given = MARK_KEYS.filter((key) => address.get(key) !== null);
-    return given.map((key) => (words[key] ?? String)(address.get(key))).filter(Boolean).join(", ");
+    return given
+      .map((key) => (words[key] ?? String)(address.get(key)))
+      .filter(Boolean)
+      .join(", ");
   }
 }
 
 function legendTest(colours) {
   const valueIn = COLOUR_MODES[colours.mode];
-  const counts = (table, value) => table === colours.main || (value && colours.mode === "line" && table.name === "stack_samples");
-  return (table, look, value) => Boolean(counts(table, value)) && (valueIn(table, look) ?? "") === value;
+  const counts = (table, value) =>
+    table === colours.main || (value && colours.mode === "line" && table.name === "stack_samples");
+  return (table, description, value) =>
+    Boolean(counts(table, value)) && (valueIn(table, description) ?? "") === value;
 }
 
 /** The whole short name of a kernel finds that kernel alone. Other text is looked for in every name. */
@@ -137,10 +154,10 @@ function searchTest(tracks) {
   const query = address.get("find")?.trim();
   const isKernel = tracks.tables.some((table) => table.values.label?.includes(query));
   const wanted = query?.toLowerCase();
-  return (table, look) => {
-    if (isKernel) return table.value(look, "label") === query;
-    const texts = [table.scopePath(look), table.ownFrame(look)?.line];
-    texts.push(...["name", "label", "process", "kind", "op"].map((field) => table.value(look, field)));
+  return (table, description) => {
+    if (isKernel) return table.value(description, "label") === query;
+    const texts = [table.scopePath(description), table.ownFrame(description)?.line];
+    texts.push(...["name", "label", "process", "kind", "op"].map((field) => table.value(description, field)));
     return texts.some((text) => text?.toLowerCase().includes(wanted));
   };
 }

@@ -41,7 +41,8 @@ class Painter {
     const { lanes, width } = this;
     this.box(theme.card, 0, 0, width, height);
     for (const { x } of ticks) this.box(theme.rule, x, 0, 1, height, 0.7);
-    if (!pinned) for (const top of lanes.bands) this.box(theme.band, 0, top - lanes.box.scrollTop, width, GROUP_HEIGHT);
+    if (!pinned)
+      for (const top of lanes.bands) this.box(theme.band, 0, top - lanes.box.scrollTop, width, GROUP_HEIGHT);
     for (const track of lanes.shown.filter((one) => one.pinned === pinned)) {
       const top = lanes.y(track);
       if (top + track.height < 0 || top > height) continue;
@@ -80,7 +81,8 @@ class Painter {
     for (const { x, label } of ticks) {
       this.box(theme.neutral, x, 8, 1, RULER_HEIGHT - 8);
       this.pen.fillStyle = theme.faint;
-      if (x + 5 + this.pen.measureText(label).width < this.width) this.pen.fillText(label, x + 5, RULER_HEIGHT / 2 + 1);
+      if (x + 5 + this.pen.measureText(label).width < this.width)
+        this.pen.fillText(label, x + 5, RULER_HEIGHT / 2 + 1);
     }
   }
 
@@ -92,7 +94,8 @@ class Painter {
     while (at < curve.times.length && curve.times[at] <= this.view.to) {
       const left = Math.floor(this.x(curve.times[at]));
       let value = curve.values[at];
-      for (at++; Math.floor(this.x(curve.times[at])) === left; at++) value = Math.max(value, curve.values[at]);
+      for (at++; Math.floor(this.x(curve.times[at])) === left; at++)
+        value = Math.max(value, curve.values[at]);
       const width = at < curve.times.length ? Math.floor(this.x(curve.times[at])) - left : 2;
       const height = ((laneHeight - 1) * (value - curve.low)) / (curve.high - curve.low || 1);
       this.box(theme.first, left, bottom - height, width, height, 0.25);
@@ -121,18 +124,24 @@ class Painter {
     return this.runs.get(lane);
   }
 
-  /** Slices thinner than a pixel share it: a marked one or the longest gives the colour, and all the strength. */
+  /**
+   * Slices thinner than a pixel share it: a marked one or the longest gives the colour, and all the strength.
+   */
   paintLane(lane) {
     const { table } = lane;
-    const { scale, view: { from, to, marks } } = this;
+    const {
+      scale,
+      view: { from, to, marks },
+    } = this;
     const { start, end, reach } = table;
     this.isMarked = marks.testFor(lane);
     this.laneTop = this.lanes.y(lane.track, lane.depth);
     const weightOf = (at) => end[at] - start[at] + (this.isMarked?.(at) ? this.tracks.to : 0);
     const [first, stop] = slicesBetween(lane, from, to);
-    const runs = stop - first > RUN * this.width / 4 ? this.runsOf(lane, weightOf) : [];
+    const runs = stop - first > (RUN * this.width) / 4 ? this.runsOf(lane, weightOf) : [];
     let [pixel, busy, shown, weight] = [NaN, 0, 0, -1];
-    const flush = () => weight >= 0 && this.paintSlice(lane, shown, pixel, 1, busy ? strengthOf(busy * scale) : 1);
+    const flush = () =>
+      weight >= 0 && this.paintSlice(lane, shown, pixel, 1, busy ? strengthOf(busy * scale) : 1);
     for (let at = first; at < stop; at++) {
       const last = table.name === "stack_samples" ? this.lastAlike(table, at, stop) : at;
       const width = (end[last] - start[at]) * scale;
@@ -163,7 +172,7 @@ class Painter {
   lastAlike(table, first, stop) {
     const isAlike = (at) =>
       (table.start[at] - table.end[at - 1]) * this.scale < 1 &&
-      table.nameCodes[table.look[at]] === table.nameCodes[table.look[first]] &&
+      table.nameCodes[table.description[at]] === table.nameCodes[table.description[first]] &&
       this.isMarked?.(at) === this.isMarked?.(first) &&
       !table.isBlock(at);
     let last = first;
@@ -186,11 +195,18 @@ class Painter {
   /** Whether it got a full colour, on which text must be dark. */
   paintSlice({ table, track }, at, left, width, strength) {
     const marked = this.isMarked?.(at);
-    const colour = table.colours[table.look[at]] ?? (marked ? PALETTE[0] : undefined);
+    const colour = table.colours[table.description[at]] ?? (marked ? PALETTE[0] : undefined);
     let shade = this.view.marks.total && !marked ? UNMARKED_SHADE * (colour ? 1 : 2) : 1;
     // Frames are paler than work, and take turns in two shades since they leave no gaps.
     if (table.name === "frames" && colour !== PALETTE[9]) shade = FRAME_SHADES[at % 2];
-    this.box(colour ?? theme.neutral, left, this.laneTop, width, track.laneHeight - 1, marked && width === 1 ? 1 : strength * shade);
+    this.box(
+      colour ?? theme.neutral,
+      left,
+      this.laneTop,
+      width,
+      track.laneHeight - 1,
+      marked && width === 1 ? 1 : strength * shade,
+    );
     return colour && shade === 1;
   }
 
@@ -213,7 +229,8 @@ class Painter {
     if (top === undefined) return;
     const left = this.x(startOf(slice));
     const width = Math.max(1, this.x(endOf(slice)) - left);
-    if (table.name === "frames") this.box(theme.first, left, RULER_HEIGHT, width, this.height, 0.08 * thickness);
+    if (table.name === "frames")
+      this.box(theme.first, left, RULER_HEIGHT, width, this.height, 0.08 * thickness);
     const queued = table.number(slice.at, "submit_ns");
     if (queued > 0) {
       const submitted = this.x(startOf(slice) - queued);
@@ -227,7 +244,8 @@ class Painter {
   paintSelection({ slice, partner, start, end }) {
     if (slice) {
       this.paintOutline(slice, 2);
-      if (partner) this.paintLaunch(...(slice.lane.table.name === "work" ? [partner, slice] : [slice, partner]));
+      if (partner)
+        this.paintLaunch(...(slice.lane.table.name === "work" ? [partner, slice] : [slice, partner]));
       return;
     }
     const [left, right] = [this.x(start), this.x(end)];

@@ -1,6 +1,7 @@
-// The slices of one table, as slices.py packed them. Times count from the timeline's origin, so they stay exact.
+// The slices of one table, as slices.py packed them. Times count from the timeline's origin, so they stay
+// exact.
 // A slice is given as { lane, at }, where `at` is its index in the arrays of `lane.table`.
-// What many slices share, such as name and stack, is their look.
+// What many slices share, such as name and stack, is a description, which is given by its number.
 
 class SliceTable {
   constructor({ table, lanes, values, moments, columns }) {
@@ -12,9 +13,9 @@ class SliceTable {
       this.start[at] = end + gap.get(at);
       this.end[at] = end = this.start[at] + length.get(at);
     }
-    this.look = columns.look.all(Int32Array);
-    this.nameCodes = columns["look.name"].all(Int32Array);
-    this.looks = this.nameCodes.length;
+    this.description = columns.description.all(Int32Array);
+    this.nameCodes = columns["description.name"].all(Int32Array);
+    this.descriptions = this.nameCodes.length;
     // For a block of merged slices, how many they are and their lengths together. NaN for a single one.
     this.merged = columns.slices?.all();
     this.busy = columns.busy?.all();
@@ -39,30 +40,31 @@ class SliceTable {
     return Number.isNaN(value) || this.isBlock(at) ? undefined : value;
   }
 
-  /** A field of a look, or undefined. Work has a short `label` and a `key` beside its name. */
-  value(look, field) {
-    const column = this.columns[`look.${field === "label" || field === "key" ? "name" : field}`];
-    return this.values[field]?.[column.get(look)];
+  /** A field of a description, or undefined. Work has a short `label` and a `key` beside its name. */
+  value(description, field) {
+    const column = this.columns[`description.${field === "label" || field === "key" ? "name" : field}`];
+    return this.values[field]?.[column.get(description)];
   }
 
-  label(look) {
-    return this.value(look, "label") ?? this.value(look, "name");
+  label(description) {
+    return this.value(description, "label") ?? this.value(description, "name");
   }
 
-  scopePath(look) {
-    return this.value(look, "scope")?.join("/") || undefined;
+  scopePath(description) {
+    return this.value(description, "scope")?.join("/") || undefined;
   }
 
-  /** The frames of a look's stack, the innermost first. */
-  stack(look) {
+  /** The frames of a description's stack, the innermost first. */
+  stack(description) {
     const frames = [];
-    for (let frame = this.value(look, "stack"); frame; frame = this.values.stack[frame.parent]) frames.push(frame);
+    for (let frame = this.value(description, "stack"); frame; frame = this.values.stack[frame.parent])
+      frames.push(frame);
     return frames;
   }
 
   /** The innermost frame that is the user's own code, or undefined. */
-  ownFrame(look) {
-    let frame = this.value(look, "stack");
+  ownFrame(description) {
+    let frame = this.value(description, "stack");
     while (frame && !frame.user) frame = this.values.stack[frame.parent];
     return frame;
   }
@@ -94,10 +96,10 @@ function nearestSlice(lane, time) {
 
 const startOf = ({ lane, at }) => lane.table.start[at];
 const endOf = ({ lane, at }) => lane.table.end[at];
-const valueOf = ({ lane, at }, field) => lane.table.value(lane.table.look[at], field);
+const fieldOf = ({ lane, at }, field) => lane.table.value(lane.table.description[at], field);
 
 function sliceLabel({ lane: { table }, at }) {
   if (table.isBlock(at)) return `${count(table.merged[at])} merged`;
-  if (table.name !== "frames") return table.label(table.look[at]);
-  return table.value(table.look[at], "dropped") === "true" ? "dropped" : duration(table.busyNs(at));
+  if (table.name !== "frames") return table.label(table.description[at]);
+  return table.value(table.description[at], "dropped") === "true" ? "dropped" : duration(table.busyNs(at));
 }

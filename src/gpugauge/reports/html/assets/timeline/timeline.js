@@ -26,7 +26,9 @@ class Timeline {
     addEventListener("addresschange", () => this.restore());
   }
 
-  /** Takes the whole view from the address. A link gives no `view`, so there it goes to what the link marks. */
+  /**
+   * Takes the whole view from the address. A link gives no `view`, so there it goes to what the link marks.
+   */
   restore() {
     const { tracks, view } = this;
     const [from, to] = address.numbers("view").map((time) => time - tracks.origin);
@@ -35,14 +37,18 @@ class Timeline {
     this.arrange();
     const { longest, chosen } = view.marks;
     const marksSlices = ["work", "scope", "line", "module", "collective"].some(address.get);
-    view.selection = selectionInAddress(tracks) ?? (isLink && marksSlices && longest ? sliceSelection(tracks, longest) : null);
+    view.selection =
+      selectionInAddress(tracks) ??
+      (isLink && marksSlices && longest ? sliceSelection(tracks, longest) : null);
     this.setView(...(isLink ? tracks.firstView : [from, to]));
     if (isLink && chosen?.length) this.fit(smallest(chosen.map(startOf)), largest(chosen.map(endOf)));
     else if (isLink && view.selection?.slice && !address.get("range")) this.zoomTo(view.selection);
     else if (isLink && view.selection) this.fitSelection();
     const lane = view.selection?.slice?.lane ?? view.selection?.gap?.track.lanes[0] ?? longest?.lane;
-    if (lane && (isLink || this.lanes.y(lane.track, lane.depth) !== undefined)) this.lanes.scrollTo(lane.track, lane.depth);
-    if (isLink && view.selection && !address.get("range")) address.set(selectionFields(view.selection, tracks.origin));
+    if (lane && (isLink || this.lanes.y(lane.track, lane.depth) !== undefined))
+      this.lanes.scrollTo(lane.track, lane.depth);
+    if (isLink && view.selection && !address.get("range"))
+      address.set(selectionFields(view.selection, tracks.origin));
     this.showSelection();
   }
 
@@ -79,8 +85,12 @@ class Timeline {
 
   showSelection() {
     const { marks, selection } = this.view;
-    byId("matches").textContent = [marks.subject(this.colours), marks.status(selection?.slice)].filter(Boolean).join(": ");
-    byId("matches").title = [...marks.byTable].map(([table, found]) => `${headingOf(table)}: ${count(found)}`).join(", ");
+    byId("matches").textContent = [shortened(marks.subject(this.colours)), marks.status(selection?.slice)]
+      .filter(Boolean)
+      .join(": ");
+    byId("matches").title = [...marks.byTable]
+      .map(([table, found]) => `${headingOf(table)}: ${count(found)}`)
+      .join(", ");
     byId("stepping").hidden = !marks.active;
     showPanel(this);
     this.repaint();
@@ -99,9 +109,11 @@ class Timeline {
     if (!selection) return;
     const [{ start, end, slice, gap }, { from, to }] = [selection, this.view];
     this.pointer = null;
-    if (((end - start) * this.canvas.clientWidth) / (to - from) < THINNEST_GONE_TO_PIXELS) this.zoomTo(selection);
+    if (((end - start) * this.canvas.clientWidth) / (to - from) < THINNEST_GONE_TO_PIXELS)
+      this.zoomTo(selection);
     else if (end - start > to - from) this.fit(start, end);
-    else if (start < from || end > to) this.show((start + end - to + from) / 2, (start + end + to - from) / 2);
+    else if (start < from || end > to)
+      this.show((start + end - to + from) / 2, (start + end + to - from) / 2);
     this.lanes.scrollTo(slice?.lane.track ?? gap.track, slice?.lane.depth);
     this.select(selection);
   }
@@ -123,7 +135,11 @@ class Timeline {
   zoom(factor) {
     const { from, to, selection } = this.view;
     const selected = selection && (selection.start + selection.end) / 2;
-    const anchor = this.pointer ? this.timeAtPointer() : selection && selected >= from && selected <= to ? selected : (from + to) / 2;
+    const anchor = this.pointer
+      ? this.timeAtPointer()
+      : selection && selected >= from && selected <= to
+        ? selected
+        : (from + to) / 2;
     const span = Math.max((to - from) * factor, SHORTEST_VIEW_NS);
     const left = anchor - ((anchor - from) / (to - from)) * span;
     this.show(left, left + span);
@@ -148,7 +164,9 @@ class Timeline {
   }
 
   noteView() {
-    address.set({ view: [this.view.from, this.view.to].map((time) => Math.round(time) + this.tracks.origin) });
+    address.set({
+      view: [this.view.from, this.view.to].map((time) => Math.round(time) + this.tracks.origin),
+    });
   }
 
   /** Null when the pointer has left. */
@@ -161,7 +179,7 @@ class Timeline {
 
   timeAtPointer() {
     const { from, to } = this.view;
-    return from + (clamp(this.pointer.x / this.canvas.clientWidth, 0, 1) * (to - from));
+    return from + clamp(this.pointer.x / this.canvas.clientWidth, 0, 1) * (to - from);
   }
 
   selectionAtPointer() {
@@ -170,7 +188,9 @@ class Timeline {
     return track ? gapSelection(this.tracks, track, this.timeAtPointer()) : null;
   }
 
-  /** Finds what is under the pointer now, and shows its tooltip. Whether that is another slice than before. */
+  /**
+   * Finds what is under the pointer now, and shows its tooltip. Whether that is another slice than before.
+   */
   hover() {
     const { view, pointer } = this;
     const { track, lane } = pointer ? this.lanes.at(pointer.y) : {};
@@ -178,7 +198,8 @@ class Timeline {
     const slack = (HOVER_SLACK_PIXELS * (view.to - view.from)) / this.canvas.clientWidth;
     const slice = (view.hovered = lane ? sliceAt(lane, this.timeAtPointer(), slack) : null);
     const reading = track?.curve ? readingAt(track.curve, this.timeAtPointer()) : -1;
-    const tell = (title, facts) => showTooltip(pointer.event.clientX, pointer.event.clientY, element("b", {}, title), factList(facts));
+    const tell = (title, facts) =>
+      showTooltip(pointer.event.clientX, pointer.event.clientY, element("b", {}, title), factList(facts));
     if (slice) tell(sliceTitle(slice), sliceFacts(slice, this.tracks.origin));
     else if (reading >= 0) {
       const at = moment(this.tracks.origin + track.curve.times[reading], 1);
@@ -202,7 +223,8 @@ class Timeline {
     const span = view.to - view.from;
     // Rounded outwards, so that the options cover all that is in view.
     const step = 10 ** Math.max(0, Math.floor(Math.log10(span / 1000)));
-    const option = (round, time) => moment(round((tracks.origin + time) / step) * step, step).replace(" ", "");
+    const option = (round, time) =>
+      moment(round((tracks.origin + time) / step) * step, step).replace(" ", "");
     const options = `--from ${option(Math.floor, view.from)} --to ${option(Math.ceil, view.to)}`;
     byId("window").textContent = options.replaceAll("µ", "u");
     byId("in-view").textContent = `${duration(span)} in view:`;

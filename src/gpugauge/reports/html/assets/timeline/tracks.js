@@ -1,9 +1,15 @@
-// All the timeline's tracks, and what ties slices of different tracks together: launches, gaps and collectives.
+// All the timeline's tracks, and what ties slices of different tracks together: launches, gaps and
+// collectives.
 
 async function loadTracks() {
-  const tables = [...document.querySelectorAll("script.slices")].map((script) => unpackColumns(script.textContent));
+  const tables = [...document.querySelectorAll("script.slices")].map((script) =>
+    unpackColumns(script.textContent),
+  );
   const header = await inflate(byId("tracks").textContent).json();
-  return new Tracks(header, (await Promise.all(tables)).map((packed) => new SliceTable(packed)));
+  return new Tracks(
+    header,
+    (await Promise.all(tables)).map((packed) => new SliceTable(packed)),
+  );
 }
 
 class Tracks {
@@ -24,7 +30,12 @@ class Tracks {
     const isBrief = steady !== null && workEnd > steady && workEnd - steady < (to - from) / 2;
     this.firstView = isBrief ? [steady, workEnd] : [from, this.to];
     this.collectives = collectives.map((arrivals) =>
-      arrivals.map(([rank, start, end, waited]) => ({ rank, start: start - origin, end: end - origin, waited })),
+      arrivals.map(([rank, start, end, waited]) => ({
+        rank,
+        start: start - origin,
+        end: end - origin,
+        waited,
+      })),
     );
   }
 
@@ -36,8 +47,9 @@ class Tracks {
   launchOf(work) {
     const submitted = startOf(work) - work.lane.table.number(work.at, "submit_ns");
     if (Number.isNaN(submitted)) return null;
-    const [pid, thread] = [valueOf(work, "pid"), valueOf(work, "thread")];
-    const isOwn = (track) => track.source === work.lane.track.source && track.pid === pid && track.part === thread;
+    const [pid, thread] = [fieldOf(work, "pid"), fieldOf(work, "thread")];
+    const isOwn = (track) =>
+      track.source === work.lane.track.source && track.pid === pid && track.part === thread;
     const calls = this.lanesOf("calls", isOwn).map((lane) => sliceAt(lane, submitted));
     // A launch can lie inside a wait or another call, so it is the one that began last.
     const single = calls.filter((call) => call && !call.lane.table.isBlock(call.at));
@@ -51,7 +63,7 @@ class Tracks {
       for (let at = slicesBetween(lane, startOf(call), Infinity)[0]; at < lane.stop; at++) {
         const submitted = lane.table.start[at] - lane.table.number(at, "submit_ns");
         const work = submitted >= startOf(call) && submitted <= endOf(call) && { lane, at };
-        if (work && valueOf(work, "pid") === pid && valueOf(work, "thread") === part) return work;
+        if (work && fieldOf(work, "pid") === pid && fieldOf(work, "thread") === part) return work;
       }
     }
     return null;
@@ -59,17 +71,26 @@ class Tracks {
 
   /** The gap around `time` on a track of work: its whole device's if that is idle too, or else its own. */
   gapAt(track, time) {
-    const ofDevice = gapIn(this.lanesOf("work", (other) => other.group === track.group), time);
+    const ofDevice = gapIn(
+      this.lanesOf("work", (other) => other.group === track.group),
+      time,
+    );
     const gap = ofDevice ?? gapIn(track.lanes, time);
     if (!gap) return null;
-    const [start, end] = [gap.before ? endOf(gap.before) : this.from, gap.after ? startOf(gap.after) : this.to];
+    const [start, end] = [
+      gap.before ? endOf(gap.before) : this.from,
+      gap.after ? startOf(gap.after) : this.to,
+    ];
     return { ...gap, track, time, start, end, ofDevice: Boolean(ofDevice) };
   }
 
   /** The number of the collective that a piece of work is a part of, or -1. */
   collectiveOf(work) {
-    const isOwn = ({ rank, start, end }) => rank === work.lane.track.rank && start === startOf(work) && end === endOf(work);
-    return work.lane.table.name === "work" ? this.collectives.findIndex((arrivals) => arrivals.some(isOwn)) : -1;
+    const isOwn = ({ rank, start, end }) =>
+      rank === work.lane.track.rank && start === startOf(work) && end === endOf(work);
+    return work.lane.table.name === "work"
+      ? this.collectives.findIndex((arrivals) => arrivals.some(isOwn))
+      : -1;
   }
 
   /** The slice of one rank's part of a collective, or else the block that it was merged into. */
@@ -86,7 +107,8 @@ function gapIn(lanes, time) {
   for (const lane of lanes) {
     const next = firstIndex(lane.first, lane.stop, (at) => lane.table.start[at] > time);
     if (next > lane.first && lane.table.reach[next - 1] > time) return null;
-    if (next > lane.first && !(before && endOf(before) >= lane.table.end[next - 1])) before = { lane, at: next - 1 };
+    if (next > lane.first && !(before && endOf(before) >= lane.table.end[next - 1]))
+      before = { lane, at: next - 1 };
     if (next < lane.stop && !(after && startOf(after) <= lane.table.start[next])) after = { lane, at: next };
   }
   return { before, after };
@@ -94,7 +116,13 @@ function gapIn(lanes, time) {
 
 function curveOf({ steps, values, texts }) {
   let time = 0;
-  return { times: steps.map((step) => (time += step)), values, texts, low: Math.min(0, smallest(values)), high: largest(values) };
+  return {
+    times: steps.map((step) => (time += step)),
+    values,
+    texts,
+    low: Math.min(0, smallest(values)),
+    high: largest(values),
+  };
 }
 
 const readingText = ({ curve, part }, value) => curve.texts?.[value] ?? valueOfField(part, value);

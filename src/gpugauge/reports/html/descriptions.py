@@ -1,6 +1,6 @@
 """What many slices have in common, such as name, process, grid and stack, stored once for all of them.
 
-One such combination is called a look, and each slice holds only its look's number.
+One such combination is called a description, and each slice holds only its description's number.
 """
 
 from collections.abc import Mapping
@@ -27,8 +27,8 @@ _SHARED_NUMBERS = ("pid", "thread", "shared_bytes")
 _NOT_SHOWN = ("source", "device", "queue", "stream", "context")
 
 
-def look_columns(table: str) -> list[str]:
-    """The columns of a table that make a slice's look."""
+def description_columns(table: str) -> list[str]:
+    """The columns of a table that make a slice's description."""
     return [
         field.name
         for field in SCHEMAS[table]
@@ -37,8 +37,8 @@ def look_columns(table: str) -> list[str]:
     ]
 
 
-class Looks:
-    """The looks of one table's slices."""
+class Descriptions:
+    """The descriptions of one table's slices."""
 
     def __init__(self, table: str, stacks: StackTree) -> None:
         self._table, self._stacks = table, stacks
@@ -46,8 +46,8 @@ class Looks:
         self._count = 0
 
     def of_rows(self, names: RowNames, rows: pa.Table) -> Ints:
-        """The number of each row's look. Equal looks of different calls get different numbers."""
-        batch = rows.select(look_columns(self._table)).combine_chunks().to_batches()[0]
+        """The number of each row's description. Equal ones of different batches differ in it."""
+        batch = rows.select(description_columns(self._table)).combine_chunks().to_batches()[0]
         code, first = distinct_rows(batch.columns, len(batch))
         batch = batch.take(first)
         fields = {name: _as_label(batch[name]) for name in batch.schema.names if name != "stack"}
@@ -72,24 +72,27 @@ class Looks:
         return code + (self._count - len(first))
 
     def compacted(
-        self, look: Ints, short_names: Mapping[str, str], source: SourceText | None
+        self, description: Ints, short_names: Mapping[str, str], source: SourceText | None
     ) -> tuple[Ints, dict[str, object], dict[str, Ints]]:
-        """`look` numbered afresh without repeats, each field's values, and each look's index into them."""
-        used = np.flatnonzero(np.bincount(look))
-        looks = pa.concat_tables(self._pieces).take(used).combine_chunks().to_batches()[0]
-        code, first = distinct_rows(looks.columns, len(used))
+        """Drops the descriptions that are unused or repeated.
+
+        Gives each slice's new number, each field's distinct values, and each description's index into those.
+        """
+        used = np.flatnonzero(np.bincount(description))
+        descriptions = pa.concat_tables(self._pieces).take(used).combine_chunks().to_batches()[0]
+        code, first = distinct_rows(descriptions.columns, len(used))
         renumbered = np.zeros(self._count, np.int64)
         renumbered[used] = code
-        looks = looks.take(first)
+        descriptions = descriptions.take(first)
         values: dict[str, object] = {}
         codes: dict[str, Ints] = {}
-        for field, own in zip(looks.schema.names, looks.columns, strict=True):
+        for field, own in zip(descriptions.schema.names, descriptions.columns, strict=True):
             if own.null_count == len(own) or field == "scope_levels":
                 continue
             if field == "stack":
                 codes[field], values[field] = self._frames(integers(own), source)
             elif field == "scope":
-                codes[field], levels = scope_levels(looks, "scope")
+                codes[field], levels = scope_levels(descriptions, "scope")
                 values[field] = [list(map(printable, names)) for names in levels]
             else:
                 codes[field], texts = label_codes(compact(own))
@@ -97,7 +100,7 @@ class Looks:
                 if field == "name" and self._table == "work":
                     values["key"] = list(map(name_key, texts))
                     values["label"] = [printable(short_names.get(text) or short_name(text)) for text in texts]
-        return renumbered[look], values, codes
+        return renumbered[description], values, codes
 
     def _frames(self, nodes: Ints, source: SourceText | None) -> tuple[Ints, list[dict[str, object]]]:
         """The frames of these stacks, with callers before what they call, and each stack's index in them."""
