@@ -1,6 +1,7 @@
 """The gate passes only what it has shown to be within the limit, and passes what has not changed."""
 
 import pickle
+from itertools import pairwise
 
 import pyarrow as pa
 import pytest
@@ -146,6 +147,14 @@ def frames_of_passes(root, outer, shadow_us=100):
         work += [kernel(a, b, name=name, kind="pass", scope=outer * "frame/" + name) for name, a, b in passes]
         work += [kernel(t, t + 800, name="frame", kind="range", scope="frame")] * outer
     return add_source(root, work=work, frames=[between(t, t + 1000) for t in range(0, 20_000, 1000)])
+
+
+def test_a_swap_chains_first_frames_are_start_up_too(tmp_path):
+    def frames(count):
+        ends = [0, *range(300_000, 300_000 + 1000 * count, 1000)]
+        return add_source(tmp_path / str(count), frames=[between(*edges) for edges in pairwise(ends)])
+
+    assert reasons(gg.diff(frames(300), frames(40), fail_above=5)) == []
 
 
 def test_an_outer_range_adds_no_work(tmp_path):

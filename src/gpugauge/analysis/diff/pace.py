@@ -7,11 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from gpugauge.analysis.frames.loops import Loop
+from gpugauge.analysis.frames.steps import start_up_steps
 from gpugauge.analysis.frames.streams import Frames, Stream
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.query.catalogue import Catalogue
 from gpugauge.query.groups import Group, plan_groups
 from gpugauge.query.selection import Selection
+from gpugauge.query.sweep import take
 
 # A helper process's little loop is not the program's.
 _LEAST_SHARE_OF_LEAD = 0.05
@@ -92,9 +94,18 @@ def _pace(
         frames = Frames(group if marks else unmarked, catalogue, like)
         wanted, streams = catalogue.wanted_processes(), sorted(frames.streams(), key=lambda s: s.count)
         longest = {s.process: s for s in streams if wanted[s.process] and len(s.paced()["end"])}
-        groups.append(PacedGroup(group, catalogue, list(longest.values())))
+        groups.append(PacedGroup(group, catalogue, list(map(_without_first_frames, longest.values()))))
         notes += frames.notes
     return Pace(groups, notes)
+
+
+def _without_first_frames(stream: Stream) -> Stream:
+    """A swap chain's first frames load and compile too, which would weigh more in the shorter trace."""
+    time_ns = stream.rows["end"] - stream.rows["start"]
+    if stream.steps or len(time_ns) < 3:
+        return stream
+    first = min(start_up_steps(time_ns), 1 + _MORE_START_UP_STEPS)
+    return replace(stream, rows=take(stream.rows, slice(first, None)))
 
 
 def _busy_ns(stream: Stream) -> float:

@@ -57,7 +57,7 @@ def steps_of(
     recorded = any(member.source.kind == "recording" for member in members)
     # A profiler is mostly started after the warm-up, and its two steps are too few to do without one.
     if len(end) >= (_FEWEST_TO_SPARE_ONE if origin == "marked" and not recorded else 2):
-        steady[: _start_up_steps(end - start)] = False
+        steady[: start_up_steps(end - start)] = False
     if "work" in frames and np.count_nonzero(steady) > 1:
         steady[-1] = frames["work"][-1] >= 0.9 * np.median(frames["work"][steady][:-1])
     for first_ns, last_ns in (hole for member in members for hole in member.holes_ns if hole[0] < hole[1]):
@@ -65,7 +65,7 @@ def steps_of(
     return Steps(process, origin, start, end, steady, loop)
 
 
-def _start_up_steps(time_ns: Ints) -> int:
+def start_up_steps(time_ns: Ints) -> int:
     """The first step and the slow ones after it, as long as they are fewer than half."""
     slow = time_ns[: (len(time_ns) - 1) // 2] > _WARMING_UP * np.median(time_ns[1:])
     count = int(np.flatnonzero(slow[:_ALWAYS_SUSPECT]).max(initial=0)) + 1
