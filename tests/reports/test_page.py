@@ -157,7 +157,7 @@ def test_steps_get_their_gpu_time_from_their_work(show, tmp_path):
     seen.draw_charts()
     lines = seen.page.evaluate("document.querySelector('#frames .chart').data.map((line) => line.y)")
     assert [round(gpu / step, 3) for step, gpu in zip(*lines, strict=True)] == [0.2, 0.3, 0.4]
-    assert "The first step, of 9.000 ms, is left out" in seen.page.inner_text("#frames")
+    assert "Start-up is left out: 1 step, of 9.000 ms" in seen.page.inner_text("#frames")
 
 
 def test_too_many_slices_are_merged_and_the_window_shown_gives_them_back(show, cli, tmp_path, monkeypatch):

@@ -34,7 +34,7 @@ def is_instant(table: str) -> bool:
 
 def split_readings(table: str, rows: pa.Table) -> tuple[pa.Table, pa.Table]:
     """The rows to show as slices or instants, and those whose `value` is a point of a curve."""
-    if not is_instant(table) or "value" not in rows.column_names:
+    if "value" not in rows.column_names:
         return rows, rows[:0]
     is_event = pc.equal(rows[track_columns(table)[1]], "vsync").fill_null(False)
     return rows.filter(is_event), rows.filter(pc.and_not(pc.is_finite(rows["value"]), is_event))

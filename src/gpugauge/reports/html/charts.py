@@ -11,7 +11,7 @@ from gpugauge.analysis.summary.flames import StackTime
 from gpugauge.model.names import process_name
 from gpugauge.model.stacks import Frame, StackTree
 from gpugauge.model.tables import STEPS
-from gpugauge.model.units import duration
+from gpugauge.model.units import counted, duration
 from gpugauge.query.groups import Member
 from gpugauge.query.selection import Selection
 from gpugauge.query.sweep import Rows, take
@@ -40,10 +40,13 @@ def charted_streams(summary: Summary) -> list[FrameSummary]:
 
 def frame_chart(stream: FrameSummary, frames: Rows) -> Chart:
     time_ns, steps, notes = frames["end"] - frames["start"], stream.stream == STEPS, []
-    # A recording's first step holds the program's start-up, beside which all others would description flat.
-    if steps and time_ns[0] > 2 * time_ns[1:].max():
-        notes.append(f"The first step, of {duration(time_ns[0])}, is left out.")
-        frames, time_ns = take(frames, slice(1, None)), time_ns[1:]
+    # Beside the steps of start-up, the steady ones would look flat.
+    unsteady = min(stream.count - (stream.steady_count or stream.count), len(time_ns) - 1)
+    if left_out := int(np.flatnonzero(time_ns[:unsteady] > 2 * time_ns[unsteady:].max()).max(initial=-1)) + 1:
+        notes.append(
+            f"Start-up is left out: {counted(left_out, 'step')}, of {duration(time_ns[:left_out].sum())}."
+        )
+        frames, time_ns = take(frames, slice(left_out, None)), time_ns[left_out:]
     shown = peaks(time_ns, _MOST_POINTS)
     if len(shown) < len(time_ns):
         notes.append(f"{len(shown):,} of {len(time_ns):,} are shown, each the slowest of its neighbours.")

@@ -46,7 +46,7 @@ class Descriptions:
         self._count = 0
 
     def of_rows(self, names: RowNames, rows: pa.Table) -> Ints:
-        """The number of each row's description. Equal ones of different batches differ in it."""
+        """The number of each row's description. Each batch's descriptions get new numbers."""
         batch = rows.select(description_columns(self._table)).combine_chunks().to_batches()[0]
         code, first = distinct_rows(batch.columns, len(batch))
         batch = batch.take(first)
