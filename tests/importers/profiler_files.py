@@ -117,4 +117,6 @@ def gives_rows_or_an_input_error(importer, data, path=None):
         read = importer.read(InMemory(data, path), Source(complete=True))
         for table, found in (batch for batch in read if isinstance(batch, Batch) and batch.table in SPANNED):
             for row in conform(found, SCHEMAS[table]).select(["start_ns", "end_ns"]).to_pylist():
-                assert 0 <= row["start_ns"] <= row["end_ns"]
+                # Only a frame's times can be unknown.
+                known = [time for time in row.values() if table != "frames" or time is not None]
+                assert [0, *known] == sorted([0, *known])

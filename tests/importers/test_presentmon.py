@@ -1,9 +1,10 @@
 import pytest
 from hypothesis import given, settings
 
+import gpugauge as gg
 from gpugauge.importers import presentmon
 from gpugauge.model.errors import InputError
-from tests.importers.profiler_files import damaged, gives_rows_or_an_input_error, opened, rows
+from tests.importers.profiler_files import contents, damaged, gives_rows_or_an_input_error, opened, rows
 
 MS = 1_000_000
 WHO = "Application,ProcessID,SwapChainAddress,SyncInterval"
@@ -57,15 +58,56 @@ def test_every_form_gives_the_same_frames(tmp_path, form):
     assert set(rows(capture, "frames", "pid stream sync_interval")) == {(40, "0xAB", 1)}
 
 
-def test_version_1_lacks_only_the_first_frames_cpu_time(tmp_path):
+def test_version_1_does_not_know_when_its_first_frame_began(tmp_path):
     capture = opened(tmp_path, VERSION_1)
-    assert rows(capture, "frames", COLUMNS) == [(*FRAMES[0][:2], None, *FRAMES[0][3:]), *FRAMES[1:]]
+    assert rows(capture, "frames", COLUMNS) == [*FRAMES[1:], (None, FRAMES[0][1], None, *FRAMES[0][3:])]
     assert capture.sources[0].processes[0].name == "game.exe"
 
 
 def test_what_was_not_tracked_is_unknown(tmp_path):
     capture = opened(tmp_path, table("TimeInSeconds,msBetweenPresents", (1, 1.016), "16", "16"))
     assert rows(capture, "frames", "gpu_busy_ns cpu_wait_ns display_ns dropped") == [(None,) * 4] * 2
+
+
+def test_rows_may_end_before_the_columns_that_describe_the_machine(tmp_path):
+    header, first, *others = VERSION_1.splitlines()
+    ocat = "\n".join([f"{header},Motherboard,OS,Comment", f'{first},"Board, Inc.",Windows', *others])
+    assert contents(opened(tmp_path, ocat)) == contents(opened(tmp_path, VERSION_1, "plain"))
+    with pytest.raises(InputError, match="has 9 fields, not 10"):
+        opened(tmp_path, ocat.replace(",5,0,1", ",0,1"))
+
+
+def test_an_error_cell_is_unknown(tmp_path):
+    capture = opened(tmp_path, VERSION_1.replace("6,9,0", "Error,9,Error"))
+    assert rows(capture, "frames", "gpu_busy_ns dropped")[:2] == [(5 * MS, True), (None, None)]
+
+
+@pytest.mark.parametrize("named", ["FrameType", "NotTracked"])
+def test_generated_frames_count_as_shown_and_not_as_rendered(tmp_path, named):
+    columns = f"CPUStartTime,{named},FrameTime,CPUBusy,CPUWait,GPUBusy,DisplayLatency,DisplayedTime"
+    pair = ["AMD AFMF,0,0,0,0,25,10", "Application,20,19,1,18,35,10"]
+    capture = opened(tmp_path, table(columns, [20 * (row // 2) for row in range(20)], *pair * 10))
+    (stream,) = capture.summary().frames
+    assert (stream.count, stream.fps, stream.time.median_ns, stream.gpu_busy.median_ns) == (
+        10,
+        50,
+        20 * MS,
+        18 * MS,
+    )
+    assert (stream.displayed_count, stream.displayed_fps, stream.displayed_low_1_percent_fps) == (
+        20,
+        100,
+        100,
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "fps"),
+    [("ocat_short_rows", 100), ("presentmon_dropped_error", 100), ("presentmon_frame_generation", 50)],
+)
+def test_files_from_the_field(shared, name, fps):
+    (stream,) = gg.open(shared / f"field/small/{name}.csv").summary().frames
+    assert (stream.count, stream.fps, stream.displayed_fps) == (40, fps, 100)
 
 
 def test_a_row_without_a_time_is_counted_as_lost(tmp_path):

@@ -107,7 +107,8 @@ def test_presentmons_three_column_sets_agree(traces):
         found = rows(
             capture, "frames", "pid stream start_ns end_ns cpu_wait_ns gpu_busy_ns display_ns dropped"
         )
-        return [(pid, chain, end - start, wait, busy or 0, shown and shown - end, dropped)
+        return [(pid, chain, None if start is None else end - start, wait, busy or 0,
+                 shown and shown - end, dropped)
                 for pid, chain, start, end, wait, busy, shown, dropped in found]  # fmt: skip
 
     assert frames("current") == frames("v2")

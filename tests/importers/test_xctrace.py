@@ -68,7 +68,7 @@ def test_recordings_in_one_folder_keep_to_their_own_tables(tmp_path):
 
 FORMS = {
     "indented": minidom.parseString(CLEAN).toprettyxml(newl="\r\n"),
-    "canonical": ElementTree.canonicalize(CLEAN.replace(" id='3' (", " (")),
+    "canonical": ElementTree.canonicalize(CLEAN),
     "UTF-16": CLEAN.encode("utf-16"),
     "bare >": CLEAN.replace("&gt;", ">"),
     "comments": CLEAN.replace("<trace-q", "<!-- <row> --><trace-q").replace("<row>", "<row><!-- a -->"),

@@ -219,6 +219,10 @@ class FrameSummary(Struct, frozen=True, kw_only=True):
     stutters: list[Stutter]  # the worst first
     origin: StepOrigin = "marked"
     steady_count: int | None = None  # of steps; frames of a swap chain have no start-up
+    # Of the frames that reached the screen, with generated ones. The figures above are of rendered frames.
+    displayed_count: int | None = None
+    displayed_fps: float | None = None
+    displayed_low_1_percent_fps: float | None = None
 
 
 class RankSummary(Struct, frozen=True, kw_only=True):

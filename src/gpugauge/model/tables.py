@@ -155,6 +155,7 @@ TABLES: dict[str, Table] = {
         dropped=pa.bool_(),
         sync_interval=_I32,
         slowed=pa.bool_(),  # by the recorder, which timed its many labels
+        generated=pa.bool_(),  # by frame generation, so that it has only its display times
     ),
     # A counter's value over one frame, or over one of its labels or passes.
     "frame_counters": _table(

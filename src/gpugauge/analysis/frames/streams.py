@@ -17,7 +17,7 @@ from gpugauge.columns.arrow import integers
 from gpugauge.columns.codes import Numbering, Totals, map_rows, rows_of_each
 from gpugauge.model.names import name_pattern
 from gpugauge.model.tables import STEPS
-from gpugauge.query.catalogue import NEVER, TIMES, Catalogue, has_times, intervals
+from gpugauge.query.catalogue import NEVER, TIMES, Catalogue, has_times, intervals, times
 from gpugauge.query.groups import Group, Member
 from gpugauge.query.sweep import Bundle, Rows, Sweep, bundles, by_start, read_columns, take
 from gpugauge.timeline.intervals import IntervalSet, unions
@@ -31,7 +31,15 @@ _FIGURES = {
     "sync_interval": ("sync_interval", np.int8),
     "dropped": ("dropped", np.int8),
 }
-_COLUMNS = ("pid", "stream", "start_ns", "end_ns", *(column for column, _ in _FIGURES.values()))
+_COLUMNS = (
+    "pid",
+    "stream",
+    "start_ns",
+    "end_ns",
+    "display_ns",
+    "generated",
+    *(column for column, _ in _FIGURES.values()),
+)
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,7 @@ class Stream:
     count: int  # in the user's window, with or without times
     dropped: int | None
     steps: Steps | None = None  # None for a swap chain
+    displayed_ns: Ints | None = None  # when each frame in the window reached the screen, generated ones too
 
     def paced(self) -> Rows:
         """The frames to judge the pace by: all of a swap chain's, and steady steps on the GPU's timeline."""
@@ -120,6 +129,7 @@ class _Marks:
         self._types: dict[str, np.dtype[Any]] = {}
         self._counts: Counter[int] = Counter()
         self._dropped: dict[int, int] = {}
+        self._displayed_ns: defaultdict[int, list[Ints]] = defaultdict(list)
         # Frames are numbered through the whole group. For each source: its ids, sorted, and their numbers.
         self._numbers: dict[str, tuple[Ints, Ints]] = {}
         self._read = 0
@@ -158,7 +168,8 @@ class _Marks:
         members = list(self._members[code].values())
         has_steps = name == STEPS and len(rows["end"])
         steps = steps_of(process, rows, "marked", members, None) if has_steps else None
-        return Stream(process, name, rows, self._counts[code], self._dropped.get(code), steps)
+        displayed_ns = np.sort(np.concatenate(self._displayed_ns[code]))
+        return Stream(process, name, rows, self._counts[code], self._dropped.get(code), steps, displayed_ns)
 
     def _load(self, member: Member) -> None:
         first, ids = self._read, []
@@ -181,12 +192,16 @@ class _Marks:
         selection = self._catalogue.selection
         start = np.where(rows["start"] == NEVER, rows["end"], rows["start"])
         rows["chosen"] = (start >= selection.from_ns) & (np.maximum(start, rows["end"]) <= selection.to_ns)
+        rows["chosen"] &= integers(frames["generated"]) < 1
+        display = times(member, frames["display_ns"])
+        shown = (display != NEVER) & (display >= selection.from_ns) & (display <= selection.to_ns)
         for code, own in rows_of_each(
             map_rows(partial(self._stream_code, member), frames["pid"], frames["stream"])
         ):
             stream = take(rows, own).copy()
             dropped = stream.pop("dropped")[stream["chosen"]]
             self._counts[code] += len(dropped)
+            self._displayed_ns[code].append(display[own][shown[own]])
             self._members[code][member.source.id] = member
             if (dropped >= 0).any():
                 self._dropped[code] = self._dropped.get(code, 0) + int(np.count_nonzero(dropped == 1))

@@ -25,7 +25,7 @@ def frame_summary(
     paced = stream.paced()
     time_ns = (paced["end"] - paced["start"])[paced["chosen"]]
     process = processes[stream.process]
-    slowest = -(-len(time_ns) // 100)
+    displayed_ns = time_ns[:0] if stream.displayed_ns is None else stream.displayed_ns
     return FrameSummary(
         pid=process.pid,
         process=process.name,
@@ -34,7 +34,10 @@ def frame_summary(
         count=stream.count,
         time=time,
         fps=_rate(time_ns),
-        low_1_percent_fps=_rate(np.sort(time_ns)[-slowest:]),
+        low_1_percent_fps=_low_rate(time_ns),
+        displayed_count=len(displayed_ns) or None,
+        displayed_fps=_rate(np.diff(displayed_ns)),
+        displayed_low_1_percent_fps=_low_rate(np.diff(displayed_ns)),
         gpu_busy=quantiles_of(rows["gpu"][rows["gpu"] >= 0]),
         dropped=stream.dropped,
         stutter_count=len(stutters.excess_ns) if stutters else 0,
@@ -47,6 +50,10 @@ def frame_summary(
 
 def _rate(time_ns: Ints) -> float | None:
     return 1e9 * len(time_ns) / int(time_ns.sum()) if time_ns.any() else None
+
+
+def _low_rate(time_ns: Ints) -> float | None:
+    return _rate(np.sort(time_ns)[len(time_ns) * 99 // 100 :])
 
 
 def frame_series(

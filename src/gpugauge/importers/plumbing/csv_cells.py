@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 from gpugauge.columns.arrays import Floats
 from gpugauge.columns.arrow import integers
 from gpugauge.columns.labelling import relabelled
-from gpugauge.importers.plumbing.csv_table import Header
 from gpugauge.importers.plumbing.decimals import LARGEST, scaled
 from gpugauge.model.errors import InputError
 
@@ -18,6 +17,15 @@ _WITH_EXPONENT = r"^(?P<mantissa>[0-9.,]+)[eE]\+?0*(?P<exponent>[0-9]{1,2})$"
 # A spreadsheet shows longer whole numbers with an exponent, and saves what it shows.
 _LONGEST_SHOWN = 11
 _SPREADSHEET_DIGITS = 15
+
+
+@dataclass(frozen=True)
+class Header:
+    lines_above: int
+    delimiter: str
+    names: tuple[str, ...]  # as written
+    keys: tuple[str, ...]  # lower-case letters and digits: Start_Timestamp is "starttimestamp"
+    has_tail: bool = False  # rows may go on with cells that are not read
 
 
 @dataclass(frozen=True)
@@ -96,7 +104,7 @@ class Cells:
 
     def _tidied(self, text: pa.Array) -> pa.Array:
         text = pc.utf8_trim_whitespace(text)
-        text = pc.if_else(pc.is_in(text, pa.array(["", "NA"])), pa.scalar(None, pa.string()), text)
+        text = pc.if_else(pc.is_in(text, pa.array(["", "NA", "Error"])), pa.scalar(None, pa.string()), text)
         # Beside decimal commas, a point can only group thousands.
         if self.header.delimiter != "," and not pc.any(pc.match_substring(text, ".")).as_py():
             return pc.replace_substring(text, ",", ".")

@@ -3,32 +3,22 @@
 import csv
 import re
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, TextIO
+from dataclasses import replace
+from typing import TextIO
 
 import pyarrow as pa
 
+from gpugauge.importers.plumbing.csv_cells import Cells, Header
 from gpugauge.importers.plumbing.encoding import as_text, head_text
 from gpugauge.importers.protocol import TraceFile
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
-
-if TYPE_CHECKING:
-    from gpugauge.importers.plumbing.csv_cells import Cells
 
 _BLOCK_CHARACTERS = 1 << 22
 _LONGEST_ROW = 1 << 24
 _FEW_LINES = 1 << 16
 _MOST_LINES_ABOVE = 100
 _DELIMITERS = ",;\t|"
-
-
-@dataclass(frozen=True)
-class Header:
-    lines_above: int
-    delimiter: str
-    names: tuple[str, ...]  # as written
-    keys: tuple[str, ...]  # lower-case letters and digits: Start_Timestamp is "starttimestamp"
 
 
 def find_header(head: bytes, fits: Callable[[set[str]], bool]) -> Header | None:
@@ -42,10 +32,14 @@ def find_header(head: bytes, fits: Callable[[set[str]], bool]) -> Header | None:
     return None
 
 
-def read_cells(file: TraceFile, header: Header, wanted: Collection[str], source: Source) -> Iterator["Cells"]:
-    """The wanted columns that the file has, some rows at a time. Blank rows are passed over."""
-    from gpugauge.importers.plumbing.csv_cells import Cells
+def without_tail(header: Header, first_keys: Collection[str]) -> Header:
+    """The header up to the first of these columns. Its rows may then end anywhere after that."""
+    end = next((at for at, key in enumerate(header.keys) if key in first_keys), None)
+    return replace(header, names=header.names[:end], keys=header.keys[:end], has_tail=end is not None)
 
+
+def read_cells(file: TraceFile, header: Header, wanted: Collection[str], source: Source) -> Iterator[Cells]:
+    """The wanted columns that the file has, some rows at a time. Blank rows are passed over."""
     rows_before = 0
     with file.open() as stream:
         text = as_text(stream, file.head)
@@ -57,7 +51,7 @@ def read_cells(file: TraceFile, header: Header, wanted: Collection[str], source:
                 source.warnings.append(
                     f"{file.name} ends in the middle of a row, as a killed job leaves it. The rest was read."
                 )
-            elif len(rows := _parse(block, header, wanted, file.name)):
+            elif len(rows := _parse(_trimmed(block, header), header, wanted, file.name)):
                 yield Cells(rows, header, file.name, rows_before)
                 rows_before += len(rows)
 
@@ -84,6 +78,15 @@ def _end_of_rows(data: bytes) -> int:
     # The line end lies within quotes, unless a name holds a lone quote that its writer did not double.
     before = data.rfind(b"\n", 0, data.rfind(b'"', 0, last)) + 1
     return before if len(data) - before < _FEW_LINES else last
+
+
+def _trimmed(block: bytes, header: Header) -> bytes:
+    if not header.has_tail:
+        return block
+    delimiter = re.escape(header.delimiter)
+    cell = rf'(?:"[^"\n]*+"|[^{delimiter}\n])*+'
+    rows = re.compile(rf"^((?:{cell}{delimiter}){{{len(header.keys) - 1}}}{cell}).*".encode(), re.MULTILINE)
+    return rows.sub(lambda row: row[1], block)
 
 
 def _is_whole(last_row: bytes, header: Header) -> bool:

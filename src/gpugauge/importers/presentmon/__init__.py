@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from gpugauge.importers.plumbing.csv_table import Header, find_header
+from gpugauge.importers.plumbing.csv_cells import Header
+from gpugauge.importers.plumbing.csv_table import find_header
 from gpugauge.importers.protocol import TraceFile
 from gpugauge.model.source import Source
 from gpugauge.model.tables import Batch

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from gpugauge.columns.arrays import Floats, Ints
 from gpugauge.columns.arrow import integers, label_codes
-from gpugauge.importers.plumbing.csv_cells import Cells
-from gpugauge.importers.plumbing.csv_table import Header, read_cells
+from gpugauge.importers.plumbing.csv_cells import Cells, Header
+from gpugauge.importers.plumbing.csv_table import read_cells, without_tail
 from gpugauge.importers.plumbing.decimals import scaled_floats
 from gpugauge.importers.presentmon.clock import CPU_START_TIMES, PRESENT_TIMES, TimeColumn
 from gpugauge.importers.protocol import TraceFile
@@ -30,7 +30,10 @@ _FIGURES = {
     "displayed_for": ("displayedtime",),
     "dropped": ("dropped",),
 }
-_OTHERS = ("application", "processid", "swapchainaddress", "syncinterval")
+_OTHERS = ("application", "processid", "swapchainaddress", "syncinterval", "frametype")
+# OCAT describes the machine in its first row alone, and FrameView's rows end with the sensors that there are.
+_TAILS = ("motherboard", "gpu0clkmhz")
+_RENDERED = re.compile(r"application|notset|repeated|unknown|unspecified|", re.IGNORECASE)
 _BATCH_ROWS = 1 << 17
 _LONGEST_CAPTURE_MS = 1e11  # three years
 
@@ -38,6 +41,7 @@ Figures = dict[str, Floats]
 
 
 def read_frames(file: TraceFile, header: Header, source: Source) -> Iterator[Batch]:
+    header = without_tail(header, _TAILS)
     time = _time_column(header, file.name)
     wanted = {time.key, *_OTHERS, *(key for keys in _FIGURES.values() for key in keys)}
     parts = [_columns(cells, time) for cells in read_cells(file, header, wanted, source)]
@@ -50,7 +54,7 @@ def read_frames(file: TraceFile, header: Header, source: Source) -> Iterator[Bat
     rows = pa.concat_tables(parts).unify_dictionaries()
     del parts
     frames = _frames(rows, time, header, source)
-    source.records, source.frames = len(rows), len(frames)
+    source.records, source.frames = len(rows), len(frames) - frames["generated"].combine_chunks().true_count
     source.processes = _processes(rows)
     if len(frames) < len(rows):
         source.lost = len(rows) - len(frames)
@@ -86,6 +90,9 @@ def _columns(cells: Cells, time: TimeColumn) -> pa.Table:
             "time": time.readings(cells),
             "pid": cells.integers("processid"),
             "application": cells.labels("application"),
+            "generated": cells.labels(
+                "frametype", lambda kind: None if _RENDERED.fullmatch(kind) else kind
+            ).is_valid(),
             "stream": cells.labels("swapchainaddress", _address),
             # -1 is PresentMon's word for unknown.
             "sync_interval": pa.array(sync_interval, mask=(sync_interval < 0) | (sync_interval > 255)),
@@ -116,7 +123,7 @@ def _frames(rows: pa.Table, time: TimeColumn, header: Header, source: Source) ->
     chain = integers(rows["pid"]) << 24 ^ label_codes(rows["stream"])[0]
     at = rows["time"].to_numpy()
     at = at - np.fmin.reduce(at)
-    previous, _ = _neighbours(chain, at)
+    previous, following = _neighbours(chain, at)
     by_present = time.key in PRESENT_TIMES
     with np.errstate(all="ignore"):
         length = np.where(np.isnan(ms["frame_time"]), ms["cpu_busy"] + ms["cpu_wait"], ms["frame_time"])
@@ -125,6 +132,19 @@ def _frames(rows: pa.Table, time: TimeColumn, header: Header, source: Source) ->
         at = at * unit_ms
         frame = _around_present(at, ms, previous) if by_present else _from_cpu_start(at, length, ms)
         frame["displayed_for"] = _time_on_screen(frame["display"], chain, ms["displayed_for"])
+        own_ms = ms["between_presents"] if by_present else length
+        # Without FrameType, a generated frame shows as one of no length at the time of a rendered one.
+        twin = (at == _of(at, previous)) | (at == _of(at, following))
+        generated = (integers(rows["generated"]) > 0) | ((own_ms == 0) & twin)
+        # The first row of version 1 does not say when the Present call before it returned.
+        unmeasured = (
+            by_present
+            & (previous < 0)
+            & np.isnan(frame["cpu_busy"])
+            & ((ms["in_present"] > 0) | ~(own_ms > 0))
+        )
+        frame["start"] = np.where(generated | unmeasured, np.fmin(frame["start"], at), frame["start"])
+        frame["end"] = np.where(generated, at, frame["end"])
         timed = (frame["start"] <= frame["end"]) & (frame["end"] - frame["start"] + at < _LONGEST_CAPTURE_MS)
     # Version 1 writes 0 for what it does not know.
     frame["gpu_busy"] = np.where(
@@ -133,12 +153,17 @@ def _frames(rows: pa.Table, time: TimeColumn, header: Header, source: Source) ->
     origin = frame["start"][timed].min() if timed.any() else 0.0
     for name in ("start", "end", "display"):
         frame[name] = frame[name] - origin
-    columns = {f"{name}_ns": scaled_floats(values, 6) for name, values in frame.items()}
     source.clock = time.clock(unit_ms)
     if timed.any():
-        source.window_start_ns, source.window_end_ns = 0, int(integers(columns["end_ns"])[timed].max())
+        source.window_start_ns, source.window_end_ns = 0, round(frame["end"][timed].max() * 1e6)
+    frame["start"][unmeasured] = np.nan
+    # A generated frame was only shown. The application spent no time on it.
+    for name in ("start", "end", "cpu_busy", "cpu_wait", "gpu_busy"):
+        frame[name] = np.where(generated, np.nan, frame[name])
+    columns = {f"{name}_ns": scaled_floats(values, 6) for name, values in frame.items()}
     copied = {name: rows[name] for name in ("pid", "stream", "sync_interval")}
-    return pa.table({**columns, **copied, "dropped": _dropped(rows, ms, frame["display"])}).filter(timed)
+    flags = {"dropped": _dropped(rows, ms, frame["display"]), "generated": pa.array(generated)}
+    return pa.table({**columns, **copied, **flags}).filter(timed)
 
 
 def _neighbours(chain: Ints, at: Floats) -> tuple[Ints, Ints]:

@@ -6,7 +6,8 @@ from contextlib import suppress
 from enum import Enum
 from typing import NamedTuple
 
-from gpugauge.importers.plumbing.csv_table import Header, find_header, read_cells
+from gpugauge.importers.plumbing.csv_cells import Header
+from gpugauge.importers.plumbing.csv_table import find_header, read_cells
 from gpugauge.importers.protocol import TraceFile
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source

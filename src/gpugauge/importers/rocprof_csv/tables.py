@@ -10,8 +10,8 @@ from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import integers, label_codes, same_label
 from gpugauge.columns.labelling import relabelled
 from gpugauge.importers import amd
-from gpugauge.importers.plumbing.csv_cells import Cells
-from gpugauge.importers.plumbing.csv_table import Header, read_cells
+from gpugauge.importers.plumbing.csv_cells import Cells, Header
+from gpugauge.importers.plumbing.csv_table import read_cells
 from gpugauge.importers.protocol import TraceFile
 from gpugauge.importers.records import Records
 from gpugauge.importers.rocprof_csv.kinds import Kind, companions, kind_of

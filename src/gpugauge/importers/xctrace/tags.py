@@ -141,14 +141,18 @@ def _tag_ends(text: bytes, start: Ints, marks: Ints) -> Ints:
 def _ids(data: Bytes, start: Ints, content: Ints) -> tuple[Ints, Ints]:
     """The `id` and the `ref` of each opening tag."""
     ids, refs = np.full((2, len(start)), -1)
-    equals = np.flatnonzero(data[3:] == ord("="))
-    mark = words(data, "<u4")[equals]
+    if not len(start):
+        return ids, refs
+    equals = np.flatnonzero(data[4:] == ord("="))
+    mark, before = words(data, "<u4")[equals + 1], np.append(-4, equals[:-1]) + 4
     for wanted, found in ((_ID, ids), (_REF, refs)):
-        at = equals[mark == wanted] + 5
-        tag = np.searchsorted(start, at) - 1
-        # The first in its tag is the attribute. Any other lies in a label.
-        own = (tag >= 0) & (np.diff(tag, prepend=-1) > 0) & (at < np.append(content, 0)[tag])
-        found[tag[own]] = _numbers(data, at[own])
+        marked = np.flatnonzero(mark == wanted)
+        at = equals[marked]
+        tag = (np.searchsorted(start, at, side="right") - 1).clip(min=0)
+        # An attribute is its tag's first, or follows the quote that ends another. The rest lie in labels.
+        own = (before[marked] < start[tag]) | (data.take(at) == ord('"'))
+        own &= at < content[tag]
+        found[tag[own]] = _numbers(data, at[own] + 6)
     ids[refs >= 0] = -1
     return ids, refs
 

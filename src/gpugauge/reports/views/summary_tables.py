@@ -150,6 +150,11 @@ def frames(summary: Summary) -> Table:
         Column("GPU busy", lambda f: time(f.gpu_busy and f.gpu_busy.median_ns)),
         Column("Per s", lambda f: number(f.fps, 1)),
         Column("1% low", lambda f: number(f.low_1_percent_fps, 1)),
+        Column(
+            "Shown per s",
+            lambda f: number(f.displayed_fps, 1),
+            help="The rate of frames on the screen: with generated ones, and without dropped ones.",
+        ),
         Column("Dropped", lambda f: number(f.dropped if drops else None)),
         Column("Stutters", lambda f: number(f.stutter_count)),
     ]
