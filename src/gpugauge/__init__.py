@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from gpugauge.api.capture import Capture, open
     from gpugauge.api.comparing import Comparison, compare
     from gpugauge.api.diff import Diff, diff
+    from gpugauge.api.explaining import explain
     from gpugauge.api.measurement import Measurement
     from gpugauge.api.measuring import measure
     from gpugauge.api.recording import record
@@ -45,6 +46,7 @@ __all__ = [
     "WebGPU",
     "compare",
     "diff",
+    "explain",
     "frame",
     "measure",
     "open",
@@ -66,6 +68,7 @@ _HOMES = {
     "WebGPU": "backends.webgpu",
     "compare": "api.comparing",
     "diff": "api.diff",
+    "explain": "api.explaining",
     "measure": "api.measuring",
     "open": "api.capture",
     "record": "api.recording",

@@ -20,7 +20,7 @@ def _judged(figures: Figures) -> Iterator[str]:
             f"Sampling ended before the time held steady within ±{100 * figures.conditions.precision:g}%. "
             "Allow a longer timeout or more iterations, or ask for less precision."
         )
-    if counts == {1}:
+    if counts == {1} and not figures.explained:
         yield "The counters were read once, so how much they vary is not known."
     elif figures.time.converged and not figures.converged:
         yield "Some counters have not converged. Each is marked below."

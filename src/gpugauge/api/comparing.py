@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Unpack
 
 from gpugauge.api.measurement import Measurement
-from gpugauge.api.measuring import MeasureOptions, measure_together
+from gpugauge.api.measuring import MeasureOptions, Run, measure_together
 from gpugauge.measuring.contrasts import contrast, ratios_converged
 from gpugauge.measuring.options import Workload
 from gpugauge.model.errors import InputError
@@ -83,11 +83,16 @@ class Comparison:
 
 
 def compare(
-    old: Workload | Mapping[str, Workload], new: Workload | None = None, **options: Unpack[MeasureOptions]
+    old: Workload | Mapping[str, Workload],
+    new: Workload | None = None,
+    *,
+    explain: bool = False,
+    **options: Unpack[MeasureOptions],
 ) -> Comparison:
     """Time two workloads in turns, in random order, until their ratio is known.
 
     `old` can instead be a dict of named candidates, whose first is the baseline. The options are `measure`'s.
+    With `explain`, each candidate is explained too, and the result shows the causes that moved.
     """
     if isinstance(old, Mapping) and new is None and len(old) >= 2:
         candidates = dict(old)
@@ -97,7 +102,10 @@ def compare(
         raise InputError("compare takes two workloads, or one dict of at least two named ones.")
     prefix = f"{options['name']}/" if options.get("name") else ""
     named = {f"{prefix}{name}": workload for name, workload in candidates.items()}
-    together = measure_together(named, ratios_converged, options)
+    complete = Run.with_counters
+    if explain:
+        from gpugauge.api.explaining import with_explanation as complete  # type: ignore[assignment]
+    together = measure_together(named, ratios_converged, options, complete)
     figures = [each.figures for each in together.measurements]
     compared = contrast(together.history, figures, figures[0].conditions.precision)
     return Comparison(compared, dict(zip(candidates, together.measurements, strict=True)))

@@ -1,7 +1,7 @@
 """The result of `gg.measure`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -48,7 +48,8 @@ class Measurement:
     source: Source
     counter_samples: pa.Table | None = None
     described: Sequence[Counter] = ()
-    source_folders: Sequence[Path] = ()  # where the files of its kernels' lines are, which no capture tells
+    # The text of its kernels' lines, by file and line. It goes into no capture.
+    source_text: Mapping[tuple[str, int | None], str] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -149,12 +150,11 @@ class Measurement:
         return save_measurements([self], path, append, force)
 
     def _document(self, charts: "Sequence[Chart]" = ()) -> "Document":
-        from gpugauge.reports.views.kernels import source_of
         from gpugauge.reports.views.measurement import measurement_document
 
         described = {counter.name: counter for counter in self.described}
         document = measurement_document(self.figures, self.device, described, charts)
-        return replace(document, source=source_of(self.figures.checksums, self.source_folders))
+        return replace(document, source=lambda at: self.source_text.get((at.file, at.line)))
 
     def __str__(self) -> str:
         from gpugauge.reports.terminal import render

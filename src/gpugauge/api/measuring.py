@@ -1,6 +1,6 @@
-"""`gg.measure`, and what it shares with `gg.compare`."""
+"""`gg.measure`, and what it shares with `gg.compare` and `gg.explain`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -54,9 +54,45 @@ def measure(workload: Workload, **options: Unpack[MeasureOptions]) -> Measuremen
     copies: whether copies and memsets count. kernels: a pattern; only what matches counts.
     flops, bytes: of one call, for rates. name, params: what identifies the result in a capture.
     """
+    named = {workload_name(workload, options): workload}
+    return measure_together(named, time_converged, options).measurements[0]
+
+
+def workload_name(workload: Workload, options: MeasureOptions) -> str:
     own_name = getattr(workload, "__name__", "<lambda>")
-    name = options.get("name") or ("workload" if own_name == "<lambda>" else own_name)
-    return measure_together({name: workload}, time_converged, options).measurements[0]
+    return options.get("name") or ("workload" if own_name == "<lambda>" else own_name)
+
+
+@dataclass(frozen=True)
+class Run:
+    """How a workload was timed, for the calls that follow to read more of it."""
+
+    on: Backend
+    workload: Workload
+    options: Options
+    asked: "Asked | None"
+    request: "Request | None"
+    line: ProgressLine
+
+    def with_counters(self, timed: Measurement) -> Measurement:
+        if self.request is None:
+            return timed
+        from gpugauge.measuring.counters.engine import count
+
+        setup = self.options.bound_setup()
+        counted = count(
+            self.on,
+            lambda *arguments: settle(self.workload(*arguments)),
+            self.request,
+            timed.figures,
+            setup=setup and (lambda *arguments: settle(setup(*arguments))),
+            iterations=self.options.iterations,
+            timeout=self.options.timeout,
+            progress=self.line.counted,
+        )
+        return replace(
+            timed, figures=counted.figures, counter_samples=counted.samples, described=counted.counters
+        )
 
 
 @dataclass(frozen=True)
@@ -65,7 +101,13 @@ class Together:
     measurements: Sequence[Measurement]
 
 
-def measure_together(workloads: Mapping[str, Workload], judge: Judge, given: MeasureOptions) -> Together:
+def measure_together(
+    workloads: Mapping[str, Workload],
+    judge: Judge,
+    given: MeasureOptions,
+    complete: Callable[[Run, Measurement], Measurement] = Run.with_counters,
+) -> Together:
+    """Time the workloads in turns. Then `complete` adds to each what takes calls of its own."""
     options = _checked(workloads, given)
     on = choose_backend(given.get("on"), next(iter(workloads.values())), options.setup)
     request = _request(on, given.get("counters"))
@@ -82,10 +124,8 @@ def measure_together(workloads: Mapping[str, Workload], judge: Judge, given: Mea
             figures, series = history.figures(index, name)
             params = dict(given.get("params") or {})
             figures = replace(figures, params=params, flops=given.get("flops"), bytes=given.get("bytes"))
-            measured = Measurement(figures, series, _source(on))
-            if request is not None:
-                measured = _with_counters(measured, on, workload, request, options, line)
-            measurements.append(measured)
+            run = Run(on, workload, options, given.get("counters"), request, line)
+            measurements.append(complete(run, Measurement(figures, series, _source(on))))
     return Together(history, measurements)
 
 
@@ -115,29 +155,3 @@ def _request(on: Backend, asked: "Asked | None") -> "Request | None":
     from gpugauge.measuring.counters.engine import prepare
 
     return prepare(on, asked)
-
-
-def _with_counters(
-    timed: Measurement,
-    on: Backend,
-    workload: Workload,
-    request: "Request",
-    options: Options,
-    line: ProgressLine,
-) -> Measurement:
-    from gpugauge.measuring.counters.engine import count
-
-    setup = options.bound_setup()
-    counted = count(
-        on,
-        lambda *arguments: settle(workload(*arguments)),
-        request,
-        timed.figures,
-        setup=setup and (lambda *arguments: settle(setup(*arguments))),
-        iterations=options.iterations,
-        timeout=options.timeout,
-        progress=line.counted,
-    )
-    return replace(
-        timed, figures=counted.figures, counter_samples=counted.samples, described=counted.counters
-    )

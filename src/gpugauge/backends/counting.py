@@ -11,6 +11,8 @@ from gpugauge.columns.arrays import Floats, Ints
 from gpugauge.model.counters import Counter
 from gpugauge.model.derived import Derived
 from gpugauge.model.errors import InputError
+from gpugauge.model.instructions import KernelProfile, SmLimits
+from gpugauge.model.measurement import Dispatch
 from gpugauge.model.names import COMMUNICATION
 
 
@@ -80,6 +82,20 @@ class Rehearsing(Protocol):
     def rehearse(self, workload: Callable[[], object]) -> None: ...
 
 
+@runtime_checkable
+class Batching(Protocol):
+    """A collector whose passes cost far more than a call, so that it takes several rounds in each."""
+
+    def batch(self, rounds: int) -> int:
+        """Ask that the next passes hold this many calls each. Gives how many they will.
+
+        `between_calls` comes between two of them, and `read` is then called once for each.
+        """
+
+    def between_calls(self) -> None:
+        """It clears the cache, if that was done before the first."""
+
+
 def different_work(found: str) -> InputError:
     """The error for passes that cannot be merged."""
     return InputError(
@@ -120,3 +136,30 @@ class Counting(Protocol):
 
     def collector(self, names: Sequence[str]) -> AbstractContextManager[Collector]:
         """`names` are all in the catalogue."""
+
+
+class Profiler(Protocol):
+    """Looks inside the kernels of one workload. A step that the driver refuses raises UnavailableError."""
+
+    limits: SmLimits
+    notes: list[str]  # for the user
+
+    @property
+    def counters_are_open(self) -> bool:
+        """Counters and samples take turns on the hardware. Whichever has it now is quicker to go first."""
+
+    def sample(self, time_ns: float) -> None:
+        """Sample the warps, in as many calls as a workload of this length needs."""
+
+    def count_instructions(self) -> None:
+        """Count what each instruction does, in one call."""
+
+    def profiles(self, kernels: Sequence[Dispatch]) -> dict[int, KernelProfile]:
+        """By index, for those of these dispatches that have samples."""
+
+
+@runtime_checkable
+class Profiling(Protocol):
+    def profiler(
+        self, call: Callable[[], object], setup: Callable[[], object], cold: bool
+    ) -> AbstractContextManager[Profiler]: ...

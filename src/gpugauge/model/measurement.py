@@ -99,8 +99,9 @@ class Dispatch:
     shared_bytes: int | None = None
     calls: float = 1.0  # the share of the workload's calls that ran it
     counters: Counters = field(default_factory=dict)
-    # The rest is filled in by `explain`.
     local_bytes: int | None = None  # of each thread: spilled registers, and arrays that are not in registers
+    graph: int | None = None  # the CUDA graph that it is a node of
+    # The rest is filled in by `explain`.
     occupancy: float | None = None  # the share of an SM's warps that its launch allows, from 0 to 1
     occupancy_limit: str | None = None  # "registers", "shared memory" or "block size"; None at 1
     stalls: Mapping[str, float] = field(default_factory=dict)  # its samples' shares by reason, largest first
@@ -128,10 +129,14 @@ class Figures:
     checksums: Mapping[str, str] = field(default_factory=dict)  # of the files that lines and causes name
 
     @property
+    def explained(self) -> bool:
+        return any(dispatch.occupancy is not None for dispatch in self.dispatches)
+
+    @property
     def converged(self) -> bool:
-        """Whether the time and every delivered counter of the whole workload reached the precision."""
+        """Whether the time reached the precision, and the whole's counters unless `explain` read them."""
         counters = (c for c in self.counters.values() if isinstance(c, Estimate))
-        return self.time.converged and all(c.converged for c in counters)
+        return self.time.converged and (self.explained or all(c.converged for c in counters))
 
     def rate(self, amount: float | None) -> Estimate | None:
         """How much of something that one call does is done in a second of `time`."""

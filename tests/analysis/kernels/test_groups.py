@@ -79,7 +79,16 @@ def test_causes_and_hot_lines_are_shown_with_their_text_live_and_from_a_capture(
         numbered(explained("large copy", STRIDED)), name="copy", checksums={"k.py": checksum(file)}
     )
     timed = gg.measure(lambda: on.launch(1000), on=on, iterations=2)
-    m = replace(timed, figures=found, source_folders=[tmp_path])
+    m = replace(timed, figures=found, source_text={("k.py", 2): "v = load(x + 8 * i)"})
     assert str(m).count("v = load(x + 8 * i)") == 2
     assert "waiting on memory 90%" in str(m)
     assert "v = load" in m._repr_html_()
+    summary = str(gg.open(m.save(tmp_path / "m.gauge")).summary())
+    for words in (
+        "Uncoalesced",
+        "v = load(x + 8 * i)",
+        "Swap the indices",
+        "DRAM at 89% of peak",
+        "sm_count",
+    ):
+        assert words in summary

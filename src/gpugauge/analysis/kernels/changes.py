@@ -69,7 +69,7 @@ def _counters(old: Figures, new: Figures) -> tuple[CounterChange, ...]:
 
 def _causes(old: Figures, new: Figures) -> tuple[CauseChange, ...]:
     # A measurement that was not explained has no causes, which does not make them gone.
-    if not all(any(each.occupancy is not None for each in side.dispatches) for side in (old, new)):
+    if not (old.explained and new.explained):
         return ()
     before, after = _by_kind(old), _by_kind(new)
     moved = []

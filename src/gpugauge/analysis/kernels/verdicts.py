@@ -1,30 +1,31 @@
 """What limits each kernel, judged from its counters."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
 
+from gpugauge.analysis.kernels.bounds import SATURATED, Bound, busiest, busy_units, saturated_side
 from gpugauge.model.causes import Cause
+from gpugauge.model.counters import ACHIEVED_OCCUPANCY, DURATION, SAMPLED_ISSUE, WAITING_ON_MEMORY
+from gpugauge.model.instructions import WARP_THREADS
 from gpugauge.model.measurement import Dispatch, Figures
 
-Bound = Literal["memory", "compute", "latency", "too small"]
-
-_OF_PEAK = ".avg.pct_of_peak_sustained_elapsed"
-_COMPUTE = "sm__throughput" + _OF_PEAK
-_MEMORY = "gpu__compute_memory_throughput" + _OF_PEAK  # the busiest part of L1, L2 and DRAM
-_DRAM = "gpu__dram_throughput" + _OF_PEAK
-_OCCUPANCY = "sm__warps_active.avg.pct_of_peak_sustained_active"
-_WAITING = "smsp__warp_issue_stalled_long_scoreboard_per_warp_active.pct"
-
-# A unit that is busy for this share of its peak sets the pace. Below it, no unit is the limit.
-_SATURATED_PERCENT = 60.0
 # Starting, filling and draining the GPU take a few microseconds, which is much of a shorter kernel.
-_SHORT_NS = 10_000.0
-# Warps that wait on memory for this share of their lives are doing little else.
-_MOSTLY_WAITING_PERCENT = 80.0
-_WARP_THREADS = 32
+SHORT_NS = 10_000.0
 # Tiled kernels often leave a few SMs over, as with 128 blocks on 132. That is not what limits them.
 _ENOUGH_SMS = 0.9
+# Warps that wait on memory for this share of their lives are doing little else.
+_MOSTLY_WAITING = 0.8
+_MEMORY_STALLS = (
+    "long_scoreboard",
+    "short_scoreboard",
+    "lg_throttle",
+    "mio_throttle",
+    "tex_throttle",
+    "drain",
+)
+_PIPE_STALLS = ("math_pipe_throttle", "gmma", "warpgroup_arrive", "dispatch_stall")
+_HELD_BY_MEMORY, _HELD_BY_PIPES = 0.4, 0.15
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,8 @@ class KernelVerdict:
 
 
 def verdicts(figures: Figures) -> tuple[KernelVerdict, ...]:
-    """One for each dispatch whose counters settle the question. The preset "overview" always does."""
-    if _COMPUTE not in figures.counters:
+    """One for each dispatch whose counters settle the question, and for each kernel that was explained."""
+    if not figures.explained and not _sides(busy_units(dict.fromkeys(figures.counters, 0))):
         return ()
     # What the user declared for the workload is a kernel's own only if there is no other.
     declared_flops = figures.flops if len(figures.dispatches) == 1 else None
@@ -61,75 +62,119 @@ def verdicts(figures: Figures) -> tuple[KernelVerdict, ...]:
     return tuple(verdict for verdict in judged if verdict is not None)
 
 
+def busy_shares(dispatch: Dispatch) -> dict[str, float]:
+    """How busy each unit is over the kernel's measured time. Counters span a little of its launch too."""
+    stretch = _ratio(counter_value(dispatch, DURATION), dispatch.time.value) or 1.0
+    counted = busy_units({name: counter.value for name, counter in dispatch.counters.items()})
+    return {unit: min(share * stretch, 1.0) for unit, share in counted.items()}
+
+
+def counter_value(dispatch: Dispatch, name: str) -> float | None:
+    return dispatch.counters[name].value if name in dispatch.counters else None
+
+
+def _sides(busy: Mapping[str, float]) -> tuple[str, str] | None:
+    """The busiest unit of compute and of memory, if enough is known of both."""
+    compute, memory = busiest(busy, "compute"), busiest(busy, "memory")
+    return (compute, memory) if compute and memory and busy.keys() & {"SMs", "instruction issue"} else None
+
+
 def _verdict(dispatch: Dispatch, declared_flops: float | None) -> KernelVerdict | None:
-    limit = _limit(dispatch)
-    if limit is None:
+    busy = busy_shares(dispatch)
+    if (limit := _limit(dispatch, busy)) is None:
         return None
-    compute, memory = _value(dispatch, _COMPUTE), _value(dispatch, _MEMORY, _DRAM)
-    peak_bytes_per_s = _value(dispatch, "peak_dram_bytes_per_s")
-    flops, moved = _value(dispatch, "flops"), _value(dispatch, "dram_bytes")
+    peak_bytes_per_s = counter_value(dispatch, "peak_dram_bytes_per_s")
+    flops, moved = counter_value(dispatch, "flops"), counter_value(dispatch, "dram_bytes")
     flops = declared_flops if flops is None else flops
     seconds = dispatch.time.value / 1e9
-    if memory is None and moved is not None:  # a copy, which has counts but no throughputs
-        memory = _ratio(100 * moved, seconds * (peak_bytes_per_s or 0))
+    # A copy has counts but no throughputs.
+    if not busiest(busy, "memory") and (dram := _ratio(moved, seconds * (peak_bytes_per_s or 0))) is not None:
+        busy["DRAM"] = dram
+    units = [busiest(busy, side) for side in (None, "compute", "memory")]
+    highest, compute, memory = (100 * busy[unit] if unit else None for unit in units)
     return KernelVerdict(
         dispatch.index,
         dispatch.name,
         dispatch.path,
         dispatch.time.value,
         *limit,
-        percent_of_peak=max((share for share in (compute, memory) if share is not None), default=None),
+        percent_of_peak=highest,
         compute_percent=compute,
         memory_percent=memory,
-        occupancy_percent=_value(dispatch, _OCCUPANCY),
+        occupancy_percent=counter_value(dispatch, ACHIEVED_OCCUPANCY),
         intensity=_ratio(flops, moved),
         flops_per_s=_ratio(flops, seconds),
         bytes_per_s=_ratio(moved, seconds),
-        peak_flops_per_s=_value(dispatch, "peak_flops_per_s"),
+        peak_flops_per_s=counter_value(dispatch, "peak_flops_per_s"),
         peak_bytes_per_s=peak_bytes_per_s,
+        unit=units[0],
         causes=dispatch.causes,
     )
 
 
-def _limit(dispatch: Dispatch) -> tuple[Bound, str] | None:
+def _limit(dispatch: Dispatch, busy: Mapping[str, float]) -> tuple[Bound, str] | None:
+    is_short = dispatch.time.value < SHORT_NS
     if dispatch.kind in ("copy", "memset"):
-        if dispatch.time.value < _SHORT_NS:
+        if is_short:
             return "too small", f"A {dispatch.kind} so short that starting it takes most of its time."
         return "memory", f"A {dispatch.kind} does nothing but move bytes."
-    compute, memory = _value(dispatch, _COMPUTE), _value(dispatch, _MEMORY, _DRAM)
-    if compute is None or memory is None:
-        return None
-    if max(compute, memory) < _SATURATED_PERCENT:
-        return _unsaturated(dispatch, f"compute is at {compute:.0f}% of peak and memory at {memory:.0f}%")
-    if compute > memory:
-        return "compute", f"The SMs run at {compute:.0f}% of peak, memory at {memory:.0f}%."
-    dram = _value(dispatch, _DRAM)
-    # One point allows for the two having been read in different passes.
-    level = "Memory" if dram is None else "DRAM" if dram >= memory - 1 else "The L1 or L2 cache"
-    return "memory", f"{level} runs at {memory:.0f}% of peak, the SMs at {compute:.0f}%."
+    if (sides := _sides(busy)) is None:
+        return None if dispatch.occupancy is None else _by_samples(dispatch)
+    compute, memory = (f"{unit} at {busy[unit]:.0%}" for unit in sides)
+    if side := saturated_side(busy):
+        first, second = (compute, memory) if side == "compute" else (memory, compute)
+        return side, f"{first[0].upper()}{first[1:]} of peak; {second}."
+    shares = f"{compute} of peak, {memory}"
+    if is_short:
+        return "too small", f"It is over before the GPU has filled; {shares}."
+    return _unsaturated(dispatch, shares)
+
+
+def _by_samples(dispatch: Dispatch) -> tuple[Bound, str]:
+    """For a kernel that was explained without counters. Samples tell nothing of any unit's peak."""
+    if dispatch.time.value < SHORT_NS:
+        return "too small", "It is over before the GPU has filled."
+    if (issue := _ratio(counter_value(dispatch, SAMPLED_ISSUE), 100)) is None:
+        return "unknown", "It has neither counters nor samples."
+    on_memory, on_pipes = (
+        sum(dispatch.stalls.get(r, 0.0) for r in reasons) for reasons in (_MEMORY_STALLS, _PIPE_STALLS)
+    )
+    if (blocks := math.prod(dispatch.grid or ())) < (
+        sms := counter_value(dispatch, "sm_count") or 0
+    ) * SATURATED:
+        return "too small", f"Its grid gives work to {blocks} of {sms:.0f} SMs."
+    if issue >= SATURATED:
+        return "compute", f"By samples, its SMs issue instructions in {issue:.0%} of their cycles."
+    if on_pipes >= _HELD_BY_PIPES and on_pipes >= on_memory / 2:
+        return (
+            "compute",
+            f"By samples, warps wait on tensor cores and other pipes for {on_pipes:.0%} of their time.",
+        )
+    if on_memory >= _HELD_BY_MEMORY:
+        return (
+            "memory",
+            f"By samples, warps wait on memory for {on_memory:.0%} of their time.",
+        )
+    return "latency", f"By samples, its SMs issue instructions in only {issue:.0%} of their cycles."
 
 
 def _unsaturated(dispatch: Dispatch, shares: str) -> tuple[Bound, str] | None:
     """No unit is near its peak: either there is too little work, or the work spends its time waiting."""
-    if dispatch.time.value < _SHORT_NS:
-        return "too small", f"It is over before the GPU has filled; {shares}."
-    sms, waiting = _value(dispatch, "sm_count"), _value(dispatch, _WAITING)
-    if sms is None or waiting is None or dispatch.grid is None or dispatch.block is None:
+    sms = counter_value(dispatch, "sm_count")
+    if sms is None or dispatch.grid is None or dispatch.block is None:
         return None
+    waiting = _ratio(counter_value(dispatch, WAITING_ON_MEMORY), 100) or dispatch.stalls.get(
+        "long_scoreboard", 0
+    )
     blocks, threads = math.prod(dispatch.grid), math.prod(dispatch.block)
     # A lone warp that only waits is following a chain of loads, which more SMs would not shorten.
-    chain = blocks * threads <= _WARP_THREADS and waiting >= _MOSTLY_WAITING_PERCENT
+    chain = blocks * threads <= WARP_THREADS and waiting >= _MOSTLY_WAITING
     if blocks < _ENOUGH_SMS * sms and not chain:
         return "too small", f"Its grid gives work to {blocks} of {sms:.0f} SMs; {shares}."
-    occupancy = _value(dispatch, _OCCUPANCY)
+    occupancy = counter_value(dispatch, ACHIEVED_OCCUPANCY)
     at = "" if occupancy is None else f", at {occupancy:.0f}% occupancy"
-    return "latency", f"Warps wait on memory for {waiting:.0f}% of their time{at}; {shares}."
-
-
-def _value(dispatch: Dispatch, *names: str) -> float | None:
-    """The first of these counters that has a value."""
-    found = (dispatch.counters[name].value for name in names if name in dispatch.counters)
-    return next((value for value in found if value is not None), None)
+    waits = f"Warps wait on memory for {waiting:.0%} of their time" if waiting >= 0.5 else "Warps mostly wait"
+    return "latency", f"{waits}{at}; {shares}."
 
 
 def _ratio(above: float | None, below: float | None) -> float | None:

@@ -10,6 +10,7 @@ from gpugauge.analysis.distributed.ranks import missing_ranks, rank_table
 from gpugauge.analysis.findings.rules import ranked
 from gpugauge.analysis.findings.straggler import Job, find_straggler, with_straggler
 from gpugauge.analysis.findings.stutter import stutter_finding
+from gpugauge.analysis.kernels.groups import kernel_groups
 from gpugauge.analysis.results import (
     BudgetPart,
     DeviceSummary,
@@ -206,6 +207,8 @@ def _measurement(stored: Stored) -> MeasurementSummary:
         conditions=figures.conditions,
         counters={name: counter.value for name, counter in figures.counters.items()},
         notes=list(figures.notes),
+        kernels=[group for group in kernel_groups(figures) if group.verdict or group.causes],
+        checksums=dict(figures.checksums),
     )
 
 

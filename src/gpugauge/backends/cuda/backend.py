@@ -1,9 +1,9 @@
 """`gg.CUDA`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
-from gpugauge.backends.counting import Catalogue, Collector
+from gpugauge.backends.counting import Catalogue, Collector, Profiler
 from gpugauge.backends.cuda import driver, nvml
 from gpugauge.backends.cuda.timer import CudaTimer
 from gpugauge.backends.protocols import ClockReading, Timer
@@ -54,10 +54,19 @@ class CUDA:
 
         return collecting(self.index, names)
 
+    @contextmanager
+    def profiler(
+        self, call: Callable[[], object], setup: Callable[[], object], cold: bool
+    ) -> Iterator[Profiler]:
+        from gpugauge.backends.cuda.code.profiler import CudaProfiler
+
+        with ExitStack() as resources:
+            yield CudaProfiler(self.index, call, setup, cold, resources)
+
     @staticmethod
     def release_counters() -> None:
         """Give back the counters and the GPU memory that the last measurement with counters kept."""
-        from gpugauge.backends.cuda.counters.session import release
+        from gpugauge.backends.cuda.counters.session_cache import release
 
         release()
 

@@ -21,10 +21,9 @@ class Attribute(IntEnum):
     SM_COUNT = 16
     L2_BYTES = 38
     THREADS_PER_SM = 39
-    MAJOR = 75
-    MINOR = 76
     SHARED_BYTES_PER_SM = 81
     REGISTERS_PER_SM = 82
+    DOUBLE_SLOWDOWN = 87
     BLOCKS_PER_SM = 106
     RESERVED_SHARED_BYTES = 111  # for each block
 

@@ -6,7 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.backends.counting import Collector, Counting, Rehearsing, different_work, refuse_collectives
+from gpugauge.backends.counting import (
+    Batching,
+    Collector,
+    Counting,
+    Rehearsing,
+    different_work,
+    refuse_collectives,
+)
 from gpugauge.measuring.counters.estimating import estimate_places, worth_more_rounds
 from gpugauge.measuring.counters.merging import Round, merge
 from gpugauge.measuring.counters.places import MarkedScope, find_places
@@ -17,10 +24,12 @@ from gpugauge.model.errors import UnavailableError
 from gpugauge.model.measurement import Counters, Figures
 from gpugauge.model.scopes import ScopeLog
 from gpugauge.stats.estimates import FEWEST_TO_JUDGE
-from gpugauge.stats.stopping import TIMEOUT_S, Stopping
+from gpugauge.stats.stopping import FIRST_LOOK, TIMEOUT_S, Stopping
 
 # Counters are far steadier than times. One that this many rounds do not settle is not steady.
 _MOST_ROUNDS = 4096
+# Starting a pass on an H100 takes about this long, so a longer batch of calls would save little.
+_LONGEST_BATCH_NS = 30_000_000
 
 
 @dataclass(frozen=True)
@@ -56,7 +65,8 @@ def count(
         _rehearse(collector, workload, setup, calls=2)
         settled = _stopping_rule(request, timed.conditions.precision, timeout)
         while not rounds or not (len(rounds) >= iterations if iterations else settled(rounds)):
-            rounds.append(_run_round(collector, workload, setup, request, timed))
+            wanted = iterations - len(rounds) if iterations else max(len(rounds), FIRST_LOOK)
+            rounds += _run_rounds(collector, workload, setup, request, timed, wanted)
             if progress is not None:
                 progress(len(rounds))
         _rehearse(collector, workload, setup, calls=1)
@@ -81,19 +91,25 @@ def _rehearse(
             collector.rehearse(workload)
 
 
-def _run_round(
+def _run_rounds(
     collector: Collector,
     workload: Callable[..., object],
     setup: Callable[..., object] | None,
     request: Request,
     timed: Figures,
-) -> Round:
+    wanted: int,
+) -> list[Round]:
+    """One round, or up to `wanted` that share their passes. What `setup` launches would count in those."""
+    calls = 1
+    if isinstance(collector, Batching):
+        fitting = 1 if setup else 1 + int(_LONGEST_BATCH_NS / max(timed.span.value, 1))
+        calls = collector.batch(min(wanted, fitting))
     cold = timed.conditions.cache == "cold"
-    scopes = [_run_pass(collector, index, workload, setup, cold) for index in range(collector.passes)]
-    readings = collector.read()
-    if not readings.ranges_are_dispatches and any(entered != scopes[0] for entered in scopes):
+    scopes = [_run_pass(collector, index, workload, setup, cold, calls) for index in range(collector.passes)]
+    read = [collector.read() for _ in range(calls)]
+    if not read[0].ranges_are_dispatches and any(entered != scopes[0] for entered in scopes):
         raise different_work("they entered different scopes")
-    return merge(request, readings, find_places(timed, readings, scopes[0]))
+    return [merge(request, readings, find_places(timed, readings, scopes[0])) for readings in read]
 
 
 def _run_pass(
@@ -102,6 +118,7 @@ def _run_pass(
     workload: Callable[..., object],
     setup: Callable[..., object] | None,
     cold: bool,
+    calls: int,
 ) -> list[MarkedScope]:
     arguments = collector.begin(index)
     if setup is not None:
@@ -112,6 +129,10 @@ def _run_pass(
     collector.start()
     with log.listening():
         workload(*arguments)
+    if isinstance(collector, Batching):
+        for _ in range(calls - 1):
+            collector.between_calls()
+            workload(*arguments)
     collector.stop()
     # A collector gives -1 to a scope that has nothing to do with its device.
     return [(path, begin, end) for path, _, begin, end, _ in log.closed if min(begin, end) >= 0]
@@ -125,7 +146,7 @@ def _stopping_rule(request: Request, precision: float, timeout: float) -> Callab
         return not worth_more_rounds(request, rounds, asked, most_rounds)
 
     def done(rounds: Sequence[Round]) -> bool:
-        if len(rounds) == FEWEST_TO_JUDGE and _constant(request, rounds):
+        if FEWEST_TO_JUDGE <= len(rounds) <= FIRST_LOOK and _constant(request, rounds):
             return True
         return stopping.done(len(rounds), lambda asked: settled(rounds, asked))
 

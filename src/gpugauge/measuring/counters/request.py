@@ -24,7 +24,7 @@ class Request:
 
 
 def resolve(catalogue: Catalogue, asked: Asked) -> Request:
-    wanted = [entry for item in _items(asked) for entry in _expand(catalogue, item)]
+    wanted = [entry for item in listed_items(asked) for entry in _expand(catalogue, item)]
     resolver = _Resolver(catalogue, built_in(catalogue) | _defined(catalogue, wanted))
     names = [entry if isinstance(entry, str) else entry.name for entry in wanted]
     if CYCLES in resolver.formulas:
@@ -59,7 +59,7 @@ def nearest(catalogue: Catalogue, name: str) -> list[str]:
     return [same if catalogue.find(same) else listed for listed, same in suffixed]
 
 
-def _items(asked: Asked) -> list[str | Derived]:
+def listed_items(asked: Asked) -> list[str | Derived]:
     items = list(asked) if isinstance(asked, Iterable) and not isinstance(asked, str) else [asked]
     if not items or not all(isinstance(item, str | Derived) for item in items):
         raise InputError(

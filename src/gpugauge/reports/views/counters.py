@@ -4,13 +4,25 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from gpugauge.model.counters import Counter
+from gpugauge.model.counters import (
+    ACHIEVED_OCCUPANCY,
+    ACTIVE_SMS,
+    BUSIEST_SM,
+    CYCLES,
+    DURATION,
+    UNITS,
+    Counter,
+)
 from gpugauge.model.measurement import Estimate, Figures, Missing
 from gpugauge.model.units import UNKNOWN, counted, percent, quantity
 from gpugauge.reports.document import Block, Cell, Column, Table, text
 from gpugauge.reports.text import printable
 
 _NAME_WIDTH = 70
+_OF_BOUNDS = {
+    *(name for unit in UNITS.values() if not unit.is_whole for name in unit.counters),
+    *(ACTIVE_SMS, BUSIEST_SM, ACHIEVED_OCCUPANCY, DURATION, CYCLES, "sm_count", "peak_dram_bytes_per_s"),
+}
 
 
 def catalogue_text(counters: Sequence[Counter], passes: int | None, presets: Sequence[str]) -> str:
@@ -29,7 +41,9 @@ def catalogue_text(counters: Sequence[Counter], passes: int | None, presets: Seq
 def counter_blocks(figures: Figures, described: Mapping[str, Counter]) -> list[Block]:
     """The counters of the workload and of its scopes."""
     heading = "Counter" if figures.passes is None else f"Counter ({_passes(figures.passes)})"
-    whole = [_Reading(name, None, value) for name, value in figures.counters.items()]
+    # What the counters that `explain` reads have to say is in its verdicts and causes.
+    hidden = _OF_BOUNDS if figures.explained else ()
+    whole = [_Reading(name, None, value) for name, value in figures.counters.items() if name not in hidden]
     return [
         Table("Counters", whole, _reading_columns(heading, described), whole=True),
         Table(

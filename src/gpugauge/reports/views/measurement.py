@@ -56,7 +56,16 @@ def measurement_document(
         title_text(figures),
         [*blocks, *counter_blocks(figures, described or {})],
         lead=[time_text(figures.time)],
-        badge=convergence(figures.time, figures.time.converged),
+        badge=_badge(figures),
+    )
+
+
+def _badge(figures: Figures) -> Cell:
+    badge = convergence(figures.time, figures.time.converged)
+    return (
+        replace(badge, text=f"time {badge.text}")
+        if figures.time.converged and not figures.converged
+        else badge
     )
 
 

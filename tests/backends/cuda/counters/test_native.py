@@ -11,7 +11,11 @@ import pytest
 from gpugauge.backends.cuda.counters import native
 
 WHEELS = sorted((Path(__file__).resolve().parents[4] / ".cache" / "cupti").glob("*[0-9]"))
-HEADERS = ("cupti_target.h", "cupti_profiler_target.h", "cupti_profiler_host.h", "cupti_range_profiler.h")
+WHEELS = [wheel for wheel in WHEELS if wheel.name >= "12.6"]  # earlier ones have no range profiler
+HEADERS = [
+    f"cupti_{name}.h"
+    for name in ("target", "profiler_target", "profiler_host", "range_profiler", "pcsampling", "sass_metrics")
+]
 CONSTANTS = {
     "CUPTI_PROFILER_TYPE_RANGE_PROFILER": native.RANGE_PROFILER,
     "CUPTI_METRIC_TYPE_COUNTER": native.COUNTER,
@@ -20,6 +24,13 @@ CONSTANTS = {
     "CUPTI_AutoRange": native.AUTO_RANGE,
     "CUPTI_UserRange": native.USER_RANGE,
     "CUPTI_UserReplay": native.USER_REPLAY,
+    **{f"CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_{each.name}": each.value for each in native.Setting},
+}
+RECORDS = {
+    "CUpti_PCSamplingConfigurationInfo": native.ATTRIBUTE,
+    "CUpti_PCSamplingPCData": native.PC_DATA,
+    "CUpti_PCSamplingData": native.PC_SAMPLES,
+    "CUpti_SassMetrics_Data": native.SASS_DATA,
 }
 each_wheel = pytest.mark.parametrize("wheel", WHEELS, ids=lambda wheel: wheel.name)
 
@@ -27,11 +38,15 @@ each_wheel = pytest.mark.parametrize("wheel", WHEELS, ids=lambda wheel: wheel.na
 def claims(declarations):
     for name, value in CONSTANTS.items():
         yield f"{name} == {value}"
+    for theirs, ours in RECORDS.items():
+        yield f"sizeof({theirs}) == {ours.itemsize}"
+        yield from (f"offsetof({theirs}, {field}) == {offset}" for field, (_, offset) in ours.fields.items())
     for call in native.FIELDS:
         theirs = re.search(rf"CUPTIAPI {call}\((\w+)\s*\*", declarations)[1]
         ours, size = native.struct_of(call)
-        yield f"{size} <= {theirs}_STRUCT_SIZE"
-        for field, kind in ours._fields_:
+        is_sampling = "PCSampling" in call  # these name their size otherwise
+        yield f"{size} {'==' if 'Sass' in call else '<='} {theirs}{'Size' if is_sampling else '_STRUCT_SIZE'}"
+        for field, kind in ours._fields_[is_sampling:]:
             yield f"offsetof({theirs}, {field}) == {getattr(ours, field).offset}"
             yield f"sizeof((({theirs}*)0)->{field}) == {ctypes.sizeof(kind)}"
 

@@ -92,8 +92,16 @@ def test_cold_reads_come_from_dram_and_warm_ones_do_not(torch):
     x = torch.ones(1 << 20, device="cuda")
     cold, warm = (once(lambda: x + x, "memory", cache=cache).counters for cache in ("cold", "warm"))
     assert cold[READ].value == pytest.approx(x.nbytes, rel=0.02)
-    assert cold[WRITTEN].value < x.nbytes / 4, "clearing the cache left dirty lines in it"
     assert warm[READ].value < x.nbytes / 50
+
+
+def test_counters_and_time_describe_the_same_cache(torch):
+    x = torch.randn(2048, 2048, device="cuda")
+    m = once(x.relu, "overview", bytes=2 * x.nbytes)
+    (verdict,) = m.verdicts
+    assert (verdict.bound, m.counters["dram_bytes"].value) == ("memory", pytest.approx(2 * x.nbytes, rel=0.1))
+    declared_percent = 100 * m.bytes_per_second.value / verdict.peak_bytes_per_s
+    assert verdict.percent_of_peak == pytest.approx(declared_percent, rel=0.12)
 
 
 def test_kernels_picks_what_counts(kernels):

@@ -20,7 +20,7 @@ from gpugauge.backends.cuda.counters.native import (
 from gpugauge.backends.cuda.counters.presets import presets_of
 from gpugauge.backends.cuda.library import CuptiError, cupti
 from gpugauge.columns.arrays import Floats
-from gpugauge.model.counters import Counter
+from gpugauge.model.counters import DURATION, Counter
 from gpugauge.model.derived import Derived
 from gpugauge.model.errors import InputError, UnavailableError
 
@@ -162,7 +162,7 @@ class ChipCatalogue:
         return {
             name: f"{name}.peak_sustained_elapsed"
             for name in counts
-            if f"{name.partition('__')[0]}__cycles_elapsed" in self._kinds and name != ratios.DURATION
+            if f"{name.partition('__')[0]}__cycles_elapsed" in self._kinds and name != DURATION
         }
 
     def configuration(self, names: Sequence[str]) -> Configuration:

@@ -1,4 +1,4 @@
-"""The parameter structs of the CUPTI calls that counters use.
+"""The parameter structs of the CUPTI calls that counters, PC sampling and patching use.
 
 Each has the fields of CUPTI 12.6. Later releases only add fields, and tell from `structSize` which are there.
 """
@@ -6,8 +6,11 @@ Each has the fields of CUPTI 12.6. Later releases only add fields, and tell from
 import ctypes
 import functools
 from collections.abc import Sequence
-from ctypes import c_char_p, c_int, c_size_t, c_uint8, c_uint16, c_uint32, c_void_p
+from ctypes import c_char_p, c_int, c_size_t, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
+from enum import IntEnum
 from typing import Any
+
+import numpy as np
 
 from gpugauge.backends.cuda.library import cupti
 
@@ -17,12 +20,44 @@ AUTO_RANGE = 1  # CUPTI_AutoRange: a range for each kernel
 USER_RANGE = 2  # CUPTI_UserRange: ranges are pushed and popped
 USER_REPLAY = 3  # CUPTI_UserReplay: the caller runs the work again for each pass
 
+
+class Setting(IntEnum):
+    """Values of CUpti_PCSamplingConfigurationAttributeType."""
+
+    SAMPLING_PERIOD = 1
+    HARDWARE_BUFFER_SIZE = 4
+    COLLECTION_MODE = 5
+    ENABLE_START_STOP_CONTROL = 6
+    SAMPLING_DATA_BUFFER = 8
+    WORKER_THREAD_PERIODIC_SLEEP_SPAN = 9
+
+
+def _record(**fields: str) -> np.dtype[np.void]:
+    return np.dtype(list(fields.items()), align=True)
+
+
+ATTRIBUTE = _record(attributeType="u4", attributeStatus="u4", attributeData="3u8")
+PC_DATA = _record(
+    size="u8", cubinCrc="u8", pcOffset="u8", functionIndex="u4", pad="u4", functionName="u8",
+    stallReasonCount="u8", stallReason="u8", correlationId="u4",
+)  # fmt: skip
+PC_SAMPLES = _record(
+    size="u8", collectNumPcs="u8", totalSamples="u8", droppedSamples="u8", totalNumPcs="u8",
+    remainingNumPcs="u8", rangeId="u8", pPcData="u8", nonUsrKernelsTotalSamples="u8", hardwareBufferFull="u1",
+)  # fmt: skip
+SASS_DATA = _record(
+    structSize="u8", pPriv="u8", cubinCrc="u4", functionIndex="u4", functionName="u8", pcOffset="u4",
+    pInstanceValues="u8",
+)  # fmt: skip
+
+_CONTEXT = {"ctx": c_void_p}
 _TEXTS = ctypes.POINTER(c_char_p)
 _HOST = {"pHostObject": c_void_p}
 _PROFILER = {"pRangeProfilerObject": c_void_p}
 _CHIP = {"profilerType": c_int, "pChipName": c_char_p, "pCounterAvailabilityImage": c_void_p}
 _METRICS = {"ppMetricNames": _TEXTS, "numMetrics": c_size_t}
 _CONFIG = {"configImageSize": c_size_t, "pConfigImage": c_void_p}
+_PATCHED = {"numOfPatchedInstructionRecords": c_size_t, "numOfInstances": c_size_t}
 _DATA = {"pCounterDataImage": c_void_p, "counterDataImageSize": c_size_t}
 
 # The fields that follow structSize and pPriv, by the name of the call.
@@ -60,7 +95,7 @@ FIELDS: dict[str, dict[str, Any]] = {
         **_METRICS,
         "pMetricValues": c_void_p,
     },
-    "cuptiRangeProfilerEnable": {"ctx": c_void_p} | _PROFILER,
+    "cuptiRangeProfilerEnable": _CONTEXT | _PROFILER,
     "cuptiRangeProfilerDisable": _PROFILER,
     "cuptiRangeProfilerGetCounterDataSize": {
         **_PROFILER,
@@ -100,7 +135,33 @@ FIELDS: dict[str, dict[str, Any]] = {
     },
     "cuptiRangeProfilerDecodeData": _PROFILER | {"numOfRangeDropped": c_size_t},
     "cuptiRangeProfilerGetCounterDataInfo": _DATA | {"numTotalRanges": c_size_t},
+    **{f"cuptiPCSampling{name}": _CONTEXT for name in ("Enable", "Disable", "Start", "Stop")},
+    "cuptiPCSamplingGetNumStallReasons": _CONTEXT | {"numStallReasons": c_void_p},
+    "cuptiPCSamplingGetStallReasons": {
+        **_CONTEXT,
+        "numStallReasons": c_size_t,
+        "stallReasonIndex": c_void_p,
+        "stallReasons": c_void_p,
+    },
+    "cuptiPCSamplingSetConfigurationAttribute": {
+        **_CONTEXT,
+        "numAttributes": c_size_t,
+        "pPCSamplingConfigurationInfo": c_void_p,
+    },
+    "cuptiPCSamplingGetData": _CONTEXT | {"pcSamplingData": c_void_p},
+    "cuptiSassMetricsGetProperties": {"pChipName": c_char_p, "pMetricName": c_char_p, "metric": c_uint64 * 3},
+    "cuptiSassMetricsSetConfig": {
+        "numOfMetricConfig": c_size_t,
+        "pConfigs": c_void_p,
+        "deviceIndex": c_uint32,
+    },
+    "cuptiSassMetricsEnable": _CONTEXT | {"enableLazyPatching": c_uint8},
+    "cuptiSassMetricsDisable": _CONTEXT | {"numOfDroppedRecords": c_size_t},
+    "cuptiSassMetricsGetDataProperties": _CONTEXT | _PATCHED,
+    "cuptiSassMetricsFlushData": _CONTEXT | _PATCHED | {"pMetricsData": c_void_p},
 }
+# CUPTI's header stops short of this call's last field, and CUPTI insists on that size.
+_LAST_COUNTED = {"cuptiSassMetricsFlushData": "numOfInstances"}
 
 
 @functools.cache
@@ -108,7 +169,7 @@ def struct_of(call: str) -> tuple[type[ctypes.Structure], int]:
     """The struct and its `structSize`, which is the end of the last field, without padding."""
     fields = {"structSize": c_size_t, "pPriv": c_void_p, **FIELDS[call]}
     struct = type(call, (ctypes.Structure,), {"_fields_": list(fields.items())})
-    last = getattr(struct, list(fields)[-1])
+    last = getattr(struct, _LAST_COUNTED.get(call, list(fields)[-1]))
     return struct, last.offset + last.size
 
 

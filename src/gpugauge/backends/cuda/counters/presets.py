@@ -1,9 +1,17 @@
 """The presets: sets of counters that answer one question, picked from those that a chip has."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
-from gpugauge.backends.cuda.counters.ratios import DURATION
+from gpugauge.backends.cuda.counters.ratios import split
+from gpugauge.model.counters import (
+    ACHIEVED_OCCUPANCY,
+    ACTIVE_SMS,
+    BUSIEST_SM,
+    DURATION,
+    UNITS,
+    WAITING_ON_MEMORY,
+)
 from gpugauge.model.derived import Derived
 
 _OF_PEAK = ".avg.pct_of_peak_sustained_elapsed"
@@ -17,13 +25,6 @@ def _stalled(reason: str) -> str:
 
 # A chip gets those of these that it has. Tegra chips have no DRAM counters, and newer chips renamed some.
 _NATIVE = {
-    "overview": (
-        "sm__throughput" + _OF_PEAK,
-        "gpu__compute_memory_throughput" + _OF_PEAK,
-        "gpu__dram_throughput" + _OF_PEAK,
-        "sm__warps_active" + _OF_ACTIVE_PEAK,
-        _stalled("long_scoreboard"),
-    ),
     "memory": (
         "dram__bytes_read.sum",
         "dram__bytes_op_read.sum",
@@ -63,6 +64,7 @@ _NATIVE = {
     ),
 }
 _DERIVED = {
+    "bounds": ("sm_count", "dram_bytes", "peak_dram_bytes_per_s"),
     "overview": ("sm_count", "dram_bytes", "peak_dram_bytes_per_s", "flops", "peak_flops_per_s"),
     "memory": ("dram_bytes", "dram_bytes_per_s"),
     "compute": ("flops", "flops_per_s"),
@@ -80,13 +82,21 @@ def presets_of(bases: Collection[str]) -> dict[str, tuple[str | Derived, ...]]:
     """The presets of a chip that has these base metrics."""
     derived = {made.name: made for made in _derived(bases)}
     stalls = [f"{base}.pct" for base in bases if _STALL.fullmatch(base)]
+    bounds = [ACTIVE_SMS, BUSIEST_SM, ACHIEVED_OCCUPANCY, DURATION]
+    for unit in (unit for unit in UNITS.values() if not unit.is_whole):
+        bounds += _among(unit.counters, bases)[: 1 if unit.side == "compute" else None]
+    native = {"bounds": bounds, "overview": [*bounds, WAITING_ON_MEMORY], **_NATIVE, "stalls": stalls}
     return {
         preset: (
-            *(name for name in names if name.partition(".")[0] in bases),
+            *_among(names, bases),
             *(derived[name] for name in _DERIVED.get(preset, ()) if name in derived),
         )
-        for preset, names in (*_NATIVE.items(), ("stalls", stalls))
+        for preset, names in native.items()
     }
+
+
+def _among(names: Iterable[str], bases: Collection[str]) -> list[str]:
+    return [name for name in names if (parts := split(name)) and parts[0] in bases]
 
 
 def _derived(bases: Collection[str]) -> Iterator[Derived]:

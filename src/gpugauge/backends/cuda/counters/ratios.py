@@ -7,9 +7,7 @@ weighted by the denominators, so those are collected too. The ratio needs them a
 import re
 
 from gpugauge.backends.cuda.counters.native import COUNTER, RATIO
-from gpugauge.model.counters import Combine
-
-DURATION = "gpu__time_duration.sum"
+from gpugauge.model.counters import DURATION, Combine
 
 # A base name, which the metrics of the sampling profiler begin with dotted parts, and its suffix.
 _NAME = re.compile(r"((?:\w+\.)*?(\w+?)__\w+)(.*)", re.ASCII | re.DOTALL)

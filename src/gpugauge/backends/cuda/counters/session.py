@@ -2,9 +2,8 @@
 
 import functools
 import os
-import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from ctypes import c_void_p
 from dataclasses import dataclass
 from typing import Any
@@ -16,20 +15,24 @@ from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.counters.catalogue import ChipCatalogue, Configuration, catalogue_of, chips
 from gpugauge.backends.cuda.counters.native import USER_RANGE, USER_REPLAY, invoke
 from gpugauge.backends.cuda.counters.refusals import explaining_refusals
-from gpugauge.backends.cuda.counters.session_cache import Keeper
+from gpugauge.backends.cuda.counters.session_cache import holding
 from gpugauge.model.errors import DeviceError, InputError
 
 # Each range takes about 1 MB of GPU memory. A session with more than these is not kept.
-_RANGES_KEPT = 32
+RANGES_KEPT = 32
 
 
 @functools.cache
 def device_catalogue(index: int) -> ChipCatalogue:
     chips()  # refuses a CUPTI that is too old
+    return catalogue_of(chip_of(index))
+
+
+def chip_of(index: int) -> str:
     with explaining_refusals():
         invoke("cuptiProfilerInitialize")
-        chip = invoke("cuptiDeviceGetChipName", deviceIndex=index).pChipName
-    return catalogue_of(chip.decode())
+        chip: bytes = invoke("cuptiDeviceGetChipName", deviceIndex=index).pChipName
+    return chip.decode()
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,9 @@ class Session:
             self._handle = invoke("cuptiRangeProfilerEnable", ctx=context).pRangeProfilerObject
 
     def prime(self) -> None:
-        """Run an empty round. The first start fills CUPTI's buffers, and with them the cache."""
+        """Run an empty round, unless one has run. The first start fills CUPTI's buffers, and so the cache."""
+        if len(self._lent):
+            return
         self.begin_round()
         for _ in range(self.terms.configuration.passes):
             self.start_pass()
@@ -128,38 +133,15 @@ class Session:
             return invoke(f"cuptiRangeProfiler{name}", pRangeProfilerObject=self._handle, **fields)
 
 
-_keeper: Keeper[Session] = Keeper()
-_in_use = threading.Lock()
-release = _keeper.release
-
-
 @contextmanager
 def session(
     context: c_void_p, configuration: Configuration, range_mode: int, ranges: int
 ) -> Iterator[Session]:
     """A session with room for `ranges`: the kept one if it fits."""
-    terms = _Terms(driver.context_id(context), configuration, range_mode, max(ranges, _RANGES_KEPT))
-    if not _in_use.acquire(blocking=False):
-        raise InputError("Another measurement in this process is collecting counters. Run them one by one.")
-    with ExitStack() as undo:
-        undo.callback(_in_use.release)
-        kept = _keeper.take()
-        if kept is not None and kept.terms != terms:
-            kept.close()
-            kept = None
-        held = kept or Session(context, terms)
-        try:
-            held.make_room(ranges)
-            if held is not kept:
-                held.prime()
-            yield held
-        except BaseException:
-            held.close()  # it may be in mid-pass
-            raise
-        if terms.capacity == _RANGES_KEPT:
-            _keeper.keep(held)
-        else:
-            held.close()
+    terms = _Terms(driver.context_id(context), configuration, range_mode, max(ranges, RANGES_KEPT))
+    with holding(terms, lambda: Session(context, terms), keep=terms.capacity == RANGES_KEPT) as held:
+        held.make_room(ranges)
+        yield held
 
 
 @functools.cache

@@ -1,15 +1,20 @@
 """Keeps a session from one measurement to the next, and gives it back once the program is idle.
 
-Opening one costs as much as a round of eight passes. But while it is open, no other process can read the
-GPU's counters. A plain timer would not do: closing synchronises the context, which would ruin a CUDA graph
-that the program is capturing at that moment. A program that uses no CPU is not in the middle of that.
+A session is the range profiler's or the sampler's, and opening either takes 0.1 to 0.2 s. But while it is
+open, no other process can read the GPU's counters. A plain timer would not do: closing synchronises the
+context, which would ruin a CUDA graph that the program is capturing at that moment. A program that uses no
+CPU is not in the middle of that.
 """
 
 import atexit
 import os
 import threading
 import time
-from typing import Generic, Protocol, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, Protocol, TypeVar
+
+from gpugauge.model.errors import InputError
 
 _IDLE_S = 0.5
 # Of one core. Heartbeats and the driver's own threads stay well below it.
@@ -39,6 +44,9 @@ class Keeper(Generic[T]):
             self._kept = (session, taken)
         threading.Thread(target=self._watch, args=(taken,), name="gpugauge counters", daemon=True).start()
 
+    def peek(self) -> T | None:
+        return pair[0] if (pair := self._kept) else None
+
     def take(self) -> T | None:
         with self._lock:
             if self._kept is None:
@@ -63,3 +71,32 @@ class Keeper(Generic[T]):
             with self._lock:
                 if not taken.is_set() and time.process_time() - used_s < _IDLE_SHARE * self._idle_s:
                     self.release()
+
+
+_keeper: Keeper[Any] = Keeper()
+_in_use = threading.Lock()
+release, kept = _keeper.release, _keeper.peek
+
+
+@contextmanager
+def holding(terms: object, make: Callable[[], T], keep: bool = True) -> Iterator[T]:
+    """The kept session if it has these `terms`, or else a new one in its place."""
+    if not _in_use.acquire(blocking=False):
+        raise InputError("Another measurement in this process is collecting counters. Run them one by one.")
+    try:
+        held = _keeper.take()
+        if held is not None and held.terms != terms:
+            held.close()
+            held = None
+        held = held or make()
+        try:
+            yield held
+        except BaseException:
+            held.close()  # it may be in mid-pass
+            raise
+        if keep:
+            _keeper.keep(held)
+        else:
+            held.close()
+    finally:
+        _in_use.release()

@@ -1,0 +1,124 @@
+"""Gives each kernel of a measurement its occupancy, its stalls by line and its causes."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gpugauge.analysis.kernels.causes import LEAST_NS, LEAST_SHARE, Fault, faults
+from gpugauge.analysis.kernels.costs import ATTAINABLE, Launch
+from gpugauge.analysis.kernels.next_steps import next_step
+from gpugauge.analysis.kernels.occupancy import theoretical_occupancy
+from gpugauge.analysis.kernels.verdicts import busy_shares
+from gpugauge.columns.arrays import Floats
+from gpugauge.model.causes import Cause, Line
+from gpugauge.model.counters import SAMPLED_ISSUE
+from gpugauge.model.instructions import KernelProfile, SmLimits
+from gpugauge.model.locations import Location
+from gpugauge.model.measurement import Dispatch, Estimate
+from gpugauge.model.names import short_name
+
+# Lines with less of a kernel's samples than this are left out.
+_LEAST_LINE_SHARE = 0.001
+# Among more names than these, one needs this share of the time to be explained.
+_FEW_NAMES, _LEAST_TIME = 10, 0.005
+
+
+def worth_explaining(dispatches: Sequence[Dispatch]) -> list[Dispatch]:
+    """The kernels of the names that take the time."""
+    kernels = [each for each in dispatches if each.kind == "kernel"]
+    time_ns: dict[str, float] = defaultdict(float)
+    for each in kernels:
+        time_ns[each.name] += each.time.value * each.calls
+    least_ns = _LEAST_TIME * sum(time_ns.values()) if len(time_ns) > _FEW_NAMES else 0.0
+    return [each for each in kernels if time_ns[each.name] >= least_ns]
+
+
+def needs_counts(kernel: Dispatch) -> bool:
+    """Whether a cause that only counts for each instruction can show is still possible."""
+    at_roof = busy_shares(kernel).get("tensor cores", 0.0) >= ATTAINABLE * (1 - LEAST_SHARE)
+    return not (at_roof or kernel.graph or kernel.time.value < 2 * LEAST_NS)
+
+
+def explained(
+    dispatches: Sequence[Dispatch],
+    profiles: Mapping[int, KernelProfile],
+    sm: SmLimits,
+    file_name: Callable[[str], str],
+) -> tuple[Dispatch, ...]:
+    """`profiles` are by a dispatch's index, and several may share one. `file_name` names a source path."""
+    time_ns: dict[int, float] = defaultdict(float)
+    for each in dispatches:
+        time_ns[id(profiles.get(each.index))] += each.time.value
+    lines = {id(each): _lines(each, file_name) for each in {id(p): p for p in profiles.values()}.values()}
+
+    def one(kernel: Dispatch) -> Dispatch:
+        if (occupancy := theoretical_occupancy(kernel, sm)) is None:
+            return kernel
+        kernel = replace(kernel, occupancy=occupancy.share, occupancy_limit=occupancy.limit)
+        if (profile := profiles.get(kernel.index)) is None:
+            return replace(kernel, causes=_unsampled_causes(kernel))
+        if not busy_shares(kernel):
+            known = {SAMPLED_ISSUE: 100 * profile.issuing, "sm_count": sm.count}
+            once = {name: Estimate(value, -math.inf, math.inf, 1, False) for name, value in known.items()}
+            kernel = replace(kernel, counters={**kernel.counters, **once})
+        launch = Launch(kernel, profile, occupancy, sm, kernel.time.value / (time_ns[id(profile)] or 1))
+        return replace(
+            kernel,
+            stalls=_by_reason(profile, profile.sampled.sum(axis=0)),
+            lines=lines[id(profile)],
+            causes=tuple(_cause(kind, fault, launch, file_name) for kind, fault in faults(launch).items()),
+        )
+
+    return tuple(map(one, dispatches))
+
+
+def _unsampled_causes(kernel: Dispatch) -> tuple[Cause, ...]:
+    """What the launch alone shows, where the driver denies more."""
+    if not kernel.local_bytes or kernel.counters:
+        return ()
+    evidence = (
+        f"Each thread has {kernel.local_bytes:,} bytes of local memory beside its {kernel.registers} "
+        "registers. Without samples, it is not known how much it uses them."
+    )
+    return (Cause("spills", evidence, next_step("spills", None), None),)
+
+
+def _cause(kind: str, fault: Fault, launch: Launch, file_name: Callable[[str], str]) -> Cause:
+    profile, location = launch.profile, None
+    if profile.lines:
+        path, line = profile.lines[0 if fault.blame is None else int(_by_line(profile, fault.blame).argmax())]
+        location = Location(file_name(path), line, short_name(launch.dispatch.name))
+    step = next_step(fault.variant or kind, profile.language)
+    return Cause(kind, fault.evidence, step, round(fault.saving * launch.dispatch.time.value), location)
+
+
+def _lines(profile: KernelProfile, file_name: Callable[[str], str]) -> tuple[Line, ...]:
+    total = max(profile.sampled.sum(), 1)
+    lines = []
+    for (path, line), blamed, sampled in zip(
+        profile.lines,
+        _by_line(profile, profile.blamed),
+        _by_line(profile, profile.sampled.sum(axis=1)) / total,
+        strict=True,
+    ):
+        if max(blamed.sum() / total, sampled) >= _LEAST_LINE_SHARE:
+            # A line that only waits has a reason all the same, or a capture would have no row for it.
+            stalls = _by_reason(profile, blamed) or {"selected": 0.0}
+            lines.append(Line(file_name(path), line, sum(stalls.values()), float(sampled), stalls))
+    return tuple(sorted(lines, key=lambda each: -each.share))
+
+
+def _by_line(profile: KernelProfile, values: Floats) -> Floats:
+    totals = np.zeros((len(profile.lines) + 1, *values.shape[1:]))
+    np.add.at(totals, profile.line_of, values)
+    return totals[:-1]  # the last row took the instructions without a line
+
+
+def _by_reason(profile: KernelProfile, samples: Floats) -> dict[str, float]:
+    shares = samples / max(profile.sampled.sum(), 1)
+    return {
+        profile.reasons[at]: float(shares[at]) for at in np.argsort(-shares, kind="stable") if shares[at] > 0
+    }

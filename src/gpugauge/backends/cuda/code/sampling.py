@@ -1,0 +1,147 @@
+"""PC sampling: at a fixed period, each SM notes where one of its warps is, and why it is not running."""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from ctypes import addressof, c_size_t, c_uint32, c_void_p
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpugauge.backends.cuda import driver
+from gpugauge.backends.cuda.code.tally import Tally
+from gpugauge.backends.cuda.counters.native import ATTRIBUTE, PC_DATA, PC_SAMPLES, Setting, invoke
+from gpugauge.backends.cuda.counters.refusals import explaining_refusals
+from gpugauge.backends.cuda.library import cupti
+from gpugauge.model.errors import DeviceError
+
+_CONTINUOUS = 1  # kernels overlap as they would unsampled, and a launch costs nothing
+_HARDWARE_BUFFER_BYTES = 64 << 20
+_RECORDS_AT_ONCE = 4096
+_REASON_BYTES = 128
+
+
+@dataclass(frozen=True)
+class SamplerTerms:
+    context_id: int
+    period_exponent: int  # an SM takes a sample every 2 ** this cycles
+
+
+class Sampler:
+    """The sampler's hold on a context. It and the range profiler cannot have one at the same time."""
+
+    def __init__(self, context: c_void_p, terms: SamplerTerms) -> None:
+        self.terms = terms
+        self._context = context
+        with explaining_refusals():
+            self._call("Enable")
+        try:
+            self._configure()
+        except BaseException:
+            self.close()
+            raise
+
+    def _configure(self) -> None:
+        count = c_size_t()
+        self._call("GetNumStallReasons", numStallReasons=addressof(count))
+        numbers = (c_uint32 * count.value)()
+        texts = [ctypes.create_string_buffer(_REASON_BYTES) for _ in numbers]
+        addresses = (c_void_p * count.value)(*map(addressof, texts))
+        self._call(
+            "GetStallReasons",
+            numStallReasons=count,
+            stallReasonIndex=addressof(numbers),
+            stallReasons=addressof(addresses),
+        )
+        named = {number: text.value.decode() for number, text in zip(numbers, texts, strict=True)}
+        self.reasons = [named.get(number, "") for number in range(max(named) + 1)]
+
+        self._pairs = np.zeros((_RECORDS_AT_ONCE, count.value, 2), np.uint32)  # a reason and its samples
+        self._records = np.zeros(_RECORDS_AT_ONCE, PC_DATA)
+        self._records["size"] = PC_DATA.itemsize
+        self._records["stallReason"] = [row.ctypes.data for row in self._pairs]
+        self._data = np.zeros(1, PC_SAMPLES)
+        self._data[["size", "collectNumPcs", "pPcData"]] = (
+            PC_SAMPLES.itemsize,
+            _RECORDS_AT_ONCE,
+            self._records.ctypes.data,
+        )
+        settings = {
+            Setting.SAMPLING_PERIOD: self.terms.period_exponent,
+            Setting.HARDWARE_BUFFER_SIZE: _HARDWARE_BUFFER_BYTES,
+            Setting.COLLECTION_MODE: _CONTINUOUS,
+            Setting.ENABLE_START_STOP_CONTROL: 1,
+            Setting.SAMPLING_DATA_BUFFER: self._data.ctypes.data,
+            Setting.WORKER_THREAD_PERIODIC_SLEEP_SPAN: 1,  # in ms
+        }
+        attributes = np.zeros(len(settings), ATTRIBUTE)
+        attributes["attributeType"], attributes["attributeData"][:, 0] = (
+            list(settings),
+            list(settings.values()),
+        )
+        with explaining_refusals():
+            self._call(
+                "SetConfigurationAttribute",
+                numAttributes=len(attributes),
+                pPCSamplingConfigurationInfo=attributes.ctypes.data,
+            )
+
+    @contextmanager
+    def sampling(self, tally: Tally, losses: list[float]) -> Iterator[None]:
+        """Add the samples of the work inside to `tally`, and the share that was dropped to `losses`."""
+        driver.synchronise_all()
+        with explaining_refusals():
+            self._call("Start")
+        yield
+        driver.synchronise_all()
+        # Stopping fills the buffer once, and asking for data fills it with the rest.
+        self._call("Stop")
+        data, total, dropped = self._data[0], 0, 0
+        while True:
+            count = int(data["totalNumPcs"])
+            total, dropped = total + int(data["totalSamples"]), dropped + int(data["droppedSamples"])
+            records = self._records[:count]
+            owner, place = np.nonzero(np.arange(self._pairs.shape[1]) < records["stallReasonCount"][:, None])
+            reason, samples = self._pairs[owner, place].T
+            tally.add(records, owner, reason, samples)
+            self._call("GetData", pcSamplingData=self._data.ctypes.data)
+            if not data["totalNumPcs"]:
+                break
+        losses.append(dropped / max(total, 1))
+
+    def close(self) -> None:
+        # The program may have destroyed the context, or a fault may have made every call on it fail.
+        with suppress(DeviceError):
+            if driver.context_id(self._context) == self.terms.context_id:
+                self._call("Disable")
+
+    def _call(self, name: str, **fields: object) -> Any:
+        with driver.made_current(self._context):
+            return invoke(f"cuptiPCSampling{name}", ctx=self._context, **fields)
+
+
+def cubin_crc(image: bytes) -> int:
+    """The number by which samples name a cubin."""
+    parameters = np.array([32, len(image), np.frombuffer(image, np.uint8).ctypes.data, 0], np.uint64)
+    cupti().call("cuptiGetCubinCrc", c_void_p(parameters.ctypes.data))
+    return int(parameters[-1])
+
+
+@contextmanager
+def introducing(context: c_void_p) -> Iterator[None]:
+    """Make the kernels that are launched inside known to the sampler, without sampling them.
+
+    CUPTI notes a kernel's addresses only the first time that any of its profilers meets it, and only if the
+    sampler is enabled then. Samples of a kernel that the counters met first are thrown away, for good.
+    """
+    try:
+        invoke("cuptiPCSamplingEnable", ctx=context)
+    except DeviceError:  # it is enabled already, or there is none
+        yield
+        return
+    try:
+        yield
+    finally:
+        with suppress(DeviceError):
+            invoke("cuptiPCSamplingDisable", ctx=context)

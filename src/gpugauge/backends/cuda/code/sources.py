@@ -1,0 +1,108 @@
+"""Finds the line of the user's own source that each instruction of a kernel comes from."""
+
+import ast
+import linecache
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from gpugauge.backends.cuda.code.cubin import Cubin, SourceLine
+from gpugauge.model.instructions import Language
+from gpugauge.model.locations import stored_name
+
+_HEADER = re.compile(r"/cuda[^/]*/.*include/|^/usr/include/|(^|/)__nv_\w+\.h$")
+_LIBRARY_KERNEL = re.compile(
+    r"_ZN\d+(at|at_cuda_detail|c10|cub|cutlass|cudnn|cublas\w*|thrust)\d|cupy_|gemm|gemv|nvjet|xmma|cutlass|cudnn"
+)
+# Triton's PTX tells where a line was inlined only in a comment, as in "standard.py:9:4 @[ mine.py:18:44 ]".
+_PTX_FILE = re.compile(r'^\s*\.file\s+\d+\s+"(.*?)"', re.MULTILINE)
+_PTX_PLACE = re.compile(r"([^\s\[]+):(\d+):\d+")
+
+
+def source_lines(cubin: Cubin, kernel: str) -> list[SourceLine | None]:
+    """For each instruction, the innermost line that is the user's, or else a library's. None without any."""
+    lines = cubin.lines(kernel)
+    if any(line and line.path.endswith(".py") and not _is_users(line.path) for line in set(lines)):
+        lines = _with_triton_callers(cubin, kernel) or lines
+    own = {line: line.innermost(_is_users) for line in set(lines) if line}
+    first = next((own[line] for line in lines if line), None)
+    if first and not Path(first.path).exists() and (found := _embedded_source(kernel, first.line)):
+        path, before = found
+        own |= {key: SourceLine(path, before + at.line) for key, at in own.items() if at.path == first.path}
+    return [own[line] if line else None for line in lines]
+
+
+def language_of(kernel: str, first_path: str | None) -> Language:
+    """From the mangled name and the file in which the kernel begins. Numba's names are mangled like C++'s."""
+    if kernel.startswith("triton_") or (
+        first_path and first_path.endswith(".py") and not kernel.startswith("_Z")
+    ):
+        return "triton"
+    return "library" if first_path is None and _LIBRARY_KERNEL.search(kernel) else "cuda"
+
+
+def _is_users(path: str) -> bool:
+    return stored_name(path, None)[1] and not _HEADER.search(path)
+
+
+def _with_triton_callers(cubin: Cubin, kernel: str) -> list[SourceLine | None] | None:
+    """The lines with their callers, so that `tl.sum` counts on the user's line. It reads Triton's cache."""
+    if (ptx := _triton_ptx(cubin, kernel)) is None:
+        return None
+    paths = {Path(path).name: path for path in _PTX_FILE.findall(ptx)}
+    at: SourceLine | None = None
+    of_ptx_line: list[SourceLine | None] = [None]
+    for text in ptx.split("\n"):
+        if text.lstrip().startswith(".loc"):
+            at = None
+            for name, line in reversed(_PTX_PLACE.findall(text)):
+                at = SourceLine(paths.get(name, name), int(line), at) if int(line) else at
+        of_ptx_line.append(at)
+    pairs = zip(cubin.lines(kernel), cubin.lines(kernel, ".nv_debug_line_sass"), strict=True)
+    return [
+        of_ptx_line[ptx_line.line] or line
+        if line and ptx_line and ptx_line.line < len(of_ptx_line) and not _is_users(line.path)
+        else line
+        for line, ptx_line in pairs
+    ]
+
+
+def _triton_ptx(cubin: Cubin, kernel: str) -> str | None:
+    with suppress(OSError, KeyError, AttributeError):
+        for entry in os.scandir(sys.modules["triton"].knobs.cache.dir):
+            file = Path(entry.path, f"{kernel}.cubin")
+            if file.is_file() and file.read_bytes() == cubin.image:
+                return file.with_suffix(".ptx").read_text(errors="replace")
+    return None
+
+
+def _embedded_source(kernel: str, first_line: int) -> tuple[str, int] | None:
+    """The Python file with the string that a kernel was compiled from, and the lines before that string.
+
+    CuPy compiles from a temporary file. The string is the one that names the kernel on its first line.
+    """
+    mangled = re.match(r"_Z(\d+)", kernel)
+    name = kernel[mangled.end() :][: int(mangled[1])] if mangled else kernel
+    declared, found = re.compile(rf"\b{re.escape(name)}\s*\("), set()
+    for path in set(_python_files()):
+        text = "".join(linecache.getlines(path))
+        with suppress(SyntaxError, ValueError):
+            for node in ast.walk(ast.parse(text)) if "__global__" in text and name in text else ():
+                if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                    lines = node.value.split("\n")
+                    # A backslash may join the string's first line to the one that opens it.
+                    skipped = (node.end_lineno or 0) - node.lineno + 1 - len(lines)
+                    if skipped in (0, 1) and declared.search("".join(lines[first_line - 1 : first_line])):
+                        found.add((path, node.lineno - 1 + skipped))
+    return found.pop() if len(found) == 1 else None
+
+
+def _python_files() -> Iterator[str]:
+    """The user's modules, and a notebook's cells."""
+    modules = (
+        vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__")
+    )
+    return (path for path in (*modules, *linecache.cache) if isinstance(path, str) and _is_users(path))
