@@ -1,5 +1,6 @@
 """Fills one capture from outside traces and other captures."""
 
+import itertools
 import os
 import shutil
 import sys
@@ -8,10 +9,13 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from gpugauge.capture import layout
+from gpugauge.capture import embedded, layout
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.capture.writer import SourceWriter, copy_source
 from gpugauge.importers import formats
+from gpugauge.importers.plumbing.files import FoundFile, files_in_zip
+from gpugauge.importers.plumbing.json_stream import open_json
+from gpugauge.importing.duplicates import Candidate, without_duplicates
 from gpugauge.importing.inputs import NAMES_SHOWN, Inputs, Trace, ZippedCapture
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
@@ -23,13 +27,25 @@ from gpugauge.parallel.local import Map
 def fill_capture(root: Path, inputs: Inputs, map: Map) -> None:
     """Put all the inputs into the empty capture at `root`. On an error, the caller throws it away."""
     layout.create_or_join(root)
-    for path in inputs.captures:
-        copy_sources(CaptureReader(path), root)
-    for zipped in inputs.zipped_captures:
-        with _scratch(root) as scratch:
-            _move_sources(_unzip(zipped, Path(scratch)), root)
-    if inputs.traces:
-        _import_traces(root, inputs, map)
+    in_place = [CaptureReader(path) for path in inputs.captures]
+    # From here, files reach `root` by a rename.
+    with tempfile.TemporaryDirectory(prefix=".", dir=root.absolute(), ignore_cleanup_errors=True) as scratch:
+        folders = (Path(scratch, str(number)) for number in itertools.count())
+        zipped = [*inputs.zipped_captures, *(_embedded(file, next(folders)) for file in inputs.exports)]
+        readers = [*in_place, *(_unzip(each, next(folders)) for each in zipped)]
+        candidates = [Candidate(reader, source) for reader in readers for source in reader.sources]
+        kept, warnings = without_duplicates([*_import_traces(inputs.traces, next(folders), map), *candidates])
+        for each in kept:
+            copy_source(
+                each.reader, each.source, root, shutil.copyfile if each.reader in in_place else os.replace
+            )
+    if inputs.left_out:
+        warnings.append(f"Left out, since they are not traces: {listed(inputs.left_out, NAMES_SHOWN)}.")
+    if warnings and kept:
+        path = root / layout.SOURCES / f"{kept[0].source.id}.json"
+        source = layout.read_json(path, Source)
+        source.warnings += warnings
+        layout.write_json(path, source)
 
 
 def copy_sources(reader: CaptureReader, root: Path) -> None:
@@ -37,21 +53,28 @@ def copy_sources(reader: CaptureReader, root: Path) -> None:
         copy_source(reader, source, root)
 
 
-def _move_sources(reader: CaptureReader, root: Path, ids: set[str] | None = None) -> None:
-    for source in reader.sources:
-        if ids is None or source.id in ids:
-            copy_source(reader, source, root, os.replace)
-
-
-def _scratch(root: Path) -> "tempfile.TemporaryDirectory[str]":
-    """A folder from which files reach `root` by a rename."""
-    return tempfile.TemporaryDirectory(prefix=".", dir=root, ignore_cleanup_errors=True)
+def _embedded(export: FoundFile, archive: Path) -> ZippedCapture:
+    """Write the zip that one of gpugauge's own Chrome exports holds."""
+    read = Source(complete=True)
+    with open_json(export, read) as document, archive.open("wb") as out:
+        for key in document.keys():  # noqa: SIM118
+            if key == embedded.KEY:
+                out.writelines(document.value(bytes) for _ in document.elements())
+            else:
+                document.skip()
+    if not (read.complete and archive.stat().st_size):
+        raise InputError(
+            f"{export.name} is an export of gpugauge's, but was cut short, edited or made by version 0.2: "
+            "it does not end with a copy of its capture. Open the capture, or export it again."
+        )
+    files = files_in_zip(archive, export.name)
+    return ZippedCapture(export.name, {file.place.relative_to(archive): file for file in files})
 
 
 def _unzip(zipped: ZippedCapture, folder: Path) -> CaptureReader:
     for place, file in zipped.files.items():
         if place.parts == (layout.HEADER,) or place.parent.name in (layout.SOURCES, *SCHEMAS):
-            (folder / place).parent.mkdir(exist_ok=True)
+            (folder / place).parent.mkdir(parents=True, exist_ok=True)
             file.copy_to(folder / place)
             if file.cut_short:
                 raise InputError(f"{file.name} was cut short. Copy the zip again.")
@@ -61,21 +84,17 @@ def _unzip(zipped: ZippedCapture, folder: Path) -> CaptureReader:
         raise InputError(str(error).replace(str(folder), zipped.name)) from None
 
 
-def _import_traces(root: Path, inputs: Inputs, map: Map) -> None:
+def _import_traces(traces: list[Trace], attempts: Path, map: Map) -> list[Candidate]:
     # A cluster runs a file again if its worker dies, and may even run it twice at once. So each attempt
-    # writes a source of its own, and only those that reported back go into the capture.
-    attempts = root.absolute() / ".attempts"
+    # writes sources of its own, and only those that reported back go into the capture.
+    if not traces:
+        return []
     layout.create_or_join(attempts)
-    jobs = list(enumerate(inputs.traces))
-    ids = [id for own in with_progress(map(partial(import_trace, attempts), jobs), len(jobs)) for id in own]
-    _move_sources(CaptureReader(attempts), root, set(ids))
-    shutil.rmtree(attempts, ignore_errors=True)
-    if inputs.left_out:
-        path = root / layout.SOURCES / f"{ids[0]}.json"
-        source = layout.read_json(path, Source)
-        names = listed(inputs.left_out, NAMES_SHOWN)
-        source.warnings.append(f"Left out, since they are not traces: {names}.")
-        layout.write_json(path, source)
+    results = with_progress(map(partial(import_trace, attempts), list(enumerate(traces))), len(traces))
+    ids = [id for own in results for id in own]
+    reader = CaptureReader(attempts)
+    sources = {source.id: source for source in reader.sources}
+    return [Candidate(reader, sources[id]) for id in ids]
 
 
 def import_trace(root: Path, job: tuple[int, Trace]) -> list[str]:

@@ -6,17 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-from gpugauge.capture import layout
-from gpugauge.importers import formats
-from gpugauge.importers.plumbing import packing
+from gpugauge.capture import embedded, layout
+from gpugauge.importers import formats, unread
+from gpugauge.importers.plumbing.encoding import head_text
 from gpugauge.importers.plumbing.files import FoundFile, find_files
 from gpugauge.model.errors import InputError
 from gpugauge.model.units import listed
 
 _CAPTURE_HEADER = re.compile(rb'"format"\s*:\s*"%s"' % layout.WATERMARK.encode())
 # Other files beside traces, such as notes, logs and symbols, are passed over without a word.
-_TRACE_SUFFIXES = {".json", ".csv", ".etl", ".dat", ".sqlite", ".db", ".rpd", ".trace", ".gz", ".zip", ".tar"}
-_OTHER_PACKINGS = {b"\xfd7zXZ": "xz", b"BZh": "bzip2", b"\x28\xb5\x2f\xfd": "zstd", b"7z\xbc\xaf": "7z"}
+_TRACE_SUFFIXES = {
+    *(".json", ".csv", ".etl", ".dat", ".sqlite", ".db", ".rpd", ".trace", ".gz", ".zip", ".tar", ".pb"),
+    *(".pftrace", ".ncu-rep", ".nsys-rep", ".hatchet"),
+}
 NAMES_SHOWN = 5
 
 
@@ -36,6 +38,7 @@ class ZippedCapture:
 class Inputs:
     captures: list[Path] = field(default_factory=list)
     zipped_captures: list[ZippedCapture] = field(default_factory=list)
+    exports: list[FoundFile] = field(default_factory=list)  # gpugauge's own Chrome exports
     traces: list[Trace] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)  # names, for a warning
 
@@ -53,7 +56,7 @@ def sort_inputs(paths: Sequence[Path]) -> Inputs:
         if not files or (path.is_dir() and not any(path.iterdir())):
             raise InputError(f"{path} holds no files. Name a capture, a trace or a folder of traces.")
     inner_captures, loose = _split_off_captures(files)
-    inputs.traces, unknown = _recognise(loose)
+    unknown = _recognise(loose, inputs)
     _add_inner_captures(inputs, inner_captures)
     _refuse_bad_files(inputs, unknown)
     inputs.left_out += [file.name for file in unknown if _named_like_a_trace(file)]
@@ -98,8 +101,9 @@ def _add_inner_captures(inputs: Inputs, captures: dict[FoundFile, dict[PurePath,
             inputs.captures.append(Path(name))
 
 
-def _recognise(files: list[FoundFile]) -> tuple[list[Trace], list[FoundFile]]:
-    traces: list[Trace] = []
+def _recognise(files: list[FoundFile], inputs: Inputs) -> list[FoundFile]:
+    """Add the traces and exports to `inputs`, and give the files that are neither."""
+    traces, replays = inputs.traces, _rocprof_compute_folders(files)
     companions: list[Trace] = []
     unknown = []
     seen = set()
@@ -109,7 +113,13 @@ def _recognise(files: list[FoundFile]) -> tuple[list[Trace], list[FoundFile]]:
         if (identity := (str(file.place).removesuffix(".gz"), hash(head))) in seen:
             continue
         seen.add(identity)
-        if (name := formats.format_of(head)) is None:
+        if embedded.is_export(head_text(head[:256])):
+            inputs.exports.append(file)
+        elif (
+            file.place.parent in replays
+            or unread.has_unread_content(head)
+            or not (name := formats.format_of(head))
+        ):
             unknown.append(file)
         else:
             (companions if formats.is_companion(name, file) else traces).append(Trace(file, name))
@@ -118,19 +128,24 @@ def _recognise(files: list[FoundFile]) -> tuple[list[Trace], list[FoundFile]]:
     traces += [c for c in companions if (c.format, c.file.place.parent) not in homes]
     # A GPA stream is a folder, of which only the metadata file has a mark.
     streams = {trace.file.place.parent for trace in traces if trace.format == "gpa"}
-    return traces, [file for file in unknown if file.named or file.place.parent not in streams]
+    return [file for file in unknown if file.named or file.place.parent not in streams]
+
+
+def _rocprof_compute_folders(files: list[FoundFile]) -> set[PurePath]:
+    return {file.place.parent for file in files if unread.is_of_rocprof_compute(file.place)}
 
 
 def _refuse_bad_files(inputs: Inputs, unknown: list[FoundFile]) -> None:
     """A file is bad, and not just a bystander, if the user named it or it is named like the traces."""
     patterns = {_name_pattern(trace.file) for trace in inputs.traces}
     bad = [file for file in unknown if file.named or _name_pattern(file) in patterns]
-    if not (inputs.traces or inputs.captures or inputs.zipped_captures):
+    if not (inputs.traces or inputs.captures or inputs.zipped_captures or inputs.exports):
         bad = bad or sorted(unknown, key=_named_like_a_trace, reverse=True)
     if bad:
         others = [file.name for file in bad[1:]]
         also = f"\nNor can these be read: {listed(others, NAMES_SHOWN)}." if others else ""
-        raise InputError(f"{bad[0].name} {_why_unreadable(bad[0])}{also}")
+        replayed = bad[0].place.parent in _rocprof_compute_folders(unknown)
+        raise InputError(f"{bad[0].name} {_why_unreadable(bad[0], replayed)}{also}")
 
 
 def _named_like_a_trace(file: FoundFile) -> bool:
@@ -141,19 +156,12 @@ def _name_pattern(file: FoundFile) -> str:
     return re.sub(r"\d+", "0", file.place.name.removesuffix(".gz"))
 
 
-def _why_unreadable(file: FoundFile) -> str:
+def _why_unreadable(file: FoundFile, beside_rocprof_compute: bool) -> str:
     head = file.head
     if not head:
         return "is empty. The program that wrote it may have been stopped; record it again or leave it out."
-    if head.startswith((packing.GZIP, *packing.ZIP)):
-        return "is an archive inside an archive. Unpack the outer one and open what it holds."
-    if head[257:262] == b"ustar":
-        return "is a tar archive. Unpack it with `tar -xf` and open the folder."
-    for magic, packer in _OTHER_PACKINGS.items():
-        if head.startswith(magic):
-            return f"is packed with {packer}, and gpugauge unpacks only gzip and zip. Unpack it first."
-    if file.place.suffix in (".nsys-rep", ".qdrep"):
-        return "is Nsight Systems' own format. Export it with `nsys export --type sqlite` and open that."
+    if known := unread.explanation(file.place, head, beside_rocprof_compute):
+        return known
     if file.place.name == layout.HEADER or head.startswith(b"PAR1"):
         return "may be one file of a capture. Name the capture's folder."
     return (

@@ -87,6 +87,8 @@ def read_document(file: TraceFile, source: Source) -> Iterator[Batch | Source]:
             own.devices = [structs.replace(device, uuid=None) for device in own.devices]
         own.no_work_reason = None if records.devices() else _why_no_work(own, events)
         yield from records.batches(own)
+        if len(own.processes) > 1 and len(own.devices) > 1:  # several ranks, merged without labels
+            own.rank = None
         assert own.clock is not None
         _tie_to_wall_clock(own.clock, header.get("baseTimeNanoseconds"), own.host)
 

@@ -66,7 +66,7 @@ class FoundFile:
             paths = [path for path in sorted(self.path.parent.iterdir()) if not _hidden(path.name)]
             files = [FoundFile(path, str(folder / path.name)) for path in paths if path.is_file()]
         else:
-            files = _in_zip(self.path, self.name.removesuffix(f"/{_entry_path(self.entry)}"))
+            files = files_in_zip(self.path, self.name.removesuffix(f"/{_entry_path(self.entry)}"))
         return [file for file in files if file.place.parent == self.place.parent and file.place != self.place]
 
     @contextmanager
@@ -117,11 +117,11 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 def _file_or_entries(path: Path, named: bool) -> list[FoundFile]:
     if _begins_with(path, packing.ZIP):
-        return _in_zip(path.absolute(), str(path))
+        return files_in_zip(path.absolute(), str(path))
     return [FoundFile(path.absolute(), str(path), named=named)]
 
 
-def _in_zip(path: Path, name: str) -> list[FoundFile]:
+def files_in_zip(path: Path, name: str) -> list[FoundFile]:
     entries = sorted(packing.zip_entries(path, name), key=_entry_path)
     for entry in entries:
         inside = PureWindowsPath(entry.filename)  # which knows both kinds of slash, and drives

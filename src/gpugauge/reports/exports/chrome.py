@@ -2,26 +2,32 @@
 
 import binascii
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpugauge.capture.embedded import MARK, write_embedded
 from gpugauge.columns.arrays import Ints
 from gpugauge.reports.exports.events import Events, Lane
 from gpugauge.reports.exports.pieces import Chunks, Piece, concatenate, of_cells, optional, write_encoded
 from gpugauge.reports.text import to_json, to_json_each
 
 # Every event starts with a comma, so one that says nothing has to come first.
-_OPENING = b'{"displayTimeUnit":"ns","traceEvents":[\n{"ph":"M","pid":0,"name":"gpugauge","args":{}}'
-_CLOSING = b"\n]}\n"
+_OPENING = b'"displayTimeUnit":"ns","traceEvents":[\n{"ph":"M","pid":0,"name":"gpugauge","args":{}}'
 
 
-def write_chrome(stream: Iterable[Events], out: BinaryIO) -> None:
-    out.write(_OPENING)
+def write_chrome(stream: Iterable[Events], capture: AbstractContextManager[Path], out: BinaryIO) -> None:
+    """`capture` gives the folder of the same rows, which go into the file too. Viewers pass over them."""
+    out.write(b'{"%b":1,%b' % (MARK.encode(), _OPENING))
     write_encoded(_encode, stream, out)
-    out.write(_CLOSING)
+    out.write(b"\n],")
+    with capture as root:
+        write_embedded(root, out)
+    out.write(b"}\n")
 
 
 def _encode(events: Events) -> Chunks:

@@ -16,20 +16,21 @@ from gpugauge.query.selection import select
 from gpugauge.reports.exports.chrome import write_chrome
 from gpugauge.reports.exports.csv import csv_rows, write_csv
 from gpugauge.reports.exports.events import EventStream
+from gpugauge.reports.exports.excerpt import excerpt
 from gpugauge.reports.exports.flames import write_folded, write_speedscope
 from gpugauge.reports.exports.perfetto import write_perfetto
 
 T = TypeVar("T")
 Writer = Callable[[BinaryIO], None]
 
-_TIMELINE_WRITERS = {".pftrace": write_perfetto, ".perfetto-trace": write_perfetto, ".json": write_chrome}
+_TIMELINES = (".pftrace", ".perfetto-trace", ".json")
 _FLAME_WRITERS = {".speedscope.json": write_speedscope, ".folded": write_folded}
 _DEFAULT_TABLES = ("work", "measurements", "frames")
 
 
 def check_format(path: Path, table: str | None) -> str:
     """The ending of the name that gives the format."""
-    endings = (*_FLAME_WRITERS, *_TIMELINE_WRITERS, ".csv")
+    endings = (*_FLAME_WRITERS, *_TIMELINES, ".csv")
     ending = next((ending for ending in endings if path.name.lower().endswith(ending)), None)
     if ending is None:
         raise InputError(
@@ -60,7 +61,9 @@ def writer_for(
         stacks = _not_empty(iter(time_by_stack(capture, window, local_map)), capture, "GPU work", limited)
         return partial(_FLAME_WRITERS[ending], stacks)
     events = _not_empty(iter(EventStream(members, window)), capture, "GPU work or frames", limited)
-    return partial(_TIMELINE_WRITERS[ending], events)
+    if ending == ".json":
+        return partial(write_chrome, events, excerpt(capture, members, window))
+    return partial(write_perfetto, events)
 
 
 def _not_empty(items: Iterator[T], capture: CaptureReader, what: str, limited: bool) -> Iterator[T]:
