@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import ExitStack
+from datetime import timedelta
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -12,7 +13,7 @@ from gpugauge.capture.host import local_source
 from gpugauge.capture.outputs import Output, Target, live_capture, target_of
 from gpugauge.model.errors import InputError, NoWorkError
 from gpugauge.recording.recorder import Feed, Recorder
-from gpugauge.recording.settings import Options
+from gpugauge.recording.settings import Options, parse_keep
 from gpugauge.recording.sink import Sink
 
 if TYPE_CHECKING:
@@ -23,11 +24,11 @@ if TYPE_CHECKING:
 class Recording:
     """A context manager that records while it is entered. Afterwards it gives its capture."""
 
-    def __init__(self, target: Target, what: Options | Feed) -> None:
+    def __init__(self, target: Target, what: Options | Feed, keep_ns: int | None = None) -> None:
         """`what` is the options of a CUDA recording, or the feed of a graphics device."""
         self._target = target
         self._output: Output | None = None
-        self._what = what
+        self._what, self._keep_ns = what, keep_ns
         self._running = ExitStack()
         self._used = False
 
@@ -55,6 +56,7 @@ class Recording:
             running.enter_context(recording_into(self._output.stage, self._what))
             return
         source = local_source("recording")
+        source.keep_ns = self._keep_ns
         with ExitStack() as starting:
             self._what.start()
             starting.callback(self._what.release)
@@ -87,6 +89,7 @@ def record(
     torch: bool = False,
     frame_on: str | None = None,
     light: bool = False,
+    keep: str | timedelta | None = None,
     append: bool = False,
     force: bool = False,
 ) -> Recording:
@@ -96,9 +99,11 @@ def record(
     api: keep every host call into CUDA. torch: give work its PyTorch operator, shapes and dtypes.
     frame_on: a pattern for the kernel or scope that ends a frame, instead of `gg.frame()`.
     light: cost a little less, and go without submit times, stacks, scopes, frames and waits.
+    keep: hold only the latest window, such as "10min".
     append: add to an existing capture, as ranks do to share one. force: replace it.
     """
     target = target_of(path, "recording.gauge", force=force, append=append)
+    keep_ns = parse_keep("keep=", keep)
     if isinstance(on, Marking):
         if api or torch or frame_on or light:
             raise InputError(
@@ -106,7 +111,7 @@ def record(
             )
         from gpugauge.recording.marked_feed import MarkedFeed
 
-        return Recording(target, MarkedFeed(on))
+        return Recording(target, MarkedFeed(on), keep_ns)
     if on is not None and getattr(on, "name", None) != "cuda":
         raise InputError(f"on= takes gg.CUDA(), gg.OpenGL(), gg.Vulkan(...) or gg.WebGPU(...); got {on!r}.")
-    return Recording(target, Options(api, torch, frame_on, light))
+    return Recording(target, Options(api, torch, frame_on, light, keep_ns=keep_ns))

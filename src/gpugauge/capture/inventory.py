@@ -133,12 +133,12 @@ def _rows_short(source: Source, parts: Mapping[str, list[Part]]) -> int:
 
 
 def _remarks(source: Source, parts: int) -> Iterator[str]:
+    keeps = f"The recording keeps only its latest {duration(source.keep_ns)} (--keep). It dropped"
     if dropped := [each for each in source.tables or () if each.dropped_rows and each.name in TABLES]:
         rows = ", ".join(f"{counted(each.dropped_rows, 'row')} of {each.name}" for each in dropped)
-        yield (
-            f"The recording keeps only its latest {duration(source.keep_ns)} (--keep). "
-            f"It dropped what came before {duration(source.window_start_ns)}: {rows}."
-        )
+        yield f"{keeps} what came before {duration(source.window_start_ns)}: {rows}."
+    if count := source.dropped_sources:
+        yield f"{keeps} {counted(count, 'earlier process or window', 'earlier processes or windows')}."
     if parts > _MANY_PARTS and source.tables is None:
         yield (
             f"The recording is stored in {parts:,} files, which are slow to read. "

@@ -121,5 +121,6 @@ class Source(Struct, kw_only=True):
     details: dict[str, Any] = {}
     # A recording with this holds only its latest so many nanoseconds.
     keep_ns: int | None = None
+    dropped_sources: int | None = None  # of processes or windows that ended before that
     tables: list[StoredTable] | None = None  # the writer fills it in
     complete: bool = False

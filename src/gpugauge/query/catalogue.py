@@ -67,12 +67,6 @@ class ProcessInfo:
     rank: int | None
 
 
-class _Scopes(ScopeTree):
-    @property
-    def keys(self) -> list[str]:
-        return list(map(self.path, range(len(self))))
-
-
 class Catalogue:
     def __init__(self, selection: Selection) -> None:
         self.selection = selection
@@ -80,7 +74,7 @@ class Catalogue:
         self.queues: Numbering[tuple[int, str | None]] = Numbering()
         self.processes: Numbering[ProcessInfo] = Numbering()
         self.names: Numbering[tuple[str | None, str | None]] = Numbering()
-        self.scopes: _Scopes = _Scopes()
+        self.scopes = ScopeTree()
         self._communicates = np.zeros(0, np.bool_)  # for each name
         self.calls: Numbering[str] = Numbering()
         # For each device, the sources with work on it by id, and the index that each has for it.
@@ -117,9 +111,6 @@ class Catalogue:
 
     def wanted_processes(self) -> Bools:
         return np.array([self.selection.wants(p.pid, p.name) for p in self.processes.keys], np.bool_)
-
-    def scope(self, path: str | None) -> int:
-        return self.scopes.node(path)
 
     def _queue(self, member: Member, index: int | None, name: str | None) -> int:
         device = self.device(member, index)

@@ -33,7 +33,7 @@ def run_program(command: Sequence[str], root: Path, options: Options, window: Wi
         private_folder() as folder,
         Switch(root, layout.new_id()).created(on) as switch,
         Collector(root, options, folder, on) as collector,
-        closing(GraphicsCollector(root, folder, on)) as graphics,
+        closing(GraphicsCollector(root, folder, on, options.keep_ns)) as graphics,
     ):
         collector.pollers.append(graphics.poll)
         environment = _environment(folder, options) | graphics.environment(options.graphics_counters)

@@ -145,6 +145,7 @@ class RecordedProcess:
     def _begin(self, start_ns: int) -> None:
         source = local_source("recording", start_ns)
         source.pid, source.window_start_ns, source.lost = self.channel.pid, 0, 0
+        source.keep_ns = self._options.keep_ns
         if self._options.frame_on:
             source.details = {"frame_on": self._options.frame_on}
         self._stream, self._work_count = Stream(self.keys, self._nodes, self._options, start_ns), 0

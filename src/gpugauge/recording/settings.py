@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 
 from gpugauge.model.errors import InputError
 from gpugauge.model.names import name_pattern
+from gpugauge.model.units import parse_time
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,7 @@ class Options:
     light: bool = False
     counters: bool = False
     counter_names: Sequence[str] = ()  # presets and counters of a Vulkan or OpenGL device
+    keep_ns: int | None = None
 
     @property
     def graphics_counters(self) -> Sequence[str]:
@@ -28,6 +31,16 @@ class Options:
             )
         if self.frame_on:
             name_pattern(self.frame_on)
+
+
+def parse_keep(option: str, keep: str | timedelta | None) -> int | None:
+    """How much of a recording to keep, in nanoseconds. `option` is what an error calls it."""
+    if keep is None:
+        return None
+    keep_ns = parse_time(option, f"{keep.total_seconds():f}s" if isinstance(keep, timedelta) else str(keep))
+    if keep_ns <= 0:
+        raise InputError(f"{option} {keep} would keep nothing. Give a length such as 10min.")
+    return keep_ns
 
 
 @dataclass(frozen=True)

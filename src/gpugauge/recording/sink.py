@@ -1,7 +1,7 @@
 """Puts a recording's rows into its capture."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,9 @@ from gpugauge.capture.writer import SourceWriter
 from gpugauge.columns.arrow import UNKNOWN, column, integers, nullable
 from gpugauge.model.source import Source
 from gpugauge.model.tables import SCHEMAS, TABLES, Batch
+
+# By capture: the closed sinks whose rows are still to be dropped as they grow older than their `keep_ns`.
+_expiring: defaultdict[Path, list["Sink"]] = defaultdict(list)
 
 
 class Sink:
@@ -48,12 +51,27 @@ class Sink:
     def flush(self, until_ns: int) -> None:
         if self._writer is not None:
             self._update(until_ns)
+            self._expire_others(until_ns)
             self._writer.flush()
 
     def close(self, until_ns: int, complete: bool) -> None:
         if self._writer is not None:
             self._update(until_ns)
+            self._expire_others(until_ns)
             self._writer.close(complete)
+            if self.source.keep_ns:
+                _expiring[self._root].append(self)
+
+    def _expire_others(self, now_ns: int) -> None:
+        """Only a source with GPU work moves the window on, so that a crashed program's last rows stay."""
+        if not (self.source.keep_ns and self.rows["work"]):
+            return
+        closed = _expiring[self._root]
+        for other in closed.copy():
+            if other.begin().expire(now_ns - other.origin_ns):
+                closed.remove(other)
+                counts = (self.source.dropped_sources, other.source.dropped_sources, 1)
+                self.source.dropped_sources = sum(count or 0 for count in counts)
 
     def _update(self, until_ns: int) -> None:
         source, rows = self.source, self.rows

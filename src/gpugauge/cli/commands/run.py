@@ -37,6 +37,9 @@ def command(
     duration: Annotated[
         float | None, typer.Option(min=0, metavar="SECONDS", help="Record for this long.")
     ] = None,
+    keep: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Hold only the latest window, as in 10min or 2h.")
+    ] = None,
     paused: Annotated[bool, typer.Option("--paused", help="Wait for `gpugauge start`.")] = False,
     append: Annotated[bool, typer.Option("--append", help="Join a capture, as several hosts do.")] = False,
     force: Force = False,
@@ -44,11 +47,11 @@ def command(
     """Record an unmodified program and its children, then print a summary on stderr."""
     from gpugauge.api.running import run
     from gpugauge.capture.outputs import target_of
-    from gpugauge.recording.settings import Options, Window
+    from gpugauge.recording.settings import Options, Window, parse_keep
     from gpugauge.reports.text import tell
 
     target = target_of(output, "run.gauge", force=force, append=append)
-    options = Options(api, torch, frame_on, light, counters, tuple(counter or ()))
+    options = Options(api, torch, frame_on, light, counters, tuple(counter or ()), parse_keep("--keep", keep))
     status, capture = run(program, target, options, Window(paused, delay, duration))
     if capture.note:
         tell(f"gpugauge: {capture.note}")

@@ -28,8 +28,8 @@ _NO_TIMES = "The program gave the GPU work through {}, but the driver delivered 
 class GraphicsCollector:
     """`folder` is private to the run. Call `poll` often while the program runs, and then `close`."""
 
-    def __init__(self, root: Path, folder: Path, on: bool) -> None:
-        self._root, self._folder = root, folder / "layers"
+    def __init__(self, root: Path, folder: Path, on: bool, keep_ns: int | None) -> None:
+        self._root, self._folder, self._keep_ns = root, folder / "layers", keep_ns
         self._processes: dict[Path, _Process] = {}
         self._on, self._since_ns, self._read_at = on, perf_counter_ns(), 0.0
 
@@ -64,7 +64,8 @@ class GraphicsCollector:
     def _read(self, closing: bool) -> None:
         self._read_at = time.monotonic()
         for path in self._folder.glob(f"*{RING_SUFFIX}"):
-            process = self._processes[path] = self._processes.get(path) or _Process(Ring(path), self._root)
+            process = self._processes.get(path) or _Process(Ring(path), self._root, self._keep_ns)
+            self._processes[path] = process
             ended = not process.ring.has_writer()
             if self._on:
                 process.store(self._since_ns, final=closing or ended)
@@ -76,10 +77,10 @@ class GraphicsCollector:
 
 
 class _Process:
-    def __init__(self, ring: Ring, root: Path) -> None:
+    def __init__(self, ring: Ring, root: Path, keep_ns: int | None) -> None:
         from gpugauge.recording.graphics.process import ProcessRows  # most runs have no graphics
 
-        self.ring, self._root = ring, root
+        self.ring, self._root, self._keep_ns = ring, root, keep_ns
         self.rows = ProcessRows()
         self._sink: Sink | None = None
         self._flushed_at = time.monotonic()
@@ -94,7 +95,7 @@ class _Process:
             source = local_source("recording")
             assert source.clock is not None and source.clock.origin_unix_ns is not None
             source.clock.origin_unix_ns -= source.clock.origin_ns - since_ns
-            source.clock.origin_ns = since_ns
+            source.clock.origin_ns, source.keep_ns = since_ns, self._keep_ns
             self._sink = Sink(self._root, source, lazy=True)
             self.rows.begin(since_ns)
         sink = self._sink
