@@ -25,6 +25,8 @@ from gpugauge.reports.html.packing import pack_json
 from gpugauge.reports.html.templating import assets, macros
 
 _MOST_UNFOLDED = 4
+# A page has a limit of size, so there even a whole table may be cut.
+_FEWEST_OF_A_WHOLE_TABLE = 100
 
 
 def notebook_html(document: Document) -> str:
@@ -51,12 +53,11 @@ class Drawing:
     def blocks(self, blocks: Iterable[Block], source: SourceText | None, under: str = "") -> Markup:
         """`under` is the heading above them, which a table does not repeat."""
         drawn: list[Markup] = []
+        source = source if self.shows_source else None
         for kind, same in groupby(blocks, type):
             run = list(same)
             parts = [
-                self._block(
-                    block, source if self.shows_source else None, under, at == 0 or len(run) <= _MOST_UNFOLDED
-                )
+                self._block(block, source, under, at == 0 or len(run) <= _MOST_UNFOLDED)
                 for at, block in enumerate(run)
             ]
             drawn += [macros("blocks").charts(parts)] if kind is Chart and any(parts) else parts
@@ -95,7 +96,7 @@ class Drawing:
     def _table(self, table: Table, source: SourceText | None, under: str) -> Markup:
         most_rows = self.most_rows if self._measurement is None else self.most_rows_in_details
         if table.whole:
-            most_rows = self.most_rows if self.scripted else len(table.items)
+            most_rows = max(most_rows, _FEWEST_OF_A_WHOLE_TABLE) if self.scripted else len(table.items)
         if (cut := table.cut(most_rows, True, source)) is None:
             return Markup()
         links = [self._address(table.link(row.item)) if table.link else None for row in cut.rows]

@@ -13,6 +13,8 @@ from gpugauge.reports.document import Chart, SourceText
 from gpugauge.reports.text import printable
 
 _MOST_LINES = 30
+# A kernel with more counters than this takes the room of several.
+_COUNTERS_OF_A_ROW = 150
 
 
 def kernel_charts(
@@ -25,6 +27,7 @@ def kernel_charts(
     yield from _roofline(longest, judged, names, most)
     if len(longest) > 1 or any(each.lines for each in longest):
         counters = list(dict.fromkeys(name for each in longest[:most] for name in each.counters))
+        most = max(2, min(most, most * _COUNTERS_OF_A_ROW // max(1, len(counters))))
         data = {
             "counters": [_counter(name, described.get(name)) for name in counters],
             "kernels": [

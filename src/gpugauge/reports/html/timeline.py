@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
 import pyarrow as pa
 from markupsafe import Markup
 
@@ -65,23 +66,14 @@ class Timeline:
         if len(rows):
             track = self._tracks.of_rows(member, table, rows)
             start, end = integers(rows["start"]), integers(rows["end"])
-            slices.add(
-                names,
-                rows,
-                track,
-                0 * track
-                if table == LAUNCHES or is_instant(table)
-                else self._tracks.lanes(track, start, end),
-            )
+            are_moments = table == LAUNCHES or is_instant(table)
+            lane = np.zeros_like(track) if are_moments else self._tracks.lanes(track, start, end)
+            slices.add(names, rows, track, lane)
         if len(readings):
             self._curves.add(readings, self._tracks.of_rows(member, table, readings))
 
     def section(
-        self,
-        room_bytes: int,
-        summary: Summary,
-        collectives: Sequence[Collective],
-        source: SourceText | None,
+        self, room_bytes: int, summary: Summary, collectives: Sequence[Collective], source: SourceText | None
     ) -> bytes:
         """The timeline as HTML."""
         short_names = {work.name: work.short_name for work in summary.work if work.name}
@@ -138,9 +130,7 @@ class Timeline:
         def place(number: int) -> tuple[object, ...]:
             track = self._tracks.all[number]
             group, name = track.order()
-            kind = (
-                0 if track.table == "frames" else 3 if number in self._curves else 1 if track.of_device else 2
-            )
+            kind = track.table != "frames", number in self._curves, not track.of_device
             return self._member_of_track[number], kind, group, ON_TIMELINE.index(_table_of(track)), name
 
         return [
@@ -175,9 +165,8 @@ def _table_of(track: Track) -> str:
 
 def _rows(member: Member, table: str, window: Selection) -> Iterator[pa.Table]:
     wanted = {*track_columns(table), *description_columns(table), *number_columns(table), "value"}
-    for rows in rows_by_start(
-        member, table, [name for name in SCHEMAS[table].names if name in wanted], window
-    ):
+    columns = [name for name in SCHEMAS[table].names if name in wanted]
+    for rows in rows_by_start(member, table, columns, window):
         for first in range(0, len(rows), CHUNK_ROWS):
             # Arrow keeps what it has freed, which numpy cannot use for the slices that pile up.
             if len(rows) >= CHUNK_ROWS:

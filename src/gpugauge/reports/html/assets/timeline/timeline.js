@@ -1,6 +1,7 @@
 // The timeline: what is in view, marked and selected, and everything that follows from it.
 
 const SHORTEST_VIEW_NS = 20;
+const VIEW_OF_AN_INSTANT_NS = 100_000;
 const HOVER_SLACK_PIXELS = 3;
 // A slice that is gone to is zoomed in on if it is thinner than this, and then takes this share of the view.
 const THINNEST_GONE_TO_PIXELS = 3;
@@ -26,30 +27,36 @@ class Timeline {
     addEventListener("addresschange", () => this.restore());
   }
 
-  /**
-   * Takes the whole view from the address. A link gives no `view`, so there it goes to what the link marks.
-   */
+  /** Takes the whole view from the address. */
   restore() {
     const { tracks, view } = this;
     const [from, to] = address.numbers("view").map((time) => time - tracks.origin);
     const isLink = to === undefined;
     if (isLink && address.get("collective")) address.set({ only: 1 });
     this.arrange();
-    const { longest, chosen } = view.marks;
-    const marksSlices = ["work", "scope", "line", "module", "collective"].some(address.get);
-    view.selection =
-      selectionInAddress(tracks) ??
-      (isLink && marksSlices && longest ? sliceSelection(tracks, longest) : null);
+    view.selection = selectionInAddress(tracks);
     this.setView(...(isLink ? tracks.firstView : [from, to]));
-    if (isLink && chosen?.length) this.fit(smallest(chosen.map(startOf)), largest(chosen.map(endOf)));
-    else if (isLink && view.selection?.slice && !address.get("range")) this.zoomTo(view.selection);
-    else if (isLink && view.selection) this.fitSelection();
-    const lane = view.selection?.slice?.lane ?? view.selection?.gap?.track.lanes[0] ?? longest?.lane;
-    if (lane && (isLink || this.lanes.y(lane.track, lane.depth) !== undefined))
+    if (isLink) this.goToLinked();
+    const lane =
+      view.selection?.slice?.lane ?? view.selection?.gap?.track.lanes[0] ?? view.marks.longest?.lane;
+    // A lane that the user has hidden stays so, unless a link leads to it.
+    if (lane && (isLink || this.lanes.y(lane.track, lane.depth) !== undefined)) {
       this.lanes.scrollTo(lane.track, lane.depth);
-    if (isLink && view.selection && !address.get("range"))
-      address.set(selectionFields(view.selection, tracks.origin));
+    }
     this.showSelection();
+  }
+
+  /** A link gives no view. Its times are fitted, and without any the longest slice that it marks is selected. */
+  goToLinked() {
+    const { longest, chosen } = this.view.marks;
+    if (this.view.selection) this.fitSelection();
+    else if (longest && ["work", "scope", "line", "module", "collective"].some(address.get)) {
+      const selection = sliceSelection(this.tracks, longest);
+      if (chosen) this.fit(smallest(chosen.map(startOf)), largest(chosen.map(endOf)));
+      else this.zoomTo(selection);
+      this.view.selection = selection;
+      address.set(selectionFields(selection, this.tracks.origin));
+    }
   }
 
   /** Takes colours, marks and lanes from the address. */
@@ -109,18 +116,22 @@ class Timeline {
     if (!selection) return;
     const [{ start, end, slice, gap }, { from, to }] = [selection, this.view];
     this.pointer = null;
-    if (((end - start) * this.canvas.clientWidth) / (to - from) < THINNEST_GONE_TO_PIXELS)
-      this.zoomTo(selection);
+    // An instant, such as a launch, is no wider for any zoom.
+    const isThin =
+      end > start && ((end - start) * this.canvas.clientWidth) / (to - from) < THINNEST_GONE_TO_PIXELS;
+    if (isThin) this.zoomTo(selection);
     else if (end - start > to - from) this.fit(start, end);
-    else if (start < from || end > to)
-      this.show((start + end - to + from) / 2, (start + end + to - from) / 2);
+    else if (start < from || end > to) this.centre(selection, to - from);
     this.lanes.scrollTo(slice?.lane.track ?? gap.track, slice?.lane.depth);
     this.select(selection);
   }
 
-  zoomTo({ start, end }) {
-    const half = Math.max((end - start) / SHARE_OF_GONE_TO, SHORTEST_VIEW_NS) / 2;
-    this.show((start + end) / 2 - half, (start + end) / 2 + half);
+  zoomTo(selection) {
+    this.centre(selection, (selection.end - selection.start) / SHARE_OF_GONE_TO || VIEW_OF_AN_INSTANT_NS);
+  }
+
+  centre({ start, end }, span) {
+    this.show((start + end - span) / 2, (start + end + span) / 2);
   }
 
   fit(start, end) {
@@ -134,12 +145,9 @@ class Timeline {
   /** What stays in its place is the pointer, or else a selection in view, or else the middle. */
   zoom(factor) {
     const { from, to, selection } = this.view;
-    const selected = selection && (selection.start + selection.end) / 2;
-    const anchor = this.pointer
-      ? this.timeAtPointer()
-      : selection && selected >= from && selected <= to
-        ? selected
-        : (from + to) / 2;
+    const selected = selection ? (selection.start + selection.end) / 2 : NaN;
+    const middle = selected >= from && selected <= to ? selected : (from + to) / 2;
+    const anchor = this.pointer ? this.timeAtPointer() : middle;
     const span = Math.max((to - from) * factor, SHORTEST_VIEW_NS);
     const left = anchor - ((anchor - from) / (to - from)) * span;
     this.show(left, left + span);
@@ -188,9 +196,7 @@ class Timeline {
     return track ? gapSelection(this.tracks, track, this.timeAtPointer()) : null;
   }
 
-  /**
-   * Finds what is under the pointer now, and shows its tooltip. Whether that is another slice than before.
-   */
+  /** Finds what is under the pointer now, and shows its tooltip. True if that is another slice than before. */
   hover() {
     const { view, pointer } = this;
     const { track, lane } = pointer ? this.lanes.at(pointer.y) : {};
