@@ -135,6 +135,26 @@ def test_tasks_and_threads_begin_in_the_scope_that_started_them(run):
     assert r.scopes == {"a": 1, "b": 1, "a/inner": 1, "b/inner": 1}
 
 
+def test_a_task_without_a_scope_does_not_get_that_of_another_tasks_thread():
+    begun, launched = threading.Event(), threading.Event()
+
+    @gg.scope("request")
+    async def request():
+        await asyncio.to_thread(lambda: (begun.set(), launched.wait()))
+
+    async def main():
+        task = asyncio.create_task(request())
+        while not begun.is_set():
+            await asyncio.sleep(0)
+        r.launch("other")
+        launched.set()
+        await task
+
+    with Recording() as r:
+        asyncio.run(main())
+    assert r.work == {("other", None)}
+
+
 def test_a_task_can_still_hand_work_to_another_process():
     @gg.scope("a")
     async def main():

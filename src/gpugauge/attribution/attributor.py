@@ -37,6 +37,7 @@ class Attributor:
         self._frames, self._steps = Frames(live_since_ns or 0, STEPS), Steps(STEPS)
         # A program's own frames count in place of a profiler's steps, from the first one on.
         self._has_frames, self._has_steps = frame_on is not None, False
+        self._with_tasks: Ints = np.empty(0, np.int64)  # threads on which a scope has been suspended
         self._nested: tuple[pa.Table, ScopeTree, Ints] | None = None
 
     def add_calls(self, calls: pa.Table) -> pa.Table:
@@ -52,6 +53,8 @@ class Attributor:
         """
         for held, rows in self._sorted_out(closed):
             held.add(rows)
+        if (suspended := integers_of(closed, "suspended", 0) > 0).any():
+            self._with_tasks = np.union1d(self._with_tasks, integers(closed["thread"])[suspended])
         if self._frame_on is not None:
             self.end_frames(integers(closed["end_ns"])[self._ends_frame(closed)])
 
@@ -144,7 +147,9 @@ class Attributor:
         start, end, owner = (integers(scopes[name]) for name in ("start_ns", "end_ns", "thread"))
         thread, found = integers_of(work, "thread"), np.full(len(work), ROOT)
         for rows, own in paired_rows(integers_of(work, "pid"), integers_of(scopes, "pid")):
-            scope = assign_scopes(at_ns[rows], thread[rows], start[own], end[own], owner[own])
+            scope = assign_scopes(
+                at_ns[rows], thread[rows], start[own], end[own], owner[own], self._with_tasks
+            )
             found[rows] = np.append(node[own], ROOT)[scope]
         if "scope" in work.column_names:  # its own scope keeps its own levels, even null ones
             found[integers(work["scope"].is_valid()) > 0] = ROOT

@@ -1,5 +1,7 @@
 """Which scope a piece of work belongs to."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gpugauge.columns.arrays import Ints
@@ -37,18 +39,26 @@ def innermost_by_key(at: Ints, key: Ints, start: Ints, end: Ints, range_key: Int
     return found
 
 
-def assign_scopes(at: Ints, thread: Ints, scope_start: Ints, scope_end: Ints, scope_thread: Ints) -> Ints:
+def assign_scopes(
+    at: Ints,
+    thread: Ints,
+    scope_start: Ints,
+    scope_end: Ints,
+    scope_thread: Ints,
+    with_tasks: Ints | Sequence[int] = (),
+) -> Ints:
     """For work launched at `at` by `thread` (-1 if unknown), the index of its scope, or -1.
 
     Work belongs to its own thread's open scope. Failing that it belongs to the only scope open in the
-    process, which is how autograd's thread inherits one.
+    process, which is how autograd's thread inherits one. The threads `with_tasks` inherit nothing, as a
+    scope that is open on another thread may be another task's.
     """
-    if (scope_thread == scope_thread[:1]).all():
+    if not len(with_tasks) and (scope_thread == scope_thread[:1]).all():
         return innermost(at, scope_start, scope_end)
     scopes = scope_start, scope_end, scope_thread
     found = innermost_by_key(at, thread, *scopes)
     # Where a single thread has scopes open, the latest-started of all is that thread's innermost.
-    orphans = np.flatnonzero(found < 0)
+    orphans = np.flatnonzero((found < 0) & ~np.isin(thread, with_tasks))
     heirs = orphans[_threads_in_scopes(at[orphans], *scopes) == 1]
     found[heirs] = innermost(at[heirs], scope_start, scope_end)
     return found
