@@ -1,7 +1,7 @@
 """Small integers in place of names, and totals for each."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -18,9 +18,9 @@ Codes = NDArray[np.integer[Any]]
 class Numbering(Generic[Key]):
     """Numbers keys from 0 as they are first met."""
 
-    def __init__(self) -> None:
-        self.keys: list[Key] = []
-        self._numbers: dict[Key, int] = {}
+    def __init__(self, keys: Iterable[Key] = ()) -> None:
+        self.keys: list[Key] = list(dict.fromkeys(keys))
+        self._numbers = {key: number for number, key in enumerate(self.keys)}
 
     def __len__(self) -> int:
         return len(self.keys)

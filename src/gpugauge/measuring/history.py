@@ -56,7 +56,7 @@ class History:
         return replace(found, converged=False) if self.timed_out else found
 
     def figures(self, workload: int, name: str) -> tuple[Figures, Series]:
-        paths, described = list(self._reader.paths), self._reader.dispatches.described
+        paths, described = self._reader.paths.keys, self._reader.dispatches.described
         scope_calls = self._columns(workload, "scope_calls", len(paths)).mean(axis=0)
         dispatch_calls = self._columns(workload, "dispatch_calls", len(described)).mean(axis=0)
         # Contenders and the first call have scopes and dispatches of their own.

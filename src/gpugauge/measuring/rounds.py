@@ -9,6 +9,7 @@ import pyarrow as pa
 from gpugauge.backends.protocols import Backend, Timings
 from gpugauge.columns.arrays import Bools, Floats, Ints
 from gpugauge.columns.arrow import column, integers, label_codes
+from gpugauge.columns.codes import Numbering
 from gpugauge.measuring.dispatches import DispatchBook
 from gpugauge.measuring.options import Options
 from gpugauge.model.errors import DeviceError, InputError
@@ -55,7 +56,7 @@ class _Scopes:
 
 class RoundReader:
     def __init__(self, on: Backend, options: Options, calls_in_range: int) -> None:
-        self.paths: dict[str, int] = {}
+        self.paths: Numbering[str] = Numbering()
         self.parents: dict[str, str] = {}  # the path around each nested one
         self.dispatches = DispatchBook()
         self._api = on.api()[0]
@@ -68,7 +69,7 @@ class RoundReader:
 
     def forget(self) -> None:
         """A first call often runs other dispatches than the rest, as when it tunes a kernel."""
-        self.paths, self.dispatches = {}, DispatchBook()
+        self.paths, self.dispatches = Numbering(), DispatchBook()
 
     def read(self, workload: Ints, ranges: Ints, closed: Sequence[ClosedScope], timings: Timings) -> Round:
         """`ranges` has a row for each pair of marks: the first, the last, and the host's time."""
@@ -94,7 +95,9 @@ class RoundReader:
         if closed:
             scopes = self._scopes(closed, first, sample_of)
             marks, thread = _numbers(work, "mark"), _numbers(work, "thread")
-            scope = assign_scopes(marks, thread, scopes.first, scopes.last, scopes.thread)
+            scope = assign_scopes(
+                marks, thread, scopes.first, scopes.last, scopes.thread, scopes.thread[scopes.calls == 0]
+            )
             path = np.append(scopes.path, -1)[scope]
             scope_calls = (
                 _totals(scopes.sample, scopes.path, count, len(self.paths), scopes.calls) / self._repeats
@@ -139,10 +142,7 @@ class RoundReader:
         # A timer gives -1 to a scope that has nothing to do with its device. One that was left open in an
         # earlier round belongs to no sample.
         kept = sorted((row for row in closed if min(row[2:4]) >= first[0]), key=lambda row: row[2])
-        rows = [
-            (self.paths.setdefault(path, len(self.paths)), *rest, entered is not None)
-            for path, *rest, entered in kept
-        ]
+        rows = [(self.paths.number(path), *rest, entered is not None) for path, *rest, entered in kept]
         path, thread, begin, end, calls = np.array(rows, np.int64).reshape(-1, 5).T
         return _Scopes(
             sample_of[np.searchsorted(first, begin, side="right") - 1], path, thread, begin, end, calls

@@ -12,11 +12,11 @@ import pyarrow as pa
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.columns.arrow import integers, searched
 from gpugauge.columns.codes import Numbering, map_rows
+from gpugauge.columns.rows import Rows
 from gpugauge.model.names import COMMUNICATION
 from gpugauge.model.trees import ROOT, ScopeTree
 from gpugauge.query.groups import Member
 from gpugauge.query.selection import FOREVER, Selection
-from gpugauge.query.sweep import Rows
 
 TIMES = ("start_ns", "end_ns")
 SCOPE_COLUMNS = ("scope", "scope_levels")

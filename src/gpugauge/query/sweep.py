@@ -3,13 +3,16 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpugauge.capture.parts import Part, read_parts, runs_of
+from gpugauge.columns.rows import Rows as Rows
+from gpugauge.columns.rows import by_start as by_start
+from gpugauge.columns.rows import join as join
+from gpugauge.columns.rows import take as take
 from gpugauge.model.errors import InputError
 from gpugauge.model.tables import SCHEMAS
 from gpugauge.query.groups import Group, Member
@@ -17,27 +20,6 @@ from gpugauge.query.selection import FOREVER
 
 # Enough rows that Python's share of the time is small, and few enough to stay in the processor's cache.
 CHUNK_ROWS = 1 << 16
-# Columns of equal length. Those that are swept have "start" and "end".
-Rows = dict[str, NDArray[Any]]
-
-
-def take(rows: Rows, which: slice | NDArray[Any]) -> Rows:
-    if isinstance(which, np.ndarray) and which.dtype == np.bool_:
-        if which.all():
-            return rows
-        which = np.flatnonzero(which)
-    return {name: column[which] for name, column in rows.items()}
-
-
-def join(pieces: Sequence[Rows]) -> Rows:
-    if len(pieces) == 1:
-        return pieces[0]
-    return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
-
-
-def by_start(rows: Rows) -> Rows:
-    start = rows["start"]
-    return take(rows, np.argsort(start, kind="stable")) if (start[1:] < start[:-1]).any() else rows
 
 
 def read_columns(parts: Sequence[Part], table: str, columns: Sequence[str]) -> pa.Table:
@@ -95,7 +77,10 @@ class Chunk:
 
 
 class Sweep:
-    """Hands out chunks that follow one another without a gap. Each ends where a row starts."""
+    """Hands out chunks that follow one another without a gap. Each ends where a row starts.
+
+    `load` gives a bundle's rows, which need the columns "start" and "end".
+    """
 
     def __init__(self, waiting: Sequence[Bundle], load: Callable[[Bundle], Rows]) -> None:
         self._waiting = deque(waiting)

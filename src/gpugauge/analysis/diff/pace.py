@@ -10,10 +10,10 @@ from gpugauge.analysis.frames.loops import Loop
 from gpugauge.analysis.frames.steps import start_up_steps
 from gpugauge.analysis.frames.streams import Frames, Stream
 from gpugauge.capture.reader import CaptureReader
+from gpugauge.columns.rows import take
 from gpugauge.query.catalogue import Catalogue
 from gpugauge.query.groups import Group, plan_groups
 from gpugauge.query.selection import Selection
-from gpugauge.query.sweep import take
 
 # A helper process's little loop is not the program's.
 _LEAST_SHARE_OF_LEAD = 0.05

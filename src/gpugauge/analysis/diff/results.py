@@ -11,9 +11,9 @@ from msgspec import Struct
 from gpugauge.analysis.kernels import changes as kernel_changes
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.codes import rows_of_each
+from gpugauge.columns.rows import Rows, join, take
 from gpugauge.model.locations import Location
 from gpugauge.model.measurement import Estimate, Verdict
-from gpugauge.query.sweep import Rows, join, take
 
 _MADE_AT_ONCE = 4096
 # "work" is all the work of a trace together, and "pass" a graphics pass or range.

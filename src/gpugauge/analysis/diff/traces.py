@@ -17,10 +17,10 @@ from gpugauge.analysis.diff.ratios import Intervals, change_of, ratios_of, scale
 from gpugauge.analysis.diff.results import KINDS, OUTCOMES, Batch, Change, Difference, Length, batch_of
 from gpugauge.analysis.diff.series import compare_steps
 from gpugauge.columns.arrays import Floats, Ints
+from gpugauge.columns.rows import Rows, join
 from gpugauge.model.measurement import Estimate
 from gpugauge.model.names import distinct_short_names, short_name
 from gpugauge.model.tables import STEPS
-from gpugauge.query.sweep import Rows, join
 from gpugauge.stats.estimates import PRECISION
 
 # A trace has hundreds of small kernels, and some always move by chance. They count in the whole.

@@ -7,8 +7,8 @@ that stream. The time between the two copies is the collective, with the wait fo
 import numpy as np
 
 from gpugauge.columns.arrays import Ints
+from gpugauge.columns.rows import Rows
 from gpugauge.query.catalogue import NEVER, Role
-from gpugauge.query.sweep import Rows
 
 
 def host_collectives(work: Rows) -> tuple[Ints, Ints, Ints]:

@@ -11,11 +11,12 @@ from gpugauge.analysis.distributed.collectives import Lateness
 from gpugauge.analysis.results import DeviceSummary, ProcessSummary, RankSummary
 from gpugauge.columns.arrays import Floats, Ints
 from gpugauge.columns.codes import map_rows
+from gpugauge.columns.rows import Rows, take
 from gpugauge.model.source import Source
 from gpugauge.query.catalogue import has_times, times
 from gpugauge.query.groups import Member
 from gpugauge.query.selection import Selection
-from gpugauge.query.sweep import Bundle, Rows, Sweep, bundles, read_columns, take
+from gpugauge.query.sweep import Bundle, Sweep, bundles, read_columns
 from gpugauge.timeline.intervals import IntervalSet
 
 # A damaged world size must not become a list that fills the memory. The largest jobs have a fifth of this.

@@ -20,10 +20,11 @@ from gpugauge.analysis.frames.loops import (
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.columns.arrow import integers, label_codes
 from gpugauge.columns.codes import map_rows, rows_of_each
+from gpugauge.columns.rows import Rows, by_start, join, take
 from gpugauge.model.trees import levels_of
 from gpugauge.query.catalogue import NEVER, TIMES, Catalogue, has_times, intervals, times
 from gpugauge.query.groups import Member
-from gpugauge.query.sweep import Bundle, Rows, Sweep, bundles, by_start, join, read_columns, take
+from gpugauge.query.sweep import Bundle, Sweep, bundles, read_columns
 
 # The loop is learned from this many rows in the middle, so a step can have a third as many.
 _SAMPLE_ROWS = 1 << 18

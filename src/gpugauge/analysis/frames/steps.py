@@ -9,8 +9,8 @@ import numpy as np
 from gpugauge.analysis.frames.loops import Loop
 from gpugauge.analysis.results import StepOrigin
 from gpugauge.columns.arrays import Bools, Ints
+from gpugauge.columns.rows import Rows
 from gpugauge.query.groups import Member
-from gpugauge.query.sweep import Rows
 from gpugauge.timeline.intervals import IntervalSet
 
 # A step that compiles, tunes or captures a graph takes many times as long as the others.

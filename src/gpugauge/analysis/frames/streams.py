@@ -15,11 +15,12 @@ from gpugauge.analysis.frames.steps import Steps, steps_of
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import integers
 from gpugauge.columns.codes import Numbering, Totals, map_rows, rows_of_each
+from gpugauge.columns.rows import Rows, by_start, take
 from gpugauge.model.names import name_pattern
 from gpugauge.model.tables import STEPS
 from gpugauge.query.catalogue import NEVER, TIMES, Catalogue, has_times, intervals, times
 from gpugauge.query.groups import Group, Member
-from gpugauge.query.sweep import Bundle, Rows, Sweep, bundles, by_start, read_columns, take
+from gpugauge.query.sweep import Bundle, Sweep, bundles, read_columns
 from gpugauge.timeline.intervals import IntervalSet, unions
 
 # Columns of a stream, in which -1 is unknown. All frames are held at once, so none is wider than it must be.

@@ -11,9 +11,10 @@ from gpugauge.analysis.tallies.ledger import Accounts, Part
 from gpugauge.analysis.tallies.steady import Steady
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.codes import Totals, rows_of_each, sums
+from gpugauge.columns.rows import Rows, join, take
 from gpugauge.query.catalogue import Role
 from gpugauge.query.selection import FOREVER
-from gpugauge.query.sweep import Chunk, Rows, join, take
+from gpugauge.query.sweep import Chunk
 from gpugauge.timeline.intervals import IntervalSet
 
 # Long gaps are tallied by when they end, in steps of this, so that hours of them take little memory.

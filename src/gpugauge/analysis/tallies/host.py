@@ -14,9 +14,10 @@ from gpugauge.analysis.tallies.stacks import Stacks
 from gpugauge.attribution.launches import call_kind
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.columns.codes import Codes, Numbering, map_rows, rows_of_each
+from gpugauge.columns.rows import Rows, join, take
 from gpugauge.query.catalogue import TIMES, Catalogue, has_times, intervals
 from gpugauge.query.groups import Group, Member
-from gpugauge.query.sweep import Bundle, Rows, Sweep, bundles, join, read_columns, take
+from gpugauge.query.sweep import Bundle, Sweep, bundles, read_columns
 
 # A gap is explained when it ends, so the host's rows are held until then: at most this many.
 _MOST_HELD = 1 << 18

@@ -14,11 +14,12 @@ from gpugauge.analysis.tallies.stacks import Stacks
 from gpugauge.analysis.tallies.top_work import readable
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.codes import Numbering, Totals, map_rows
+from gpugauge.columns.rows import Rows
 from gpugauge.model.locations import Location
 from gpugauge.model.stacks import Frame
 from gpugauge.model.trees import ROOT
 from gpugauge.query.catalogue import Catalogue
-from gpugauge.query.sweep import Chunk, Rows
+from gpugauge.query.sweep import Chunk
 from gpugauge.timeline.intervals import IntervalSet
 
 # The fields of CodeTime, in the order in which they are held in an array.

@@ -29,10 +29,11 @@ from gpugauge.analysis.tallies.work_parts import WorkParts
 from gpugauge.columns.arrays import Bools
 from gpugauge.columns.arrow import column, integers
 from gpugauge.columns.codes import map_rows
+from gpugauge.columns.rows import Rows, take
 from gpugauge.query.catalogue import TIMES, WORK_COLUMNS, Catalogue, Role, has_times, intervals
 from gpugauge.query.groups import Group, Member, known_window
 from gpugauge.query.selection import Selection
-from gpugauge.query.sweep import Bundle, Chunk, Rows, Sweep, bundles, read_columns, take
+from gpugauge.query.sweep import Bundle, Chunk, Sweep, bundles, read_columns
 
 _COPY_COLUMNS = ("bytes", "pageable")
 _STACK_COLUMNS = ("stack", "shapes", "dtypes")

@@ -9,11 +9,12 @@ from gpugauge.analysis.results import ScopeSummary
 from gpugauge.analysis.tallies.causes import LONG_GAP_NS
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.columns.codes import Totals, map_rows
+from gpugauge.columns.rows import Rows, take
 from gpugauge.model.trees import ROOT
 from gpugauge.query.catalogue import Catalogue, has_times, intervals
 from gpugauge.query.groups import Group
 from gpugauge.query.selection import FOREVER
-from gpugauge.query.sweep import Bundle, Chunk, Rows, Sweep, bundles, read_columns, take
+from gpugauge.query.sweep import Bundle, Chunk, Sweep, bundles, read_columns
 from gpugauge.timeline.intervals import IntervalSet, merge, unions
 
 

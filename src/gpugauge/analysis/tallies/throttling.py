@@ -10,10 +10,11 @@ import pyarrow as pa
 from gpugauge.columns.arrays import Floats
 from gpugauge.columns.arrow import integers
 from gpugauge.columns.codes import map_rows, rows_of_each
+from gpugauge.columns.rows import Rows, by_start, join, take
 from gpugauge.model import throttle
 from gpugauge.query.catalogue import NEVER, Catalogue, times
 from gpugauge.query.groups import Group
-from gpugauge.query.sweep import Rows, by_start, join, read_columns, take
+from gpugauge.query.sweep import read_columns
 from gpugauge.timeline.intervals import IntervalSet
 
 _READINGS = {"throttle": 0, "clock_mhz": 1}

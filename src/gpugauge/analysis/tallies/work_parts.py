@@ -9,8 +9,9 @@ from gpugauge.analysis.tallies.ledger import Accounts, Part
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import searched
 from gpugauge.columns.codes import Totals, rows_of_each, sums
+from gpugauge.columns.rows import Rows, take
 from gpugauge.query.catalogue import Catalogue, Role
-from gpugauge.query.sweep import Chunk, Rows, take
+from gpugauge.query.sweep import Chunk
 from gpugauge.timeline.intervals import IntervalSet, busy
 
 _ATTENTION = "attention|attn|fmha|flash|sdpa"

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpugauge.columns.codes import Numbering
 from gpugauge.model.errors import InputError
 
 SUBMIT, RUN, END, VBLANK = range(4)
@@ -79,11 +80,11 @@ MAX_NAMES = 1 << 16
 class Names:
     """Gives each name a code, in the order first seen."""
 
-    codes: dict[str, int] = field(default_factory=dict)
+    codes: Numbering[str] = field(default_factory=Numbering)
 
     def encode(self, names: list[bytes], indices: NDArray[Any]) -> NDArray[np.int32]:
         """The code of `names[i]` for each of the indices."""
-        codes = [self.codes.setdefault(name.decode(errors="replace"), len(self.codes)) for name in names]
+        codes = [self.codes.number(name.decode(errors="replace")) for name in names]
         if len(self.codes) > MAX_NAMES:
             raise InputError(f"It names over {MAX_NAMES:,} GPU rings or devices, so it must be damaged.")
         return np.array(codes, np.int32).take(indices)

@@ -76,7 +76,7 @@ class _Timeline:
 
     def _claim(self, rings: list[int], by_address: bool) -> list[int]:
         """All the rings that are read from this kind of event, now that it has completed jobs on these."""
-        owners, names = self._by_address_of_ring, list(self._trace.rings.codes)
+        owners, names = self._by_address_of_ring, self._trace.rings.codes.keys
         for ring in rings:
             # A ring known only by an address may be any of the named ones.
             doubled = names[ring].startswith(UNNAMED_RING) and False in owners.values()
@@ -109,7 +109,7 @@ class _Timeline:
         origin_ns = self._trace.origin_ns or 0
         unsubmitted, thread = ~ended.submitted[rows], ended.submit["thread"][rows].astype(np.int64)
         used, codes = np.unique(ring[rows], return_inverse=True)
-        all_names = list(self._trace.rings.codes)
+        all_names = self._trace.rings.codes.keys
         names = [all_names[code] for code in used]
         columns = {
             "device": ended.device[rows],

@@ -80,6 +80,6 @@ def why_no_work(trace: Trace) -> str:
 
 def _devices(trace: Trace) -> list[Device]:
     if len(trace.devices.codes) <= 1 and any(name.startswith("amdgpu_") for name in trace.event_counts):
-        return [Device(name=next(iter(trace.devices.codes), None), vendor=VENDORS[_AMD], vendor_id=_AMD)]
-    named = [Device(index=index, name=name) for name, index in trace.devices.codes.items()]
+        return [Device(name=next(iter(trace.devices.codes.keys), None), vendor=VENDORS[_AMD], vendor_id=_AMD)]
+    named = [Device(index=index, name=name) for index, name in enumerate(trace.devices.codes.keys)]
     return named or ([Device()] if trace.rings.codes else [])

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpugauge.importers.etl import xpress
 from gpugauge.importers.etl.header import BUFFER_HEADER_BYTES, Header
-from gpugauge.importers.etl.rows import Rows
+from gpugauge.importers.etl.rows import Events
 from gpugauge.model.errors import InputError
 
 # Enough that numpy's cost for each call does not show, and little enough to stay in the CPU's cache.
@@ -42,7 +42,7 @@ class Chunk(NamedTuple):
     """Buffers without their headers, each at a multiple of 8. The next chunk reuses `data`."""
 
     data: NDArray[np.uint8]
-    buffers: Rows  # start, end, cpu, cut_short
+    buffers: Events  # start, end, cpu, cut_short
 
 
 @dataclass
@@ -103,7 +103,7 @@ def read_chunks(stream: BinaryIO, header: Header, name: str, damage: Damage) -> 
 
 def _chunk(data: NDArray[np.uint8], places: list[tuple[int, int, int, bool]]) -> Chunk:
     start, end, cpu, cut_short = np.array(places, np.int64).T
-    return Chunk(data, Rows(start=start, end=end, cpu=cpu, cut_short=cut_short))
+    return Chunk(data, Events(start=start, end=end, cpu=cpu, cut_short=cut_short))
 
 
 def _read_buffers(

@@ -7,8 +7,9 @@ import pyarrow as pa
 
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import UNKNOWN, labels
+from gpugauge.columns.codes import Numbering
 from gpugauge.importers.etl.layouts import START, STOP
-from gpugauge.importers.etl.rows import Rows, around, concatenate, distinct, first_known, nearest, pick
+from gpugauge.importers.etl.rows import Events, around, concatenate, distinct, first_known, nearest, pick
 from gpugauge.importers.etl.scan import Scan
 from gpugauge.model.source import VENDORS, Device
 
@@ -39,22 +40,22 @@ class Engines:
         self._contexts, self._devices = scan.take("contexts"), scan.take("devices")
         self._hardware = scan.take("hardware")
         self._names = scan.engines
-        self._adapters = {handle: index for index, handle in enumerate(scan.adapters)}
+        self._adapters = Numbering(scan.adapters)
         self._only_adapter = next(iter(scan.adapters)) if len(scan.adapters) == 1 else UNKNOWN
-        self._lane_numbers: dict[Lane, int] = {}
-        self._selections = Rows.empty("time", "adapter", "handle", "node")
+        self._lane_numbers: Numbering[Lane] = Numbering()
+        self._selections = Events.empty("time", "adapter", "handle", "node")
 
-    def advance(self, selections: Rows) -> None:
+    def advance(self, selections: Events) -> None:
         """Take the scheduler's choices in the next slice of time. They name engines when no rundown does."""
         newest, _ = distinct(self._selections.handle)
         self._selections = concatenate([self._selections[newest], selections])
 
-    def place(self, packets: Rows, on_hardware_queues: bool) -> Rows:
+    def place(self, packets: Events, on_hardware_queues: bool) -> Events:
         """Packets (`handle`, `time`) with their `lane`, `context` and `owner`."""
         context = packets.handle
         if on_hardware_queues:
             context = pick(self.hardware_queues.context, _alive(packets, self.hardware_queues), context)
-        contexts = Rows(handle=context, time=packets.time)
+        contexts = Events(handle=context, time=packets.time)
         created = _alive(contexts, self._contexts)
         device = _alive(contexts.having(handle=pick(self._contexts.device, created)), self._devices)
         adapter, node = pick(self._devices.adapter, device), pick(self._contexts.node, created)
@@ -73,7 +74,7 @@ class Engines:
     def devices_and_queues(self, lane: Ints) -> tuple[Ints, pa.DictionaryArray]:
         """Those two columns, for packets that ran."""
         numbers, codes = np.unique(lane, return_inverse=True)
-        known = list(self._lane_numbers)
+        known = self._lane_numbers.keys
         lanes = [known[number] for number in numbers.tolist()]
         self.lanes_with_work.update(lanes)
         names, name_codes = np.unique([self._engine_name(each) for each in lanes], return_inverse=True)
@@ -82,18 +83,18 @@ class Engines:
 
     def device_numbers(self, adapters: Ints) -> Ints:
         handles, codes = np.unique(adapters, return_inverse=True)
-        numbers = [self._adapters.setdefault(handle, len(self._adapters)) for handle in handles.tolist()]
+        numbers = list(map(self._adapters.number, handles.tolist()))
         return np.array(numbers, np.int64)[codes]
 
     def devices(self) -> list[Device]:
         columns = (self._hardware.vendor, self._hardware.product, self._hardware.revision)
         facts = dict(zip(self._hardware.adapter.tolist(), np.stack(columns, 1).tolist(), strict=True))
-        return [_device(index, *facts.get(handle, ())) for handle, index in self._adapters.items()]
+        return [_device(index, *facts.get(handle, ())) for index, handle in enumerate(self._adapters.keys)]
 
     def _lanes(self, adapter: Ints, node: Ints, alone: Ints) -> Ints:
         examples, codes = distinct(adapter, node, alone)
         lanes = map(Lane._make, np.stack([adapter[examples], node[examples], alone[examples]], 1).tolist())
-        numbers = [self._lane_numbers.setdefault(lane, len(self._lane_numbers)) for lane in lanes]
+        numbers = list(map(self._lane_numbers.number, lanes))
         return np.array(numbers, np.int64)[codes]
 
     def _engine_name(self, lane: Lane) -> str:
@@ -105,7 +106,7 @@ class Engines:
         return f"{title} (node {lane.node})" if title else f"node {lane.node}"
 
 
-def _alive(uses: Rows, lives: Rows) -> Ints:
+def _alive(uses: Events, lives: Events) -> Ints:
     """For each use of a handle, the event that describes the object that held it then, or -1.
 
     That is the last one before, unless it was a stop. Failing that it is the next, unless that is a start:

@@ -15,7 +15,7 @@ from gpugauge.importers.etl.buffers import Damage
 from gpugauge.importers.etl.header import Header
 from gpugauge.importers.etl.layouts import DXGKRNL, LAYOUTS, PROVIDERS, Layout, columns_of, stretches
 from gpugauge.importers.etl.records import EVENT, POINTER_BYTES, TIME_AT, Memory, payload_starts
-from gpugauge.importers.etl.rows import Rows
+from gpugauge.importers.etl.rows import Events
 
 _LAYOUTS = {(each.provider, each.event, version): each for each in LAYOUTS for version in each.versions}
 _WANTED = {provider: np.zeros(1 << 16, np.bool_) for provider in PROVIDERS}
@@ -31,7 +31,7 @@ _MAX_TRACE_SECONDS = 366 * 86_400
 _MAX_DETOUR_SECONDS = 10
 
 
-def times_ns(memory: Memory, records: Rows, header: Header) -> Ints:
+def times_ns(memory: Memory, records: Events, header: Header) -> Ints:
     """For records of any type: their time, or UNKNOWN where they have no believable one."""
     time_at = TIME_AT[records.type]
     return np.where(time_at > 0, _to_ns(memory.read(records.at + time_at, 8), header), UNKNOWN)
@@ -53,7 +53,7 @@ class Decoder:
     scheduler_events: int = 0
     unknown_versions: Counter[tuple[str, int, int]] = field(default_factory=Counter)
 
-    def decode(self, memory: Memory, records: Rows) -> Iterator[tuple[str, Rows]]:
+    def decode(self, memory: Memory, records: Events) -> Iterator[tuple[str, Events]]:
         """The kinds of event in a chunk, each with its rows in file order. A kind may come twice."""
         events = np.flatnonzero((records.type == EVENT[0]) | (records.type == EVENT[1]))
         heads = memory.read_as(records.at[events], _HEAD)
@@ -78,7 +78,7 @@ class Decoder:
         self.damage.broken_events += len(sound) - int(np.count_nonzero(sound))
         return sound
 
-    def _with_headers(self, memory: Memory, events: Rows, heads: NDArray[Any]) -> Rows:
+    def _with_headers(self, memory: Memory, events: Events, heads: NDArray[Any]) -> Events:
         """With a `layout` that packs each one's pointer width, version and id."""
         return events.only("end").having(
             time=_to_ns(heads["ticks"], self.header),
@@ -91,8 +91,8 @@ class Decoder:
         )
 
     def _decode_by_layout(
-        self, memory: Memory, events: Rows, provider: uuid.UUID, name: str
-    ) -> Iterator[tuple[str, Rows]]:
+        self, memory: Memory, events: Events, provider: uuid.UUID, name: str
+    ) -> Iterator[tuple[str, Events]]:
         order = np.argsort(events.layout, kind="stable")
         for group in np.split(order, np.flatnonzero(np.diff(events.layout[order])) + 1):
             packed = int(events.layout[group[0]])
@@ -105,7 +105,7 @@ class Decoder:
                 self.unknown_versions[name, event, version] += len(group)
 
 
-def _decode(memory: Memory, events: Rows, layout: Layout, pointer_bytes: int) -> Rows:
+def _decode(memory: Memory, events: Events, layout: Layout, pointer_bytes: int) -> Events:
     """The events whose payload is long enough for the layout."""
     for fields, item_bytes in stretches(layout.fields, pointer_bytes):
         whole = events.rest + fields.itemsize <= events.end

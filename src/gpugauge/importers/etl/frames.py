@@ -8,7 +8,7 @@ import pyarrow as pa
 from gpugauge.columns.arrow import UNKNOWN, labels, nullable
 from gpugauge.importers.etl.frame_work import FrameWork
 from gpugauge.importers.etl.presents import STREAM, stream_name
-from gpugauge.importers.etl.rows import Rows, concatenate, distinct, pick, previous_in_group
+from gpugauge.importers.etl.rows import Events, concatenate, distinct, pick, previous_in_group
 from gpugauge.importers.etl.spool import Spool
 
 # DXGI's intervals are 0 to 4. The kernel's 5 means at once, with tearing allowed.
@@ -21,10 +21,10 @@ class Frames:
     def __init__(self, spool: Spool, covered_ns: tuple[int, int]) -> None:
         self.count = 0
         self._spool, self._covered_ns = spool, covered_ns
-        self._last_of_streams = Rows.empty("time", *STREAM)
-        self._cuts = [Rows.empty("pid", "cut")]
+        self._last_of_streams = Events.empty("time", *STREAM)
+        self._cuts = [Events.empty("pid", "cut")]
 
-    def add(self, presents: Rows) -> None:
+    def add(self, presents: Events) -> None:
         """Take the next presents in time."""
         known = concatenate([self._last_of_streams, presents])
         lasts, stream = distinct(*(known.columns[name] for name in STREAM))
@@ -37,7 +37,7 @@ class Frames:
         self._cuts.append(presents.only("pid", "cut"))
         self.count += len(presents)
 
-    def take_cuts(self) -> Rows:
+    def take_cuts(self) -> Events:
         """For each frame in turn, its `pid` and the `cut` up to which submissions belong to it."""
         cuts, self._cuts = self._cuts, []
         return concatenate(cuts)
@@ -50,13 +50,13 @@ class Frames:
             )
 
 
-def _streams(frames: Rows) -> pa.DictionaryArray:
+def _streams(frames: Events) -> pa.DictionaryArray:
     examples, codes = distinct(frames.stream_kind, frames.stream)
     pairs = zip(frames.stream_kind[examples].tolist(), frames.stream[examples].tolist(), strict=True)
     return labels(codes, [stream_name(kind, value) for kind, value in pairs])
 
 
-def _table(frames: Rows) -> pa.Table:
+def _table(frames: Events) -> pa.Table:
     was_called = frames.called != UNKNOWN
     # Two threads can present to one swap chain at once; then neither has a time of its own on the CPU.
     is_in_turn = was_called & (frames.start != UNKNOWN) & (frames.called >= frames.start)

@@ -12,7 +12,7 @@ import numpy as np
 from gpugauge.importers.etl import submissions
 from gpugauge.importers.etl.engines import Engines
 from gpugauge.importers.etl.pairing import pair
-from gpugauge.importers.etl.rows import Rows, concatenate, distinct, first_known, latest, nearest, pick
+from gpugauge.importers.etl.rows import Events, concatenate, distinct, first_known, latest, nearest, pick
 from gpugauge.importers.etl.scan import Scan
 from gpugauge.importers.etl.submissions import QUEUE_WORK, REFUSED, START_COLUMNS, WORK, Submissions
 from gpugauge.timeline.intervals import running_starts
@@ -49,14 +49,14 @@ class Packets:
             len(engines.hardware_queues) > 0 and "hardware_starts" not in scan.kinds_seen
         )
         # Recent queue packets. One is `due` while it is work that has not been handed over.
-        self._queued = Rows.empty(*_QUEUED)
-        self._waiting = {on_hardware_queues: Rows.empty(*_STARTED) for on_hardware_queues in (False, True)}
+        self._queued = Events.empty(*_QUEUED)
+        self._waiting = {on_hardware_queues: Events.empty(*_STARTED) for on_hardware_queues in (False, True)}
         # For each lane: its last end, and its last whole packet.
-        self._last_ends = Rows.empty("time", "lane")
-        self._last_whole = Rows.empty("time", "end", "lane")
-        self._untimed: list[Rows] = []
+        self._last_ends = Events.empty("time", "lane")
+        self._last_whole = Events.empty("time", "end", "lane")
+        self._untimed: list[Events] = []
 
-    def slices(self) -> Iterator[tuple[Rows, Rows]]:
+    def slices(self) -> Iterator[tuple[Events, Events]]:
         """For each slice, the packets that ran (`start`, `end`), and those that cannot be timed."""
         kinds = (*_KINDS, "queue_waits", "queue_ends") if self._queue_packets_only else _KINDS
         for _, _, events in self._spool.slices(kinds):
@@ -67,19 +67,19 @@ class Packets:
             self._forget(keep=CARRIED_ROWS)
             yield ran, self._take_untimed()
 
-    def unfinished(self) -> Rows:
+    def unfinished(self) -> Events:
         """After the last slice: the packets that were still on their way."""
         self._forget(keep=0)
         return self._take_untimed()
 
-    def _submissions(self, events: Mapping[str, Rows]) -> list[Submissions]:
+    def _submissions(self, events: Mapping[str, Events]) -> list[Submissions]:
         if self._queue_packets_only:
             others = submissions.hardware_queue_packets(events, self._engines.hardware_queues.handle)
         else:
             others = submissions.hardware_packets(events)
         return [submissions.dma_packets(events), others]
 
-    def _run(self, new: Submissions) -> Rows:
+    def _run(self, new: Submissions) -> Events:
         hardware = new.on_hardware_queues
         starts = concatenate([self._waiting[hardware], self._describe(new)])
         pairs = pair(starts, new.ends, "handle", "id", keys_collide=hardware)
@@ -98,17 +98,17 @@ class Packets:
         self.counts.preempted += int((whole.interrupt == _PREEMPTED).sum())
         return whole.having(preempted=whole.interrupt == _PREEMPTED)
 
-    def _describe(self, new: Submissions) -> Rows:
+    def _describe(self, new: Submissions) -> Events:
         """Starts with their lane and process. Their own header names the system process, whoever asked."""
         if not len(new.starts):
-            return Rows.empty(*_STARTED)
+            return Events.empty(*_STARTED)
         starts, queued = self._engines.place(new.starts, new.on_hardware_queues), self._queued
         link = latest(starts, queued, "handle", new.link)
         pid = pick(queued.pid, link, starts.owner)
         if (link < 0).any():
             pid = first_known(pid, pick(queued.pid, nearest(starts, queued, "handle")))
         submitted = pick(queued.time, link)
-        self._settle_queued(Rows(handle=starts.handle, time=first_known(submitted, starts.time)))
+        self._settle_queued(Events(handle=starts.handle, time=first_known(submitted, starts.time)))
         return starts.having(
             pid=pid,
             submitted=submitted,
@@ -117,7 +117,7 @@ class Packets:
             sequence=first_known(starts.sequence, pick(queued.sequence, link)),
         )
 
-    def _settle_queued(self, submissions: Rows) -> None:
+    def _settle_queued(self, submissions: Events) -> None:
         """A context hands its packets over in order, so nothing more is due up to its newest that was."""
         submissions = submissions.in_time_order()
         newest = submissions[distinct(submissions.handle)[0]]
@@ -125,15 +125,15 @@ class Packets:
         settled = (newest.handle[place] == self._queued.handle) & (self._queued.time <= newest.time[place])
         self._queued = self._queued.having(due=self._queued.due * ~settled)
 
-    def _with_running_starts(self, whole: Rows, orphans: Rows) -> Rows:
+    def _with_running_starts(self, whole: Events, orphans: Events) -> Events:
         # An end without a start makes no row, but the packet behind it still had to wait for it.
         bare_ends = concatenate([self._last_ends, orphans])
         everything = concatenate([bare_ends.having(end=bare_ends.time), whole])
         starts = running_starts(everything.lane, everything.time, everything.end)
-        self._last_ends = _newest_by_lane(Rows(time=everything.end, lane=everything.lane))
+        self._last_ends = _newest_by_lane(Events(time=everything.end, lane=everything.lane))
         return whole.having(start=starts[len(bare_ends) :])
 
-    def _count_unpaired(self, whole: Rows, orphans: Rows, abandoned: Rows) -> None:
+    def _count_unpaired(self, whole: Events, orphans: Events, abandoned: Events) -> None:
         earlier = concatenate([self._last_whole, whole])
         if len(orphans):
             self.counts.without_start += len(orphans)
@@ -142,7 +142,7 @@ class Packets:
         self._last_whole = _newest_by_lane(earlier)
         self._give_up(abandoned)
 
-    def _give_up(self, starts: Rows) -> None:
+    def _give_up(self, starts: Events) -> None:
         starts = starts[starts.role == WORK]
         overtaken = starts.time < pick(self._last_whole.time, nearest(starts, self._last_whole, "lane"))
         self.counts.without_end += len(starts)
@@ -158,12 +158,12 @@ class Packets:
         self.counts.never_handed_over += len(old)
         self._untimed.append(old.having(submitted=old.time))
 
-    def _take_untimed(self) -> Rows:
+    def _take_untimed(self) -> Events:
         untimed, self._untimed = self._untimed, []
-        return concatenate([Rows.empty("time", "pid", "submitted"), *untimed])
+        return concatenate([Events.empty("time", "pid", "submitted"), *untimed])
 
 
-def _newest_by_lane(rows: Rows) -> Rows:
+def _newest_by_lane(rows: Events) -> Events:
     if not len(rows):
         return rows
     newest = np.full(rows.lane.max() + 1, rows.time.min())
@@ -172,6 +172,6 @@ def _newest_by_lane(rows: Rows) -> Rows:
     return rows[distinct(rows.lane)[0]]
 
 
-def _split(rows: Rows, newest: int) -> tuple[Rows, Rows]:
+def _split(rows: Events, newest: int) -> tuple[Events, Events]:
     cut = max(len(rows) - newest, 0)
     return rows[:cut], rows[cut:]

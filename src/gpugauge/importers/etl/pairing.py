@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpugauge.columns.arrays import Ints
-from gpugauge.importers.etl.rows import Rows, group_starts, interleave
+from gpugauge.importers.etl.rows import Events, group_starts, interleave
 
 
 class Pairs(NamedTuple):
@@ -18,7 +18,7 @@ class Pairs(NamedTuple):
     orphans: Ints  # ends without a start
 
 
-def pair(starts: Rows, ends: Rows, *on: str, keys_collide: bool = False) -> Pairs:
+def pair(starts: Events, ends: Events, *on: str, keys_collide: bool = False) -> Pairs:
     """Pair by key, in time.
 
     A key that starts twice with no end between has been reused, and the first start's end was lost. If

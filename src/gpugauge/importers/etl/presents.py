@@ -12,7 +12,7 @@ from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import UNKNOWN
 from gpugauge.importers.etl.pairing import pair
 from gpugauge.importers.etl.rows import (
-    Rows,
+    Events,
     concatenate,
     distinct,
     earliest,
@@ -48,10 +48,10 @@ _IMMEDIATE = 0x2
 _WAITS_FOR_SYNC = (5, 15)
 _TEST_ONLY = 0x1
 
-Events = Mapping[str, Rows]
+EventsByKind = Mapping[str, Events]
 
 
-def presents_and_vsyncs(scan: Scan, lossless: bool) -> Iterator[tuple[Rows, Rows]]:
+def presents_and_vsyncs(scan: Scan, lossless: bool) -> Iterator[tuple[Events, Events]]:
     """Both in time order, a slice of time at once.
 
     A present was `called`, and returned at `time`; what its process submitted up to `cut` belongs to it.
@@ -68,7 +68,7 @@ def stream_name(kind: int, value: int) -> str:
     return "flips" if value == UNKNOWN else _STREAM_NAMES[kind].format(value % 2**64)
 
 
-def _vsyncs(events: Events) -> Rows:
+def _vsyncs(events: EventsByKind) -> Events:
     plain, of_planes = events["vsyncs"].only("time", "adapter", "display"), events["plane_syncs"]
     of_planes = of_planes[of_planes.vertical == 1]
     # Most displays log both events for each sync.
@@ -77,7 +77,7 @@ def _vsyncs(events: Events) -> Rows:
     ).in_time_order()
 
 
-def _presents(events: Events, scan: Scan, lossless: bool) -> Rows:
+def _presents(events: EventsByKind, scan: Scan, lossless: bool) -> Events:
     flips = _flips(events, lossless)
     # The compositor flips without a Present event.
     bare = flips[~np.isin(flips.pid, list(scan.presenters["presents"]))]
@@ -92,7 +92,7 @@ def _presents(events: Events, scan: Scan, lossless: bool) -> Rows:
     ).in_time_order()
 
 
-def _flips(events: Events, lossless: bool) -> Rows:
+def _flips(events: EventsByKind, lossless: bool) -> Events:
     packets, requests = events["flip_packets"], events["flips"]
     request = _only_once(latest(packets, requests, "thread"))
     flips = packets.having(
@@ -105,7 +105,7 @@ def _flips(events: Events, lossless: bool) -> Rows:
     return flips.having(shown=shown, dropped=np.where(shown != UNKNOWN, 0, dropped))
 
 
-def _shown(flips: Rows, events: Events) -> Ints:
+def _shown(flips: Events, events: EventsByKind) -> Ints:
     programmed, vsyncs = events["programmed"], events["vsyncs"]
     at_once = programmed.flags & _IMMEDIATE != 0
     at_once |= (programmed.status >= 0) & ~np.isin(programmed.status, _WAITS_FOR_SYNC)
@@ -118,7 +118,7 @@ def _shown(flips: Rows, events: Events) -> Ints:
     return np.where(shown <= flips.time + MARGIN_NS, shown, UNKNOWN)
 
 
-def _kernel_presents(presents: Rows, flips: Rows) -> Rows:
+def _kernel_presents(presents: Events, flips: Events) -> Events:
     flip = _only_once(latest(presents, flips, "thread"))
     presents = presents.having(
         called=UNKNOWN,
@@ -132,7 +132,7 @@ def _kernel_presents(presents: Rows, flips: Rows) -> Rows:
     return presents[~failed(presents.status)]
 
 
-def _calls(events: Events, in_kernel: Rows) -> Rows:
+def _calls(events: EventsByKind, in_kernel: Events) -> Events:
     starts, ends = events["call_starts"], events["call_ends"]
     pairs = pair(starts, ends, "pid", "thread")
     calls = starts[pairs.start].having(returned=ends.time[pairs.end])
@@ -151,7 +151,7 @@ def _calls(events: Events, in_kernel: Rows) -> Rows:
     )
 
 
-def _shown_for(presents: Rows) -> Ints:
+def _shown_for(presents: Events) -> Ints:
     """From reaching the screen to the next frame that did, where none between them is in doubt."""
     kept = np.flatnonzero(presents.dropped != 1)
     previous = previous_in_group(distinct(*(presents.columns[name][kept] for name in STREAM))[1])

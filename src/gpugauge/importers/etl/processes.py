@@ -8,7 +8,7 @@ import numpy as np
 from gpugauge.importers.etl.events import times_ns
 from gpugauge.importers.etl.header import Header
 from gpugauge.importers.etl.records import HEADER_BYTES, IS_KERNEL, POINTER_BYTES, Memory
-from gpugauge.importers.etl.rows import Rows
+from gpugauge.importers.etl.rows import Events
 from gpugauge.model.source import Process
 
 _PROCESS_GROUP = 3
@@ -26,7 +26,7 @@ class ProcessNames:
     history: defaultdict[int, list[tuple[int, int, str]]] = field(default_factory=lambda: defaultdict(list))
     unknown_versions: set[int] = field(default_factory=set)
 
-    def add(self, memory: Memory, records: Rows, header: Header) -> None:
+    def add(self, memory: Memory, records: Events, header: Header) -> None:
         kernel = np.flatnonzero(IS_KERNEL[records.type])
         group, opcode = np.divmod(memory.read(records.at[kernel] + 6, 2), 256)
         events = records[kernel[(group == _PROCESS_GROUP) & (opcode >= _STARTED) & (opcode <= _LAST_OPCODE)]]

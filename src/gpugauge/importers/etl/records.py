@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.importers.etl.buffers import Chunk, Damage
-from gpugauge.importers.etl.rows import Rows
+from gpugauge.importers.etl.rows import Events
 
 _MARKER, _MESSAGE_MARKER, _END_OF_BUFFER = 0xC0, 0x90, 0xFFFF_FFFF
 _HAS_EXTENDED_DATA = 0x1
@@ -60,7 +60,7 @@ class Memory:
         return every[at].view(fields)
 
 
-def find_records(chunk: Chunk, damage: Damage) -> Rows:
+def find_records(chunk: Chunk, damage: Damage) -> Events:
     """Where each whole record lies (`at`, `end`), with its header `type` and its `buffer`, in file order."""
     found = _candidates(chunk)
     limit = chunk.buffers.end[found.buffer]
@@ -89,7 +89,7 @@ def spread(starts: Ints, lengths: Ints, step: int = 1) -> Ints:
     return numbers
 
 
-def _candidates(chunk: Chunk) -> Rows:
+def _candidates(chunk: Chunk) -> Events:
     markers = np.ascontiguousarray(chunk.data[3::8])
     slots = np.flatnonzero((markers & 0xF0 == _MARKER) | (markers == _MESSAGE_MARKER))
     words = chunk.data.view("<i8")[slots]
@@ -97,7 +97,7 @@ def _candidates(chunk: Chunk) -> Rows:
     kind = np.where(markers[slots] == _MESSAGE_MARKER, MESSAGE[0], words >> 16 & 0xFF)
     size = np.where(IS_KERNEL[kind], words >> 32, words) & 0xFFFF
     counts = np.diff(np.searchsorted(at, chunk.buffers.start), append=len(at))
-    found = Rows(at=at, end=at + size, type=kind, buffer=np.repeat(np.arange(len(counts)), counts))
+    found = Events(at=at, end=at + size, type=kind, buffer=np.repeat(np.arange(len(counts)), counts))
     header_bytes = HEADER_BYTES[kind]
     fits = (header_bytes > 0) & (size >= header_bytes) & (found.end <= chunk.buffers.end[found.buffer])
     return found if fits.all() else found[fits]
@@ -133,7 +133,7 @@ def _count_unread(chunk: Chunk, reached: Ints, damage: Damage) -> None:
     damage.skipped_bytes += int((chunk.buffers.end - reached)[broken].sum())
 
 
-def payload_starts(memory: Memory, events: Rows, flags: NDArray[Any]) -> Ints:
+def payload_starts(memory: Memory, events: Events, flags: NDArray[Any]) -> Ints:
     """Where the payloads of event records begin, after any extended data; past `end` if that is damaged."""
     start: Ints = events.at + HEADER_BYTES[EVENT[0]]
     extended = np.flatnonzero(flags & _HAS_EXTENDED_DATA)

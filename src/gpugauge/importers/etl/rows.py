@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.columns.arrow import UNKNOWN
+from gpugauge.columns.rows import join, take
 
 
-class Rows:
-    """Columns of one length, read as attributes. Indexing selects rows."""
+class Events:
+    """`Rows` whose columns are read as attributes, which keeps long joins legible. Indexing selects rows."""
 
     __slots__ = ("columns",)
 
@@ -19,7 +20,7 @@ class Rows:
         self.columns = columns
 
     @classmethod
-    def empty(cls, *names: str) -> "Rows":
+    def empty(cls, *names: str) -> "Events":
         return cls(**dict.fromkeys(names, np.empty(0, np.int64)))
 
     def __getattr__(self, name: str) -> Ints:
@@ -31,29 +32,27 @@ class Rows:
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
 
-    def __getitem__(self, index: Ints | Bools | slice) -> "Rows":
-        if not isinstance(index, slice) and index.dtype == np.bool_:
-            index = np.flatnonzero(index)
-        return Rows(**{name: column[index] for name, column in self.columns.items()})
+    def __getitem__(self, index: Ints | Bools | slice) -> "Events":
+        return Events(**take(self.columns, index))
 
-    def having(self, **columns: NDArray[Any] | int) -> "Rows":
+    def having(self, **columns: NDArray[Any] | int) -> "Events":
         """A copy with more or other columns. A number fills its column."""
         added = {
             name: np.full(len(self), value) if isinstance(value, int) else np.asarray(value, np.int64)
             for name, value in columns.items()
         }
-        return Rows(**self.columns | added)
+        return Events(**self.columns | added)
 
-    def only(self, *names: str) -> "Rows":
-        return Rows(**{name: self.columns[name] for name in names})
+    def only(self, *names: str) -> "Events":
+        return Events(**{name: self.columns[name] for name in names})
 
-    def in_time_order(self) -> "Rows":
+    def in_time_order(self) -> "Events":
         return self[np.argsort(self.time, kind="stable")]
 
 
-def concatenate(parts: Sequence[Rows]) -> Rows:
+def concatenate(parts: Sequence[Events]) -> Events:
     """The rows of all parts, with the columns of the first."""
-    return Rows(**{name: np.concatenate([part.columns[name] for part in parts]) for name in parts[0].columns})
+    return Events(**join([part.columns for part in parts]))
 
 
 def pick(values: Ints, index: Ints, otherwise: Ints | int = UNKNOWN) -> Ints:
@@ -91,7 +90,7 @@ def previous_in_group(group: Ints) -> Ints:
     return previous
 
 
-def interleave(first: Rows, second: Rows, on: Sequence[str]) -> tuple[Ints, Ints]:
+def interleave(first: Events, second: Events, on: Sequence[str]) -> tuple[Ints, Ints]:
     """The order of `first` then `second` by keys and time, and the number of each row's key in that order.
 
     At equal times, rows of `first` come first.
@@ -101,7 +100,7 @@ def interleave(first: Rows, second: Rows, on: Sequence[str]) -> tuple[Ints, Ints
     return order, np.cumsum(group_starts(*(key[order] for key in keys))) - 1
 
 
-def around(rows: Rows, others: Rows, *on: str) -> tuple[Ints, Ints]:
+def around(rows: Events, others: Events, *on: str) -> tuple[Ints, Ints]:
     """For each row, the last of `others` with its keys up to its time, and the first after it; or -1."""
     before, after = np.full((2, len(rows)), -1)
     if len(rows) and len(others):
@@ -117,17 +116,17 @@ def around(rows: Rows, others: Rows, *on: str) -> tuple[Ints, Ints]:
     return before, after
 
 
-def latest(rows: Rows, others: Rows, *on: str) -> Ints:
+def latest(rows: Events, others: Events, *on: str) -> Ints:
     """For each row, the last of `others` with its keys at or before its time, or -1."""
     return around(rows, others, *on)[0]
 
 
-def earliest(rows: Rows, others: Rows, *on: str) -> Ints:
+def earliest(rows: Events, others: Events, *on: str) -> Ints:
     """For each row, the first of `others` with its keys at or after its time, or -1."""
     return around(rows.having(time=rows.time - 1), others, *on)[1]
 
 
-def nearest(rows: Rows, others: Rows, *on: str) -> Ints:
+def nearest(rows: Events, others: Events, *on: str) -> Ints:
     """As `latest`, but the next one serves where there is none before."""
     before, after = around(rows, others, *on)
     return np.where(before >= 0, before, after)

@@ -13,16 +13,16 @@ from gpugauge.importers.etl.header import Header
 from gpugauge.importers.etl.layouts import LAYOUTS, columns_of
 from gpugauge.importers.etl.processes import ProcessNames
 from gpugauge.importers.etl.records import Memory, find_records, spread
-from gpugauge.importers.etl.rows import Rows, concatenate
+from gpugauge.importers.etl.rows import Events, concatenate
 from gpugauge.importers.etl.spool import Spool
 from gpugauge.importers.etl.submissions import QUEUE_FLIP
 
 # The kinds of event that say who is who. They are few, and may come before or after what they explain.
 _IDENTITIES = {"adapters", "hardware", "devices", "contexts", "hardware_queues"}
-_EMPTY = {layout.kind: Rows.empty(*columns_of(layout)) for layout in LAYOUTS} | {
-    "flip_packets": Rows.empty("time", "pid", "thread", "sequence"),
-    "plane_syncs": Rows.empty("time", "adapter", "display", "vertical"),
-    "plane_flips": Rows.empty("time", "adapter", "display", "sequence"),
+_EMPTY = {layout.kind: Events.empty(*columns_of(layout)) for layout in LAYOUTS} | {
+    "flip_packets": Events.empty("time", "pid", "thread", "sequence"),
+    "plane_syncs": Events.empty("time", "adapter", "display", "vertical"),
+    "plane_flips": Events.empty("time", "adapter", "display", "sequence"),
 }
 _MAX_NAME_BYTES = 256
 
@@ -46,9 +46,9 @@ class Scan:
     extents_ns: list[int] = field(default_factory=list)
     last_ns_by_cpu: dict[int, int] = field(default_factory=dict)
     first_flush_ns: int | None = None
-    _kept: defaultdict[str, list[Rows]] = field(default_factory=lambda: defaultdict(list))
+    _kept: defaultdict[str, list[Events]] = field(default_factory=lambda: defaultdict(list))
 
-    def take(self, kind: str) -> Rows:
+    def take(self, kind: str) -> Events:
         """Hand over the events of one of the kinds that say who is who, in time order."""
         return concatenate([_EMPTY[kind], *self._kept.pop(kind, [])]).in_time_order()
 
@@ -61,7 +61,7 @@ class Scan:
             if len(rows):
                 self._route(kind, rows, memory)
 
-    def _route(self, kind: str, rows: Rows, memory: Memory) -> None:
+    def _route(self, kind: str, rows: Events, memory: Memory) -> None:
         self.kinds_seen.add(kind)
         if "adapter" in rows.columns:
             changes = rows.adapter[np.diff(rows.adapter, prepend=0) != 0]
@@ -74,7 +74,7 @@ class Scan:
             self.extents_ns += [int(rows.time.min()), int(rows.time.max())]
             self._spool(kind, rows, memory)
 
-    def _spool(self, kind: str, rows: Rows, memory: Memory) -> None:
+    def _spool(self, kind: str, rows: Events, memory: Memory) -> None:
         self.spool.add(kind, rows[rows.handle != 0] if kind == "selections" else rows)
         if kind == "plane_syncs":
             self.spool.add("plane_flips", _flips_listed(rows, memory))
@@ -83,13 +83,13 @@ class Scan:
         elif kind in ("presents", "call_starts", "call_ends"):
             self.presenters[kind].update(np.unique(rows.pid).tolist())
 
-    def _name_engines(self, rows: Rows, memory: Memory) -> None:
+    def _name_engines(self, rows: Events, memory: Memory) -> None:
         columns = (rows.adapter, rows.node, rows.type, rows.rest, rows.end)
         for adapter, node, kind, start, end in zip(*(column.tolist() for column in columns), strict=True):
             text = memory.data[start:end][:_MAX_NAME_BYTES].tobytes().decode("utf-16-le", "replace")
             self.engines[adapter, node] = kind, text.partition("\0")[0].strip()
 
-    def _note_coverage(self, chunk: Chunk, memory: Memory, records: Rows) -> None:
+    def _note_coverage(self, chunk: Chunk, memory: Memory, records: Events) -> None:
         lasts = records[np.diff(records.buffer, append=-1) != 0]
         times = times_ns(memory, lasts, self.header)
         for cpu, time_ns in zip(chunk.buffers.cpu[lasts.buffer].tolist(), times.tolist(), strict=True):
@@ -107,7 +107,7 @@ def scan_file(stream: BinaryIO, header: Header, name: str, spill: IO[bytes]) -> 
     return scan
 
 
-def _flips_listed(syncs: Rows, memory: Memory) -> Rows:
+def _flips_listed(syncs: Events, memory: Memory) -> Events:
     """One row for each flip that a sync puts on the screen."""
     counts = np.minimum(syncs.count, (syncs.end - syncs.rest) // 8)
     flips = syncs.only("time", "adapter", "display")[np.repeat(np.arange(len(syncs)), counts)]

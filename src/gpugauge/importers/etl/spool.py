@@ -14,7 +14,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from gpugauge.columns.arrays import Ints
-from gpugauge.importers.etl.rows import Rows, concatenate
+from gpugauge.importers.etl.rows import Events, concatenate
 
 # In a run, and in a slice. A trace with fewer events than this never touches the disk.
 SLICE_ROWS = 1 << 18
@@ -35,23 +35,23 @@ class _Run:
 class Slice(NamedTuple):
     start_ns: int
     end_ns: int
-    events: dict[str, Rows]  # each kind in time order, with the margin that was asked for
+    events: dict[str, Events]  # each kind in time order, with the margin that was asked for
 
-    def within(self, rows: Rows) -> Rows:
+    def within(self, rows: Events) -> Events:
         return rows[(rows.time >= self.start_ns) & (rows.time < self.end_ns)]
 
 
 class Spool:
-    def __init__(self, file: IO[bytes], empty: Mapping[str, Rows]) -> None:
+    def __init__(self, file: IO[bytes], empty: Mapping[str, Events]) -> None:
         """`empty` gives the columns of the kinds that may be asked for without having been added."""
         self._file = file
         self._empty = dict(empty)
-        self._held: defaultdict[str, list[Rows]] = defaultdict(list)
+        self._held: defaultdict[str, list[Events]] = defaultdict(list)
         self._held_rows = 0
         self._runs: defaultdict[str, list[_Run]] = defaultdict(list)
 
-    def add(self, kind: str, rows: Rows) -> None:
-        columns = self._empty.setdefault(kind, Rows.empty(*rows.columns)).columns
+    def add(self, kind: str, rows: Events) -> None:
+        columns = self._empty.setdefault(kind, Events.empty(*rows.columns)).columns
         self._held[kind].append(rows.only(*columns))
         self._held_rows += len(rows)
         if self._held_rows >= SLICE_ROWS:
@@ -70,11 +70,11 @@ class Spool:
             events = {kind: self._between(kind, start - margin_ns, end + margin_ns) for kind in kinds}
             yield Slice(start, end, events)
 
-    def _between(self, kind: str, start_ns: int, end_ns: int) -> Rows:
+    def _between(self, kind: str, start_ns: int, end_ns: int) -> Events:
         runs = [run for run in self._runs[kind] if run.marks[0] < end_ns and run.last_ns >= start_ns]
         return self._sorted(kind, [self._read(kind, run, start_ns, end_ns) for run in runs])
 
-    def _sorted(self, kind: str, parts: list[Rows]) -> Rows:
+    def _sorted(self, kind: str, parts: list[Events]) -> Events:
         return concatenate([self._empty[kind], *parts]).in_time_order()
 
     def _write_runs(self) -> None:
@@ -87,7 +87,7 @@ class Spool:
         self._held.clear()
         self._held_rows = 0
 
-    def _read(self, kind: str, run: _Run, start_ns: int, end_ns: int) -> Rows:
+    def _read(self, kind: str, run: _Run, start_ns: int, end_ns: int) -> Events:
         after, until = np.searchsorted(run.marks, [start_ns, end_ns]).tolist()
         first, last = max(after - 1, 0) * MARK_EVERY, min(until * MARK_EVERY, run.rows)
         columns = {}
@@ -96,4 +96,4 @@ class Spool:
             columns[name] = np.frombuffer(self._file.read(8 * (last - first)), np.int64)
         low, high = np.searchsorted(columns["time"], [start_ns, end_ns]).tolist()
         # A copy, so that the rest of what was read is freed.
-        return Rows(**columns)[np.arange(low, high)]
+        return Events(**columns)[np.arange(low, high)]

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.columns.arrow import UNKNOWN
-from gpugauge.importers.etl.rows import Rows, concatenate
+from gpugauge.importers.etl.rows import Events, concatenate
 
 # The first three are in the order of Windows' numbers for DMA packets.
 PACKET_TYPES = ("render", "client paging", "system paging", "hardware queue", "other")
@@ -23,14 +23,14 @@ _COMPLETED = 1
 
 
 class Submissions(NamedTuple):
-    starts: Rows  # START_COLUMNS; `handle` and `id` are the key
-    ends: Rows  # time, handle, id, interrupt
+    starts: Events  # START_COLUMNS; `handle` and `id` are the key
+    ends: Events  # time, handle, id, interrupt
     on_hardware_queues: bool
     # Which column, with `handle`, finds the queue packet that a start came from.
     link: str
 
 
-def dma_packets(events: Mapping[str, Rows]) -> Submissions:
+def dma_packets(events: Mapping[str, Events]) -> Submissions:
     starts, ends = events["dma_starts"], events["dma_ends"]
     # A request to preempt is logged as a packet, but it is no work.
     starts, ends = starts[starts.type != _PREEMPTION_REQUEST], ends[ends.type != _PREEMPTION_REQUEST]
@@ -38,7 +38,7 @@ def dma_packets(events: Mapping[str, Rows]) -> Submissions:
     return Submissions(starts, ends, on_hardware_queues=False, link="sequence")
 
 
-def hardware_packets(events: Mapping[str, Rows]) -> Submissions:
+def hardware_packets(events: Mapping[str, Events]) -> Submissions:
     starts = events["hardware_starts"]
     role = np.where(failed(starts.status), REFUSED, WORK)
     starts = starts.having(sequence=UNKNOWN, type=HARDWARE_QUEUE, role=role)
@@ -46,7 +46,7 @@ def hardware_packets(events: Mapping[str, Rows]) -> Submissions:
     return Submissions(starts, ends, on_hardware_queues=True, link="id")
 
 
-def hardware_queue_packets(events: Mapping[str, Rows], queues: Ints) -> Submissions:
+def hardware_queue_packets(events: Mapping[str, Events], queues: Ints) -> Submissions:
     """For a trace that was filtered down to queue packets, as PresentMon's are."""
     work, waits, ends = (
         events[kind][np.isin(events[kind].handle, queues)]

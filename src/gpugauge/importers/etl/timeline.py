@@ -15,7 +15,7 @@ from gpugauge.importers.etl.frames import Frames
 from gpugauge.importers.etl.header import parse_header
 from gpugauge.importers.etl.packets import Packets
 from gpugauge.importers.etl.presents import presents_and_vsyncs
-from gpugauge.importers.etl.rows import Rows, first_known
+from gpugauge.importers.etl.rows import Events, first_known
 from gpugauge.importers.etl.scan import Scan, scan_file
 from gpugauge.importers.etl.submissions import HARDWARE_QUEUE, PACKET_TYPES
 from gpugauge.importers.protocol import TraceFile
@@ -68,7 +68,7 @@ def _note_activity(active_ns: dict[int, tuple[int, int]], pid: Ints, time: Ints)
             active_ns[each] = min(first, earlier[0]), max(last, earlier[1])
 
 
-def _work(ran: Rows, frame: Ints, engines: Engines) -> pa.Table:
+def _work(ran: Events, frame: Ints, engines: Engines) -> pa.Table:
     device, queue = engines.devices_and_queues(ran.lane)
     return pa.table(
         {
@@ -93,7 +93,7 @@ def _work(ran: Rows, frame: Ints, engines: Engines) -> pa.Table:
     )
 
 
-def _telemetry(vsyncs: Rows, device: Ints) -> pa.Table:
+def _telemetry(vsyncs: Events, device: Ints) -> pa.Table:
     return pa.table(
         {
             "device": device.astype(np.int32),

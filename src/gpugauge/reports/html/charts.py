@@ -8,13 +8,13 @@ import numpy as np
 from gpugauge.analysis.distributed.ranks import rank_activity
 from gpugauge.analysis.results import FrameSummary, Summary
 from gpugauge.analysis.summary.flames import StackTime
+from gpugauge.columns.rows import Rows, take
 from gpugauge.model.names import process_name
 from gpugauge.model.stacks import Frame, StackTree
 from gpugauge.model.tables import STEPS
 from gpugauge.model.units import counted, duration
 from gpugauge.query.groups import Member
 from gpugauge.query.selection import Selection
-from gpugauge.query.sweep import Rows, take
 from gpugauge.query.tracks import stream_name
 from gpugauge.reports.document import Chart, SourceText
 from gpugauge.reports.exports.flames import leaf_text

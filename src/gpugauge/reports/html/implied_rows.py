@@ -9,11 +9,11 @@ from gpugauge.analysis.results import FrameSummary
 from gpugauge.attribution.launches import call_kind
 from gpugauge.columns.arrow import column, same_label, with_columns
 from gpugauge.columns.codes import map_rows
+from gpugauge.columns.rows import Rows
 from gpugauge.model.tables import SCHEMAS, STEPS, conform
 from gpugauge.query.catalogue import NEVER, times
 from gpugauge.query.groups import Member
 from gpugauge.query.selection import Selection
-from gpugauge.query.sweep import Rows
 from gpugauge.query.timed_rows import rows_by_start
 
 

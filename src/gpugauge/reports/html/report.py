@@ -11,10 +11,10 @@ from gpugauge.analysis.results import FrameSummary, Summary
 from gpugauge.analysis.summary.flames import StackTime
 from gpugauge.capture.measurements import Stored
 from gpugauge.capture.reader import CaptureReader
+from gpugauge.columns.rows import Rows
 from gpugauge.model.names import short_name
 from gpugauge.query.groups import Group, plan_groups
 from gpugauge.query.selection import Selection
-from gpugauge.query.sweep import Rows
 from gpugauge.reports.document import Block, Column, Paragraph, Place, Section, Table, number, text, time
 from gpugauge.reports.html.charts import budget_charts, charted_streams, flame_chart, frame_chart, rank_charts
 from gpugauge.reports.html.drawing import Drawing
