@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from gpugauge.analysis.results import StepOrigin
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.columns.rows import Rows
 from gpugauge.query.groups import Member
-from gpugauge.timeline.intervals import IntervalSet
 
 # A step that compiles, tunes or captures a graph takes many times as long as the others.
 _WARMING_UP = 1.5
@@ -38,10 +36,6 @@ class Steps:
     @property
     def steady_count(self) -> int:
         return int(np.count_nonzero(self.steady))
-
-    @cached_property
-    def steady_window(self) -> IntervalSet:
-        return IntervalSet(self.start_ns[self.steady], self.end_ns[self.steady])
 
 
 def steps_of(

@@ -1,7 +1,7 @@
 """The frames of each swap chain and the steps of each process, whether they were marked or found."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -21,7 +21,7 @@ from gpugauge.model.tables import STEPS
 from gpugauge.query.catalogue import NEVER, TIMES, Catalogue, has_times, intervals, times
 from gpugauge.query.groups import Group, Member
 from gpugauge.query.sweep import Bundle, Sweep, bundles, read_columns
-from gpugauge.timeline.intervals import IntervalSet, unions
+from gpugauge.timeline.intervals import unions
 
 # Columns of a stream, in which -1 is unknown. All frames are held at once, so none is wider than it must be.
 _FIGURES = {
@@ -77,18 +77,6 @@ class Frames:
 
     def streams(self) -> list[Stream]:
         return self._streams
-
-    def steady_window(self, processes: Collection[int] | None = None) -> IntervalSet | None:
-        """The steady steps of these processes, or of all. None if there are too few to judge by."""
-        steps = [
-            s for s in self.steps if s.steady_count > 1 and (processes is None or s.process in processes)
-        ]
-        if not steps:
-            return None
-        windows = [each.steady_window for each in steps]
-        return IntervalSet(
-            np.concatenate([w.start for w in windows]), np.concatenate([w.end for w in windows])
-        )
 
     def _cut(self, member: Member, like: Loop | None) -> bool:
         """Cut a source's work into steps, unless its marks are to be used. Gives whether it did."""
