@@ -21,7 +21,7 @@ from harness import print_table
 
 FAULTS = Path(__file__).parent / "faults"
 # Starting takes far longer than running, so this many processes start together and then take turns.
-TOGETHER = 24
+TOGETHER = 27
 PATIENCE_S = 90
 
 
@@ -55,8 +55,9 @@ def run_all(programs, folder):
         for way in ("traced", "faulty", "mended")[: 3 if planted_line(program) else 1]
         if not (folder / f"{program.stem}.{way}.done").exists()
     ]
-    for first in range(0, len(runs), TOGETHER):
-        processes = [Process(program, way, folder) for program, way in runs[first : first + TOGETHER]]
+    waves = -(-len(runs) // TOGETHER)
+    for wave in range(waves):
+        processes = [Process(*run, folder) for run in runs if programs.index(run[0]) % waves == wave]
         for process in processes:
             for rank in range(process.ranks):
                 process.reach(f"ready{rank}")

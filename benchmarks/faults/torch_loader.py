@@ -9,7 +9,7 @@ from torch_models import BATCH, LENGTH, WORDS, language_model, trainer
 
 class Documents(torch.utils.data.Dataset):
     def __init__(self):
-        self.words = np.random.default_rng(0).integers(WORDS, size=150_000)
+        self.words = np.random.default_rng(0).integers(WORDS, size=80_000)
 
     def __len__(self):
         return 100_000
@@ -23,6 +23,6 @@ class Documents(torch.utils.data.Dataset):
 
 train = trainer(language_model())
 batches = iter(torch.utils.data.DataLoader(Documents(), BATCH, pin_memory=True))
-for _ in steps(24, torch.cuda.synchronize):
+for _ in steps(16, torch.cuda.synchronize):
     batch = next(batches).cuda(non_blocking=True)
     train(batch, batch)

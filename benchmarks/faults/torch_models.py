@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-WIDTH, WORDS, LENGTH, BATCH = 1024, 4096, 512, 16
+WIDTH, WORDS, LENGTH, BATCH = 1536, 2048, 512, 24
 
 
 class Block(nn.Module):
@@ -15,14 +15,14 @@ class Block(nn.Module):
         self.mlp = nn.Sequential(nn.Linear(WIDTH, 4 * WIDTH), nn.GELU(), nn.Linear(4 * WIDTH, WIDTH))
 
     def forward(self, x):
-        q, k, v = self.qkv(self.norms[0](x)).unflatten(-1, (3, 16, 64)).permute(2, 0, 3, 1, 4)
+        q, k, v = self.qkv(self.norms[0](x)).unflatten(-1, (3, -1, 64)).permute(2, 0, 3, 1, 4)
         mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + self.out(mixed.transpose(1, 2).flatten(2))
         return x + self.mlp(self.norms[1](x))
 
 
 def language_model(block=Block, head=None):
-    layers = [nn.Embedding(WORDS, WIDTH), *(block() for _ in range(4)), head or nn.Linear(WIDTH, WORDS)]
+    layers = [nn.Embedding(WORDS, WIDTH), *(block() for _ in range(2)), head or nn.Linear(WIDTH, WORDS)]
     return nn.Sequential(*layers).cuda()
 
 

@@ -9,7 +9,7 @@ from torch_models import BATCH, LENGTH, WORDS, language_model, trainer
 
 
 def collate(rows):
-    time.sleep(0.05)
+    time.sleep(0.06)
     return torch.stack(rows)
 
 

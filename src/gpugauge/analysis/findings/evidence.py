@@ -28,7 +28,8 @@ class Blame(NamedTuple):
     location: Location | None = None
     stack: int = ROOT  # the heaviest through that line
     context: str = ""  # that stack's frames, to choose a remedy by
-    sentence: str = ""  # on the library's line under it, and on other lines of the user's
+    inside: str = ""  # a sentence on the library's line in which that stack ends
+    others: str = ""  # a sentence on further lines of the user's
 
 
 class Advice(NamedTuple):
@@ -88,13 +89,12 @@ class Evidence:
         by_line = np.bincount(stacks.line, weighted)
         line = int(by_line[1:].argmax()) + 1 if by_line[1:].any() else 0
         stack = int((weighted * (stacks.line == line)).argmax())
-        sentence = ""
-        if (frame := stacks.tree.names[stack]).file and not frame.user:
-            sentence = (
-                f" The line calls {frame.function} ({frame.location})."
-                if line
-                else f" It is in {frame.location}."
-            )
+        frame, sentence = stacks.tree.names[stack], ""
+        inside = (
+            f" Most of it is inside {frame.function} ({frame.location})."
+            if frame.file and not frame.user
+            else ""
+        )
         shares = np.bincount(stacks.line, by_stack) / max(1, by_stack.sum())
         others = [
             at
@@ -103,8 +103,8 @@ class Evidence:
         ]
         if others:
             listed = ", ".join(f"{stacks.locations.keys[at]} has {shares[at]:.0%}" for at in [line, *others])
-            sentence += f" Of that time, {listed}."
-        return Blame(stacks.locations.keys[line], stack, stacks.text(stack), sentence)
+            sentence = f" Of that time, {listed}."
+        return Blame(stacks.locations.keys[line], stack, stacks.text(stack), inside, sentence)
 
     def context(self, blame: Blame) -> str:
         """The blamed stack's frames, and the names of the device's longest work, which tell the framework."""
@@ -113,9 +113,9 @@ class Evidence:
         return "\n".join([blame.context, *(names[code][0] or "" for code in longest.tolist())])
 
     def launched_in(self, part: Part) -> str:
-        """A sentence on the scope whose work ended most of these gaps, if there is one."""
+        """A sentence on the scope whose work ended most of these gaps, for a trace without stacks."""
         account, scopes = self.account(part), self.tallies.catalogue.scopes
-        if not (own_ns := account.by_scope.array(len(scopes)))[1:].any():
+        if len(self.tallies.stacks) > 1 or not (own_ns := account.by_scope.array(len(scopes)))[1:].any():
             return ""
         by_scope = scopes.inclusive(own_ns)
         if not (main := main_scope(scopes, by_scope, account.total_ns)):
@@ -132,7 +132,7 @@ class Evidence:
             title=advice.title,
             at_stake_ns=saving_ns,
             share=None if saving_ns is None else self.share(saving_ns),
-            evidence=advice.evidence + blame.sentence,
+            evidence=advice.evidence + blame.others,
             next_step=advice.next_step,
             location=blame.location,
             step_at_stake_ns=saving_ns // self.steps if saving_ns is not None and self.steps else None,

@@ -29,7 +29,7 @@ def slow_loader(seen: Evidence) -> Finding | None:
     blame = seen.blame(seen.by_stack(Part.LOADER))
     evidence = f"{seen.device.label} was idle for {seen.part(lost_ns)} until the next batch came."
     advice = Advice("The GPU waits for the data loader", evidence, remedy(remedies.LOADER, blame.context))
-    return seen.finding("slow_loader", Part.LOADER, lost_ns, blame._replace(sentence=""), advice)
+    return seen.finding("slow_loader", Part.LOADER, lost_ns, blame, advice)
 
 
 def blocking_waits(seen: Evidence) -> Finding | None:
@@ -40,11 +40,11 @@ def blocking_waits(seen: Evidence) -> Finding | None:
     how = ""
     if waits:
         call = seen.tallies.catalogue.calls.keys[waits.most_common(1)[0][0]]
-        how = f" {seen.count(waits.total(), 'time')}, mostly in {call}"
+        how = f" {seen.count(waits.total(), 'time')}, mostly in {call}".replace(" 1 time", " once")
     advice = Advice(
         "Waiting for the GPU lets it run dry",
         f"The host waited for {seen.device.label} to finish{how}. With nothing queued, the GPU was then idle "
-        f"for {seen.part(lost_ns)}.{seen.launched_in(Part.WAIT)}",
+        f"for {seen.part(lost_ns)}.{seen.launched_in(Part.WAIT)}{blame.inside}",
         remedy(remedies.WAIT, seen.context(blame)),
     )
     return seen.finding("synchronisation", Part.WAIT, lost_ns, blame, advice)
@@ -74,7 +74,7 @@ def host_work(seen: Evidence) -> Finding | None:
         )
     elif blame.stack:
         title = "The GPU waits while the host works"
-        step = remedy(remedies.HOST, f"{blame.context}\n{names[name][0]}")
+        step = remedy(remedies.HOST, seen.context(blame))
     exposing_ns = seen.tallies.gaps.of_device[seen.code].causes.exposing_ns.array(len(seen.tallies.stacks))
     if not held and 2 * exposing_ns.sum() >= lost_ns and (wait := seen.blame(exposing_ns).location):
         step += f" Or remove the wait at {wait}, and the GPU works meanwhile."
@@ -82,7 +82,7 @@ def host_work(seen: Evidence) -> Finding | None:
     evidence = (
         f"{seen.device.label} was idle for {seen.part(lost_ns)}, in {seen.count(gaps, 'gap')}. The longest, "
         f"{duration(length_ns)}, began at {duration(at_ns)} and ended with "
-        f"{readable(*names[name])}.{where}"
+        f"{readable(*names[name])}.{where}{blame.inside}"
     )
     return seen.finding(
         "idle_gaps", part, lost_ns, blame, Advice(title, evidence, step + _start_up_advice(seen))
@@ -92,7 +92,7 @@ def host_work(seen: Evidence) -> Finding | None:
 def _start_up_advice(seen: Evidence) -> str:
     if seen.steps:
         return ""
-    until_ns = seen.tallies.gaps.of_device[seen.code].long_until_ns(_NEARLY_ALL)
+    until_ns = seen.tallies.gaps.long_until_ns(seen.code, _NEARLY_ALL)
     if seen.share(seen.device.start_ns + seen.device.span_ns - until_ns) < _WORTH_A_WINDOW:
         return " If it is start-up, leave it out with --from."
     moment = f"{until_ns / 1e9:.2f}"

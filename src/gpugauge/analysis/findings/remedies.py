@@ -27,8 +27,9 @@ LOADER = {
 HOST = {
     r"torch/serialization|safetensors/|orbax/": "Save less often, or in the background from a copy "
     "(torch.distributed.checkpoint.async_save).",
-    r"^cudnn_generated.*sdpa": "If the length changes from call to call, cuDNN plans attention anew each "
-    "time. Keep it fixed (a static cache, padding), or call torch.backends.cuda.enable_cudnn_sdp(False).",
+    r"(?is)(attention|attn).*^cudnn_generated\w*sdpa": "If the length changes from call to call, cuDNN plans "
+    "attention anew each time. Keep it fixed (a static cache, padding), or call "
+    "torch.backends.cuda.enable_cudnn_sdp(False).",
     "": "Make this line quicker, run it less often, or move it to another thread or process.",
 }
 WAIT = {
@@ -67,8 +68,7 @@ LAUNCHES_AROUND_GRAPHS = (
 )
 ALLOCATION = {
     r":empty_cache$": "Do not call empty_cache() in the loop: the next step has to allocate it all again.",
-    _CUPY: "Let the memory pool keep its blocks: do not call free_all_blocks() in the loop, or turn the pool "
-    "off.",
+    _CUPY: "Use the memory pool and let it keep its blocks: do not call free_all_blocks() in the loop.",
     _TORCH: "Allocate once and reuse it, pinned memory too. If sizes vary or memory is nearly full, set "
     "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
     "": "Allocate once and reuse it, or take memory from a pool (cudaMallocAsync).",

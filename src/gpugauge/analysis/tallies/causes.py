@@ -162,12 +162,12 @@ class Causes:
             waited = (wait["end"] >= ran_dry - _CLOCK_SLACK_NS) & (wait["end"] <= gaps["launch"])
             waited &= wait["start"] <= ran_dry + _COPY_TO_WAIT_NS
             since = np.where(waited, np.minimum(since, wait["start"]), since)
+            self.waits.update(wait["call"][waited & (gaps["steady"] > 0)].tolist())
             waited &= ran_dry - since > _PROMPT_NS
             part[waited], stack[waited] = (
                 Part.WAIT.value,
                 self._waiting_stack(take(wait, waited), take(gaps, waited)),
             )
-            self.waits.update(wait["call"][waited & (gaps["steady"] > 0)].tolist())
         # A copy from or to pageable memory holds the host as a wait does.
         copied = gaps["earlier_pageable"]
         part[copied] = np.where(gaps["earlier_to_host"], Part.WAIT.value, Part.COPY_WAIT.value)[copied]

@@ -17,8 +17,8 @@ from gpugauge.query.selection import FOREVER
 from gpugauge.query.sweep import Chunk
 from gpugauge.timeline.intervals import IntervalSet
 
-# Long gaps are tallied by when they end, in steps of this, so that hours of them take little memory.
-_TICK_NS = 10_000_000
+# Long gaps are tallied by when they end: in ticks of this, or in longer ones if there would be too many.
+_TICK_NS, _MOST_TICKS = 10_000_000, 10_000
 _COLUMNS = ("start", "end", "submit", "scope", "name", "stack", "thread", "process", "role", "after_peers")
 _OF_COPIES = ("pageable", "to_host")
 
@@ -28,16 +28,10 @@ class DeviceGaps:
     """What is known of one device's gaps besides its accounts."""
 
     causes: Causes
-    long_by_tick: Counter[int] = field(default_factory=Counter)
+    long_by_tick: Totals = field(default_factory=Totals)
     compiling_ns: Counter[tuple[int, int]] = field(default_factory=Counter)  # by stack, and end of the gap
     last: Rows | None = None  # its latest work, with the latest end and submit of all
     launches: int = 0  # since its last gap
-
-    def long_until_ns(self, share: float) -> int:
-        """When this share of the long gaps' time has passed."""
-        ticks = sorted(self.long_by_tick)
-        passed_ns = np.cumsum([self.long_by_tick[tick] for tick in ticks])
-        return (ticks[int(np.searchsorted(passed_ns, share * passed_ns[-1]))] + 1) * _TICK_NS
 
 
 class Gaps:
@@ -50,6 +44,15 @@ class Gaps:
         self.own_by_process: defaultdict[int, Totals] = defaultdict(Totals)  # steady idle time, by stack
         self._ledger, self._host, self._steady = ledger, host, steady
         self._first_ns = Totals(np.minimum, FOREVER)  # when each name first ran
+        known = steady.known
+        first_ns, last_ns = (int(known.start[0]), int(known.end[-1])) if known.length else (0, 0)
+        self._tick_ns = _TICK_NS * ((last_ns - first_ns) // _TICK_NS // _MOST_TICKS + 1)
+        self._first_tick = first_ns // self._tick_ns
+
+    def long_until_ns(self, device: int, share: float) -> int:
+        """When this share of the time of the device's long gaps has passed."""
+        passed_ns = np.cumsum(self.of_device[device].long_by_tick.array(_MOST_TICKS + 2))
+        return (self._first_tick + int(np.searchsorted(passed_ns, share * passed_ns[-1])) + 1) * self._tick_ns
 
     def add(self, chunk: Chunk) -> None:
         """`chunk` has the work of all processes."""
@@ -113,11 +116,8 @@ class Gaps:
             if of_gap[worst := of_gap.argmax()] > account.worst[0]:
                 account.worst = int(of_gap[worst]), int(gaps["from"][worst]), int(gaps["name"][worst])
             if code in (Part.HOST, Part.HELD):
-                lost = np.flatnonzero(of_gap)
-                ticks, tick = np.unique(gaps["start"][lost] // _TICK_NS, return_inverse=True)
-                found.long_by_tick.update(
-                    dict(zip(ticks.tolist(), sums(tick, of_gap[lost]).tolist(), strict=True))
-                )
+                tick = gaps["start"][of] // self._tick_ns - self._first_tick
+                found.long_by_tick.add_rows(tick.clip(0, _MOST_TICKS + 1), steady_ns)
             if code == Part.COMPILATION:
                 for node, at_ns, own_ns in zip(
                     stack.tolist(), gaps["start"][of].tolist(), ns.tolist(), strict=True

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Hashable
 
 import numpy as np
 import pyarrow as pa
@@ -46,10 +47,12 @@ class Stacks:
             for member in group
             if member.parts["stacks"]
         }
-        self.user_node = self.tree.user_nodes()
         self.locations: Numbering[Location | None] = Numbering()
-        self.own_line = np.array([self.locations.number(frame.location) for frame in self.tree.names])
-        self.line = self.own_line[self.user_node]  # the innermost of the user's; 0 if there is none
+        # A line with a lambda or a generator expression has two frames. The outer one's function names it.
+        first: dict[Hashable, Location | None] = {}
+        places = (first.setdefault((f.file, f.line or f.function), f.location) for f in self.tree.names)
+        self.own_line = np.array(list(map(self.locations.number, places)))
+        self.line = self.own_line[self.tree.user_nodes()]  # the innermost of the user's; 0 if there is none
         activities = list(map(_activity, self.tree.names))
         for node, parent in enumerate(self.tree.parents):
             activities[node] = activities[parent] or activities[node]
