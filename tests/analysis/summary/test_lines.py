@@ -91,18 +91,18 @@ def test_the_time_by_stack_adds_up_to_the_lines(root):
 
 
 def test_a_lines_text_comes_from_disk_and_is_never_in_json(tmp_path):
-    source = tmp_path / "train.py"
+    source = tmp_path / "saving.py"
     source.write_text("import time\nsave_everything()\n")
 
     def slow(program, _):
         program.model()
-        program.host([Frame("train.py", 2, "<module>", True, None, checksum(source))], 20_000)
+        program.host([Frame("saving.py", 2, "<module>", True, None, checksum(source))], 20_000)
 
     capture = gg.open(run(slow).save(tmp_path / "train.gauge"))
     printed = repr(capture.summary())
     assert printed.splitlines()[1].startswith("A step takes 20.")
     assert "found from repetition" in printed
-    assert "train.py:2 in <module>:  save_everything()" in printed
+    assert "saving.py:2 in <module>:  save_everything()" in printed
     assert "save_everything" not in json.dumps(capture.summary().to_dict())
 
 
