@@ -8,8 +8,8 @@ from typing import Unpack
 
 from gpugauge.api.measurement import Measurement
 from gpugauge.api.measuring import MeasureOptions, Run, measure_together
-from gpugauge.measuring.contrasts import contrast, ratios_converged
 from gpugauge.measuring.options import Workload
+from gpugauge.measuring.timing import contrast, ratios_converged
 from gpugauge.model.errors import InputError
 from gpugauge.model.measurement import Compared, Contrast, Estimate, Verdict
 

@@ -11,11 +11,11 @@ from gpugauge.analysis.kernels.explanation import explained, needs_counts, worth
 from gpugauge.api.measurement import Measurement
 from gpugauge.api.measuring import MeasureOptions, Run, measure_together, workload_name
 from gpugauge.backends.counting import Profiler, Profiling, refuse_collectives
-from gpugauge.measuring.contrasts import time_converged
 from gpugauge.measuring.counters.engine import prepare
 from gpugauge.measuring.counters.request import listed_items
 from gpugauge.measuring.options import Workload
 from gpugauge.measuring.sampler import settle
+from gpugauge.measuring.timing import time_converged
 from gpugauge.model.errors import InputError, UnavailableError
 from gpugauge.model.instructions import KernelProfile
 from gpugauge.model.locations import checksum, stored_name

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.columns.arrays import Floats, Ints
-from gpugauge.columns.arrow import column, labels
+from gpugauge.columns.arrays import Floats
+from gpugauge.columns.arrow import column, labels_from
 from gpugauge.model.tables import SCHEMAS, conform
 
 
@@ -34,14 +34,12 @@ class Series:
         dispatch = np.array([each.dispatch for each in self.places], np.int32)[place]
         columns = {
             "iteration": column(iteration.astype(np.int32)),
-            **{name: self._labels(name, place) for name in ("level", "path", "counter")},
+            **{
+                name: labels_from(place, (getattr(each, name) for each in self.places))
+                for name in ("level", "path", "counter")
+            },
             "dispatch": column(dispatch, dispatch < 0),
             "value": column(self.values.T[present]),
             "scored": column((present.cumsum(axis=1) > np.array(self.warm_ups)[:, None])[present]),
         }
         return conform(pa.table(columns), SCHEMAS["samples"])
-
-    def _labels(self, field: str, place: Ints) -> pa.DictionaryArray:
-        texts = [getattr(each, field) for each in self.places]
-        code_of = {text: code for code, text in enumerate(filter(None, dict.fromkeys(texts)))}
-        return labels(np.array([code_of.get(text, -1) for text in texts])[place], list(code_of))

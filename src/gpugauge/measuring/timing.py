@@ -1,4 +1,4 @@
-"""The loop that times one workload, or several interleaved, until the figures converge."""
+"""Times one workload, or several in turns, until the figures converge, and compares them."""
 
 import random
 import time
@@ -6,15 +6,16 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from gpugauge.backends.protocols import Backend
+from gpugauge.backends.protocols import Backend, ClockReading, ReadsClock
 from gpugauge.measuring.history import History
 from gpugauge.measuring.options import Options, Workload
-from gpugauge.measuring.pacing import Pacer, read_clock
 from gpugauge.measuring.rounds import Round
 from gpugauge.measuring.sampler import Sampler
 from gpugauge.model.errors import InputError, NoWorkError
+from gpugauge.model.measurement import Compared, Contrast, Figures
 from gpugauge.model.names import COMMUNICATION, short_name
-from gpugauge.stats.stopping import MOST_SAMPLES, SHORT_COUNT, Stopping
+from gpugauge.stats.paired import ratio, verdict
+from gpugauge.stats.stopping import MOST_SAMPLES, SHORT_COUNT, Stopping, reaches
 
 # An H100 holds its clock through about 30 ms of its heaviest work.
 _ROUND_S = {"burst": 0.01, "sustained": 0.1}
@@ -31,6 +32,16 @@ Judge = Callable[[History, float], bool]
 # Told of the samples so far after each round.
 Progress = Callable[[History], None]
 
+# NVML's readings lag by about a tenth of a second, and a power cap lets go within a few of those.
+_LONGEST_REST_S = 0.4
+_REST_STEP_S = 0.01
+# A device that idles for more of the time than this does not reach its power limit.
+_HEAVY_DUTY = 0.5
+
+# An interval as wide as the margin can never lie within it. So an undecided comparison goes on, but only
+# to this share of the precision, or a true difference of just the margin would run until the timeout.
+_FINEST = 0.25
+
 
 def time_workloads(
     on: Backend, workloads: Sequence[Workload], options: Options, judge: Judge, progress: Progress
@@ -46,6 +57,27 @@ def time_workloads(
         else:
             loop.exactly(options.iterations, progress)
         return loop.history
+
+
+def time_converged(history: History, precision: float) -> bool:
+    return reaches(history.times(0), precision)
+
+
+def ratios_converged(history: History, precision: float) -> bool:
+    ratios = (ratio(history.times(0), history.times(i), precision) for i in range(1, history.workloads))
+    return all(
+        found.converged and (verdict(found) != "undecided" or found.half_width <= _FINEST * precision)
+        for found in ratios
+    )
+
+
+def contrast(history: History, figures: Sequence[Figures], precision: float) -> Compared:
+    contrasts = []
+    for index, candidate in enumerate(figures[1:], 1):
+        time = ratio(history.times(0), history.times(index), precision)
+        span = ratio(history.spans(0), history.spans(index), precision)
+        contrasts.append(Contrast(candidate, time, verdict(time), span, verdict(span)))
+    return Compared(figures[0], tuple(contrasts))
 
 
 def _check_first_calls(first: Round, options: Options) -> None:
@@ -139,3 +171,31 @@ class _Loop:
 
     def _device_s(self, done: Round) -> float:
         return float(done.time.sum()) * self._options.repeats / 1e9
+
+
+def read_clock(on: Backend) -> ClockReading | None:
+    return on.read_clock() if isinstance(on, ReadsClock) else None
+
+
+class Pacer:
+    def __init__(self, on: Backend, precision: float, timeout: float) -> None:
+        self._on = on
+        self._precision = precision
+        self._longest_rest_s = min(_LONGEST_REST_S, timeout / 10)
+        self._quickest_ns = np.inf
+        self._rest_s = 0.0
+        self._heats = False
+
+    def note_round(self, mean_ns: float, busy_s: float, wall_s: float) -> None:
+        """Heavy work slows down before the driver admits to throttling, so its own times are watched too."""
+        if busy_s > _HEAVY_DUTY * wall_s and mean_ns > self._quickest_ns * (1 + self._precision):
+            self._heats = isinstance(self._on, ReadsClock)
+        self._quickest_ns = min(self._quickest_ns, mean_ns)
+        self._rest_s = min(busy_s, self._longest_rest_s) if self._heats else 0.0
+
+    def rest(self) -> None:
+        deadline = time.perf_counter() + self._longest_rest_s
+        if self._rest_s:
+            time.sleep(self._rest_s)
+        while (clock := read_clock(self._on)) and clock.throttle and time.perf_counter() < deadline:
+            time.sleep(_REST_STEP_S)

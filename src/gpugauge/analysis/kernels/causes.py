@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpugauge.analysis.kernels.bounds import SATURATED
 from gpugauge.analysis.kernels.costs import ATTAINABLE, Launch, lines_of
-from gpugauge.analysis.kernels.verdicts import counter_value
+from gpugauge.analysis.kernels.verdicts import SATURATED, counter_value
 from gpugauge.columns.arrays import Floats
 from gpugauge.model.counters import ACHIEVED_OCCUPANCY, ACTIVE_SMS, ATOMIC_UNIT, BUSIEST_SM
 from gpugauge.model.instructions import WARP_THREADS, Op

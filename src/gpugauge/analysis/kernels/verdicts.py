@@ -1,12 +1,12 @@
-"""What limits each kernel, judged from its counters."""
+"""What limits each kernel: how busy each of the GPU's units is, and which one sets the pace."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
-from gpugauge.analysis.kernels.bounds import SATURATED, Bound, busiest, busy_units, saturated_side
 from gpugauge.model.causes import Cause
-from gpugauge.model.counters import ACHIEVED_OCCUPANCY, DURATION, SAMPLED_ISSUE, WAITING_ON_MEMORY
+from gpugauge.model.counters import ACHIEVED_OCCUPANCY, DURATION, SAMPLED_ISSUE, UNITS, WAITING_ON_MEMORY
 from gpugauge.model.instructions import WARP_THREADS
 from gpugauge.model.measurement import Dispatch, Figures
 
@@ -26,6 +26,12 @@ _MEMORY_STALLS = (
 )
 _PIPE_STALLS = ("math_pipe_throttle", "gmma", "warpgroup_arrive", "dispatch_stall")
 _HELD_BY_MEMORY, _HELD_BY_PIPES = 0.4, 0.15
+
+
+Bound = Literal["memory", "compute", "latency", "too small", "unknown"]
+
+# A unit that is busy for this share of its peak sets the pace. Below it, no unit is the limit.
+SATURATED = 0.6
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,29 @@ def verdicts(figures: Figures) -> tuple[KernelVerdict, ...]:
     declared_flops = figures.flops if len(figures.dispatches) == 1 else None
     judged = (_verdict(dispatch, declared_flops) for dispatch in figures.dispatches)
     return tuple(verdict for verdict in judged if verdict is not None)
+
+
+def busy_units(percentages: Mapping[str, float | None]) -> dict[str, float]:
+    """The share of its peak, from 0 to 1, of each unit that has a counter among these."""
+    busy = {}
+    for name, unit in UNITS.items():
+        if known := [value for counter in unit.counters if (value := percentages.get(counter)) is not None]:
+            busy[name] = max(known) / 100
+    return busy
+
+
+def busiest(busy: Mapping[str, float], side: str | None = None) -> str | None:
+    """The busiest unit, of all or of the side "memory" or "compute"."""
+    # A whole side is named only where it is busier than its known parts, by more than two passes can differ.
+    ranks = {name: share * (0.985 if UNITS[name].is_whole else 1) for name, share in busy.items()}
+    return max(
+        (name for name in ranks if side in (None, UNITS[name].side)), key=ranks.__getitem__, default=None
+    )
+
+
+def saturated_side(busy: Mapping[str, float]) -> Literal["memory", "compute"] | None:
+    unit = busiest(busy)
+    return UNITS[unit].side if unit and busy[unit] >= SATURATED else None
 
 
 def busy_shares(dispatch: Dispatch) -> dict[str, float]:

@@ -32,8 +32,7 @@ def command(
     json: Json = False,
 ) -> None:
     """List and search a device's hardware counters, or plan their passes."""
-    from gpugauge.measuring.counters.request import nearest, resolve
-    from gpugauge.measuring.counters.search import search
+    from gpugauge.measuring.counters.request import nearest, resolve, search
     from gpugauge.reports.text import print_json, printable
     from gpugauge.reports.views.counters import catalogue_text
 

@@ -62,14 +62,15 @@ def count(
     refuse_collectives(dispatch.name for dispatch in timed.dispatches)
     rounds: list[Round] = []
     with _counting(on).collector(list(request.native)) as collector:
-        _rehearse(collector, workload, setup, calls=2)
+        calls = _Calls(collector, workload, setup, timed)
+        calls.dry_runs(2)
         settled = _stopping_rule(request, timed.conditions.precision, timeout)
         while not rounds or not (len(rounds) >= iterations if iterations else settled(rounds)):
             wanted = iterations - len(rounds) if iterations else max(len(rounds), FIRST_LOOK)
-            rounds += _run_rounds(collector, workload, setup, request, timed, wanted)
+            rounds += calls.rounds(request, wanted)
             if progress is not None:
                 progress(len(rounds))
-        _rehearse(collector, workload, setup, calls=1)
+        calls.dry_runs(1)
         passes = collector.passes
     figures = replace(_with_counters(timed, request, rounds), passes=passes)
     return Counted(figures, samples_table(request, rounds, timed), tuple(request.shown.values()))
@@ -81,61 +82,52 @@ def _counting(on: object) -> Counting:
     return on
 
 
-def _rehearse(
-    collector: Collector, workload: Callable[..., object], setup: Callable[..., object] | None, calls: int
-) -> None:
-    if isinstance(collector, Rehearsing):
-        for _ in range(calls):
-            if setup is not None:
-                setup()
-            collector.rehearse(workload)
+@dataclass(frozen=True)
+class _Calls:
+    """The calls of a workload under a collector."""
 
+    collector: Collector
+    workload: Callable[..., object]
+    setup: Callable[..., object] | None
+    timed: Figures
 
-def _run_rounds(
-    collector: Collector,
-    workload: Callable[..., object],
-    setup: Callable[..., object] | None,
-    request: Request,
-    timed: Figures,
-    wanted: int,
-) -> list[Round]:
-    """One round, or up to `wanted` that share their passes. What `setup` launches would count in those."""
-    calls = 1
-    if isinstance(collector, Batching):
-        fitting = 1 if setup else 1 + int(_LONGEST_BATCH_NS / max(timed.span.value, 1))
-        calls = collector.batch(min(wanted, fitting))
-    cold = timed.conditions.cache == "cold"
-    scopes = [_run_pass(collector, index, workload, setup, cold, calls) for index in range(collector.passes)]
-    read = [collector.read() for _ in range(calls)]
-    if not read[0].ranges_are_dispatches and any(entered != scopes[0] for entered in scopes):
-        raise different_work("they entered different scopes")
-    return [merge(request, readings, find_places(timed, readings, scopes[0])) for readings in read]
+    def dry_runs(self, count: int) -> None:
+        if isinstance(self.collector, Rehearsing):
+            for _ in range(count):
+                if self.setup is not None:
+                    self.setup()
+                self.collector.rehearse(self.workload)
 
+    def rounds(self, request: Request, wanted: int) -> list[Round]:
+        """One round, or up to `wanted` that share their passes. `setup` cannot run inside a pass."""
+        collector, calls = self.collector, 1
+        if isinstance(collector, Batching):
+            fitting = 1 if self.setup else 1 + int(_LONGEST_BATCH_NS / max(self.timed.span.value, 1))
+            calls = collector.batch(min(wanted, fitting))
+        scopes = [self._run_pass(index, calls) for index in range(collector.passes)]
+        read = [collector.read() for _ in range(calls)]
+        if not read[0].ranges_are_dispatches and any(entered != scopes[0] for entered in scopes):
+            raise different_work("they entered different scopes")
+        return [merge(request, readings, find_places(self.timed, readings, scopes[0])) for readings in read]
 
-def _run_pass(
-    collector: Collector,
-    index: int,
-    workload: Callable[..., object],
-    setup: Callable[..., object] | None,
-    cold: bool,
-    calls: int,
-) -> list[MarkedScope]:
-    arguments = collector.begin(index)
-    if setup is not None:
-        setup(*arguments)
-    if cold:
-        collector.clear_cache()
-    log = ScopeLog(collector.mark)
-    collector.start()
-    with log.listening():
-        workload(*arguments)
-    if isinstance(collector, Batching):
-        for _ in range(calls - 1):
-            collector.between_calls()
-            workload(*arguments)
-    collector.stop()
-    # A collector gives -1 to a scope that has nothing to do with its device.
-    return [(path, begin, end) for path, _, begin, end, _ in log.closed if min(begin, end) >= 0]
+    def _run_pass(self, index: int, calls: int) -> list[MarkedScope]:
+        collector = self.collector
+        arguments = collector.begin(index)
+        if self.setup is not None:
+            self.setup(*arguments)
+        if self.timed.conditions.cache == "cold":
+            collector.clear_cache()
+        log = ScopeLog(collector.mark)
+        collector.start()
+        with log.listening():
+            self.workload(*arguments)
+        if isinstance(collector, Batching):
+            for _ in range(calls - 1):
+                collector.between_calls()
+                self.workload(*arguments)
+        collector.stop()
+        # A collector gives -1 to a scope that has nothing to do with its device.
+        return [(path, begin, end) for path, _, begin, end, _ in log.closed if min(begin, end) >= 0]
 
 
 def _stopping_rule(request: Request, precision: float, timeout: float) -> Callable[[Sequence[Round]], bool]:

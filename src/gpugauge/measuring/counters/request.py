@@ -1,6 +1,7 @@
-"""Turns the presets, names and formulas that a user asks for into the counters to collect."""
+"""Finds counters in a catalogue, and turns presets, names and formulas into the counters to collect."""
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -9,6 +10,7 @@ from gpugauge.backends.counting import Catalogue
 from gpugauge.model.counters import CYCLES, PRESETS, Counter
 from gpugauge.model.derived import TIME, Derived
 from gpugauge.model.errors import InputError
+from gpugauge.model.names import name_pattern
 
 Asked = str | Derived | Iterable[str | Derived]
 
@@ -31,6 +33,23 @@ def resolve(catalogue: Catalogue, asked: Asked) -> Request:
         names.append(CYCLES)
     shown = {name: resolver.add(name) for name in names}
     return Request(shown, resolver.native, resolver.derived)
+
+
+def search(catalogue: Catalogue, pattern: str | None) -> list[Counter]:
+    """A preset's counters, or else those whose name, group or description matches."""
+    if pattern in PRESETS and pattern in catalogue.presets():
+        return list(resolve(catalogue, pattern).shown.values())
+    counters = [*catalogue.counters(), *map(describe, built_in(catalogue).values())]
+    if not pattern:
+        return counters
+    if exact := catalogue.find(pattern):
+        return [exact]
+    expression = re.compile(name_pattern(pattern).pattern, re.IGNORECASE)
+    return [
+        counter
+        for counter in counters
+        if any(expression.search(text or "") for text in (counter.name, counter.group, counter.description))
+    ]
 
 
 def built_in(catalogue: Catalogue) -> dict[str, Derived]:

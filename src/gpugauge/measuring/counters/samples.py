@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpugauge.columns.arrays import Bools
-from gpugauge.columns.arrow import column, labels, same_label
+from gpugauge.columns.arrow import column, labels, labels_from, same_label
 from gpugauge.measuring.counters.merging import Round
 from gpugauge.measuring.counters.request import Request
 from gpugauge.model.measurement import Figures
@@ -33,7 +33,6 @@ def samples_table(request: Request, rounds: Sequence[Round], timed: Figures) -> 
 def _places(timed: Figures, seen: Bools) -> Columns:
     iterations, places = np.nonzero(seen)
     paths = [None, *timed.scopes, *(dispatch.path for dispatch in timed.dispatches)]
-    codes = {path: code for code, path in enumerate(dict.fromkeys(filter(None, paths)))}
     levels = np.repeat([0, 1, 2], [1, len(timed.scopes), len(timed.dispatches)])
     indexes = np.array([*[-1] * (1 + len(timed.scopes)), *(d.index for d in timed.dispatches)], np.int32)[
         places
@@ -41,7 +40,7 @@ def _places(timed: Figures, seen: Bools) -> Columns:
     return {
         "iteration": column(iterations.astype(np.int32)),
         "level": labels(levels[places], ("workload", "scope", "dispatch")),
-        "path": labels(np.array([codes[path] if path else -1 for path in paths])[places], list(codes)),
+        "path": labels_from(places, paths),
         "dispatch": column(indexes, indexes < 0),
     }
 

@@ -9,8 +9,7 @@ import numpy as np
 
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.code.tally import Tally
-from gpugauge.backends.cuda.counters.native import SASS_DATA, invoke
-from gpugauge.backends.cuda.counters.refusals import explaining_refusals
+from gpugauge.backends.cuda.counters.native import SASS_DATA, explaining_refusals, invoke
 from gpugauge.backends.cuda.counters.session import chip_of
 from gpugauge.model.errors import DeviceError
 

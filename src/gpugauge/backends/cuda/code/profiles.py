@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from gpugauge.backends.cuda.code.cubin import Cubin
+from gpugauge.backends.cuda.code.cubin import Cubin, SourceLine
 from gpugauge.backends.cuda.code.sass import Program
 from gpugauge.backends.cuda.code.sources import language_of, source_lines
 from gpugauge.backends.cuda.code.tally import Function, Tally
 from gpugauge.columns.arrays import Floats
+from gpugauge.columns.codes import Numbering
 from gpugauge.model.instructions import Counts, KernelProfile
 
 _STALLED, _NOT_ISSUED = "smsp__pcsamp_warps_issue_stalled_", "_not_issued"
@@ -44,10 +45,11 @@ def kernel_profile(function: Function, cubin: Cubin | None, samples: Tally, coun
 
     program = Program(code, cubin.architecture)
     blamed = program.blame(sampled, reasons, _weights(counts, sampled[:, reasons.index("selected")]))
-    of_instruction = source_lines(cubin, function.name)
-    number = {line: at for at, line in enumerate(filter(None, dict.fromkeys(of_instruction)))}
-    lines = [(line.path, line.line) for line in number]
-    line_of = np.array([number[line] if line else -1 for line in of_instruction], np.int64)
+    numbering = Numbering[SourceLine]()
+    line_of = np.array(
+        [numbering.number(line) if line else -1 for line in source_lines(cubin, function.name)]
+    )
+    lines = [(line.path, line.line) for line in numbering.keys]
     first_path = (
         cubin_path.path if (cubin_path := next(filter(None, cubin.lines(function.name)), None)) else None
     )

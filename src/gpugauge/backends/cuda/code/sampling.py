@@ -11,8 +11,14 @@ import numpy as np
 
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.code.tally import Tally
-from gpugauge.backends.cuda.counters.native import ATTRIBUTE, PC_DATA, PC_SAMPLES, Setting, invoke
-from gpugauge.backends.cuda.counters.refusals import explaining_refusals
+from gpugauge.backends.cuda.counters.native import (
+    ATTRIBUTE,
+    PC_DATA,
+    PC_SAMPLES,
+    Setting,
+    explaining_refusals,
+    invoke,
+)
 from gpugauge.backends.cuda.library import cupti
 from gpugauge.model.errors import DeviceError
 

@@ -35,6 +35,8 @@ _MULTIPLIES = (0x020, 0x023, 0x031, 0x032)  # FMUL, FFMA, HFMA2, HMUL2
 _LOADS = (0x180, 0x181, 0x184, 0x03B)  # LD, LDG, LDS, LDSM
 # These widen or move a value, from their first or second operand: PRMT, LOP3, SHF, IMAD.U32, HADD2.F32, MOV.
 _CONVERSIONS = (0x016, 0x012, 0x019, 0x024, 0x030, 0x002)
+_COMPARISONS = (0x00B, 0x00C, 0x01C, 0x02A, 0x034)  # FSETP, ISETP, PLOP3, DSETP, HSETP2
+_OTHER_RESULTS = (0x108, 0x182, 0x183, 0x189)  # MUFU, LDC, LDL, SHFL
 _OF_REGISTERS = 1  # the form of an instruction whose second operand is a register
 _SCOREBOARDS = 6
 _ALWAYS = 7  # as a predicate
@@ -118,8 +120,10 @@ def _products(low: Ints, high: Ints) -> list[int]:
     opcodes = low & 0x1FF
     widths = np.where(opcodes == 0x03B, 4, 1 << np.clip((high >> 9 & 7) - 4, 0, 2))  # in registers
     second = np.where(low >> 9 & 7 == _OF_REGISTERS, low >> 32 & 0xFF, -1)
-    # Stores and control instructions have other things in the place of a destination.
-    writes = (opcodes < 0x118) | np.isin(opcodes, (*_LOADS, 0x183, 0x189))  # LDL, SHFL
+    # The others write uniform registers or predicates, or are stores and control instructions.
+    writes = ((opcodes < 0x080) & ~np.isin(opcodes, _COMPARISONS)) | np.isin(
+        opcodes, (*_LOADS, *_OTHER_RESULTS)
+    )
     columns = (np.arange(len(low)), opcodes, low >> 16 & 0xFF, low >> 24 & 0xFF, second, widths)
     rows = list(zip(*(column[writes].tolist() for column in columns), strict=True))
     loaded: set[int] = set()

@@ -15,7 +15,8 @@ from gpugauge.model.locations import stored_name
 
 _HEADER = re.compile(r"/cuda[^/]*/.*include/|^/usr/include/|(^|/)__nv_\w+\.h$")
 _LIBRARY_KERNEL = re.compile(
-    r"_ZN\d+(at|at_cuda_detail|c10|cub|cutlass|cudnn|cublas\w*|thrust)\d|cupy_|gemm|gemv|nvjet|xmma|cutlass|cudnn"
+    r"^_ZN\d+(at|at_cuda_detail|c10|cub|thrust|gemv2\w*|internal|pytorch_flash)\d|^cupy_|^(ampere|hopper|turing)_"
+    r"|^_Z\d+gemv|nvjet|xmma|cutlass|cublas|cudnn|fmha"
 )
 # Triton's PTX tells where a line was inlined only in a comment, as in "standard.py:9:4 @[ mine.py:18:44 ]".
 _PTX_FILE = re.compile(r'^\s*\.file\s+\d+\s+"(.*?)"', re.MULTILINE)
@@ -86,8 +87,8 @@ def _embedded_source(kernel: str, first_line: int) -> tuple[str, int] | None:
     """
     mangled = re.match(r"_Z(\d+)", kernel)
     name = kernel[mangled.end() :][: int(mangled[1])] if mangled else kernel
-    declared, found = re.compile(rf"\b{re.escape(name)}\s*\("), set()
-    for path in set(_python_files()):
+    declared, found = re.compile(rf"\b{re.escape(name)}\s*\("), []
+    for path in dict.fromkeys(_python_files()):
         text = "".join(linecache.getlines(path))
         with suppress(SyntaxError, ValueError):
             for node in ast.walk(ast.parse(text)) if "__global__" in text and name in text else ():
@@ -96,8 +97,9 @@ def _embedded_source(kernel: str, first_line: int) -> tuple[str, int] | None:
                     # A backslash may join the string's first line to the one that opens it.
                     skipped = (node.end_lineno or 0) - node.lineno + 1 - len(lines)
                     if skipped in (0, 1) and declared.search("".join(lines[first_line - 1 : first_line])):
-                        found.add((path, node.lineno - 1 + skipped))
-    return found.pop() if len(found) == 1 else None
+                        found.append((path, node.lineno - 1 + skipped))
+    # A notebook's cell that has run again is there twice, and has no file.
+    return found[-1] if len(found) == 1 or (found and not Path(found[-1][0]).exists()) else None
 
 
 def _python_files() -> Iterator[str]:

@@ -1,24 +1,48 @@
-"""The parameter structs of the CUPTI calls that counters, PC sampling and patching use.
+"""The CUPTI calls that counters, PC sampling and patching use: their structs, and why they are refused.
 
 Each has the fields of CUPTI 12.6. Later releases only add fields, and tell from `structSize` which are there.
 """
 
 import ctypes
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from ctypes import c_char_p, c_int, c_size_t, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
-from gpugauge.backends.cuda.library import cupti
+from gpugauge.backends.cuda.library import CuptiError, cupti
+from gpugauge.model.errors import UnavailableError
 
 RANGE_PROFILER = 0  # CUPTI_PROFILER_TYPE_RANGE_PROFILER
 COUNTER, RATIO, THROUGHPUT = range(3)  # CUpti_MetricType
 AUTO_RANGE = 1  # CUPTI_AutoRange: a range for each kernel
 USER_RANGE = 2  # CUPTI_UserRange: ranges are pushed and popped
 USER_REPLAY = 3  # CUPTI_UserReplay: the caller runs the work again for each pass
+
+
+_DENIED = (
+    "The driver lets only administrators read the GPU's counters (ERR_NVGPUCTRPERM). Ask yours to set "
+    "`options nvidia NVreg_RestrictProfilingToAdminUsers=0` in /etc/modprobe.d and reboot, or to start your "
+    "container with --cap-add=SYS_ADMIN. On Windows it is under Developer in the NVIDIA Control Panel."
+)
+_BUSY = (
+    "Something else holds the GPU's counters, and they serve one process at a time. Stop Nsight or the other "
+    "profiling process, or pause DCGM with `dcgmi profile --pause`."
+)
+_REASONS = {
+    "INSUFFICIENT_PRIVILEGES": _DENIED,
+    "VIRTUALIZED_DEVICE_INSUFFICIENT_PRIVILEGES": (
+        "This virtual GPU may not read counters (ERR_NVGPUCTRPERM). Ask the host's administrator to enable "
+        "profiling for it."
+    ),
+    "HARDWARE_BUSY": _BUSY,
+    "OUT_OF_MEMORY": "Counters need up to 300 MB of free GPU memory, and 1 MB more for each kernel.",
+}
+# Drivers give these codes, too, for counters that are denied or taken.
+_VAGUE = ("UNKNOWN", "NOT_INITIALIZED", "HARDWARE")
 
 
 class Setting(IntEnum):
@@ -187,3 +211,17 @@ def to_texts(names: Sequence[str]) -> ctypes.Array[c_char_p]:
 
 def from_texts(pointer: Any, count: int) -> list[str]:
     return [text.decode() for text in pointer[:count]]
+
+
+@contextmanager
+def explaining_refusals() -> Iterator[None]:
+    """For the calls that acquire the counters."""
+    try:
+        yield
+    except CuptiError as error:
+        result = error.result.removeprefix("CUPTI_ERROR_")
+        if result in _VAGUE:
+            reason = f"There are two usual causes. {_BUSY} Or: {_DENIED}"
+        else:
+            reason = _REASONS.get(result, "This GPU or its set-up does not offer counters.")
+        raise UnavailableError(f"{error} {reason} Timing works without that: leave out counters=.") from None

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.counters.catalogue import ChipCatalogue, Configuration, catalogue_of, chips
-from gpugauge.backends.cuda.counters.native import USER_RANGE, USER_REPLAY, invoke
-from gpugauge.backends.cuda.counters.refusals import explaining_refusals
+from gpugauge.backends.cuda.counters.native import USER_RANGE, USER_REPLAY, explaining_refusals, invoke
 from gpugauge.backends.cuda.counters.session_cache import holding
 from gpugauge.model.errors import DeviceError, InputError
 
