@@ -45,9 +45,10 @@ class Colours {
       { length: samples?.descriptions ?? 0 },
       (_, description) => samples.ownFrame(description)?.line,
     );
-    samples?.description.forEach(
-      (description, at) => lines[description] && addTo(totals, lines[description], samples.busyNs(at)),
-    );
+    samples?.description.forEach((description, at) => {
+      const isSteady = samples.start[at] >= this.tracks.firstView[0];
+      if (isSteady && lines[description]) addTo(totals, lines[description], samples.busyNs(at));
+    });
     for (const { value } of ranked) totals.delete(value);
     return largestFirst(totals)
       .slice(0, MOST_HOST_LINES)

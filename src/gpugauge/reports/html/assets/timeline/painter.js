@@ -2,7 +2,7 @@
 
 const TICK_SPACING = 110;
 const FRAME_SHADES = [0.35, 0.6];
-const UNMARKED_SHADE = 0.16;
+const UNMARKED_SHADE = 0.22;
 const LABEL_INK = "#141a26";
 // A run of this many slices that lies within one pixel is drawn from its summary.
 const RUN = 64;
