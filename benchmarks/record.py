@@ -1,29 +1,34 @@
-"""The cost of `gg.record` beside torch.profiler and Proton, on an NVIDIA GPU. Needs torch and triton.
+"""The cost of `gg.record` beside torch.profiler and Proton, on an NVIDIA GPU. Needs torch, triton and psutil.
 
 Each case runs in a process of its own, forked before CUDA starts.
-Arguments choose among the sections: launches, training, long.
+Arguments choose among the sections: cost, samples, finish, training, replays.
+ROUNDS sets how often cost runs, and KERNELS the length of replays.
 """
 
 import itertools
 import json
 import multiprocessing
 import os
-import resource
 import sys
 import tempfile
+import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import psutil
 import torch
 
 import gpugauge as gg
 from benchmarks.harness import print_table
+from gpugauge.backends.cuda import control
+from gpugauge.probe.channel import Channel
+from gpugauge.probe.protocol import Want
 from gpugauge.timeline.intervals import busy
 
-LAUNCHES = 200_000
-LAUNCH_ROUNDS, TRAINING_ROUNDS = 3, 5
+LAUNCHES, REPLAYED_KERNELS = 200_000, int(os.environ.get("KERNELS", 50_000_000))
+COST_ROUNDS, TRAINING_ROUNDS = int(os.environ.get("ROUNDS", 3)), 5
 STEPS = 40
 CUDA_ONLY = [torch.profiler.ProfilerActivity.CUDA]
 
@@ -46,24 +51,11 @@ def apart(steps, *arguments, most=None):
     return found
 
 
-@contextmanager
-def on_one_core():
-    """Only this thread. Moves between cores would add noise as large as what is measured."""
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {sorted(cores)[len(cores) // 3]})
-    yield
-    os.sched_setaffinity(0, cores)
-
-
 def seconds(function):
     began = time.perf_counter()
     function()
     torch.cuda.synchronize()
     return time.perf_counter() - began
-
-
-def peak_mb():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def bytes_in(folder):
@@ -78,8 +70,8 @@ def ours(folder, **options):
 
 
 @contextmanager
-def torch_profiler(folder):
-    with torch.profiler.profile(activities=CUDA_ONLY) as profile:
+def torch_profiler(folder, **options):
+    with torch.profiler.profile(**options) as profile:
         yield
     profile.export_chrome_trace(f"{folder}/t.json")
     profile.key_averages().table()
@@ -97,54 +89,129 @@ def proton(folder):
 TRACERS = {
     "gg.record": ours,
     "gg.record, light=True": lambda folder: ours(folder, light=True),
-    "gg.record, api=True": lambda folder: ours(folder, api=True),
     "gg.record, torch=True": lambda folder: ours(folder, torch=True),
-    "torch.profiler, CUDA only": torch_profiler,
+    "torch.profiler, CUDA only": lambda folder: torch_profiler(folder, activities=CUDA_ONLY),
+    "torch.profiler, CPU and CUDA": torch_profiler,
+    "torch.profiler, with_stack=True": lambda folder: torch_profiler(folder, with_stack=True),
     "Proton, trace": proton,
 }
 
 
-def launch_cost(folder, name, launches=LAUNCHES):
+def launcher():
     x = torch.ones(1024, device="cuda")
-    launch = x.add_ if launches == LAUNCHES else torch.cuda._sleep  # the quickest, for the long run
 
-    def loop(count):
+    def launch(count):
         for _ in range(count):
-            launch(1)
+            x.add_(1)
 
-    def each_us(count):
-        with on_one_core():
-            return 1e6 * seconds(lambda: loop(count)) / count
+    return launch
 
-    def untraced_us():
-        return np.median([each_us(10_000) for _ in range(7)])
 
-    base_us, base_mb = untraced_us(), peak_mb()
+def host_bound_step():
+    layer = torch.nn.TransformerEncoderLayer(256, 4, batch_first=True, device="cuda")
+    model = torch.nn.TransformerEncoder(layer, 6)
+    optimiser, batch = torch.optim.AdamW(model.parameters()), torch.randn(4, 64, 256, device="cuda")
+
+    def step():
+        model(batch).sum().backward()
+        optimiser.step()
+        optimiser.zero_grad()
+
+    step()
+    return step
+
+
+def quickest(function, times):
+    """The lower quartile, since the host's own noise only ever adds."""
+    return np.quantile([seconds(function) for _ in range(times)], 0.25)
+
+
+def cost(folder, name):
+    """Untraced and traced: µs for a launch from one thread and two, ms for a step and the longest stall."""
+    launch, step = launcher(), host_bound_step()
+
+    def two_threads():
+        threads = [threading.Thread(target=launch, args=(1000,)) for _ in range(2)]
+        for each in threads:
+            each.start()
+        for each in threads:
+            each.join()
+
+    def figures():
+        ends = [launch(1) or time.perf_counter() for _ in range(40_000)]
+        one, two = quickest(lambda: launch(2000), 20), quickest(two_threads, 15)
+        return np.array([one * 500, two * 500, quickest(step, 30) * 1e3, np.diff(ends).max() * 1e3])
+
+    untraced = figures()
     with TRACERS[name](folder):
-        yield base_us, each_us(launches) - base_us
-        stopped, traced_mb = time.perf_counter(), peak_mb()
-    finish_s, size = time.perf_counter() - stopped, bytes_in(folder)
-    summary_mb, left_us = peak_mb(), untraced_us() - base_us
-    if name.startswith("gg"):
-        assert gg.open(f"{folder}/t.gauge").sql("select count(*) from work")[0][0].as_py() == launches
-    yield [
-        f"{left_us:.2f}",
-        f"{finish_s:.2f}",
-        f"{size / launches:.1f}",
-        f"{traced_mb - base_mb:.0f}, {summary_mb - base_mb:.0f}",
-    ]
+        yield untraced, figures()
 
 
-def launch_rows(names, rounds, launches=LAUNCHES):
-    """The tracers take turns, since the host's speed drifts. Only the first round goes on to a summary."""
-    turns = [
-        [apart(launch_cost, name, launches, most=1 if turn else None) for name in names]
-        for turn in range(rounds)
-    ]
+def cost_rows():
+    """The tracers take turns, since the host's speed drifts."""
+    names = [name for name in TRACERS if not name.startswith("Proton")]
+    turns = [[apart(cost, name, most=1)[0] for name in names] for _ in range(COST_ROUNDS)]
     for name, *runs in zip(names, *turns, strict=True):
-        base_us, added_us = np.array([run[0] for run in runs]).T
-        added = f"{np.median(added_us):.2f} ({added_us.min():.2f} to {added_us.max():.2f})"
-        yield [name, f"{np.median(base_us):.2f}", added, *runs[0][1]]
+        untraced, traced = np.array(runs).transpose(1, 2, 0)
+        added = (
+            f"{np.median(each):.2f} ({each.min():.2f} to {each.max():.2f})" for each in traced - untraced
+        )
+        yield [name, *itertools.islice(added, 3), f"{traced[3].max():.2f}"]
+    yield [
+        "untraced, in all",
+        *(f"{each:.2f}" for each in np.median([run[0] for turn in turns for run in turn], 0)),
+    ]
+
+
+def sample_cost(_folder):
+    """What the sampler alone adds to a step, as it is switched on and off within one process."""
+    step, times = host_bound_step(), {Want.NODES: [], Want.NODES | Want.STACKS: []}
+    channel = Channel.open(control.probe_settings(Want(0), for_collector=False))
+    control.switch(channel, Want.NODES | Want.STACKS | Want.CALLS)
+    step()  # a thread is sampled once it has called CUDA
+    for wanted in list(times) * 40:
+        control.switch(channel, wanted)
+        times[wanted].append(quickest(step, 6))
+    ratios = np.divide(*reversed(times.values())) - 1
+    yield [
+        f"{np.median(ratios):+.2%}",
+        f"{1.25 * ratios.std() / len(ratios) ** 0.5:.2%}",
+        len(channel.take().rows),
+    ]
+
+
+def finish(folder, name):
+    launch = launcher()
+    with TRACERS[name](folder):
+        seconds(lambda: launch(LAUNCHES))
+        stopped = time.perf_counter()
+    finish_s = time.perf_counter() - stopped
+    if name.startswith("gg"):
+        assert gg.open(f"{folder}/t.gauge").sql("select count(*) from work")[0][0].as_py() == LAUNCHES
+    yield [name, f"{finish_s:.2f}", f"{bytes_in(folder) / LAUNCHES:.1f}"]
+
+
+def replays(folder):
+    launch, graph, program = launcher(), torch.cuda.CUDAGraph(), psutil.Process()
+    launch(1)
+    with torch.cuda.graph(graph):
+        launch(1000)
+    before_mb, memory_mb = program.memory_info().rss / 1e6, []
+    with gg.record(f"{folder}/t.gauge") as recording:
+        (collector,), began = program.children(), time.perf_counter()
+        for _ in range(10):
+            seconds(lambda: [graph.replay() for _ in range(REPLAYED_KERNELS // 10_000)])
+            memory_mb.append([each.memory_info().rss / 1e6 for each in (program, collector)])
+        rate = REPLAYED_KERNELS / (time.perf_counter() - began)
+    kept = recording.open().sql("select count(submit_ns) from work")[0][0].as_py()
+    program_mb, collector_mb = np.array(memory_mb).T
+    yield [
+        f"{rate:,.0f}",
+        REPLAYED_KERNELS - kept,
+        f"{program_mb.max() - before_mb:.0f}",
+        ", ".join(f"{each:.0f}" for each in collector_mb),
+        f"{bytes_in(folder) / REPLAYED_KERNELS:.2f}",
+    ]
 
 
 def training(folder, name):
@@ -195,15 +262,21 @@ def training(folder, name):
     ]
 
 
-HEADINGS = ["tracer", "launch µs", "added µs", "left after µs", "stop to summary s", "bytes a kernel"]
-HEADINGS += ["extra MB: tracing, with summary"]
-
 if __name__ == "__main__":
-    sections = sys.argv[1:] or ["launches", "training", "long"]
-    if "launches" in sections:
-        print_table(HEADINGS, launch_rows(TRACERS, LAUNCH_ROUNDS))
+    sections = sys.argv[1:] or ["cost", "samples", "finish", "training", "replays"]
+    if "cost" in sections:
+        added = ["added to a launch, µs", "with two threads, µs", "to a step, ms"]
+        print_table(["tracer", *added, "longest stall, ms"], cost_rows())
+    if "samples" in sections:
+        print_table(["sampling adds to a step", "standard error", "rows"], apart(sample_cost))
+    if "finish" in sections:
+        rows = (
+            apart(finish, name)[0] for name in ("gg.record", "torch.profiler, CUDA only", "Proton, trace")
+        )
+        print_table(["tracer", "stop to summary, s", "bytes a kernel"], rows)
     if "training" in sections:
         rows = (apart(training, name)[0] for name in ("gg.record", "torch.profiler"))
         print_table(["tracer", "training step ms", "added", "work rows", "busy ms"], rows)
-    if "long" in sections:
-        print_table(HEADINGS, launch_rows(["gg.record"], 1, 10_000_000))
+    if "replays" in sections:
+        headings = ["kernels a second", "lost", "program grew, MB", "collector at each tenth, MB"]
+        print_table([*headings, "bytes a kernel"], apart(replays))

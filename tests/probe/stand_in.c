@@ -209,6 +209,10 @@ int stand_in_launch_from_helper(const char *name) {
     return pthread_create(&thread, NULL, help, strdup(name)) || pthread_join(thread, NULL);
 }
 
+int cuModuleLoadData(void **module) { return *module = &started, 0; }
+int cuModuleGetFunction(const char **function, void *module, const char *name) { return *function = strdup(name), !module; }
+int cuLaunchKernel(const char *function) { return stand_in_launch(function, 100); }
+
 int stand_in_copy(int to_device, int64_t bytes, int pageable) {
     Call call;
     enter(&call, to_device ? TO_DEVICE : TO_HOST, NULL, NULL);

@@ -52,7 +52,11 @@ def folder():
 
 def environment(**more):
     paths = os.pathsep.join(filter(None, [str(HERE / "programs"), os.environ.get("PYTHONPATH")]))
-    return os.environ | {"LD_LIBRARY_PATH": str(folder()), "PYTHONPATH": paths} | more
+    return (
+        os.environ
+        | {"LD_LIBRARY_PATH": str(folder()), "PYTHONPATH": paths, "XDG_CACHE_HOME": str(folder())}
+        | more
+    )
 
 
 class Run(NamedTuple):

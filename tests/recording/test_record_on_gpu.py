@@ -1,13 +1,16 @@
 """Each program runs in a process of its own, as a user's would."""
 
+import shutil
 import signal
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
 import gpugauge as gg
+from gpugauge.model.stacks import StackTree
 
 pytestmark = pytest.mark.gpu
 
@@ -45,6 +48,17 @@ def counts(capture, columns="scope", where="true"):
     return {
         (*row.values(),)[:-1] if "," in columns else next(iter(row.values())): row["count_star()"]
         for row in rows
+    }
+
+
+def user_lines(capture, scope, kind=None):
+    """The line, operator, shapes and dtypes of the work in a scope."""
+    tree, work = StackTree(), capture.table("work")
+    nodes = tree.read(capture.table("stacks")).nodes(work["stack"])
+    return {
+        (tree.user_location(node).line, row["op"], row["shapes"], row["dtypes"])
+        for row, node in zip(work.to_pylist(), nodes, strict=True)
+        if row["scope"] == scope and kind in (None, row["kind"])
     }
 
 
@@ -214,6 +228,80 @@ def test_torch_operators_and_api_calls(program):
     assert counts(capture, "scope, op", "scope like 'mine%'") == {("mine", "aten::clamp_min"): 1}
     assert "before a fork" in capture.table("scopes")["path"].to_pylist()
     assert {"cudaLaunchKernel", "cudaGetDevice"} <= set(capture.table("calls")["name"].to_pylist())
+
+
+def test_backward_kernels_have_their_lines_and_with_torch_the_forward_ones(program, tmp_path):
+    code = """
+        model = torch.nn.Linear(64, 32, bias=False, device="cuda", dtype=torch.bfloat16)
+        batch = torch.ones(8, 64, device="cuda", dtype=torch.bfloat16)
+        for name, options in (("plain", {}), ("t", {"torch": True})):
+            with gg.record(f"{name}.gauge", **options):
+                out = model(batch)
+                loss = out.sin().sum()
+                with gg.scope("backward"): loss.backward()
+    """
+    capture, forward = (
+        program(code),
+        (PRELUDE + code).splitlines().index("                out = model(batch)") + 1,
+    )
+    assert {line for line, *_ in user_lines(gg.open(tmp_path / "plain.gauge"), "backward")} == {forward + 2}
+    found = user_lines(capture, "backward")
+    assert (forward, "aten::mm", "[[32, 8], [8, 64]]", "bfloat16, bfloat16") in found
+    assert (forward + 1, "aten::cos", "[[8, 32]]", "bfloat16") in found
+    assert "Linear" in capture.table("stacks")["module"].to_pylist()
+
+
+def test_a_device_side_assert_keeps_what_had_finished(program):
+    capture = program(
+        """
+        import os
+        x, bad = torch.ones(8, device="cuda"), torch.tensor([5000], device="cuda")
+        for _ in range(100): x.sin_()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        x[bad]; torch.cuda.synchronize()
+        """,
+        "--",
+        status=1,
+    )
+    (source,) = capture.sources
+    assert (counts(capture, "kind", "name like '%sin_kernel%'"), source.complete) == ({"kernel": 100}, False)
+    assert "The last: index_elementwise_kernel" in source.warnings[0]
+
+
+def test_threads_that_call_cuda_with_and_without_the_gil_do_not_hang(program):
+    capture = program("""
+        import ctypes, sys
+        ready(); sys.setswitchinterval(2e-5); memset = ctypes.PyDLL("libcuda.so.1").cuMemsetD32Async
+        def launch():
+            for _ in range(20_000): x.add_(1)
+        def hold():
+            y.add_(1)
+            for _ in range(20_000): memset(ctypes.c_uint64(y.data_ptr()), 0, ctypes.c_size_t(4), None)
+        with gg.record("t.gauge"):
+            threads = [threading.Thread(target=f) for f in (launch, launch, hold)]
+            for thread in threads: thread.start()
+            for thread in threads: thread.join()
+    """)
+    assert counts(capture, "kind", "stack is not null") == {"kernel": 40_001, "memset": 20_000}
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_a_native_program_with_a_loop_in_a_graph_and_unified_memory(tmp_path, python):
+    source = Path(__file__).with_name("native.cu")
+    subprocess.run(["nvcc", "-g", "-arch=native", source, "-o", tmp_path / "native"], check=True)
+    done = python("-m", "gpugauge", "run", "-o", "t.gauge", "./native", cwd=tmp_path)
+    assert done.status == 0, done.err
+    capture = gg.open(tmp_path / "t.gauge")
+    assert counts(capture, "name, scope", "kind = 'kernel' and submit_ns > 0") == {
+        ("bump(float*)", "bumping"): 1000,
+        ("turn(unsigned long long)", "looping"): 3 * 50,
+    }
+    line = next(n for n, text in enumerate(source.read_text().splitlines(), 1) if "bump<<<" in text)
+    assert {found for found, *_ in user_lines(capture, "bumping", "kernel")} == {line}
+    migrated = "select sum(bytes), max(end_ns) from work where name = 'Migration HtoD'"
+    ((size, end_ns),) = (row.values() for row in capture.sql(migrated).to_pylist())
+    assert (size, 0 < end_ns < 60e9) == (1 << 20, True)
+    assert capture.sources[0].launch_overhead_ns is not None
 
 
 def test_a_paused_run_records_between_start_and_stop(program):

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import mmap
 import os
+import re
 import socket
 import struct
 import sys
@@ -66,6 +67,17 @@ class Channel:
         """For the process that opened it."""
         functions().gg_close(self._address)
 
+    def has_ended(self) -> bool:
+        """For the collector: whether the process has closed the channel, or is no more."""
+        return bool(self.header.closed or self.header.abandoned) or not _is_alive(self.pid)
+
+    def mapped_cupti(self) -> str | None:
+        """The path of the CUPTI that the process has loaded, where the system tells."""
+        with suppress(OSError):
+            found = re.search(rb"/.*/libcupti\.so.*", Path(f"/proc/{self.pid}/maps").read_bytes())
+            return found and os.fsdecode(found[0])
+        return None
+
     def free_rings(self) -> None:
         """For the collector. The process keeps the header mapped, which would keep all the memory in use."""
         if self._memory is not None and hasattr(mmap, "MADV_REMOVE"):
@@ -85,6 +97,24 @@ class Channel:
         if len(content):
             read(self._address, ring, content.ctypes.data, len(content))
         return content
+
+
+def _is_alive(pid: int) -> bool:
+    if sys.platform == "win32":
+        import _winapi
+
+        with suppress(OSError):
+            handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
+            running = _winapi.WaitForSingleObject(handle, 0) == _winapi.WAIT_TIMEOUT
+            _winapi.CloseHandle(handle)
+            return running
+        return False
+    try:
+        # One that has ended stays in the list until its parent asks how. Its other threads do not.
+        state = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
+    except OSError:
+        return False
+    return state[:1] != [b"Z"] or int(state[17]) > 1
 
 
 class Inbox:

@@ -1,7 +1,7 @@
 """What a recorded Python does for the probe, which C cannot: endings, garbage collection, names and ranks.
 
-`gpugauge run` loads this file by its path into Pythons that have no gpugauge. So it imports only the standard
-library, and runs on Python 3.8.
+`gpugauge run` loads this folder by its path into Pythons that have no gpugauge. So this imports only the
+standard library, and runs on Python 3.8.
 """
 
 from __future__ import annotations
@@ -39,6 +39,7 @@ RANK_VARIABLES = (
 # Where NVIDIA's wheels put CUPTI, by its major release.
 _CUPTI_WHEELS = {13: "nvidia/cu13/lib/libcupti.so.13", 12: "nvidia/cuda_cupti/lib/libcupti.so.12"}
 _DESCRIBE_EVERY_S = 0.5
+_torch_facts: dict[str, str] = {}
 
 
 def own_facts() -> dict[str, str]:
@@ -86,10 +87,18 @@ class Guest:
             if getattr(os, name) is ours:
                 setattr(os, name, original)
 
+    def follow_operators(self, torch: Any) -> Callable[[], None]:
+        """Gives the function that stops it."""
+        from .operators import follow_operators
+
+        stop = follow_operators(torch, self._probe, _torch_facts)
+        self.describe()
+        return stop
+
     def describe(self) -> None:
         """Tell the collector `own_facts`, if they have changed."""
         self._described_at = time.monotonic()
-        description = "\n".join(f"{name}={value}" for name, value in own_facts().items())
+        description = "\n".join(f"{name}={value}" for name, value in {**own_facts(), **_torch_facts}.items())
         if description != self._description:
             self._description = description
             self._quick.gg_describe(description.encode(errors="replace"))
@@ -115,29 +124,15 @@ class Guest:
         return save_and_end
 
 
-def follow_operators(torch: Any) -> Callable[[], None]:
-    """Make a range of each operator and `record_function`. Gives the function that stops that."""
-    if torch.autograd._profiler_enabled():
-        return lambda: None
-    emitter = torch.autograd.profiler.emit_nvtx(record_shapes=True)
-
-    def without_synchronising(call: Callable[..., Any], *arguments: object) -> None:
-        # emit_nvtx synchronises, which would make a context in a process that has none.
-        synchronize, torch.cuda.synchronize = torch.cuda.synchronize, lambda *_: None
-        try:
-            call(*arguments)
-        finally:
-            torch.cuda.synchronize = synchronize
-
-    without_synchronising(emitter.__enter__)
-    return lambda: without_synchronising(emitter.__exit__, None, None, None)
-
-
 class _TorchFinder:
     """Follows operators as soon as the program has imported torch."""
 
+    def __init__(self, guest: Guest) -> None:
+        self._guest = guest
+        self._busy = False
+
     def find_spec(self, name: str, *_: object) -> Any:
-        if name != "torch" or getattr(self, "_busy", False):
+        if name != "torch" or self._busy:
             return None
         import importlib.util
 
@@ -150,7 +145,7 @@ class _TorchFinder:
             def execute_and_follow(module: Any) -> None:
                 execute(module)
                 try:
-                    follow_operators(module)
+                    self._guest.follow_operators(module)
                 except Exception as error:
                     print(f"gpugauge: PyTorch's operators are not recorded. {error}", file=sys.stderr)
 
@@ -170,10 +165,11 @@ def join_run() -> None:
     # A worker that multiprocessing spawns learns its script later, and may be killed before it has told it.
     if "--multiprocessing-fork" not in getattr(sys, "argv", ()):
         os.environ[_SCRIPT_VARIABLE] = own_facts()["script"]
-    Guest(ctypes.CDLL(os.environ[PROBE_VARIABLE])).install()
+    guest = Guest(ctypes.CDLL(os.environ[PROBE_VARIABLE]))
+    guest.install()
     # A library that the program imports later will load its own CUPTI, so that one goes first.
     paths = installed_cuptis(int(os.environ.get(DRIVER_VARIABLE, "0")))
     paths += os.environ.get(CUPTI_VARIABLE, "").splitlines()
     os.environ[CUPTI_VARIABLE] = "\n".join(dict.fromkeys(paths))
     if os.environ.get(TORCH_VARIABLE):
-        sys.meta_path.insert(0, _TorchFinder())
+        sys.meta_path.insert(0, _TorchFinder(guest))

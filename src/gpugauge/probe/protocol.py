@@ -52,7 +52,8 @@ class Row(IntEnum):
     NODE = 5  # a graph node is made. id, stack, second: correlation of the launch that is being captured
     CLONE = 6  # a node is copied. id, first: id of the original
     CUBIN = 7  # first: address of a copy, which the reader frees, second: size
-    FRAME = 8  # `gg.frame()`
+    OPERATOR = 8  # PyTorch's, at a launch. text: name, first: key of its tensors, stack: of its forward pass
+    FRAME = 9  # `gg.frame()`
 
 
 class Blob(IntEnum):
@@ -70,8 +71,8 @@ class Call(IntFlag):
     TRACED = 1
     TIMED = 2
     NAMES_KERNEL = 4
-    HAS_ARGUMENTS = 8  # its first argument
-    GIVES_HANDLE = 16  # what it stored through its first argument, and its second argument
+    FREES = 8  # its first argument
+    ALLOCATES = 16  # what it stored through its first argument, and its second argument
 
 
 ROW = np.dtype(

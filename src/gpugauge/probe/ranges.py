@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import UNKNOWN, column, integers, labels_by, nullable, with_columns
 from gpugauge.probe.keys import Keys
 from gpugauge.probe.protocol import Row
@@ -33,10 +34,8 @@ class RangePairing:
         )
         if self._open is not None:
             ranges = pa.concat_tables([self._open, ranges])
-        ids, ends = integers(ranges["id"]), ends[np.argsort(ends["id"])]
-        ended_ids = np.append(ends["id"].astype(np.int64), -1)
-        end = np.searchsorted(ended_ids[:-1], ids)
-        closed = ended_ids[end] == ids
+        end = _end_of_each(integers(ranges["id"]), integers(ranges["start_ns"]), ends)
+        closed = end >= 0
         still_open = ranges.filter(column(~closed))
         # Filtering would keep every name that was ever in the table.
         self._open = with_columns(still_open, name=still_open["name"].cast(pa.string()).dictionary_encode())
@@ -47,6 +46,18 @@ class RangePairing:
         """For after `closed_by`."""
         assert self._open is not None
         return _ending(self._open, np.full(len(self._open), until_ns), np.zeros(len(self._open), np.bool_))
+
+
+def _end_of_each(ids: Ints, start_ns: Ints, ends: NDArray[np.void]) -> Ints:
+    """The row of `ends` that closes each range, or -1. An id may be used again once its range has ended."""
+    count, ids = len(ids), np.append(ids, ends["id"].astype(np.int64))
+    is_end = np.arange(len(ids)) >= count
+    order = np.lexsort((is_end, np.append(start_ns, ends["start_ns"]), ids))
+    first, second = order[:-1], order[1:]
+    paired = (ids[first] == ids[second]) & ~is_end[first] & is_end[second]
+    found = np.full(count, -1)
+    found[first[paired]] = second[paired] - count
+    return found
 
 
 def _ending(ranges: pa.Table, end_ns: NDArray[np.int64], pauses: NDArray[np.bool_]) -> pa.Table:

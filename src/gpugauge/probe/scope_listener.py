@@ -16,7 +16,7 @@ from gpugauge.model.scopes import Listener, Scope, place_in
 from gpugauge.probe import library
 
 # Kinds of row. `protocol` has them all, and needs numpy.
-BEGIN, END, FRAME = 2, 3, 8
+BEGIN, END, FRAME = 2, 3, 9
 
 
 class Began(IntEnum):

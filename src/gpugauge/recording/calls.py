@@ -1,38 +1,45 @@
 """Follows the host's calls into CUDA: which to store, and which launches have no record of their work."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpugauge.attribution.launches import call_kind
-from gpugauge.backends.cuda.layouts import PAGEABLE
+from gpugauge.backends.cuda.layouts import PAGEABLE, Kind
 from gpugauge.backends.cuda.names import function_name
-from gpugauge.backends.cuda.records import Rows, chosen, concatenated
+from gpugauge.backends.cuda.records import DOMAINS, Rows, chosen, concatenated
 from gpugauge.columns.arrays import Bools
 from gpugauge.probe.keys import Keys
 from gpugauge.probe.protocol import FAILED, ROW, Row
+from gpugauge.recording.graphs import Replays
 
-_KERNEL_LAUNCH = re.compile(r"cu(da)?Launch(?!HostFunc)")
+_ANY_LAUNCH, _COPY = re.compile("Launch|Memcpy|Memset").search, re.compile("Memcpy").search
+_KERNEL_LAUNCH, _GRAPH_LAUNCH = (
+    re.compile(r"cu(da)?Launch(?!HostFunc)").match,
+    re.compile("GraphLaunch").search,
+)
 # CUPTI makes a record inside the launch, a moment after the probe has heard of that.
 _RECORD_LAG_NS = 20_000_000
-# A kernel that never ends must not make everything after it wait in memory.
-_MOST_HELD = 2_000_000
-_RUNTIME = 2
+# Launches whose work does not come, as behind a kernel that never ends, must not fill the memory.
+_MOST_AWAITED = 2_000_000
 
 
 class Calls:
     """Rows are the probe's. In each round, give it the calls and then the work, and let it `settle`."""
 
     def __init__(self, keys: Keys, keep_all: bool) -> None:
-        self.unrecorded = 0  # launches of kernels whose records never came
+        self.counts_from_ns = 0  # when CUPTI was switched on; earlier launches may have got no record
+        self.unrecorded = 0  # launches whose records never came
         self.last_unrecorded = np.empty(0, ROW)
+        self.last_correlation = 0
         self._keys = keys
-        self._last_id = 0
         self._keep_all = keep_all
+        self._replays = Replays()
         self._awaited = np.empty(0, ROW)  # launches whose work has not come
         self._copies = np.empty(0, ROW)  # asynchronous copies that have returned, whose work has not come
-        self._latest = np.empty(0, ROW)  # each thread's last row
+        self._latest = np.empty(0, ROW)  # each thread's last row, if the thread may still be in that call
 
     def name(self, key: int) -> str:
         return function_name(self._keys.text(key))
@@ -41,63 +48,69 @@ class Calls:
         """Gives the calls that may have launched work, and those that have ended and are to be stored."""
         kind = rows["kind"]
         calls = chosen(rows, (kind == Row.ENTER) | (kind == Row.EXIT))
+        self.last_correlation = int(calls["id"].max(initial=self.last_correlation))
         self._note_latest(calls)
-        self._last_id = int(calls["id"].max(initial=self._last_id))
         if self._keep_all:
-            calls = self._outermost(calls)
+            calls = _outermost(calls)
         entered, left = chosen(calls, calls["kind"] == Row.ENTER), chosen(calls, calls["kind"] == Row.EXIT)
-        launches = chosen(entered, self._are(entered, "Launch|Memcpy|Memset"))
+        launches = chosen(entered, self._are(entered, _ANY_LAUNCH))
         self._awaited = concatenated([self._awaited, launches], ROW)
+        self._replays.add(chosen(calls, self._are(calls, _GRAPH_LAUNCH)))
         # A launch that failed, or that a graph captured, runs nothing.
         self._forget(np.append(left["id"][left["second"] == FAILED], rows["second"][kind == Row.NODE]))
         if self._keep_all:
             return launches, left
-        lasting = self._lasts(left)
-        self._copies = concatenated([self._copies, chosen(left, ~lasting & self._are(left, "Memcpy"))], ROW)
-        return launches, chosen(left, lasting)
-
-    def was_heard(self, work: Rows) -> Bools:
-        """Which work was launched no later than the last call that we heard of."""
-        return work["correlation"] <= self._last_id
+        stored = self._are(left, _is_stored)
+        self._copies = concatenated([self._copies, chosen(left, ~stored & self._are(left, _COPY))], ROW)
+        return launches, chosen(left, stored)
 
     def add_work(self, work: Rows) -> Rows:
-        """Gives the asynchronous copies that turn out to have waited, since their memory was pageable."""
+        """Fills in missing correlation ids. Gives the asynchronous copies that waited for pageable memory."""
+        self._replays.fill_in(work)
         self._forget(work["correlation"])
         pageable = work["correlation"][(work["from_memory"] == PAGEABLE) | (work["to_memory"] == PAGEABLE)]
         waited = np.isin(self._copies["id"], pageable)
         found, self._copies = chosen(self._copies, waited), chosen(self._copies, ~waited)
         return found
 
-    def settle(self, settled_ns: int, counts_from_ns: int) -> int:
+    def settle(self, settled_ns: int) -> int:
         """Give up on launches whose records should have come, and give the time before which none is awaited.
 
-        Every record made before `settled_ns` has come. Launches before `counts_from_ns` may have got none.
+        Every record that was made before `settled_ns` has come.
         """
-        horizon_ns, awaited = settled_ns - _RECORD_LAG_NS, self._awaited
-        # A launch can take long, as when it loads its module or the queue is full. Its record is made last.
-        earlier = chosen(awaited, awaited["start_ns"] < horizon_ns)
-        unsure = np.isin(earlier["id"], self._latest["id"][self._latest["kind"] == Row.ENTER])
-        for thread in set(self._latest["thread"][self._latest["start_ns"] >= horizon_ns].tolist()):
-            unsure[np.flatnonzero(earlier["thread"] == thread)[-1:]] = True
-        horizon_ns = int(earlier["start_ns"][unsure].min(initial=horizon_ns))
-        if len(awaited) > _MOST_HELD:
-            horizon_ns = max(horizon_ns, int(awaited["start_ns"][-_MOST_HELD]))
-        self._give_up(awaited["start_ns"] < horizon_ns, counts_from_ns, _KERNEL_LAUNCH.pattern)
+        horizon_ns, awaited = self._replays.settle(settled_ns - _RECORD_LAG_NS), self._awaited
+        # A launch can take long, as when it loads its module or the queue is full, and its record is made
+        # last. So each thread's last launch before the horizon may not have had its record by then.
+        earlier = np.flatnonzero(awaited["start_ns"] < horizon_ns)
+        for thread in set(awaited["thread"][earlier].tolist()):
+            last = awaited[earlier[awaited["thread"][earlier] == thread][-1]]
+            latest = self._latest[self._latest["thread"] == thread]
+            if ((latest["id"] == last["id"]) | (latest["start_ns"] >= horizon_ns)).any():
+                horizon_ns = min(horizon_ns, int(last["start_ns"]))
+        if len(awaited) > _MOST_AWAITED:
+            horizon_ns = max(horizon_ns, int(awaited["start_ns"][-_MOST_AWAITED]))
+        self._give_up(awaited["start_ns"] < horizon_ns, counts_graphs=False)
         self._copies = chosen(self._copies, self._copies["start_ns"] >= horizon_ns)
+        latest = self._latest
+        waiting = (latest["kind"] == Row.ENTER) & self._are(latest, _is_stored)
+        self._latest = chosen(latest, waiting | (latest["start_ns"] >= horizon_ns))
         return horizon_ns
 
-    def finish(self, end_ns: int, counts_from_ns: int, cut_short: bool) -> Rows:
-        """Give up on all launches, and give the calls that had not returned."""
+    def finish(self, end_ns: int, cut_short: bool) -> Rows:
+        """Give up on all launches, and give the waits and allocations that had not returned."""
         # A graph may be empty, so one without work counts only where work is known to be missing.
-        pattern = _KERNEL_LAUNCH.pattern + "|GraphLaunch" * cut_short
-        self._give_up(np.ones(len(self._awaited), np.bool_), counts_from_ns, pattern)
-        inside = chosen(self._latest, self._latest["kind"] == Row.ENTER)
+        self._give_up(np.ones(len(self._awaited), np.bool_), counts_graphs=cut_short)
+        inside = chosen(
+            self._latest, (self._latest["kind"] == Row.ENTER) & self._are(self._latest, _is_stored)
+        )
         inside["end_ns"] = np.maximum(inside["start_ns"], end_ns)
-        return chosen(inside, self._lasts(inside))
+        return inside
 
-    def _give_up(self, which: Bools, counts_from_ns: int, pattern: str) -> None:
+    def _give_up(self, which: Bools, counts_graphs: bool) -> None:
+        """A copy or a memset of no bytes has no record either, so those never count."""
         missing, self._awaited = chosen(self._awaited, which), chosen(self._awaited, ~which)
-        missing = chosen(missing, (missing["start_ns"] >= counts_from_ns) & self._are(missing, pattern))
+        counted = self._are(missing, _KERNEL_LAUNCH) | (self._are(missing, _GRAPH_LAUNCH) & counts_graphs)
+        missing = chosen(missing, counted & (missing["start_ns"] >= self.counts_from_ns))
         self.unrecorded += len(missing)
         self.last_unrecorded = concatenated([self.last_unrecorded, missing], ROW)[-3:].copy()
 
@@ -107,22 +120,28 @@ class Calls:
             self._awaited = chosen(self._awaited, ~came)
 
     def _note_latest(self, calls: Rows) -> None:
-        threads = calls["thread"]
         # Only the last of each run of one thread's rows can be that thread's last.
-        rows = concatenated([self._latest, chosen(calls, np.diff(threads, append=-1) != 0)], ROW)[::-1]
+        ends_run = np.diff(calls["thread"], append=-1) != 0
+        rows = concatenated([self._latest, chosen(calls, ends_run)], ROW)[::-1]
         self._latest = rows[np.unique(rows["thread"], return_index=True)[1]]
 
-    def _outermost(self, calls: Rows) -> Rows:
-        """Without the driver's calls inside the runtime's, which have the same correlation id."""
-        of_runtime = calls["text"] >> np.uint64(32) == _RUNTIME
-        return chosen(calls, of_runtime | ~np.isin(calls["id"], calls["id"][of_runtime]))
+    def _are(self, calls: Rows, fits: Callable[[str], object]) -> Bools:
+        """Which calls have a name that fits."""
+        keys = np.ascontiguousarray(calls["text"]).view(np.uint16)
+        # The key of a function is its domain above its number, and both are small.
+        code = keys[0::4] | keys[2::4] << 14
+        fitting = np.zeros(1 << 16, np.bool_)
+        for each in np.flatnonzero(np.bincount(code)).tolist():
+            fitting[each] = bool(fits(self.name(each >> 14 << 32 | each & 0x3FFF)))
+        found: Bools = fitting[code]
+        return found
 
-    def _lasts(self, calls: Rows) -> Bools:
-        keys, code = np.unique(calls["text"], return_inverse=True)
-        return np.array([call_kind(self.name(key)) in ("wait", "allocation") for key in keys.tolist()], bool)[
-            code
-        ]
 
-    def _are(self, calls: Rows, pattern: str) -> Bools:
-        keys, code = np.unique(calls["text"], return_inverse=True)
-        return np.array([bool(re.search(pattern, self.name(key))) for key in keys.tolist()], bool)[code]
+def _is_stored(name: str) -> bool:
+    return call_kind(name) in ("wait", "allocation")
+
+
+def _outermost(calls: Rows) -> Rows:
+    """Without the driver's calls inside the runtime's, which have the same correlation id."""
+    of_runtime = calls["text"] >> np.uint64(32) == DOMAINS[Kind.RUNTIME]
+    return chosen(calls, of_runtime | ~np.isin(calls["id"], calls["id"][of_runtime]))

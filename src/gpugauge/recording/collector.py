@@ -11,13 +11,15 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
 from gpugauge.backends.cuda.control import probe_settings
 from gpugauge.capture import layout
+from gpugauge.model.source import Source
 from gpugauge.probe.channel import Inbox
+from gpugauge.recording.overhead import Tracing, launch_overhead_ns
 from gpugauge.recording.process import PAUSED, RecordedProcess, wanted_for
 from gpugauge.recording.settings import Options
 
@@ -56,6 +58,7 @@ class Collector:
         self.has_heard = False
         self._root, self._options, self._folder, self._lazy = root, options, folder, lazy
         self._inbox = Inbox(folder)
+        self._unmeasured: list[tuple[Source, Tracing]] = []
         self._wake, self._has_read = threading.Event(), threading.Event()
         self._reading = True
         self._reader = threading.Thread(target=self._keep_reading, name="gpugauge reader", daemon=True)
@@ -82,6 +85,13 @@ class Collector:
         self.turn(False)
         while not self.has_followed():
             self.poll()
+        for source, tracing in self._unmeasured:
+            source.launch_overhead_ns = launch_overhead_ns(tracing)
+            if source.launch_overhead_ns is None:
+                break
+            with suppress(OSError):  # `--keep` may have dropped the source
+                if (self._root / layout.SOURCES / f"{source.id}.json").exists():
+                    layout.write_source(self._root, source)
 
     def turn(self, on: bool) -> None:
         """Switch the recording on or off, for processes that are yet to come too."""
@@ -108,6 +118,9 @@ class Collector:
             ]
             self.has_heard = True
         busy = [process.advance(self.on) for process in self.processes]
+        for process in self.processes:
+            self._unmeasured += process.unmeasured
+            process.unmeasured.clear()
         self.processes = [process for process in self.processes if not process.done]
         for poller in self.pollers:
             poller(self.on)
@@ -132,6 +145,7 @@ def _serve_one_block() -> None:
         print("listening", flush=True)
         while collector.processes or (not collector.has_heard and os.getppid() == parent):
             collector.poll()
+        collector.finish()
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)  # the program is waiting, and nothing is left to clean up
 

@@ -4,7 +4,6 @@ import dataclasses
 import json
 import os
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -27,6 +26,7 @@ from gpugauge.probe import guest, library, scope_listener
 from gpugauge.probe.channel import Channel, functions
 from gpugauge.probe.protocol import Want
 from gpugauge.recording.collector import private_folder
+from gpugauge.recording.overhead import helper_command
 from gpugauge.recording.process import wanted_for
 from gpugauge.recording.settings import Options
 
@@ -70,7 +70,7 @@ def recording_into(root: Path, options: Options) -> Iterator[None]:
         if options.torch:
             import torch
 
-            running.callback(guest.follow_operators(torch))
+            running.callback(hooks.follow_operators(torch))
         yield
 
 
@@ -80,16 +80,10 @@ def _has_started_cuda() -> bool:
 
 def _start_collector(root: Path, options: Options, folder: Path) -> subprocess.Popen[bytes]:
     task = json.dumps([str(root), str(folder), dataclasses.asdict(options)])
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("GPUGAUGE_")}
-    # It must find gpugauge where we did, and needs none of the threads that numpy would start.
-    environment |= {
-        "PYTHONPATH": os.pathsep.join(filter(None, sys.path[1:] or sys.path)),
-        "OPENBLAS_NUM_THREADS": "1",
-    }
-    environment["PYTHONPATH"] += os.pathsep + str(Path(__file__).parents[2])
+    command, environment = helper_command("gpugauge.recording.collector", task)
     # In a session of its own it outlives Ctrl+C, and a kill of the program's group, and saves what came.
     collector = subprocess.Popen(
-        [sys.executable, "-P", "-m", "gpugauge.recording.collector", task],
+        command,
         env=environment,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,

@@ -1,6 +1,5 @@
 """The collector's side of one recorded process. Each stretch for which it records becomes a source."""
 
-import sys
 import time
 from collections import deque
 from contextlib import suppress
@@ -22,10 +21,13 @@ from gpugauge.probe.channel import Channel, Delivery
 from gpugauge.probe.guest import PATIENCE_MS
 from gpugauge.probe.keys import Keys
 from gpugauge.probe.protocol import RECORD_BYTES, ROW, Ring, Want
+from gpugauge.recording.graphs import GraphNodes
+from gpugauge.recording.overhead import Tracing, launch_overhead_ns
 from gpugauge.recording.recorder import tell
 from gpugauge.recording.settings import Options
 from gpugauge.recording.sink import Sink
-from gpugauge.recording.stream import GraphNodes, Stream
+from gpugauge.recording.stacks import program_folders
+from gpugauge.recording.stream import Stream
 
 OTHER_RECORDERS = (
     "For an AMD GPU under ROCm, record with `rocprofv3 --kernel-trace` or torch.profiler, and `gpugauge "
@@ -37,6 +39,8 @@ PAUSED = Want.NODES
 _ROUND_BYTES = 24 << 20
 # Past this, the process's own rings and buffers must hold what comes.
 _MOST_WAITING_BYTES = 128 << 20
+# With less work than this, what tracing adds is not worth measuring.
+_FEWEST_FOR_OVERHEAD = 500
 _ROUND_EVERY_NS, _PART_EVERY_NS = 240_000_000, 900_000_000
 
 
@@ -64,6 +68,8 @@ class RecordedProcess:
         self.sink: Sink | None = None  # while it records
         self.done = False
         self.replaced = False  # by another program, through exec
+        # Closed sources whose `launch_overhead_ns` is yet to be measured.
+        self.unmeasured: list[tuple[Source, Tracing]] = []
         self._root, self._options, self._lazy = root, options, lazy
         self._nodes = GraphNodes()
         self._stream: Stream | None = None
@@ -73,7 +79,7 @@ class RecordedProcess:
         self._reads_at_end: int | None = None
         self._settled_ns = self._round_ns = self._part_ns = self._gone_ns = 0
         self._losses_before = (0, 0)
-        self._work_count = 0
+        self._cupti_path: str | None = None
         if channel.header.wanted & Want.KERNELS:
             self._begin(channel.header.opened_ns)
 
@@ -110,9 +116,7 @@ class RecordedProcess:
 
     def _advance(self, on: bool) -> None:
         header, now_ns, stream = self.channel.header, time.perf_counter_ns(), self._stream
-        if not self._gone_ns and (
-            header.closed or header.abandoned or self.replaced or not _is_alive(self.channel.pid)
-        ):
+        if not self._gone_ns and (self.replaced or self.channel.has_ended()):
             # The read that is going on now may have begun before the process ended.
             self._gone_ns, self._reads_at_end = now_ns, self._reads + 2
         if on and stream is None and not self._gone_ns:
@@ -148,7 +152,7 @@ class RecordedProcess:
         source.keep_ns = self._options.keep_ns
         if self._options.frame_on:
             source.details = {"frame_on": self._options.frame_on}
-        self._stream, self._work_count = Stream(self.keys, self._nodes, self._options, start_ns), 0
+        self._stream = Stream(self.keys, self._nodes, self._options, start_ns)
         self._losses_before = self._losses()
         self.sink = Sink(self._root, source, self._lazy)
 
@@ -161,7 +165,7 @@ class RecordedProcess:
         if stream is None or sink is None:
             return
         self._check_cupti()
-        stream.stacks.folders = _program_folders(self.keys.facts.get("script"))
+        stream.stacks.folders = program_folders(self.keys.facts.get("script"))
         if end_ns is not None:
             end_ns = max(min(end_ns, stream.stop_ns or end_ns), int(heard.rows["start_ns"].max(initial=0)))
         for batch in stream.rows(heard, self._settled_ns, header, end_ns):
@@ -196,6 +200,7 @@ class RecordedProcess:
             raise cannot_trace(int(error), release_of(version))
         if version:
             check_release(version)
+            self._cupti_path = self._cupti_path or self.channel.mapped_cupti()
 
     def _telemetry(self, stream: Stream) -> Batch:
         used = [self.keys.devices[index] for index in sorted(stream.devices & self.keys.devices.keys())]
@@ -237,6 +242,11 @@ class RecordedProcess:
             source.warnings.append(f"{unrecorded} {cause or 'The process was killed, or crashed.'}")
         if source.lost:
             sink.begin()
+        if sink.rows["work"] >= _FEWEST_FOR_OVERHEAD and source.devices:
+            cupti = self._cupti_path or "", header.cupti_version, source.api_version
+            tracing = Tracing(wanted_for(self._options), *cupti, source.devices[0].uuid or "")
+            source.launch_overhead_ns = launch_overhead_ns(tracing, may_measure=False)
+            self.unmeasured += [(source, tracing)] * (source.launch_overhead_ns is None)
         # After a kill, the GPU's time since its last records is unknown, and not idle.
         known_until_ns = end_ns if orderly or not source.lost else min(end_ns, self._settled_ns)
         self._stream = self.sink = None
@@ -247,7 +257,7 @@ class RecordedProcess:
         self.channel.header.wanted, self.done = 0, True
         tell(f"the recording has stopped, and the program goes on. {cause}")
         if self.sink is not None and self._stream is not None:
-            source: Source = self.sink.source
+            source = self.sink.source
             source.warnings.append(f"The recording ended early: {cause}")
             source.no_work_reason = None if self.sink.rows["work"] else cause
             with suppress(Exception):
@@ -258,27 +268,3 @@ class RecordedProcess:
 
 def _size(delivery: Delivery) -> int:
     return delivery.records.nbytes + delivery.rows.nbytes + len(delivery.blobs)
-
-
-def _program_folders(script: str | None) -> list[str]:
-    """Ours, where a summary will look for the files too, and the script's. None gives a home's name away."""
-    folders = [Path.cwd(), *([Path(script).absolute().parent] if script else [])]
-    return [str(folder) for folder in folders if folder not in Path.home().parents]
-
-
-def _is_alive(pid: int) -> bool:
-    if sys.platform == "win32":
-        import _winapi
-
-        with suppress(OSError):
-            handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
-            running = _winapi.WaitForSingleObject(handle, 0) == _winapi.WAIT_TIMEOUT
-            _winapi.CloseHandle(handle)
-            return running
-        return False
-    try:
-        # One that has ended stays in the list until its parent asks how. Its other threads do not.
-        state = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
-    except OSError:
-        return False
-    return state[:1] != [b"Z"] or int(state[17]) > 1

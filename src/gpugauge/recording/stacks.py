@@ -117,6 +117,12 @@ class Stacks:
         return Frame(file, line, function, user, None, file_checksum if user else None)
 
 
+def program_folders(script: str | None) -> list[str]:
+    """Ours, where a summary will look for the files too, and the script's. None gives a home's name away."""
+    folders = [Path.cwd(), *([Path(script).absolute().parent] if script else [])]
+    return [str(folder) for folder in folders if folder not in Path.home().parents]
+
+
 def _without_stubs(frames: list[Frame]) -> list[Frame]:
     """nvcc gives each kernel a host function of the kernel's own name, which only calls its stub."""
     for at, frame in enumerate(frames[:-1]):

@@ -1,6 +1,8 @@
 """Turns what the probe hears in one process, during one stretch of recording, into a source's rows."""
 
-from collections.abc import Iterator, Sequence
+import functools
+import time
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -19,29 +21,15 @@ from gpugauge.probe.keys import Keys
 from gpugauge.probe.protocol import Header, Row
 from gpugauge.probe.ranges import RangePairing
 from gpugauge.recording.calls import Calls
+from gpugauge.recording.graphs import GraphNodes
 from gpugauge.recording.samples import Samples
 from gpugauge.recording.settings import Options
 from gpugauge.recording.stacks import Stacks
 
 # Where calls come as CUPTI's records, one is made when the call returns, so it can come after its work.
 _CALL_LAG_NS = 500_000_000
-
-
-class GraphNodes:
-    """The stack that captured each node of the process's graphs. It outlasts a pause in the recording."""
-
-    def __init__(self) -> None:
-        self._stacks: dict[int, int] = {}
-
-    def add(self, rows: Rows) -> None:
-        made = chosen(rows, (rows["kind"] == Row.NODE) | (rows["kind"] == Row.CLONE))
-        # Instantiating a graph copies its nodes, and CUPTI tells of each copy as a new node first.
-        for kind, node, stack, original in made[["kind", "id", "stack", "first"]].tolist():
-            self._stacks[node] = stack if kind == Row.NODE else self._stacks.get(original, 0)
-
-    def stacks_of(self, work: Rows) -> np.ndarray[tuple[int], np.dtype[np.uint64]]:
-        nodes, code = np.unique(work["node"], return_inverse=True)
-        return np.array([self._stacks.get(node, 0) for node in nodes.tolist()], np.uint64)[code]
+# A kernel that never ends must not make the scopes and launches after it wait in memory.
+_LONGEST_HOLD_NS = 60_000_000_000
 
 
 class Stream:
@@ -59,9 +47,38 @@ class Stream:
         self._samples = Samples(self.stacks)
         self._ranges = RangePairing()
         self._held = np.empty(0, WORK)
-        self._graph_launches = np.zeros((1, 2), np.int64)  # the times and correlation ids of recent ones
         self._untimed = 0
-        self._traced_since_ns = 0
+
+    def rows(self, heard: Decoded, settled_ns: int, header: Header, end_ns: int | None) -> Iterator[Batch]:
+        """The rows that `heard` completes. With `end_ns` it is the last round, and whatever is open ends.
+
+        Every record that was made before `settled_ns` is in `heard`, or came earlier.
+        """
+        rows, final = chosen(heard.rows, heard.rows["start_ns"] >= self.start_ns), end_ns is not None
+        if self.stop_ns is None and not self._calls.counts_from_ns and header.applied == header.wanted:
+            self._calls.counts_from_ns = header.applied_ns
+        if header.cupti_version and not (header.subscribed or self._options.light):
+            settled_ns -= _CALL_LAG_NS
+        self._untimed += len(heard.untimed)
+
+        samples = self._samples.add(chosen(rows, rows["kind"] == Row.SAMPLE), end_ns)
+        launches, ended = self._calls.add(rows)
+        self._tell_attributor(rows, launches, end_ns)
+        work = self._ready(heard.work, STILL_OPEN if final or header.subscribed else settled_ns)
+        calls = [self._call_rows(ended), self._call_rows(self._calls.add_work(work), "wait")]
+        attributed = list(self._work_rows(work, final))
+        if end_ns is None:
+            horizon_ns = self._calls.settle(int(self._held["start"].min(initial=settled_ns)))
+            self.covered_ns = max(self.covered_ns, horizon_ns, time.perf_counter_ns() - _LONGEST_HOLD_NS)
+        else:
+            cut_short = bool(self._untimed) or not (header.ended_ns or self.stop_ns)
+            calls.append(self._call_rows(self._calls.finish(end_ns, cut_short)))
+
+        yield Batch("stacks", self.stacks.tree.new_rows())
+        yield from (Batch("work", each) for each in attributed)
+        yield from (Batch("calls", each) for each in calls)
+        yield Batch("stack_samples", samples)
+        yield from self._attributor.retire(STILL_OPEN if final else self.covered_ns)
 
     def lost(self, dropped: int) -> int:
         """How many pieces of work are missing at least, given the number of records that CUPTI dropped."""
@@ -74,105 +91,66 @@ class Stream:
             return None
         named = []
         for row, node in zip(last, self._samples.nodes(last).tolist(), strict=True):
-            kernel = self._keys.texts.get(int(row["first"]))
-            name = short_name(demangled(kernel.decode(errors="replace"))) if kernel else None
+            kernel = self._keys.texts.get(int(row["first"]), b"").decode(errors="replace")
+            name = short_name(demangled(kernel)) if kernel else self._calls.name(int(row["text"]))
             where = self.stacks.tree.user_location(node)
-            named.append((name or self._calls.name(int(row["text"]))) + (f" at {where}" if where else ""))
-        launches = (
-            "1 launch has no record of its work"
-            if count == 1
-            else f"{count:,} launches have no record of their work"
+            named.append(f"{name} at {where}" if where else name)
+        have = (
+            "1 launch has no record of its" if count == 1 else f"{count:,} launches have no record of their"
         )
-        return f"{launches}. The last: {', '.join(dict.fromkeys(named))}."
+        return f"{have} work. The last: {', '.join(dict.fromkeys(named))}."
 
-    def rows(self, heard: Decoded, settled_ns: int, header: Header, end_ns: int | None) -> Iterator[Batch]:
-        """The rows that `heard` completes. With `end_ns` it is the last round, and whatever is open ends."""
-        rows = chosen(heard.rows, heard.rows["start_ns"] >= self.start_ns)
-        final, kind = end_ns is not None, rows["kind"]
-        self._traced_since_ns = self._traced_since_ns or (header.applied_ns if self.stop_ns is None else 0)
-        self._untimed += len(heard.untimed)
-
-        samples = self._samples.add(chosen(rows, kind == Row.SAMPLE), end_ns)
-        launches, ended = self._calls.add(rows)
-        self._add_launches(launches)
-        self._add_ranges(rows, end_ns)
-        self._attributor.end_frames(rows["start_ns"][kind == Row.FRAME])
-        work = self._ready(
-            heard.work, settled_ns, holds=not (header.subscribed or final or self._options.light)
-        )
-        stored_calls = [self._call_rows(ended), self._call_rows(self._calls.add_work(work), "wait")]
-        work_rows = list(self._work_rows(work, final))
-        if end_ns is None:
-            horizon_ns = self._calls.settle(
-                min(settled_ns, int(self._held["start"].min(initial=settled_ns))), self._traced_since_ns
-            )
-            self.covered_ns = max(
-                self.covered_ns,
-                horizon_ns - (0 if header.subscribed or not header.cupti_version else _CALL_LAG_NS),
-            )
-        else:
-            cut_short = bool(self._untimed) or not header.ended_ns
-            stored_calls.append(self._call_rows(self._calls.finish(end_ns, self._traced_since_ns, cut_short)))
-
-        yield Batch("stacks", self.stacks.tree.new_rows())
-        yield from (Batch("work", each) for each in work_rows)
-        yield from (Batch("calls", each) for each in stored_calls)
-        yield Batch("stack_samples", samples)
-        yield from self._attributor.retire(STILL_OPEN if final else self.covered_ns)
-
-    def _add_launches(self, launches: Rows) -> None:
+    def _tell_attributor(self, rows: Rows, launches: Rows, end_ns: int | None) -> None:
+        attributor, kind = self._attributor, rows["kind"]
         if len(launches):
             launches["end_ns"] = launches["start_ns"]
-            self._attributor.add_calls(self._call_columns(launches))
-            graphs = [key for key in np.unique(launches["text"]).tolist() if "Graph" in self._calls.name(key)]
-            replays = launches[np.isin(launches["text"], np.array(graphs, np.uint64))]
-            earlier = self._graph_launches[
-                max(np.searchsorted(self._graph_launches[:, 0], self.covered_ns) - 1, 0) :
-            ]
-            self._graph_launches = np.concatenate(
-                [earlier, np.column_stack([replays["start_ns"], replays["id"].astype(np.int64)])]
-            )
-
-    def _add_ranges(self, rows: Rows, end_ns: int | None) -> None:
+            attributor.add_calls(self._call_columns(launches))
+        if len(operators := chosen(rows, kind == Row.OPERATOR)):
+            attributor.add_ranges(self._operator_ranges(operators))
         for ranges in _by_origin(self._ranges.closed_by(rows, self._keys)):
-            self._attributor.add_ranges(ranges)
-        self._attributor.set_open_ranges(*_by_origin(self._ranges.still_open(end_ns or STILL_OPEN)))
+            attributor.add_ranges(ranges)
+        attributor.set_open_ranges(*_by_origin(self._ranges.still_open(end_ns or STILL_OPEN)))
+        attributor.end_frames(rows["start_ns"][kind == Row.FRAME])
 
-    def _ready(self, work: Rows, settled_ns: int, holds: bool) -> Rows:
-        """The work of this stretch, in the order of its launches. With `holds`, the latest waits a round."""
+    def _operator_ranges(self, rows: Rows) -> pa.Table:
+        """The probe tells of an operator at each of its launches, so each row is a range around just that."""
+        dtypes = dict(pair.split(":") for pair in self._keys.facts.get("dtypes", "").split())
+        tensors = functools.cache(lambda key: _tensors(self._keys.texts.get(key, b""), dtypes))
+        return pa.table(
+            {
+                "thread": column(rows["thread"].astype(np.int64)),
+                "name": labels_by(rows["text"], self._keys.text),
+                "start_ns": column(rows["start_ns"]),
+                "end_ns": column(rows["start_ns"] + 1),
+                "operator": column(np.ones(len(rows), np.bool_)),
+                "shapes": labels_by(rows["first"], lambda key: tensors(key)[0]),
+                "dtypes": labels_by(rows["first"], lambda key: tensors(key)[1]),
+                "stack": stack_column(self._samples.nodes(rows)),
+            }
+        )
+
+    def _ready(self, work: Rows, ended_by_ns: int) -> Rows:
+        """The work of this stretch that ended by the given time. The rest is held for a later round."""
         work = concatenated([self._held, work], WORK)
         inside = work["start"] >= self.start_ns
-        if self.stop_ns is not None:  # CUPTI is switched off a moment after the probe has stopped listening
-            inside &= (work["start"] < self.stop_ns) | self._calls.was_heard(work) | self._options.light
-        late = inside & holds & (work["end"] > settled_ns - _CALL_LAG_NS)
-        self._held, ready = chosen(work, late), np.flatnonzero(inside & ~late)
-        work = chosen(work, ready) if len(ready) < len(work) else work
-        self._find_replays(work)
+        # CUPTI is switched off a moment after the probe has stopped listening.
+        if self.stop_ns is not None and not self._options.light:
+            inside &= (work["start"] < self.stop_ns) | (work["correlation"] <= self._calls.last_correlation)
+        late = work["end"] > ended_by_ns
+        self._held, ready = chosen(work, inside & late), inside & ~late
+        work = work if ready.all() else chosen(work, ready)
         self.last_work_ns = int(work["end"].max(initial=self.last_work_ns))
         self.devices.update(np.flatnonzero(np.bincount(work["device"])).tolist())
-        in_order = (np.diff(work["correlation"].astype(np.int64)) >= 0).all()
-        return work if in_order else chosen(work, np.lexsort((work["start"], work["correlation"])))
-
-    def _find_replays(self, work: Rows) -> None:
-        """The work inside a graph's conditional node comes without a correlation id, so give it one.
-
-        It belongs to the replay of the graph's work before it, or else to the last replay before it ran.
-        """
-        if not (lacking := (work["graph"] != 0) & (work["correlation"] == 0)).any():
-            return
-        order = np.lexsort((work["start"], work["graph"]))
-        before = order[np.maximum.accumulate(np.where(lacking[order], 0, np.arange(len(work))))]
-        latest = np.searchsorted(self._graph_launches[:, 0], work["start"][order]) - 1
-        follows = (work["graph"][before] == work["graph"][order]) & ~lacking[before]
-        found = np.where(follows, work["correlation"][before], self._graph_launches[latest.clip(0), 1])
-        work["correlation"][order[lacking[order]]] = found[lacking[order]]
+        return work
 
     def _work_rows(self, work: Rows, final: bool) -> Iterator[pa.Table]:
+        if (np.diff(work["correlation"].astype(np.int64)) < 0).any():  # launch order takes less room on disk
+            work = chosen(work, np.lexsort((work["start"], work["correlation"])))
         # Nothing launches a migration, so it must not be placed among the launches.
         migrated = work["kind"] == MIGRATION
-        for part in (chosen(work, ~migrated), chosen(work, migrated)) if migrated.any() else (work,):
-            if not len(part):
-                continue
+        for part in filter(
+            len, (chosen(work, ~migrated), chosen(work, migrated)) if migrated.any() else (work,)
+        ):
             rows = pa.table(record_columns(part, self._keys.text))
             if self._options.light:
                 yield rows
@@ -196,6 +174,18 @@ class Stream:
                 "stack": stack_column(self._samples.nodes(calls)),
             }
         )
+
+
+def _tensors(noted: bytes, dtypes: Mapping[str, str]) -> tuple[str | None, str | None]:
+    """The `shapes` and `dtypes` of an operator, from each tensor's dtype, rank and sizes."""
+    numbers, shapes, names = memoryview(noted).cast("q").tolist(), [], []
+    while numbers:
+        dtype, rank, *numbers = numbers
+        if str(dtype) in dtypes:  # else it is an optional tensor that was left out
+            shapes.append(numbers[:rank])
+            names.append(dtypes[str(dtype)])
+        numbers = numbers[rank:]
+    return (str(shapes), ", ".join(names)) if shapes else (None, None)
 
 
 def _by_origin(ranges: pa.Table) -> Sequence[pa.Table]:

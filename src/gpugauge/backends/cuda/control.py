@@ -18,7 +18,8 @@ from gpugauge.probe.channel import Channel, functions
 from gpugauge.probe.protocol import PYTHONS, VERSION, Blob, Call, CallRule, KindRule, Settings, Want
 
 CUDA_INJECTION, NVTX_INJECTION = "CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"
-NOT_COMPATIBLE = 14  # CUPTI's error when another profiler traces kernels
+# CUPTI's errors when another profiler traces kernels, and when a debugger has its place.
+NOT_COMPATIBLE, _MULTIPLE_SUBSCRIBERS = 14, 39
 # Nsight Systems, Nsight Compute and compute-sanitizer enter a process through these.
 _INJECTIONS = (CUDA_INJECTION, "NV_NSIGHT_INJECTION_PORT_BASE", "NV_SANITIZER_INJECTION_PORT_BASE")
 _TIMED = Call.TRACED | Call.TIMED
@@ -28,15 +29,14 @@ _CALLS = {
     "cuMemset": Call.TRACED,
     # Even an asynchronous copy waits, if its host memory is pageable.
     **dict.fromkeys(("cuGraphLaunch", "cuMemcpy", "Synchronize", "cuMemAllocPitch"), _TIMED),
-    **dict.fromkeys(("cuMemAlloc", "cuMemHostAlloc", "cuMemCreate"), _TIMED | Call.GIVES_HANDLE),
-    **dict.fromkeys(("cuMemFree", "cuMemRelease"), _TIMED | Call.HAS_ARGUMENTS),
+    **dict.fromkeys(("cuMemAlloc", "cuMemHostAlloc", "cuMemCreate"), _TIMED | Call.ALLOCATES),
+    **dict.fromkeys(("cuMemFree", "cuMemRelease"), _TIMED | Call.FREES),
     **dict.fromkeys(("cuMemMap", "cuMemUnmap", "cuMemHostRegister", "cuMemHostUnregister"), _TIMED),
 }
 _KINDS = (
     KindRule(Kind.CONCURRENT_KERNEL, Want.KERNELS, FIELDS["Kernel"]["name"][1]),
     KindRule(Kind.KERNEL, Want.SERIAL_KERNELS, FIELDS["Kernel"]["name"][1]),
     *(KindRule(kind, Want.TRANSFERS) for kind in (Kind.MEMCPY, Kind.MEMSET, Kind.MEMCPY2)),
-    KindRule(Kind.UNIFIED_MEMORY_COUNTER, Want.MIGRATIONS),
 )
 _CUPTI_NAMES = [f"libcupti.so.{major}" for major in (14, 13, 12, 11.8)]
 _FLUSH_MS, _SAMPLE_US = 100, 1000
@@ -76,13 +76,13 @@ def probe_settings(wanted: Want, for_collector: bool = True) -> Settings:
 def another_client() -> DeviceError:
     return DeviceError(
         "Another profiler is using CUPTI in this process (torch.profiler, Proton, JAX's profiler, "
-        "Nsight or compute-sanitizer), and CUPTI serves only one. Stop it, or run without it."
+        "Nsight, cuda-gdb or compute-sanitizer), and CUPTI serves only one. Stop it, or run without it."
     )
 
 
 def cannot_trace(code: int, release: str) -> DeviceError:
     """The error for one of CUPTI's result codes when tracing was to begin."""
-    if code == NOT_COMPATIBLE:
+    if code in (NOT_COMPATIBLE, _MULTIPLE_SUBSCRIBERS):
         return another_client()
     return UnavailableError(
         f"CUPTI {release} cannot trace here (its error {code}). It may be newer than the driver, or older "

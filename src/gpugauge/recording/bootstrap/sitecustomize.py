@@ -10,7 +10,7 @@ def _begin():  # type: () -> None
     sys.path[:] = [entry for entry in sys.path if entry != here]
     if sys.version_info >= (3, 8) and "GPUGAUGE_PROBE" in os.environ:
         try:
-            _join_run(here + "/../../probe/guest.py")
+            _join_run(here + "/../../probe")
         except Exception as error:  # such as a Python without ctypes, whose GPU work is recorded all the same
             sys.stderr.write("gpugauge: this process is recorded only in part. " + str(error) + "\n")
 
@@ -25,12 +25,11 @@ def _begin():  # type: () -> None
         sys.modules.setdefault("sitecustomize", ours)
 
 
-def _join_run(path):  # type: (str) -> None
-    from importlib.machinery import SourceFileLoader
-
-    guest = type(sys)("gpugauge_guest")
-    SourceFileLoader(guest.__name__, os.path.normpath(path)).exec_module(guest)
-    guest.join_run()
+def _join_run(folder):  # type: (str) -> None
+    """The program may have no gpugauge, or another, so the probe's folder becomes a package by itself."""
+    package = sys.modules["gpugauge_probe"] = type(sys)("gpugauge_probe")
+    package.__path__ = [os.path.normpath(folder)]
+    importlib.import_module("gpugauge_probe.guest").join_run()
 
 
 _begin()

@@ -1,0 +1,182 @@
+// Ranges on the host that the program's libraries tell of: NVTX's, and PyTorch's operators.
+#include "probe.h"
+
+// NVTX. Each library that uses it loads the probe at its first call, since NVTX_INJECTION64_PATH names it.
+
+enum { ASCII = 1, WIDE = 2, REGISTERED = 3, CORE = 1, CORE2 = 5, CALLBACKS = 1 };
+
+typedef struct {
+    uint16_t version, size;
+    uint32_t unused[7];
+    int32_t message_type;
+    const void *message;
+} Attributes;
+
+typedef struct {
+    size_t size;
+    int (*table_of)(int module, void ****table, unsigned *size);
+} Callbacks;
+
+static uint64_t last_id;
+static __thread uint64_t pushed[256];
+static __thread int depth;
+
+static uint64_t start_narrow(const char *text) {
+    uint64_t id = ADD(last_id, 1);
+    gg_mark(ROW_BEGIN, id, text, 0);
+    return id;
+}
+
+static uint64_t start_wide(const wchar_t *wide) {
+    char text[256] = "";
+    for (size_t at = 0; wide && wide[at] && at < sizeof text - 1; at++)
+        text[at] = wide[at] < 128 ? wide[at] : '?';
+    return start_narrow(text);
+}
+
+static uint64_t start(const Attributes *given) {
+    int type = given && given->size >= sizeof *given ? given->message_type : 0;
+    if (type == WIDE) return start_wide(given->message);
+    return start_narrow(type == ASCII || type == REGISTERED ? given->message : NULL);
+}
+
+static void end(uint64_t id) { gg_mark(ROW_END, id, NULL, 0); }
+
+static int push_id(uint64_t id) {
+    pushed[depth % COUNT(pushed)] = id;
+    return depth++;
+}
+
+static int pop(void) {
+    if (!depth) return -1;
+    end(pushed[--depth % COUNT(pushed)]);
+    return depth;
+}
+
+// The ranges of all domains nest into one another, and a registered text is its own handle.
+#define DOMAIN void *domain __attribute__((unused))
+static int push(const Attributes *given) { return push_id(start(given)); }
+static int push_narrow(const char *text) { return push_id(start_narrow(text)); }
+static int push_wide(const wchar_t *text) { return push_id(start_wide(text)); }
+static uint64_t start_in(DOMAIN, const Attributes *given) { return start(given); }
+static void end_in(DOMAIN, uint64_t id) { end(id); }
+static int push_in(DOMAIN, const Attributes *given) { return push(given); }
+static void *register_text(DOMAIN, const char *text) { return text ? strdup(text) : NULL; }
+static void *create_domain(void) { return &last_id; }
+
+EXPORT int InitializeInjectionNvtx2(const void *(*export_table)(uint32_t)) {
+    static const struct { int module; unsigned place; void *function; } ours[] = {
+        {CORE, 4, start},    {CORE, 5, start_narrow}, {CORE, 6, start_wide}, {CORE, 7, end},
+        {CORE, 8, push},     {CORE, 9, push_narrow},  {CORE, 10, push_wide}, {CORE, 11, pop},
+        {CORE2, 2, start_in}, {CORE2, 3, end_in},     {CORE2, 4, push_in},   {CORE2, 5, pop},
+        {CORE2, 10, register_text}, {CORE2, 12, create_domain}, {CORE2, 13, create_domain}};
+    const Callbacks *theirs = export_table(CALLBACKS);
+    EACH(each, ours) {
+        void ***table;
+        unsigned size;
+        if (!theirs || !theirs->table_of(each->module, &table, &size) || each->place > size) continue;
+        if (table[each->place]) *table[each->place] = each->function;
+    }
+    return 1;
+}
+
+// PyTorch calls these as each at::RecordFunction starts and ends. operators.py finds the offsets, and hands
+// the functions to PyTorch. An operator is written only when it launches something.
+
+typedef struct {
+    const char *(*name_of)(const void *function);
+    uint64_t (*this_thread)(void);
+    uint32_t sequence, inputs, forward_thread;  // in a RecordFunction
+    uint32_t tensor_tag, sizes, dtype;          // of an IValue, and in a TensorImpl
+    uint64_t is_followed;
+} TorchLayout;
+
+typedef struct {
+    const void *function;
+    uint64_t name;
+    uint64_t forward_stack;  // in the backward pass, that of the operator whose gradient it computes
+    size_t count;
+    int64_t tensors[48];  // for each, its dtype, the number of its sizes, and those
+} Operator;
+
+enum { INLINE_SIZES = 5, MOST_OPERATORS = 16 };
+#define FIELD(type, base, offset) (*(type *)((const char *)(base) + (offset)))
+
+EXPORT TorchLayout gg_torch;
+static __thread Operator running[MOST_OPERATORS];
+static __thread int running_count;
+// The stacks of recent operators of the forward pass, by their thread and sequence number.
+static struct { uint64_t key, stack; } forwards[1 << 17];
+
+EXPORT int gg_peek(void *to, uintptr_t from, size_t size) { return copy_safely(to, from, size); }
+
+static void note_tensors(Operator *operator, const char *inputs, size_t count) {
+    for (const char *input = inputs; input < inputs + 16 * count; input += 16) {
+        if (FIELD(uint32_t, input, 8) != gg_torch.tensor_tag) continue;
+        const char *tensor = FIELD(const char *, input, 0);
+        const int64_t *held = &FIELD(const int64_t, tensor, gg_torch.sizes);
+        size_t rank = held[0];
+        if (operator->count + 2 + rank > COUNT(operator->tensors)) return;
+        int64_t *noted = operator->tensors + operator->count;
+        noted[0] = FIELD(uint16_t, tensor, gg_torch.dtype);
+        noted[1] = rank;
+        memcpy(noted + 2, rank > INLINE_SIZES ? (const int64_t *)held[1] : held + 1, 8 * rank);
+        operator->count += 2 + rank;
+    }
+}
+
+// These two give a null std::unique_ptr, which on x86-64 is through their first argument.
+EXPORT void **gg_range_starts(void **context, const void *function) {
+    gg_mark(ROW_BEGIN, (uintptr_t)function, gg_torch.name_of(function), 0);
+    *context = NULL;
+    return context;
+}
+
+EXPORT void **gg_operator_starts(void **context, const void *function) {
+    *context = NULL;
+    if (running_count == MOST_OPERATORS || !(gg_wanted() & WANT_STACKS)) return context;
+    Operator *operator = &running[running_count++], *outer = operator > running ? operator - 1 : NULL;
+    const char *name = gg_torch.name_of(function), *inputs = FIELD(const char *, function, gg_torch.inputs);
+    operator->function = function;
+    operator->name = define_bytes(name, strlen(name));
+    operator->forward_stack = outer ? outer->forward_stack : 0;
+    operator->count = 0;
+    note_tensors(operator, inputs, FIELD(size_t, function, gg_torch.inputs + 8));
+
+    int64_t sequence = FIELD(int64_t, function, gg_torch.sequence);
+    if (sequence < 0) return context;
+    uint64_t forward_thread = FIELD(uint64_t, function, gg_torch.forward_thread);
+    uint64_t key = sequence + mix(0, forward_thread ?: gg_torch.this_thread());
+    __typeof__(&*forwards) forward = &forwards[key % COUNT(forwards)];
+    if (!forward_thread) {
+        STORE(forward->stack, operator->forward_stack ?: own_stack());
+        STORE(forward->key, key);
+    } else if (LOAD(forward->key) == key) {
+        // The engine sums a gradient after the function that computed it, in the range around that.
+        operator->forward_stack = LOAD(forward->stack);
+        if (outer) outer->forward_stack = operator->forward_stack;
+    }
+    return context;
+}
+
+EXPORT void gg_range_ends(const void *function) { gg_mark(ROW_END, (uintptr_t)function, NULL, 0); }
+
+// One that is not on this thread's list was too deep, or began on another thread.
+EXPORT void gg_operator_ends(const void *function) {
+    for (int at = running_count - 1; at >= 0; at--) {
+        if (running[at].function != function) continue;
+        running_count = at;
+        return;
+    }
+}
+
+// Writes the innermost operator of the calling thread, which launches something at this time.
+void tell_operator(int64_t time_ns) {
+    if (!gg_torch.is_followed || !running_count) return;
+    Operator *operator = &running[running_count - 1];
+    Row row = {.kind = ROW_OPERATOR, .thread = thread_id(), .start_ns = time_ns};
+    row.text = operator->name;
+    row.first = define_bytes(operator->tensors, 8 * operator->count);
+    row.stack = operator->forward_stack;
+    put(RING_ROWS, WANT_STACKS, &row, sizeof row);
+}

@@ -1,0 +1,99 @@
+"""What tracing adds to a launch on this machine, which a summary takes out of the idle time that it blames.
+
+A program cannot be run both with and without tracing, so a small one is: this module, in a process of its
+own, once the recorded program has ended. The figure is kept for the next run.
+"""
+
+import ctypes
+import hashlib
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from gpugauge.backends.cuda import driver
+from gpugauge.backends.cuda.control import probe_settings, switch
+from gpugauge.capture import layout
+from gpugauge.model.version import VERSION
+from gpugauge.probe.channel import Channel
+from gpugauge.probe.protocol import Want
+
+_PTX = b".version 6.3\n.target sm_50\n.address_size 64\n.visible .entry gpugauge_nothing() { ret; }\n"
+# Too few launches in a batch to fill the queue, so that the GPU's speed plays no part.
+_BATCHES, _LAUNCHES = 60, 200
+_TIMEOUT_S = 20
+
+
+class Tracing(NamedTuple):
+    """All that the figure depends on, besides the machine."""
+
+    wanted: int
+    cupti_path: str
+    cupti_version: int
+    driver_version: str | None
+    device_uuid: str
+
+
+def launch_overhead_ns(tracing: Tracing, may_measure: bool = True) -> int | None:
+    """None if it cannot be measured, as on a GPU that serves one process at a time and is in use."""
+    setting = (VERSION, platform.node(), platform.release(), int(tracing.wanted), *tracing[2:4])
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gpugauge")
+    kept = cache / f"launch-overhead-{hashlib.sha256(repr(setting).encode()).hexdigest()[:16]}"
+    with suppress(OSError, ValueError):
+        return int(kept.read_bytes())
+    if not may_measure:
+        return None
+    command, environment = helper_command(__name__, tracing.cupti_path, str(int(tracing.wanted)))
+    environment["CUDA_VISIBLE_DEVICES"] = f"GPU-{tracing.device_uuid}"
+    try:
+        done = subprocess.run(command, env=environment, capture_output=True, timeout=_TIMEOUT_S)
+        overhead_ns = int(done.stdout)
+    except (OSError, ValueError, subprocess.TimeoutExpired):
+        return None
+    with suppress(OSError):
+        cache.mkdir(parents=True, exist_ok=True)
+        with layout.atomically(kept) as partial:
+            partial.write_bytes(b"%d\n" % overhead_ns)
+    return overhead_ns
+
+
+def helper_command(module: str, *arguments: str) -> tuple[list[str], dict[str, str]]:
+    """The command and environment that run one of our modules, outside any recording that we are in."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("GPUGAUGE_")}
+    # It must find its packages where we did. The first entry of the path is the program's own folder.
+    folders = [*filter(None, sys.path[1:]), str(Path(__file__).parents[2])]
+    environment |= {"PYTHONPATH": os.pathsep.join(folders), "OPENBLAS_NUM_THREADS": "1"}
+    return [sys.executable, "-P", "-m", module, *arguments], environment
+
+
+def _measure(cupti_path: str, wanted: Want) -> int:
+    driver.initialise()
+    with driver.context_of(0) as context, driver.made_current(context):
+        module = driver.make_handle("cuModuleLoadData", _PTX)
+        kernel = driver.make_handle("cuModuleGetFunction", module, b"gpugauge_nothing")
+        untraced_ns = _launch_ns(kernel)
+        if cupti_path:
+            ctypes.CDLL(cupti_path)
+        switch(Channel.open(probe_settings(Want(0), for_collector=False)), wanted)
+        return max(round(_launch_ns(kernel) - untraced_ns), 0)
+
+
+def _launch_ns(kernel: ctypes.c_void_p) -> float:
+    launch, times_ns = driver.load_driver_library().cuLaunchKernel, []
+    for _ in range(_BATCHES):
+        began_ns = time.perf_counter_ns()
+        for _ in range(_LAUNCHES):
+            launch(kernel, 1, 1, 1, 1, 1, 1, 0, None, None, None)
+        times_ns.append((time.perf_counter_ns() - began_ns) / _LAUNCHES)
+        driver.call("cuCtxSynchronize")
+    return statistics.quantiles(times_ns, n=4)[0]
+
+
+if __name__ == "__main__":
+    print(_measure(sys.argv[1], Want(int(sys.argv[2]))), flush=True)
+    os._exit(0)  # tearing down a context takes longer than all the rest
