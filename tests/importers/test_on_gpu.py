@@ -72,7 +72,10 @@ def test_a_jax_trace_holds_the_work_that_a_recording_does(tmp_path):
     assert traced.sql(totals).to_pylist() == recorded.sql(totals).to_pylist()
     assert len(traced.table("frames")) == 20 and traced.table("work")["frame"].null_count == 0
     scopes = set(traced.table("work")["scope"].to_pylist())
-    assert {"compute/jit(step)/update", "compute/jit(step)/jvp(loss)"} <= scopes
+    assert "compute/jit(step)/jvp(loss)" in scopes
+    # The layers are equal, so XLA may give them one kernel. No layer may then get another's product.
+    products = "select count(*) as n from work where scope like '%/jvp(model)/layer%' and op = 'dot_general'"
+    assert set(traced.sql(f"{products} group by scope")["n"].to_pylist()) <= {20}
 
 
 def test_a_pytorch_trace_charges_backward_work_to_its_module(tmp_path):

@@ -22,9 +22,9 @@ INSTRUCTIONS = [
     {"name": "fusion.1", "metadata": {"op_name": "jit(step)/encoder/up/tanh"}},
     {
         "name": "fusion.2",
-        "metadata": {"op_name": "jit(step)/encoder/down/tanh", "deduplicated_name": "fusion.1"},
+        "metadata": {"op_name": "jit(step)/encoder/down/tanh"},
     },
-    {"name": "fusion.3", "metadata": {"op_name": "jit(step)/update/sub"}},
+    {"name": "add.3", "metadata": {"op_name": "jit(step)/update/sub"}},
 ]
 WORK = [
     (
@@ -34,7 +34,10 @@ WORK = [
         {**XLA, "correlation_id": 1, "kernel_details": SHAPE, "name": "jit(step)/jvp(a/b)/dot"},
     ),
     ("MemcpyH2D", 30 * US, US, {"correlation_id": 2, "memcpy_details": "kind_src:pageable size:64 async:1"}),
-    *((name, (40 + at) * US, US, REPLAYED) for at, name in enumerate(["fusion_1", "fusion_3", "cublas"])),
+    *(
+        (name, (40 + at) * US, US, REPLAYED)
+        for at, name in enumerate(["fusion_1", "add_3", "cublas", "fusion_1"])
+    ),
     ("relu", 50 * US, US, {"correlation_id": 9, "tf_op": "model/dense/Relu:Relu"}),
 ]
 HOST = [
@@ -68,8 +71,9 @@ def test_work_has_its_step_scopes_and_operator(tmp_path):
         ("gemm", 4000, 20_000, 0, "compute/jit(step)/jvp(a/b)", "dot"),
         ("MemcpyH2D", 11_000, 30_000, 0, None, None),
         ("fusion_1", 16_000, 40_000, None, "jit(step)/encoder", "tanh"),
-        ("fusion_3", 16_000, 41_000, None, "jit(step)/update", "sub"),
+        ("add_3", 16_000, 41_000, None, "jit(step)/update", "sub"),
         ("cublas", 16_000, 42_000, None, "jit(step)", None),
+        ("fusion_1", 16_000, 43_000, None, "jit(step)/encoder", "tanh"),
         ("relu", None, 50_000, None, "model/dense", "Relu"),
     ]
     assert rows(capture, "work", "scope_levels")[0] == ('["compute", "jit(step)", "jvp(a/b)"]',)

@@ -30,7 +30,7 @@ MESSAGES = {
         "stats": (6, ["XStat"]),
     },
     "XSpace": {"planes": (1, ["XPlane"]), "hostnames": (4, [STRING])},
-    "OpMetadata": {"op_name": (2, STRING), "deduplicated_name": (12, STRING)},
+    "OpMetadata": {"op_name": (2, STRING)},
     "Instruction": {"name": (1, STRING), "metadata": (7, "OpMetadata")},
     "Computation": {"instructions": (2, ["Instruction"])},
     "Module": {"computations": (3, ["Computation"])},

@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +23,9 @@ from gpugauge.model.source import Source
 from gpugauge.model.tables import SCHEMAS
 from gpugauge.model.units import listed
 from gpugauge.parallel.local import Map
+
+# A batch this large is compressed on another core, while the next is read.
+_ROWS_WORTH_A_THREAD = 1 << 14
 
 
 def fill_capture(root: Path, inputs: Inputs, map: Map) -> None:
@@ -120,12 +124,17 @@ def import_trace(root: Path, job: tuple[int, Trace]) -> list[str]:
 
     first = begin(Source(kind="import", format=trace.format, file=name, complete=True))
     try:
-        for found in formats.importer(trace.format).read(file, first):
-            if isinstance(found, Source):
-                writers[-1].flush()
-                begin(found)
-            else:
-                writers[-1].write(found)
+        with ThreadPoolExecutor(1) as thread:
+            writing: Future[None] | None = None
+            for found in itertools.chain(formats.importer(trace.format).read(file, first), [None]):
+                writing = writing and writing.result()
+                if isinstance(found, Source):
+                    writers[-1].flush()
+                    begin(found)
+                elif found and len(found.rows) > _ROWS_WORTH_A_THREAD:
+                    writing = thread.submit(writers[-1].write, found)
+                elif found:
+                    writers[-1].write(found)
     except InputError as error:
         if name in str(error) or file.name in str(error):
             raise

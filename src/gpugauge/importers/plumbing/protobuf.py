@@ -59,6 +59,15 @@ class Message(NamedTuple):
             else:
                 raise CutShortError(f"a field at byte {at:,} runs past the end of its message")
 
+    def end_of_field(self) -> int:
+        """Where its first field ends."""
+        tag, at = varint(self.data, self.start)
+        value, after = (0, at + _FIXED_BYTES[tag & 7]) if tag & 7 in _FIXED_BYTES else varint(self.data, at)
+        after += value if tag & 7 == SIZED else 0
+        if not self.start < after <= self.end:
+            raise CutShortError(f"a field at byte {at:,} runs past the end of its message")
+        return after
+
     def integer(self, number: int) -> int:
         return next((value for own, value in self.fields() if own == number and isinstance(value, int)), 0)
 

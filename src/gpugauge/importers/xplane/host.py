@@ -16,7 +16,6 @@ from gpugauge.timeline.intervals import extent_by_group, merge
 
 _STATS = ("correlation_id", "step_num", "group_id", "_pt", "_ct", "is_eager")
 _API_CALL = re.compile(r"(cu|cuda|hip)[A-Z]\w*")
-_PYTHON_CALL = re.compile(r"\$.*", re.DOTALL)
 # Nothing marks an event as a user's annotation. One is taken as that unless it is, or lies within, an event
 # of the runtime: those link threads or are operators, or have such a name, or lie on such a thread.
 _RUNTIME_EVENT = re.compile(
@@ -30,26 +29,40 @@ _RUNTIME_THREAD = re.compile(r"tf_|pjrt|py_xla|xla_|Host Threads|collective_ops"
 
 def host_rows(plane: Plane) -> Iterator[Batch]:
     """Tables for `Records`, without a pid."""
-    steps, groups = [], []
+    steps: list[pa.Table] = []
+    groups: list[pa.Table] = []
     for line in plane.lines():
-        others = []
+        others: list[pa.Table] = []
         for events in plane.events(line, _STATS, ()):
-            rows = with_columns(
-                events.rename_columns({"event": "name"}), thread=column(np.full(len(events), line.id))
-            )
-            is_call = _has(rows, "correlation_id")
+            rows = events.rename_columns({"event": "name"})
+            rows = with_columns(rows, thread=column(np.full(len(rows), line.id)))
+            is_call, is_step = _has(rows, "correlation_id"), _has(rows, "step_num")
             yield Batch("calls", _calls(only(rows, is_call)))
-            steps.append(_ranges(only(rows, _has(rows, "step_num"))))
-            groups.append(
-                only(rows.select(["group_id", "start_ns", "end_ns"]), _has(rows, "group_id", "start_ns"))
-            )
+            _keep(steps, _ranges(rows), is_step)
+            _keep(groups, rows.select(["group_id", "start_ns", "end_ns"]), _has(rows, "group_id", "start_ns"))
             if not _RUNTIME_THREAD.match(line.name):
-                others.append(only(rows, ~(is_call | _has(rows, "step_num") | named(rows, _PYTHON_CALL))))
+                runtime = (
+                    named(rows, _RUNTIME_EVENT)
+                    | _has(rows, "_pt")
+                    | _has(rows, "_ct")
+                    | _has(rows, "is_eager")
+                )
+                others.append(
+                    _outside_runtime(
+                        with_columns(_ranges(rows), runtime=column(runtime)), ~is_call & ~is_step
+                    )
+                )
         if others:
-            yield Batch("annotations", _annotations(joined(others)))
-    if steps:
-        found = joined(steps) if any(map(len, steps)) else _group_spans(joined(groups))
+            rows = _outside_runtime(joined(others))
+            yield Batch("annotations", _ranges(only(rows, integers(rows["runtime"]) == 0)))
+    if steps or groups:
+        found = joined(steps) if steps else _group_spans(joined(groups))
         yield Batch("annotations", with_columns(found, name=same_label("ProfilerStep#0", len(found))))
+
+
+def _keep(tables: list[pa.Table], rows: pa.Table, wanted: Bools) -> None:
+    if wanted.any():
+        tables.append(only(rows, wanted))
 
 
 def _has(rows: pa.Table, *names: str) -> Bools:
@@ -73,12 +86,20 @@ def _call_name(event: str) -> str:
     return word if _API_CALL.fullmatch(word) or word.startswith(("Memcpy", "Memset")) else "kernel launch"
 
 
-def _annotations(rows: pa.Table) -> pa.Table:
-    runtime = named(rows, _RUNTIME_EVENT) | _has(rows, "_pt") | _has(rows, "_ct") | _has(rows, "is_eager")
+def _outside_runtime(rows: pa.Table, wanted: Bools | bool = True) -> pa.Table:
+    """The wanted events that neither are the runtime's nor lie within one that is.
+
+    With them come the runtime's first and last, since only those can hold events of the batches around.
+    """
     start, end = integers(rows["start_ns"]), integers(rows["end_ns"])
+    runtime = np.flatnonzero((integers(rows["runtime"]) > 0) & wanted)
+    others = np.flatnonzero((integers(rows["runtime"]) == 0) & (end > start) & wanted)
+    if not len(runtime):
+        return rows.take(others)
     first, last = merge(start[runtime], end[runtime])
-    within = np.append(last, -1)[np.searchsorted(first, start, side="right") - 1] >= end
-    return _ranges(only(rows, ~runtime & ~within & (end > start)))
+    outside = np.append(last, -1)[np.searchsorted(first, start[others], side="right") - 1] < end[others]
+    edges = runtime[[start[runtime].argmin(), end[runtime].argmax()]]
+    return rows.take(np.append(others[outside], edges))
 
 
 def _group_spans(events: pa.Table) -> pa.Table:

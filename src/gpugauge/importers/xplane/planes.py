@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +11,16 @@ import pyarrow as pa
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import UNKNOWN, column, integers, label_codes, labels_from, nullable
 from gpugauge.columns.codes import Numbering
-from gpugauge.importers.plumbing.byte_arrays import Bytes, as_strings, padded, slices
+from gpugauge.importers.plumbing.byte_arrays import PADDING, Bytes, as_strings, padded, slices
 from gpugauge.importers.plumbing.decimals import LARGEST
-from gpugauge.importers.plumbing.protobuf import Message, WireError, fields_in_turn, varint, varints
+from gpugauge.importers.plumbing.protobuf import (
+    CutShortError,
+    Message,
+    WireError,
+    fields_in_turn,
+    varints,
+)
+from gpugauge.model.tables import LABEL, conform
 
 # Tags of an event's fields, and of a stat's.
 _METADATA_ID, _OFFSET_PS, _DURATION_PS, _STAT, _EVENT = 0x08, 0x10, 0x18, 0x22, 0x22
@@ -24,14 +31,13 @@ _BATCH_BYTES = 1 << 21
 _MOST_FIELDS = 256
 
 
-@dataclass(frozen=True)
-class Line:
-    """A thread or a stream. Its events are only located, in runs of whole fields."""
+class Line(NamedTuple):
+    """A thread or a stream."""
 
     id: int
     name: str
     timestamp_ns: int
-    runs: list[tuple[Message, Ints]]  # each with the place of every event in it
+    events: Message  # the fields from its first event on
 
 
 class Plane:
@@ -67,28 +73,38 @@ class Plane:
         return map(_line, self._message.messages(3))
 
     def events(self, line: Line, numbers: Collection[str], texts: Collection[str]) -> Iterator[pa.Table]:
-        """A line's events: `event` (their name), `start_ns`, `end_ns` and these stats."""
+        """A line's events: `event` (their name), `start_ns`, `end_ns` and these stats.
+
+        Python's calls are left out. They are most of a host's events, and name no folders to tell files by.
+        """
         wanted = [*numbers, *texts]
         ids = [(key, wanted.index(name)) for key, name in self.stat_names.items() if name in wanted]
-        for run, at in line.runs:
-            data = padded(run.data[run.start : run.end])
-            own, stats = _decode(data, at, ids)
+        types = dict.fromkeys(["event", *texts], LABEL) | dict.fromkeys(
+            ["start_ns", "end_ns", *numbers], pa.int64()
+        )
+        schema = pa.schema(types)
+        for data, start, end in _batches(line.events):
+            # An event begins with its id, which is left out if it is 0.
+            key = np.where((data.take(start) == _METADATA_ID) & (end > start), varints(data, start + 1)[0], 0)
+            codes, keys = label_codes(column(key))
+            names = [self._event_name(int(each)) for each in keys]
+            kept = np.flatnonzero(
+                np.array([not (name or "").startswith("$") for name in names], np.bool_)[codes]
+            )
+            if not len(kept):
+                continue
+            own, stats = _decode(data, start[kept], end[kept], ids)
             start_ps, duration_ps = own[_OFFSET_PS], own[_DURATION_PS]
             untimed = (np.abs(start_ps) >= LARGEST // 2) | (duration_ps >= LARGEST // 2) | (duration_ps < 0)
             columns = {
-                "event": self._event_names(own[_METADATA_ID]),
+                "event": labels_from(codes[kept], names),
                 "start_ns": column(line.timestamp_ns + start_ps // 1000, untimed),
                 "end_ns": column(line.timestamp_ns + (start_ps + duration_ps) // 1000),
             }
-            for place, name in enumerate(wanted):
-                rows, start = stats.get(place, (at[:0], at[:0]))
-                values = self._texts if name in texts else _numbers
-                columns[name] = values(data, rows, start, len(at))
-            yield pa.table(columns)
-
-    def _event_names(self, ids: Ints) -> pa.DictionaryArray:
-        codes, distinct = label_codes(column(ids))
-        return labels_from(codes, map(self._event_name, map(int, distinct)))
+            for place, (rows, at) in stats.items():
+                read = self._texts if wanted[place] in texts else _numbers
+                columns[wanted[place]] = read(data, rows, at, len(kept))
+            yield conform(pa.table(columns), schema)
 
     def _read_event_name(self, key: int) -> str | None:
         return self.event_metadata[key].string(2) if key in self.event_metadata else None
@@ -115,56 +131,69 @@ class Plane:
 
 
 def _line(message: Message) -> Line:
-    """Finding where each event begins is the one step that takes Python for each, so it is kept bare."""
+    """Writers put fields in the order of their numbers, so all that is needed comes before the events."""
     data, at, end = message
-    runs, facts = [], dict[int, int | Message]()
+    while at < end and data[at] != _EVENT:
+        at = Message(data, at, end).end_of_field()
+    head = message._replace(end=at)
+    if abs(head.integer(3)) >= LARGEST // 2:
+        raise WireError("a line has a time that no clock gives")
+    return Line(head.integer(1), head.string(2), head.integer(3), Message(data, at, end))
+
+
+def _batches(events: Message) -> Iterator[tuple[Bytes, Ints, Ints]]:
+    """Some events at a time: their bytes, and where the content of each begins and ends."""
+    data, at, end = events
     while at < end:
-        if data[at] != _EVENT:
-            rest = Message(data, at, end)
-            number, value = next(rest.fields(), (0, 0))
-            facts[number] = value
-            at = value.end if isinstance(value, Message) else varint(data, varint(data, at)[1])[1]
-            continue
-        block, place, places = data[at : min(end, at + _BATCH_BYTES)], 0, []
-        with suppress(IndexError):
-            while block[place] == _EVENT:
-                if (size := block[place + 1]) < 0x80:
-                    size += 2
-                elif (high := block[place + 2]) < 0x80:
-                    size += (high << 7) - 0x80 + 3
-                else:
-                    size, after = varint(data, at + place + 1)
-                    size = size % (1 << 64) + after - at - place
-                places.append(place)
-                place += size
-        if not place or at + place > end:
-            raise WireError(f"an event near byte {at + place:,} runs past the end of its line")
-        runs.append((Message(data, at, at := at + place), np.array(places)))
-    identity, name, timestamp_ns = facts.get(1, 0), facts.get(2), facts.get(3, 0)
-    if (
-        isinstance(identity, Message)
-        or isinstance(timestamp_ns, Message)
-        or abs(timestamp_ns) >= LARGEST // 2
-    ):
-        raise WireError("a line has no valid id and time")
-    return Line(identity, name.text() if isinstance(name, Message) else "", timestamp_ns, runs)
+        stop = max(min(at + _BATCH_BYTES, end), Message(data, at, end).end_of_field())
+        block = padded(data[at:stop])
+        start, ends = _guessed_events(block) or _walked_events(Message(data, at, stop))
+        yield block, start, ends
+        at = at + int(ends[-1]) if len(ends) else Message(data, at, end).end_of_field()
+
+
+def _guessed_events(block: Bytes) -> tuple[Ints, Ints] | None:
+    """Finds all that looks like an event with its id and then its time, which no stat does.
+
+    The guess is proved if each of those ends just where the next begins.
+    """
+    tag = np.flatnonzero(block[:-PADDING] == _EVENT)
+    size, start = varints(block, tag + 1)
+    likely = np.flatnonzero(block.take(start) == _METADATA_ID)
+    likely = likely[block.take(varints(block, start[likely] + 1)[1]) == _OFFSET_PS]
+    tag, start, end = tag[likely], start[likely], start[likely] + size[likely]
+    if not len(tag) or tag[0] != 0 or (tag[1:] != end[:-1]).any() or end[-1] < start[-1]:
+        return None
+    whole = len(end) - int(end[-1] > len(block) - PADDING)
+    return start[:whole], end[:whole]
+
+
+def _walked_events(block: Message) -> tuple[Ints, Ints]:
+    """The same event by event, which is sure but slow."""
+    edges = []
+    with suppress(CutShortError):
+        for event in block.messages(_EVENT >> 3):
+            edges.append((event.start, event.end))
+    start, end = np.array(edges, np.int64).reshape(-1, 2).T - block.start
+    return start, end
 
 
 def _decode(
-    data: Bytes, at: Ints, ids: list[tuple[int, int]]
+    data: Bytes, start: Ints, end: Ints, ids: list[tuple[int, int]]
 ) -> tuple[dict[int, Ints], dict[int, tuple[Ints, Ints]]]:
     """The events' own fields by tag, and for each place in `ids`, which events have that stat and where."""
-    size, start = varints(data, at + 1)
-    own = {tag: np.zeros(len(at), np.int64) for tag in (_METADATA_ID, _OFFSET_PS, _DURATION_PS)}
+    own = {tag: np.zeros(len(start), np.int64) for tag in (_OFFSET_PS, _DURATION_PS)}
     keys, places = np.array([*sorted(ids), (LARGEST, -1)]).T
     found: list[tuple[Ints, Ints, Ints]] = []
-    for turn, (rows, tag, value, content) in enumerate(fields_in_turn(data, start, start + size)):
+    for turn, (rows, tag, value, content) in enumerate(fields_in_turn(data, start, end)):
         if turn > _MOST_FIELDS:
             raise WireError(f"an event has more than {_MOST_FIELDS} stats")
         if not (is_stat := tag == _STAT).all():
             for wanted, values in own.items():
                 if (has := tag == wanted).any():
                     values[rows[has]] = value[has]
+            if not is_stat.any():
+                continue
             rows, value, content = rows[is_stat], value[is_stat], content[is_stat]
         # A stat is its id, which is left out if it is 0, and then its value.
         key, after = varints(data, content + 1)
@@ -174,10 +203,12 @@ def _decode(
         hit = np.flatnonzero((keys[nearest] == key) & (after < content + value))
         found.append((places[nearest[hit]], rows[hit], after[hit]))
     place, rows, start = (
-        (np.concatenate(each) for each in zip(*found, strict=True)) if found else (at[:0],) * 3
+        (np.concatenate(each) for each in zip(*found, strict=True)) if found else (start[:0],) * 3
     )
     return own, {
-        each: (rows[has], start[has]) for each in set(places[:-1].tolist()) for has in [place == each]
+        each: (rows[has], start[has])
+        for each in np.flatnonzero(np.bincount(place)).tolist()
+        for has in [place == each]
     }
 
 

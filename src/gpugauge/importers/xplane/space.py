@@ -3,14 +3,13 @@
 import mmap
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from gpugauge.attribution.ranges import joined
 from gpugauge.columns.arrow import column, integers, label_codes, same_label, triples, with_columns
-from gpugauge.columns.codes import Numbering, map_rows
+from gpugauge.columns.codes import map_rows
 from gpugauge.columns.labelling import label_rows, relabelled
 from gpugauge.importers import amd
 from gpugauge.importers.plumbing.decimals import LARGEST
@@ -18,7 +17,7 @@ from gpugauge.importers.plumbing.protobuf import CutShortError, Message, WireErr
 from gpugauge.importers.protocol import TraceFile
 from gpugauge.importers.records import Records
 from gpugauge.importers.xplane.host import host_rows
-from gpugauge.importers.xplane.operators import COMMAND_BUFFER, TEXT_STATS, Operators
+from gpugauge.importers.xplane.operators import TEXT_STATS, Operators, Path
 from gpugauge.importers.xplane.planes import Plane
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import VENDORS, Clock, Device, Source
@@ -35,30 +34,36 @@ _MOST_REGISTERS = 1024
 _APIS = {"nvidia": ("CUDA", 0x10DE), "amd": ("HIP", 0x1002)}
 _NO_WORK = "It holds no work on a GPU's streams, and TPUs are not read. Trace a program that runs on a GPU."
 _REPLAYED = (
-    "XLA replayed kernels from command buffers, where the trace names no operator. Those of libraries, such "
-    "as matrix products, are in no named scope. To place them all, record with: "
+    "XLA replayed kernels from command buffers, where the trace names no operator. Kernels of libraries, and "
+    "those that several layers share, lack their inner scopes. To have them all, record with: "
     "XLA_FLAGS=--xla_gpu_enable_command_buffer="
 )
 
 
 def read_space(file: TraceFile, source: Source) -> Iterator[Batch]:
-    records, paths = Records(), Numbering[tuple[str, ...]]()
+    records = Records()
     with file.on_disk() as path, path.open("rb") as stream:
         try:
             with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                _Space(Message(data, 0, len(data)), source, paths).add_to(records)
+                space = _Space(Message(data, 0, len(data)), source)
+                space.add_to(records)
         except WireError as error:
             raise InputError(f"{file.name} is damaged: {error}. Copy it again, as a binary file.") from None
     source.no_work_reason = None if records.devices() else _NO_WORK
+    if space.operators.lacks_some:
+        source.warnings.append(_REPLAYED)
     if source.api == "HIP":
         amd.mend(records, source)
     for table, rows in records.batches(source):
-        yield Batch(table, _with_named_scopes(rows, paths.keys) if table == "work" and len(rows) else rows)
+        yield Batch(
+            table,
+            _with_named_scopes(rows, space.operators.paths.keys) if table == "work" and len(rows) else rows,
+        )
 
 
 class _Space:
-    def __init__(self, space: Message, source: Source, paths: Numbering[tuple[str, ...]]) -> None:
-        self._source, self._paths, self._planes = source, paths, list[Plane]()
+    def __init__(self, space: Message, source: Source) -> None:
+        self._source, self._planes = source, list[Plane]()
         try:
             for number, value in space.fields():
                 if number == 1 and isinstance(value, Message):
@@ -70,7 +75,7 @@ class _Space:
         except CutShortError:
             source.complete = False
             source.warnings.append(f"{source.file} is cut short. The devices that are whole were read.")
-        self._operators = Operators(
+        self.operators = Operators(
             next((each for each in self._planes if each.name == "/host:metadata"), None)
         )
 
@@ -111,7 +116,10 @@ class _Space:
         for line in plane.lines():
             if not (stream := _STREAM.match(line.name)):
                 continue
-            for events in plane.events(line, _NUMBER_STATS, (*TEXT_STATS, *_DETAILS)):
+            # Which kernels are reused shows only in a stream as a whole.
+            if parts := list(plane.events(line, _NUMBER_STATS, (*TEXT_STATS, *_DETAILS))):
+                events = joined(parts).unify_dictionaries().combine_chunks()
+                del parts
                 graph = integers(events["cuda_graph_id"], 0)
                 columns = {
                     "device": column(np.full(len(events), device)),
@@ -120,20 +128,10 @@ class _Space:
                     "correlation": events["correlation_id"],
                     "graph": column(graph, graph <= 0),
                     # `op` holds the number of the whole path until the host's scopes are known.
-                    "op": relabelled(column(self._path_numbers(events)), str),
+                    "op": relabelled(column(self.operators.numbers(events)), str),
                     **_details(events),
                 }
                 yield Batch("work", with_columns(events.select(["start_ns", "end_ns"]), **columns))
-
-    def _path_numbers(self, events: pa.Table) -> NDArray[np.int32]:
-        def number(*stats: Any) -> int:
-            path = self._operators.path(*stats)
-            replayed = (stats[4] or "").startswith(COMMAND_BUFFER)
-            if replayed and not path[-1] and _REPLAYED not in self._source.warnings:
-                self._source.warnings.append(_REPLAYED)
-            return self._paths.number(path)
-
-        return map_rows(number, *(events[name] for name in ("event", *TEXT_STATS, "program_id")))
 
 
 def _details(events: pa.Table) -> dict[str, pa.Array]:
@@ -180,7 +178,7 @@ def _direction(name: str) -> str | None:
     return "to".join(filter(None, found.groups())) if found else None
 
 
-def _with_named_scopes(work: pa.Table, paths: list[tuple[str, ...]]) -> pa.Table:
+def _with_named_scopes(work: pa.Table, paths: list[Path]) -> pa.Table:
     """The scopes that the program named in its graph go inside those that the host was in."""
     tree = ScopeTree()
 
