@@ -55,6 +55,10 @@ def run_all(programs, folder):
         for way in ("traced", "faulty", "mended")[: 3 if planted_line(program) else 1]
         if not (folder / f"{program.stem}.{way}.done").exists()
     ]
+    if runs:
+        # The first recording on a machine measures what tracing costs, and needs the machine to itself.
+        first = [sys.executable, "-m", "gpugauge", "run", "-o", folder / "first.gauge", "--force", "--"]
+        subprocess.run([*first, sys.executable, "healthy_cupy.py"], cwd=FAULTS, capture_output=True)
     waves = -(-len(runs) // TOGETHER)
     for wave in range(waves):
         processes = [Process(*run, folder) for run in runs if programs.index(run[0]) % waves == wave]
