@@ -88,7 +88,9 @@ def with_explanation(run: Run, timed: Measurement) -> Measurement:
 def _with_causes(
     measured: Measurement, profiles: Mapping[int, KernelProfile], profiler: Profiler
 ) -> Measurement:
-    folder = str(Path(getattr(sys.modules["__main__"], "__file__", None) or "notebook").absolute().parent)
+    script = getattr(sys.modules["__main__"], "__file__", None)
+    # Under pytest or in a notebook, the program is a library's.
+    folder = str(Path(script).absolute().parent if script and stored_name(script, None)[1] else Path.cwd())
     paths: dict[str, str] = {}
 
     def file_name(path: str) -> str:

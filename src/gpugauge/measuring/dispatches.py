@@ -8,7 +8,7 @@ import pyarrow as pa
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, label_codes
 
-_DESCRIBED = ("name", "kind", "grid", "block", "registers", "shared_bytes", "local_bytes", "graph")
+_DESCRIBED = ("name", "kind", "grid", "block", "registers", "shared_bytes", "graph")
 
 
 class DispatchBook:

@@ -57,6 +57,7 @@ class KernelProfile:
     blamed: Floats  # the same, with each wait moved to the instructions that it waits for
     issuing: float  # the share of an active SM's cycles in which it issued instructions
     counts: Counts | None
+    local_bytes: int | None  # of each thread
 
 
 @dataclass(frozen=True)

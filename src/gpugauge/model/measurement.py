@@ -99,9 +99,9 @@ class Dispatch:
     shared_bytes: int | None = None
     calls: float = 1.0  # the share of the workload's calls that ran it
     counters: Counters = field(default_factory=dict)
-    local_bytes: int | None = None  # of each thread: spilled registers, and arrays that are not in registers
     graph: int | None = None  # the CUDA graph that it is a node of
     # The rest is filled in by `explain`.
+    local_bytes: int | None = None  # of each thread: spilled registers, and arrays that are not in registers
     occupancy: float | None = None  # the share of an SM's warps that its launch allows, from 0 to 1
     occupancy_limit: str | None = None  # "registers", "shared memory" or "block size"; None at 1
     stalls: Mapping[str, float] = field(default_factory=dict)  # its samples' shares by reason, largest first

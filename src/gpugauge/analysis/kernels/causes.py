@@ -66,7 +66,7 @@ def _uncoalesced(launch: Launch) -> Fault | None:
     cycles = np.maximum(counts.cache_lines - ideal_lines, 0)[excess > 0].sum()
     saving = launch.saving(launch.left_without(counts, excess.sum(), cycles), launch.shares @ wasted)
     at = int(excess.argmax())
-    access = "store" if launch.profile.ops[at] == Op.GLOBAL_STORE else "load"
+    access = "store" if launch.profile.ops[at] == Op.GLOBAL_STORE else "access"
     return Fault(
         saving,
         f"A warp's {access} touches {counts.sectors[at] / counts.executed[at]:.3g} sectors of 32 bytes, "
@@ -84,7 +84,7 @@ def _bank_conflicts(launch: Launch) -> Fault | None:
         return None
     waited = launch.shares @ (excess / np.maximum(counts.wavefronts, 1))
     at = int(excess.argmax())
-    access = "load from" if launch.profile.ops[at] == Op.SHARED_LOAD else "store to"
+    access = "store to" if launch.profile.ops[at] == Op.SHARED_STORE else "access to"
     return Fault(
         launch.saving(launch.left_without(counts, l1_cycles=excess.sum()), waited),
         f"A warp's {access} shared memory takes {counts.wavefronts[at] / counts.executed[at]:.3g} cycles, "

@@ -14,13 +14,15 @@ from gpugauge.analysis.kernels.verdicts import busy_shares
 from gpugauge.columns.arrays import Floats
 from gpugauge.model.causes import Cause, Line
 from gpugauge.model.counters import SAMPLED_ISSUE
-from gpugauge.model.instructions import KernelProfile, SmLimits
+from gpugauge.model.instructions import KernelProfile, Op, SmLimits
 from gpugauge.model.locations import Location
 from gpugauge.model.measurement import Dispatch, Estimate
 from gpugauge.model.names import short_name
 
 # Lines with less of a kernel's samples than this are left out.
 _LEAST_LINE_SHARE = 0.001
+# The rare paths of sinf and the like have up to 40 bytes.
+_LEAST_LOCAL_BYTES = 64
 # Among more names than these, one needs this share of the time to be explained.
 _FEW_NAMES, _LEAST_TIME = 10, 0.005
 
@@ -58,7 +60,10 @@ def explained(
             return kernel
         kernel = replace(kernel, occupancy=occupancy.share, occupancy_limit=occupancy.limit)
         if (profile := profiles.get(kernel.index)) is None:
-            return replace(kernel, causes=_unsampled_causes(kernel))
+            return kernel
+        kernel = replace(kernel, local_bytes=profile.local_bytes)
+        if not profile.sampled.any():
+            return replace(kernel, causes=_unsampled_causes(kernel, profile, file_name))
         if not busy_shares(kernel):
             known = {SAMPLED_ISSUE: 100 * profile.issuing, "sm_count": sm.count}
             once = {name: Estimate(value, -math.inf, math.inf, 1, False) for name, value in known.items()}
@@ -74,24 +79,35 @@ def explained(
     return tuple(map(one, dispatches))
 
 
-def _unsampled_causes(kernel: Dispatch) -> tuple[Cause, ...]:
-    """What the launch alone shows, where the driver denies more."""
-    if not kernel.local_bytes or kernel.counters:
+def _unsampled_causes(
+    kernel: Dispatch, profile: KernelProfile, file_name: Callable[[str], str]
+) -> tuple[Cause, ...]:
+    """What the code alone shows, where the driver denies more."""
+    if (kernel.local_bytes or 0) < _LEAST_LOCAL_BYTES:
         return ()
     evidence = (
         f"Each thread has {kernel.local_bytes:,} bytes of local memory beside its {kernel.registers} "
         "registers. Without samples, it is not known how much it uses them."
     )
-    return (Cause("spills", evidence, next_step("spills", None), None),)
+    location = _location(kernel, profile, (profile.ops == Op.LOCAL).astype(float), file_name)
+    return (Cause("spills", evidence, next_step("spills", profile.language), None, location),)
 
 
 def _cause(kind: str, fault: Fault, launch: Launch, file_name: Callable[[str], str]) -> Cause:
-    profile, location = launch.profile, None
-    if profile.lines:
-        path, line = profile.lines[0 if fault.blame is None else int(_by_line(profile, fault.blame).argmax())]
-        location = Location(file_name(path), line, short_name(launch.dispatch.name))
+    kernel, profile = launch.dispatch, launch.profile
     step = next_step(fault.variant or kind, profile.language)
-    return Cause(kind, fault.evidence, step, round(fault.saving * launch.dispatch.time.value), location)
+    location = _location(kernel, profile, fault.blame, file_name)
+    return Cause(kind, fault.evidence, step, round(fault.saving * kernel.time.value), location)
+
+
+def _location(
+    kernel: Dispatch, profile: KernelProfile, blame: Floats | None, file_name: Callable[[str], str]
+) -> Location | None:
+    """The line with the most blame, or else the kernel's first."""
+    if not profile.lines:
+        return None
+    path, line = profile.lines[0 if blame is None else int(_by_line(profile, blame).argmax())]
+    return Location(file_name(path), line, short_name(kernel.name))
 
 
 def _lines(profile: KernelProfile, file_name: Callable[[str], str]) -> tuple[Line, ...]:

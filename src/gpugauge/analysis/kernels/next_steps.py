@@ -85,9 +85,5 @@ _NEXT_STEPS = {
 }
 
 
-def next_step(kind_or_variant: str, language: Language | None) -> str:
-    """Where the language is not known, the steps for CUDA and for Triton."""
-    cuda, triton, library = _NEXT_STEPS[kind_or_variant]
-    return {"cuda": cuda, "triton": triton, "library": library, None: f"In CUDA: {cuda} In Triton: {triton}"}[
-        language
-    ]
+def next_step(kind_or_variant: str, language: Language) -> str:
+    return _NEXT_STEPS[kind_or_variant][("cuda", "triton", "library").index(language)]

@@ -11,7 +11,7 @@ from gpugauge.backends.cuda import driver, nvml
 from gpugauge.backends.cuda.activity import listen
 from gpugauge.backends.cuda.context import Context, has_barriers, own_streams
 from gpugauge.backends.cuda.own_kernels import STAMPS
-from gpugauge.backends.cuda.records import KERNEL, Rows, chosen
+from gpugauge.backends.cuda.records import Rows, chosen
 from gpugauge.backends.cuda.unrecorded import unrecorded_work
 from gpugauge.backends.cuda.work import latest_submits, launches, work_columns
 from gpugauge.backends.protocols import Timings
@@ -90,10 +90,7 @@ class CudaTimer:
         counted = chosen(work, ~own)
         submit, thread = launches(counted, records.calls)
         marks = self._marks(counted, submit)
-        local_bytes = column(counted["local_bytes"], counted["kind"] != KERNEL)
-        rows = pa.table(
-            work_columns(counted, submit, thread) | {"mark": column(marks), "local_bytes": local_bytes}
-        )
+        rows = pa.table(work_columns(counted, submit, thread) | {"mark": column(marks)})
         if self._hold_ns and len(unrecorded := unrecorded_work(work, records.calls)):
             rows = pa.concat_tables([rows, unrecorded], promote_options="default")
 

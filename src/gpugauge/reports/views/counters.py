@@ -21,7 +21,16 @@ from gpugauge.reports.text import printable
 _NAME_WIDTH = 70
 _OF_BOUNDS = {
     *(name for unit in UNITS.values() if not unit.is_whole for name in unit.counters),
-    *(ACTIVE_SMS, BUSIEST_SM, ACHIEVED_OCCUPANCY, DURATION, CYCLES, "sm_count", "peak_dram_bytes_per_s"),
+    *(
+        ACTIVE_SMS,
+        BUSIEST_SM,
+        ACHIEVED_OCCUPANCY,
+        DURATION,
+        CYCLES,
+        "sm_count",
+        "dram_bytes",
+        "peak_dram_bytes_per_s",
+    ),
 }
 
 

@@ -3,7 +3,6 @@
 CUPTI can look lines up too, but it gives only the innermost one, which for `atomicAdd` lies in a header.
 """
 
-import re
 import struct
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -19,8 +18,7 @@ _SECTION = np.dtype([("name", "u4"), ("kind", "V20"), ("offset", "u8"), ("size",
 _SYMBOL = np.dtype([("name", "u4"), ("info", "u2"), ("section", "u2"), ("value", "u8"), ("size", "u8")])
 _RELOCATION = [("offset", "u8"), ("type", "u4"), ("symbol", "u4")]
 _RELOCATIONS = {".rel": np.dtype(_RELOCATION), ".rela": np.dtype([*_RELOCATION, ("addend", "i8")])}
-# An entry of .nv.info: its form, its attribute and its size, and then a symbol and that one's registers.
-_REGISTER_COUNT = re.compile(rb"\x04\x2f\x08\x00(.{8})", re.DOTALL)
+_FRAME_SIZE, _REGISTER_COUNT = 0x11, 0x2F  # attributes in .nv.info
 # DWARF's opcodes for line programs, and NVIDIA's extended one that names the row of the caller.
 _EXTENDED, _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE = range(5)
 _CONST_ADD_PC, _FIXED_ADVANCE_PC = 8, 9
@@ -46,7 +44,6 @@ class Cubin:
         table_at, count, names_at = struct.unpack_from("<Q12xHH", image, 40)
         self._sections = np.frombuffer(image, _SECTION, count, table_at)
         self._names = self._content(names_at)
-        self._registers: dict[str, int] = {}
 
     @property
     def architecture(self) -> int:
@@ -64,15 +61,10 @@ class Cubin:
 
     def registers(self, kernel: str) -> int:
         """How many each thread of the kernel uses; 0 if the cubin does not tell."""
-        if kernel not in self._registers:
-            own = np.flatnonzero(
-                self._symbols["section"] == self._numbers.get(f".text.{kernel}", -1)
-            ).tolist()
-            found = (
-                struct.unpack("<II", entry) for entry in _REGISTER_COUNT.findall(self.section(".nv.info"))
-            )
-            self._registers[kernel] = max((count for symbol, count in found if symbol in own), default=0)
-        return self._registers[kernel]
+        return self._attribute(kernel, _REGISTER_COUNT)
+
+    def local_bytes(self, kernel: str) -> int:
+        return self._attribute(kernel, _FRAME_SIZE)
 
     def lines(self, kernel: str, table: str = ".debug_line") -> list[SourceLine | None]:
         """The line of each instruction. The table ".nv_debug_line_sass" gives lines of the PTX instead."""
@@ -95,6 +87,13 @@ class Cubin:
     @cached_property
     def _symbols(self) -> NDArray[np.void]:
         return np.frombuffer(self.section(".symtab"), _SYMBOL)
+
+    def _attribute(self, kernel: str, attribute: int) -> int:
+        """Its entry has a form, the attribute, a size, and then the kernel's symbol and the value."""
+        info = self.section(".nv.info")
+        own = np.flatnonzero(self._symbols["section"] == self._numbers.get(f".text.{kernel}", -1)).tolist()
+        places = (info.find(struct.pack("<BBHI", 4, attribute, 8, symbol)) for symbol in own)
+        return max((struct.unpack_from("<I", info, at + 8)[0] for at in places if at >= 0), default=0)
 
     def _content(self, number: int) -> bytes:
         _, _, offset, size, _ = self._sections[number].tolist()

@@ -1,25 +1,28 @@
 """Looks inside a workload's kernels on CUDA: samples of their warps, and counts for each instruction."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+
+import numpy as np
 
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.activity import listen
 from gpugauge.backends.cuda.code import patching
 from gpugauge.backends.cuda.code.cubin import Cubin
 from gpugauge.backends.cuda.code.profiles import kernel_profile
-from gpugauge.backends.cuda.code.sampling import Sampler, SamplerTerms, cubin_crc
+from gpugauge.backends.cuda.code.sampling import Sampler, cubin_crc
 from gpugauge.backends.cuda.code.tally import Function, Tally
 from gpugauge.backends.cuda.context import Context
 from gpugauge.backends.cuda.counters import session_cache
-from gpugauge.backends.cuda.counters.session import Session
-from gpugauge.backends.cuda.names import demangled
+from gpugauge.backends.cuda.names import demangled, text_at
+from gpugauge.backends.cuda.records import KERNEL
+from gpugauge.model.errors import UnavailableError
 from gpugauge.model.instructions import KernelProfile, SmLimits
 from gpugauge.model.measurement import Dispatch
 
-# One period suits all workloads of up to a millisecond, so that the sampler can be kept from one to the next.
 _SHORTEST_PERIOD_EXPONENT = 9
 # The first gives shares to a third of a point. CUPTI takes 20 ms to decode the second.
 _ENOUGH_SAMPLES, _MOST_SAMPLES = 20_000, 500_000
@@ -43,6 +46,7 @@ class CudaProfiler:
         self._context = Context(index, resources)
         self._samples, self._counts = Tally([]), Tally(list(patching.METRICS))
         self._cubins: dict[int, Cubin] = {}
+        self._functions: list[Function] = []
         self.notes: list[str] = []
         attributes = driver.Attribute
         self.limits = SmLimits(
@@ -57,24 +61,29 @@ class CudaProfiler:
 
     @property
     def counters_are_open(self) -> bool:
-        return isinstance(session_cache.kept(), Session)
+        return session_cache.kept() is not None
 
     def sample(self, time_ns: float) -> None:
         cycles = max(_CYCLES_IN_NS * time_ns * self.limits.count, 1)
         exponent = max(_SHORTEST_PERIOD_EXPONENT, math.ceil(math.log2(cycles / _MOST_SAMPLES)))
         calls = min(math.ceil(_ENOUGH_SAMPLES * 2**exponent / cycles), _MOST_CALLS)
         context, losses = self._context.handle, list[float]()
-        terms = SamplerTerms(driver.context_id(context), exponent)
-        with (
-            session_cache.holding(terms, lambda: Sampler(context, terms)) as sampler,
-            listen(serial=True, cubins=True) as listener,
-        ):
+        with ExitStack() as resources:
+            try:
+                sampler = resources.enter_context(
+                    session_cache.holding(None, lambda: Sampler(context, exponent), keep=False)
+                )
+            except UnavailableError:
+                self._find_code()
+                raise
+            listener = resources.enter_context(listen(serial=True, cubins=True))
             listener.want_kernels(False)
             self._samples = Tally(sampler.reasons)
             for _ in range(calls):
                 self._run(sampler.sampling(self._samples, losses))
             listener.take(wait=True)
             self._cubins = {cubin_crc(image): Cubin(image) for image in listener.cubins}
+        self._functions = self._samples.functions()
         if (dropped := max(losses)) > _MOST_DROPPED:
             self.notes.append(f"The GPU dropped {dropped:.0%} of its samples, so shares by line are rough.")
         if self._samples.functions() and not self._cubins:
@@ -90,23 +99,34 @@ class CudaProfiler:
 
     def profiles(self, kernels: Sequence[Dispatch]) -> dict[int, KernelProfile]:
         by_name = defaultdict(list)
-        for function in self._samples.functions():
+        for function in self._functions:
             by_name[demangled(function.name)].append(function)
-        # Variants of a Triton kernel have one name, but seldom the same count of registers.
-        chosen = {
-            each.index: min(by_name[each.name], key=lambda function: self._register_gap(function, each))
-            for each in kernels
-            if by_name[each.name]
-        }
-        made = {
-            f: kernel_profile(f, self._cubins.get(f.crc), self._samples, self._counts)
-            for f in set(chosen.values())
-        }
-        return {index: made[function] for index, function in chosen.items()}
+        made: dict[tuple[str, int | None], KernelProfile] = {}
+        for name, registers in {(each.name, each.registers) for each in kernels if each.name in by_name}:
+            # Variants of a Triton kernel have one name, but seldom the same count of registers.
+            function = min(by_name[name], key=functools.partial(self._register_gap, registers or 0))
+            made[name, registers] = kernel_profile(
+                function, self._cubins.get(function.crc), self._samples, self._counts
+            )
+        return {each.index: made[each.name, each.registers] for each in kernels if each.name in by_name}
 
-    def _register_gap(self, function: Function, kernel: Dispatch) -> int:
+    def _register_gap(self, registers: int, function: Function) -> int:
         cubin = self._cubins.get(function.crc)
-        return abs((cubin.registers(function.name) if cubin else 0) - (kernel.registers or 0))
+        return abs((cubin.registers(function.name) if cubin else 0) - registers)
+
+    def _find_code(self) -> None:
+        """The kernels' code is to be had even where samples are denied."""
+        with listen(serial=True, cubins=True) as listener:
+            self._run(nullcontext())
+            work = listener.take(wait=True).work
+        self._cubins = dict(enumerate(map(Cubin, listener.cubins)))
+        names = {text_at(key) for key in np.unique(work["name"][work["kind"] == KERNEL]).tolist()}
+        self._functions = [
+            Function(key, name)
+            for name in names
+            for key, cubin in self._cubins.items()
+            if len(cubin.code(name))
+        ]
 
     def _run(self, watched: AbstractContextManager[None]) -> None:
         self._setup()

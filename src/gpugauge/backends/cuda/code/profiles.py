@@ -1,60 +1,69 @@
 """Joins a kernel's samples and counts to its code."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpugauge.backends.cuda.code.cubin import Cubin, SourceLine
 from gpugauge.backends.cuda.code.sass import Program
 from gpugauge.backends.cuda.code.sources import language_of, source_lines
 from gpugauge.backends.cuda.code.tally import Function, Tally
-from gpugauge.columns.arrays import Floats
+from gpugauge.columns.arrays import Floats, Ints
 from gpugauge.columns.codes import Numbering
-from gpugauge.model.instructions import Counts, KernelProfile
+from gpugauge.model.instructions import Counts, KernelProfile, Op
 
 _STALLED, _NOT_ISSUED = "smsp__pcsamp_warps_issue_stalled_", "_not_issued"
 
 
 def kernel_profile(function: Function, cubin: Cubin | None, samples: Tally, counted: Tally) -> KernelProfile:
-    """Without a cubin, there are only the reasons for the whole kernel."""
-    code = cubin.code(function.name) if cubin else np.zeros((0, 2), np.uint64)
-    size = max(len(code), len(counted.table(function)), len(samples.table(function)))
-    table = samples.table(function, size)
+    """Without a cubin there are no lines, and only the counts tell what an instruction is."""
+    size = max(len(counted.table(function)), len(samples.table(function)))
+    if cubin is not None and len(cubin.code(function.name)) >= max(size, 1):
+        size = len(cubin.code(function.name))
+    else:
+        cubin = None
     # CUPTI counts each reason twice: in all samples, and in those of cycles in which nothing was issued.
-    is_stall = np.array([name.startswith(_STALLED) for name in samples.columns])
-    is_idle = np.array([name.endswith(_NOT_ISSUED) for name in samples.columns])
-    reasons = [
-        name.removeprefix(_STALLED) for name in np.array(samples.columns)[is_stall & ~is_idle].tolist()
-    ]
-    sampled = table[:, is_stall & ~is_idle]
-    issuing = 1 - table[:, is_idle].sum() / max(sampled.sum(), 1)
+    table, names = samples.table(function, size), samples.columns
+    idle = [at for at, name in enumerate(names) if name.endswith(_NOT_ISSUED)]
+    stalls = [at for at, name in enumerate(names) if name.startswith(_STALLED) and at not in idle]
+    reasons, sampled = [names[at].removeprefix(_STALLED) for at in stalls], table[:, stalls]
     counts = None
     if function in counted.functions():
         counts = Counts(**dict(zip(counted.columns, counted.table(function, size).T, strict=True)))
-    if cubin is None or len(code) < size:
-        unknown = np.zeros(size, np.int64)
-        return KernelProfile(
-            language_of(function.name, None),
-            unknown,
-            [],
-            unknown - 1,
-            reasons,
-            sampled,
-            sampled,
-            issuing,
-            None,
-        )
+    profile = KernelProfile(
+        language=language_of(function.name, None),
+        ops=_ops_by_counts(counts) if counts else np.zeros(size, np.int64),
+        lines=[],
+        line_of=np.full(size, -1),
+        reasons=reasons,
+        sampled=sampled,
+        blamed=sampled,
+        issuing=1 - table[:, idle].sum() / max(sampled.sum(), 1),
+        counts=counts,
+        local_bytes=None,
+    )
+    return profile if cubin is None else _with_code(profile, cubin, function.name)
 
-    program = Program(code, cubin.architecture)
-    blamed = program.blame(sampled, reasons, _weights(counts, sampled[:, reasons.index("selected")]))
+
+def _with_code(profile: KernelProfile, cubin: Cubin, kernel: str) -> KernelProfile:
+    program = Program(cubin.code(kernel), cubin.architecture)
+    selected = profile.sampled[:, np.isin(profile.reasons, "selected")].sum(axis=1)
     numbering = Numbering[SourceLine]()
-    line_of = np.array(
-        [numbering.number(line) if line else -1 for line in source_lines(cubin, function.name)]
+    line_of = np.array([numbering.number(line) if line else -1 for line in source_lines(cubin, kernel)])
+    return replace(
+        profile,
+        language=language_of(kernel, next((line.path for line in cubin.lines(kernel) if line), None)),
+        ops=program.ops,
+        lines=[(line.path, line.line) for line in numbering.keys],
+        line_of=line_of,
+        blamed=program.blame(profile.sampled, profile.reasons, _weights(profile.counts, selected)),
+        local_bytes=cubin.local_bytes(kernel),
     )
-    lines = [(line.path, line.line) for line in numbering.keys]
-    first_path = (
-        cubin_path.path if (cubin_path := next(filter(None, cubin.lines(function.name)), None)) else None
-    )
-    language = language_of(function.name, first_path)
-    return KernelProfile(language, program.ops, lines, line_of, reasons, sampled, blamed, issuing, counts)
+
+
+def _ops_by_counts(counts: Counts) -> Ints:
+    touched = [counts.local_sectors > 0, counts.sectors > 0, counts.wavefronts > 0]
+    return np.select(touched, [Op.LOCAL, Op.GLOBAL_LOAD, Op.SHARED_LOAD], Op.OTHER)
 
 
 def _weights(counts: Counts | None, selected: Floats) -> Floats:

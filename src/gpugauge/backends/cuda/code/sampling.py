@@ -2,14 +2,14 @@
 
 import ctypes
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from ctypes import addressof, c_size_t, c_uint32, c_void_p
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gpugauge.backends.cuda import driver
+from gpugauge.backends.cuda.activity import listen
 from gpugauge.backends.cuda.code.tally import Tally
 from gpugauge.backends.cuda.counters.native import (
     ATTRIBUTE,
@@ -20,35 +20,32 @@ from gpugauge.backends.cuda.counters.native import (
     invoke,
 )
 from gpugauge.backends.cuda.library import cupti
-from gpugauge.model.errors import DeviceError
+from gpugauge.model.errors import DeviceError, UnavailableError
 
 _CONTINUOUS = 1  # kernels overlap as they would unsampled, and a launch costs nothing
-_HARDWARE_BUFFER_BYTES = 64 << 20
+_HARDWARE_BUFFER_BYTES = 16 << 20
 _RECORDS_AT_ONCE = 4096
+_LONGEST_PERIOD_EXPONENT = 31
 _REASON_BYTES = 128
 
 
-@dataclass(frozen=True)
-class SamplerTerms:
-    context_id: int
-    period_exponent: int  # an SM takes a sample every 2 ** this cycles
-
-
 class Sampler:
-    """The sampler's hold on a context. It and the range profiler cannot have one at the same time."""
+    """The sampler's hold on a context. An SM takes a sample every `2 ** period_exponent` cycles.
 
-    def __init__(self, context: c_void_p, terms: SamplerTerms) -> None:
-        self.terms = terms
+    Once it has started, neither the range profiler nor serial tracing works until it is closed.
+    """
+
+    def __init__(self, context: c_void_p, period_exponent: int) -> None:
         self._context = context
         with explaining_refusals():
             self._call("Enable")
         try:
-            self._configure()
+            self._configure(period_exponent)
         except BaseException:
             self.close()
             raise
 
-    def _configure(self) -> None:
+    def _configure(self, period_exponent: int) -> None:
         count = c_size_t()
         self._call("GetNumStallReasons", numStallReasons=addressof(count))
         numbers = (c_uint32 * count.value)()
@@ -74,7 +71,7 @@ class Sampler:
             self._records.ctypes.data,
         )
         settings = {
-            Setting.SAMPLING_PERIOD: self.terms.period_exponent,
+            Setting.SAMPLING_PERIOD: period_exponent,
             Setting.HARDWARE_BUFFER_SIZE: _HARDWARE_BUFFER_BYTES,
             Setting.COLLECTION_MODE: _CONTINUOUS,
             Setting.ENABLE_START_STOP_CONTROL: 1,
@@ -117,10 +114,8 @@ class Sampler:
         losses.append(dropped / max(total, 1))
 
     def close(self) -> None:
-        # The program may have destroyed the context, or a fault may have made every call on it fail.
-        with suppress(DeviceError):
-            if driver.context_id(self._context) == self.terms.context_id:
-                self._call("Disable")
+        with suppress(DeviceError):  # after a fault in the workload, every call fails
+            self._call("Disable")
 
     def _call(self, name: str, **fields: object) -> Any:
         with driver.made_current(self._context):
@@ -141,13 +136,8 @@ def introducing(context: c_void_p) -> Iterator[None]:
     CUPTI notes a kernel's addresses only the first time that any of its profilers meets it, and only if the
     sampler is enabled then. Samples of a kernel that the counters met first are thrown away, for good.
     """
-    try:
-        invoke("cuptiPCSamplingEnable", ctx=context)
-    except DeviceError:  # it is enabled already, or there is none
+    with ExitStack() as resources:
+        with suppress(UnavailableError):
+            resources.callback(Sampler(context, _LONGEST_PERIOD_EXPONENT).close)
+            resources.enter_context(listen(serial=True, cubins=True))
         yield
-        return
-    try:
-        yield
-    finally:
-        with suppress(DeviceError):
-            invoke("cuptiPCSamplingDisable", ctx=context)

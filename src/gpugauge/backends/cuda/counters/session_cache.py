@@ -1,9 +1,8 @@
 """Keeps a session from one measurement to the next, and gives it back once the program is idle.
 
-A session is the range profiler's or the sampler's, and opening either takes 0.1 to 0.2 s. But while it is
-open, no other process can read the GPU's counters. A plain timer would not do: closing synchronises the
-context, which would ruin a CUDA graph that the program is capturing at that moment. A program that uses no
-CPU is not in the middle of that.
+Opening one takes as long as four passes. But while it is open, no other process can read the GPU's counters.
+A plain timer would not do: closing synchronises the context, which would ruin a CUDA graph that the program
+is capturing at that moment. A program that uses no CPU is not in the middle of that.
 """
 
 import atexit
