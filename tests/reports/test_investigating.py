@@ -102,7 +102,8 @@ def test_a_gap_says_what_the_host_was_doing_and_leads_to_the_line(show, train):
     gap = seen.click_at("stream 7", 0.065)
     assert gap.startswith("GPU 0: Test GPU was idle for 6.2 ms")
     assert (
-        "After relu Before gemm Submitted 6.1 ms into the gap The host was at load (train.py:4) 6 ms" in gap
+        "After relu Before gemm Next submitted 6.1 ms into the gap The host was at load (train.py:4) 6 ms"
+        in gap
     )
     seen.page.click("#selection a >> text=load")
     assert seen.words("#matches") == "train.py:4: 1 of 20 matches"
@@ -300,9 +301,22 @@ def test_the_roofline_keeps_long_kernels_on_top_and_leads_to_causes_stalls_and_a
         < shown.index("k.cu:12 80.0% long scoreboard 70.0%")
         < shown.index("Time 60 µs")
     )
-    seen.page.select_option(".kernels select >> nth=1", "30")
+    seen.page.select_option(".kernels select >> nth=1", "0.30")
     seen.reload()
     assert "Time 60 µs 500 µs ×8.33" in seen.words(".kernels .chart")
+
+
+def test_kernels_of_two_measurements_go_side_by_side(show, tmp_path):
+    old, new = (
+        replace(figures(name), dispatches=(dispatch(0, "gemm", ns, 1e11, 1e8),))
+        for name, ns in (("old", 400e3), ("new", 200e3))
+    )
+    seen = show(measurements(tmp_path / "m.gauge", old, new))
+    seen.page.click("#measurement-0 tbody a >> nth=0")
+    seen.page.select_option("#kernels-0 select >> nth=1", "1.0")
+    shown = seen.words("#kernels-0 table")
+    assert shown.startswith("#0 gemm of old #0 gemm of new Ratio Time 400 µs 200 µs ×0.5")
+    assert "dram_bytes 100 M 100 M ×1" in shown
 
 
 def test_a_search_prefers_whole_cells_and_says_when_it_finds_nothing(show, explained):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from gpugauge.analysis.kernels.verdicts import KernelVerdict, verdicts
 from gpugauge.model.counters import Counter
 from gpugauge.model.locations import Location
-from gpugauge.model.measurement import Dispatch, Figures
+from gpugauge.model.measurement import Dispatch, Figures, title_text
 from gpugauge.model.names import distinct_short_names
 from gpugauge.model.units import counted, percent
 from gpugauge.reports.document import Chart, SourceText
@@ -25,10 +25,11 @@ def kernel_charts(
     names = distinct_short_names(dispatch.name for dispatch in figures.dispatches)
     longest = sorted(figures.dispatches, key=lambda each: -each.time.value * each.calls)
     yield from _roofline(longest, judged, names, most)
-    if len(longest) > 1 or any(each.lines for each in longest):
+    if longest:
         counters = list(dict.fromkeys(name for each in longest[:most] for name in each.counters))
         most = max(2, min(most, most * _COUNTERS_OF_A_ROW // max(1, len(counters))))
         data = {
+            "title": printable(title_text(figures)),
             "counters": [_counter(name, described.get(name)) for name in counters],
             "kernels": [
                 _kernel(each, names[each.name], judged.get(each.index), counters, source)

@@ -3,17 +3,19 @@
 
 // Each is called with its box and its data. Those of PLOTS are drawn by Plotly.
 const OWN_CHARTS = { roofline: drawRoofline, kernels: drawKernels, flame: drawFlame };
+// The data of each chart, by its box.
+const chartData = new Map();
 
 async function startCharts() {
   const boxes = [...document.querySelectorAll(".chart")];
   const unpacked = await Promise.all(boxes.map((box) => inflate(box.dataset.packed).json()));
-  const data = new Map(boxes.map((box, at) => [box, unpacked[at]]));
+  boxes.forEach((box, at) => chartData.set(box, unpacked[at]));
   const plotlyReady = byId("plotly") && unpackPlotly();
   const isOwn = (box) => box.dataset.kind in OWN_CHARTS;
 
   function draw(box) {
     if (!box.clientWidth) return;
-    (OWN_CHARTS[box.dataset.kind] ?? drawPlot)(box, data.get(box));
+    (OWN_CHARTS[box.dataset.kind] ?? drawPlot)(box, chartData.get(box));
     box.dataset.drawn = box.clientWidth;
   }
 

@@ -1,33 +1,57 @@
-// One kernel of a measurement, or two side by side: causes first, then stalls by line, then every figure.
+// One kernel of a measurement, alone or beside any other of the page: causes first, then stalls by line, and
+// then every figure.
 
-function drawKernels(box, data) {
+/** A measurement's kernels, each with an `id` that no other on the page has, and its counters by name. */
+function kernelsOf(box) {
+  const { title, counters, kernels } = chartData.get(box);
+  return kernels.map((kernel) => ({
+    ...kernel,
+    id: `${box.dataset.measurement}.${kernel.index}`,
+    measurement: title,
+    counters: () =>
+      new Map(counters.map((counter, at) => [counter.name, { ...counter, value: kernel.values[at] }])),
+  }));
+}
+
+function drawKernels(box) {
   const key = `kernels-${box.dataset.measurement}`;
-  const keys = [key, `${key}-beside`];
-  const [chosen, beside] = keys.map((own) =>
-    data.kernels.find((one) => String(one.index) === address.get(own)),
-  );
-  const kernels = [chosen ?? data.kernels[0], beside];
-  const choosers = keys.map((own, side) => {
-    const options = data.kernels.map((one) => element("option", { value: one.index }, kernelTitle(one)));
-    const chooser = element("select", { ariaLabel: side ? "Beside it" : "Kernel" });
-    chooser.append(...(side ? [element("option", { value: "" }, "Put another beside it…")] : []), ...options);
-    chooser.value = kernels[side]?.index ?? "";
-    chooser.addEventListener("change", () => {
-      address.set({ show: key, [own]: chooser.value || null });
-      drawKernels(box, data);
-      box.querySelectorAll("select")[side].focus();
+  const own = kernelsOf(box);
+  const everyMeasurement = [...document.querySelectorAll("[data-kind=kernels]")].map(kernelsOf);
+  const chosen = own.find(({ index }) => String(index) === address.get(key)) ?? own[0];
+  const beside = everyMeasurement.flat().find(({ id }) => id === address.get(`${key}-beside`));
+
+  function chooser(field, ariaLabel, value, options) {
+    const select = element("select", { ariaLabel, id: `choose-${field}` }, options);
+    select.value = value;
+    select.addEventListener("change", () => {
+      address.set({ show: key, [field]: select.value || null });
+      drawKernels(box);
+      byId(select.id).focus();
     });
-    return chooser;
-  });
-  const shown = kernels.filter(Boolean);
+    return select;
+  }
+  const optionsOf = (kernels, field) =>
+    kernels.map((one) => element("option", { value: one[field] }, kernelTitle(one)));
+  const others = everyMeasurement.map((kernels) =>
+    element("optgroup", { label: kernels[0].measurement }, optionsOf(kernels, "id")),
+  );
+  const choosers = [
+    chooser(key, "Kernel", chosen.index, optionsOf(own, "index")),
+    chooser(`${key}-beside`, "Beside it", beside?.id ?? "", [
+      element("option", { value: "" }, "Put another beside it…"),
+      ...others,
+    ]),
+  ];
+  const shown = beside ? [chosen, beside] : [chosen];
+  // The measurement itself has shown the causes and counters of its only kernel.
+  const isRepeated = own.length === 1 && !beside;
+  const sides = shown.map((one) =>
+    element("div", {}, !isRepeated && one.causes.map(causeCard), stallTable(one)),
+  );
   box.replaceChildren(
-    element("div", { className: "sides" }, data.kernels.length > 1 && choosers),
-    element(
-      "div",
-      { className: "sides" },
-      shown.map((one) => element("div", {}, one.causes.map(causeCard), stallTable(one))),
-    ),
-    element("div", { className: "sideways" }, kernelFigures(shown, data.counters)),
+    element("div", { className: "pair" }, everyMeasurement.flat().length > 1 && choosers),
+    element("div", { className: "pair" }, sides),
+    element("div", { className: "sideways" }, kernelFigures(shown, !isRepeated)),
   );
 }
 
@@ -82,7 +106,9 @@ function stallTable({ lines }) {
 }
 
 /** A row for each figure. Beside a second kernel, numbers get their ratio. */
-function kernelFigures(kernels, counters) {
+function kernelFigures(kernels, withCounters) {
+  const counters = kernels.map((one) => one.counters());
+  const described = new Map(withCounters ? counters.flatMap((own) => [...own]) : []);
   const row = (name, title, texts, [first, second] = []) => {
     const ratio = first && second ? second / first : null;
     const tone = ratio && Math.abs(Math.log(ratio)) > Math.log(1.25) ? "warn" : "note";
@@ -104,8 +130,8 @@ function kernelFigures(kernels, counters) {
         kernels.map((one) => one.facts[name]),
       ),
     ),
-    ...counters.map(({ name, unit, help }, at) => {
-      const values = kernels.map((one) => one.values[at]);
+    ...[...described.values()].map(({ name, unit, help }) => {
+      const values = counters.map((own) => own.get(name)?.value ?? null);
       const text = (value) =>
         `${Math.abs(value) < 1e6 ? valueOfField("", value) : quantity(value)} ${unit ?? ""}`;
       return row(
@@ -116,8 +142,9 @@ function kernelFigures(kernels, counters) {
       );
     }),
   ];
-  const headings = ["", ...kernels.map(({ index, label }) => `#${index} ${label}`)].map((text) =>
-    element("th", {}, text),
-  );
+  const elsewhere = (one) =>
+    kernels.some((other) => other.measurement !== one.measurement) ? ` of ${one.measurement}` : "";
+  const names = kernels.map((one) => `#${one.index} ${one.label}${elsewhere(one)}`);
+  const headings = ["", ...names].map((text) => element("th", {}, text));
   return figuresTable([...headings, kernels[1] && element("th", { className: "number" }, "Ratio")], rows);
 }

@@ -122,7 +122,7 @@ function describeGap(timeline, { gap, start, end }) {
     ...timeFacts(tracks.origin, start, end),
     ["After", before && sliceLabel(before)],
     ["Before", after && sliceLabel(after)],
-    ["Submitted", after && !Number.isNaN(submitted) ? when : undefined],
+    ["Next submitted", after && !Number.isNaN(submitted) ? when : undefined],
   ];
   return {
     title: `${ofDevice ? track.group : track.name} was idle for ${duration(end - start)}`,
