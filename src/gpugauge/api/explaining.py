@@ -2,21 +2,23 @@
 
 import linecache
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
 from gpugauge.analysis.kernels.explanation import explained, needs_counts, worth_explaining
+from gpugauge.analysis.kernels.verdicts import SHORT_NS
 from gpugauge.api.measurement import Measurement
 from gpugauge.api.measuring import MeasureOptions, Run, measure_together, workload_name
-from gpugauge.backends.counting import Profiler, Profiling, refuse_collectives
+from gpugauge.backends.counting import DifferentWorkError, Profiler, Profiling, refuse_collectives
 from gpugauge.measuring.counters.engine import prepare
 from gpugauge.measuring.counters.request import listed_items
 from gpugauge.measuring.options import Workload
 from gpugauge.measuring.sampler import settle
 from gpugauge.measuring.timing import time_converged
-from gpugauge.model.errors import InputError, UnavailableError
+from gpugauge.model.errors import GaugeError, UnavailableError
 from gpugauge.model.instructions import KernelProfile
 from gpugauge.model.locations import checksum, stored_name
 from gpugauge.model.measurement import Dispatch
@@ -48,41 +50,51 @@ def with_explanation(run: Run, timed: Measurement) -> Measurement:
         counted = run.with_counters(timed)
         return _with_notes(counted, [f"Causes and lines need CUDA, and this is {run.on.api()[0]}."])
     refuse_collectives(dispatch.name for dispatch in timed.dispatches)
-    measured, notes = timed, list[str]()
+    refusals: dict[str, GaugeError] = {}
 
-    def attempt(missing: str, step: Callable[[], None]) -> None:
+    @contextmanager
+    def attempt(what: str) -> Iterator[None]:
         try:
-            step()
-        except UnavailableError as error:
-            notes.append(f"{missing} are missing. {error}")
+            yield
+        except (UnavailableError, DifferentWorkError) as error:
+            refusals[what] = error
 
-    def read_counters() -> None:
-        nonlocal measured
-        if run.request is not None:
-            measured = replace(
-                run, request=prepare(run.on, ["bounds", *listed_items(run.asked or ())])
-            ).with_counters(timed)
-        elif not any(dispatch.graph for dispatch in timed.dispatches):
-            try:
-                once = replace(run.options, iterations=1)
-                measured = replace(run, request=prepare(run.on, "bounds"), options=once).with_counters(timed)
-            except InputError as error:  # calls that differ can still be sampled
-                raise UnavailableError(str(error)) from None
+    def sample() -> None:
+        with attempt("samples"):
+            profiler.sample(timed.time.value)
 
-    setup = run.options.setup or (lambda: None)
-    cold = timed.conditions.cache == "cold"
+    setup, cold = run.options.setup or (lambda: None), timed.conditions.cache == "cold"
+    measured = timed
     with run.on.profiler(lambda: settle(run.workload()), lambda: settle(setup()), cold) as profiler:
-        steps = [("Stalls and lines", lambda: profiler.sample(timed.time.value)), ("Counters", read_counters)]
-        for missing, step in reversed(steps) if profiler.counters_are_open else steps:
-            attempt(missing, step)
+        if samples_first := not profiler.counters_are_open:
+            sample()
+        with attempt("counters"):
+            measured = _with_bounds(run, timed)
+        if not samples_first:
+            sample()
         kernels = worth_explaining(measured.dispatches)
-        if len(notes) < len(steps) and any(map(needs_counts, kernels)):
-            attempt("Counts for each instruction", profiler.count_instructions)
+        if "samples" not in refusals and any(map(needs_counts, kernels)):
+            with attempt("counts by instruction"):
+                profiler.count_instructions()
         profiles = profiler.profiles(kernels)
-    if len(notes) == len(steps):
-        notes[:] = [f"Only times and launches are known. {notes[-1]}"]
-    notes += profiler.notes or _caveats(kernels, profiles, sampled=not notes)
+    notes = [*profiler.notes]
+    if refusals:
+        notes.append(f"There are no {' or '.join(refusals)}. {next(iter(refusals.values()))}")
+    if not notes:
+        notes += _caveats(kernels, profiles)
     return _with_notes(_with_causes(measured, profiles, profiler), notes)
+
+
+def _with_bounds(run: Run, timed: Measurement) -> Measurement:
+    """One round of the counters for a verdict, or those and the user's for as many rounds as they need."""
+    if run.asked:
+        return replace(run, request=prepare(run.on, ["bounds", *listed_items(run.asked)])).with_counters(
+            timed
+        )
+    if any(dispatch.graph for dispatch in timed.dispatches):
+        return timed
+    once = replace(run.options, iterations=1)
+    return replace(run, request=prepare(run.on, "bounds"), options=once).with_counters(timed)
 
 
 def _with_causes(
@@ -113,13 +125,11 @@ def _with_causes(
     )
 
 
-def _caveats(
-    kernels: Sequence[Dispatch], profiles: Mapping[int, KernelProfile], sampled: bool
-) -> Iterator[str]:
+def _caveats(kernels: Sequence[Dispatch], profiles: Mapping[int, KernelProfile]) -> Iterator[str]:
     if any(each.graph for each in kernels):
         yield _IN_GRAPHS
-    if sampled and (
-        names := _names([each for each in kernels if each.index not in profiles and each.time.value > 5_000])
+    if names := _names(
+        [each for each in kernels if each.index not in profiles and each.time.value > SHORT_NS]
     ):
         yield f"CUPTI gave no samples of {names}, as happens once another profiler has run it."
     own = [each for each in kernels if each.index in profiles and profiles[each.index].language != "library"]

@@ -96,9 +96,12 @@ class Batching(Protocol):
         """It clears the cache, if that was done before the first."""
 
 
-def different_work(found: str) -> InputError:
-    """The error for passes that cannot be merged."""
-    return InputError(
+class DifferentWorkError(InputError):
+    """Passes cannot be merged."""
+
+
+def different_work(found: str) -> DifferentWorkError:
+    return DifferentWorkError(
         f"The passes did not run the same dispatches: {found}. Counters are merged from several calls of the "
         "workload, so each must do the same work. Put back whatever a call changes with setup=..."
     )

@@ -15,7 +15,7 @@ from gpugauge.model.measurement import Dispatch, Estimate
 
 FILE = Path(__file__).with_name("planted.json.xz")
 _MOST_INSTRUCTIONS = 2000
-_LAUNCH = ("name", "kind", "grid", "block", "registers", "shared_bytes", "local_bytes")
+_LAUNCH = ("name", "kind", "grid", "block", "registers", "shared_bytes")
 
 
 def load():
@@ -46,7 +46,11 @@ def _recorded(workload):
     gg.explain(workload)
     explaining.explained = own
     (kernel,), profiles, sm, _ = given
-    profile = vars(profiles[0]).copy()
+    return stored(kernel, profiles[0], sm)
+
+
+def stored(kernel, profile, sm):
+    profile = vars(profile).copy()
     counts = profile.pop("counts")
     profile |= {
         name: profile[name].round().astype(int).tolist() for name in ("ops", "line_of", "sampled", "blamed")

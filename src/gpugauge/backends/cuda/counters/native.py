@@ -224,4 +224,4 @@ def explaining_refusals() -> Iterator[None]:
             reason = f"There are two usual causes. {_BUSY} Or: {_DENIED}"
         else:
             reason = _REASONS.get(result, "This GPU or its set-up does not offer counters.")
-        raise UnavailableError(f"{error} {reason} Timing works without that: leave out counters=.") from None
+        raise UnavailableError(f"{error} {reason} Timing works without that.") from None

@@ -1,0 +1,180 @@
+"""The rules for causes, on what an H100 gave for the benchmark's kernels."""
+
+import statistics
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import gpugauge as gg
+from gpugauge.analysis.kernels.costs import theoretical_occupancy
+from gpugauge.analysis.kernels.explanation import explained, worth_explaining
+from gpugauge.analysis.kernels.verdicts import verdicts
+from gpugauge.model.causes import CAUSES
+from tests.analysis.kernels.record_profiles import load
+from tests.analysis.kernels.test_verdicts import exactly, figures
+from tests.simulated import Simulated
+
+CASES = load()
+
+
+def explain(dispatch, profile, sm):
+    return explained([dispatch], {0: profile}, sm, str)[0]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_first_cause_is_the_planted_one_and_the_twin_is_not_accused(name):
+    kind, lines, slow, mended = CASES[name]
+    first = explain(*slow).causes[0]
+    assert first.kind == kind
+    assert first.location.line in (lines or [slow[1].lines[0][1]])
+    assert kind not in [cause.kind for cause in explain(*mended).causes]
+
+
+def test_every_kind_is_planted_and_costs_are_what_the_twins_gain():
+    assert {kind for kind, *_ in CASES.values()} == set(CAUSES)
+    ratios = [
+        explain(*slow).causes[0].at_stake_ns / (slow[0].time.value - mended[0].time.value)
+        for _, _, slow, mended in CASES.values()
+    ]
+    assert statistics.median(max(ratio, 1 / ratio) for ratio in ratios) < 1.15
+    assert 0.5 < min(ratios) <= max(ratios) < 2
+
+
+@pytest.mark.parametrize(
+    ("name", "limit"),
+    [
+        ("big_shared", "shared memory"),
+        ("rare_path", "registers"),
+        ("small_blocks", "block size"),
+        ("one_warp", "block size"),
+    ],
+)
+def test_occupancy_names_its_limit(name, limit):
+    kernel = explain(*CASES[name][2])
+    assert (kernel.occupancy_limit, kernel.causes[0].evidence.startswith(f"The limit is {limit}")) == (
+        limit,
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("threads", "registers", "shared_bytes", "share"),
+    [
+        (256, 32, 0, 1),
+        (256, 33, 0, 0.75),
+        (128, 255, 0, 0.125),
+        (32, 16, 0, 0.5),
+        (384, 168, 213_188, 0.1875),
+        (100, 32, 48 << 10, 0.25),
+    ],
+)
+def test_theoretical_occupancy_on_an_h100(threads, registers, shared_bytes, share):
+    kernel, _, sm = CASES["field"][2]
+    kernel = replace(kernel, block=(threads, 1, 1), registers=registers, shared_bytes=shared_bytes)
+    assert theoretical_occupancy(kernel, sm).share == share
+
+
+def test_the_next_step_is_in_the_kernels_language():
+    assert "threadIdx" in explain(*CASES["field"][2]).causes[0].next_step
+    assert "tl.arange" in explain(*CASES["strided"][2]).causes[0].next_step
+
+
+def test_a_wait_counts_on_its_load_and_is_kept_where_it_was_sampled():
+    load, use = (
+        next(line for line in explain(*CASES["field"][2]).lines if line.line == at) for at in (45, 46)
+    )
+    assert (load.share > 0.95, next(iter(load.stalls)), use.sampled_share > 0.95) == (
+        True,
+        "long_scoreboard",
+        True,
+    )
+
+
+def test_launches_of_one_kernel_share_its_counts_and_keep_their_own_costs():
+    kernel, profile, sm = CASES["field"][2]
+    tenfold = replace(
+        profile, counts=replace(profile.counts, **{k: 10 * v for k, v in vars(profile.counts).items()})
+    )
+    launches = explained(
+        [replace(kernel, index=at) for at in range(10)], dict.fromkeys(range(10), tenfold), sm, str
+    )
+    assert {each.causes for each in launches} == {explain(kernel, profile, sm).causes}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_samples_alone_as_in_a_graph_give_a_verdict_and_accuse_no_twin(name):
+    kind, _, *pair = CASES[name]
+    slow, mended = (explain(replace(d, counters={}), replace(p, counts=None), sm) for d, p, sm in pair)
+    assert [verdict.bound != "unknown" for each in (slow, mended) for verdict in verdicts(figures(each))] == [
+        True
+    ] * 2
+    assert kind not in [cause.kind for cause in mended.causes]
+    if kind in ("spills", "atomics", "double_precision", "barrier"):
+        assert slow.causes[0].kind == kind
+
+
+def test_among_many_names_only_those_that_take_time_are_explained():
+    kernel = CASES["field"][2][0]
+    many = [kernel, *(replace(kernel, name=f"tiny{at}", time=exactly(100)) for at in range(20))]
+    assert (worth_explaining(many), worth_explaining(many[:5])) == ([kernel], many[:5])
+
+
+class Denying(Simulated):
+    """It has the code of its kernels, and denies all else."""
+
+    counters_are_open, notes = False, ()
+
+    def __init__(self, case):
+        super().__init__()
+        _, self._profile, self.limits = CASES[case][2]
+
+    def catalogue(self):
+        raise gg.UnavailableError("Ask your administrator.")
+
+    collector = catalogue
+
+    @contextmanager
+    def profiler(self, *_):
+        yield self
+
+    def sample(self, time_ns):
+        self.catalogue()
+
+    def profiles(self, kernels):
+        return {0: replace(self._profile, sampled=np.zeros_like(self._profile.sampled), counts=None)}
+
+    def poll(self, wait):
+        timings = super().poll(wait)
+        rows = len(timings.work)
+        launch = {"block": [[256, 1, 1]] * rows, "registers": [64] * rows, "shared_bytes": [0] * rows}
+        work = timings.work
+        for name, values in launch.items():
+            work = work.append_column(name, [values])
+        return replace(timings, work=work)
+
+
+def test_where_counters_are_denied_there_are_time_launch_occupancy_and_spills():
+    on = Denying("state")
+    m = gg.explain(lambda: on.launch(50_000, "state"), on=on, iterations=8)
+    (kernel,), (verdict,) = m.dispatches, m.verdicts
+    assert (m.time.value, kernel.block, kernel.occupancy, kernel.local_bytes) == (
+        50_000,
+        (256, 1, 1),
+        0.5,
+        528,
+    )
+    assert (verdict.bound, [(c.kind, c.at_stake_ns) for c in verdict.causes]) == (
+        "unknown",
+        [("spills", None)],
+    )
+    assert str(m).count("Ask your administrator") == 1
+    on = Denying("field")
+    assert "Nothing to mend" not in str(gg.explain(lambda: on.launch(50_000), on=on, iterations=8))
+
+
+def test_another_back_end_gets_a_measurement_and_a_note():
+    on = Simulated()
+    m = gg.explain(lambda: on.launch(1000), on=on, iterations=8)
+    assert (m.time.value, m.verdicts, "need CUDA" in str(m)) == (1000, (), True)
