@@ -224,3 +224,14 @@ def test_loading_the_kernels_of_a_first_evaluation_is_set_apart(tmp_path):
     found = summary(run(step).save(tmp_path))
     assert found.findings == []
     assert max(found.budget, key=lambda part: part.ns).part == "idle: compilation"
+
+
+def test_small_copies_from_pageable_memory_are_not_called_reads(tmp_path):
+    def step(program, _):
+        program.model()
+        for _ in range(30):
+            program.copy(at(PLANTED), 2, "HtoD", 64, pageable=True)
+            program.wait(at(PLANTED), us=20)
+
+    (found,) = summary(run(step).save(tmp_path)).findings
+    assert (found.title, found.location.line) == ("Copies use memory that is not pinned", PLANTED)

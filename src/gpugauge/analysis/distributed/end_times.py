@@ -28,7 +28,7 @@ def match_ends(rows: Rows, reference: Rows) -> tuple[Ints, Ints]:
     own = own[np.unique(nearest[own], return_index=True)[1]]
     if len(own) < _LEAST_MATCHED * min(len(end), len(theirs)):
         return own[:0], own[:0]
-    # An offset that was searched for makes one pair for nothing, and is the luckiest of many.
+    # An offset that was searched for matches one pair by construction, and is the best of many.
     free, tried = (1, min(len(end), _ANCHORS) * min(len(theirs), 2 * _PLACES)) if offset_ns else (0, 1)
     closeness = (2 * int(error_ns[own].max()) + 1) / spacing_ns
     if _log_chance(len(own) - free, len(end) - free, closeness) > math.log(_LARGEST_CHANCE / tried):
@@ -37,7 +37,7 @@ def match_ends(rows: Rows, reference: Rows) -> tuple[Ints, Ints]:
 
 
 def _log_chance(hits: int, tries: int, each: float) -> float:
-    """An upper bound for at least so many hits."""
+    """The log of an upper bound on the chance of `hits` in `tries`, each of which hits with chance `each`."""
     ways = math.lgamma(tries + 1) - math.lgamma(hits + 1) - math.lgamma(tries - hits + 1)
     return ways + hits * math.log(each)
 

@@ -80,7 +80,8 @@ COMPILATION = {
     "inputs). JAX_EXPLAIN_CACHE_MISSES=1 says what changed.",
     r"triton/": "A constexpr argument or a key of the autotuner changes from call to call. Round it, or make "
     "it an ordinary argument.",
-    "": "Build the kernel once, and pass what changes as an argument.",
+    "": "Keep shapes the same from call to call, build each kernel once, and pass what changes as an "
+    "argument.",
 }
 FLOAT32 = {
     r"volta_": "Run it in float16, with torch.autocast or mixed precision. This GPU has no TF32.",

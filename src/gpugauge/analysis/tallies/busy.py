@@ -11,12 +11,12 @@ from gpugauge.query.selection import FOREVER
 from gpugauge.query.sweep import Chunk
 from gpugauge.timeline.intervals import IntervalSet, unions
 
-# Depth is exact up to this many. Drivers make the host wait at about a thousand.
+# A queue's depth is exact up to this many pieces of work. Drivers make the host wait at about a thousand.
 _REMEMBERED_ROWS = 1 << 14
 
 
 class Occupancy:
-    """For each code: how much work, its union, and the part of that inside the window."""
+    """For each device, queue or process: its count of work, its busy time, and its idle time in a window."""
 
     def __init__(self, window: IntervalSet) -> None:
         self.count, self.busy_ns, self._inside_ns = Totals(), Totals(), Totals()

@@ -49,7 +49,7 @@ class Causes:
         )  # host work that a wait kept from overlapping with the GPU's, by its stack
         self._host, self._overhead_ns = host, launch_overhead_ns
         self._tracer, self._lead = _Debt(), _Debt()
-        self._launched = 0  # when the last gap ended
+        self._launched = 0  # the count of launches at the last gap
         self._blamed = Part.LAUNCHES.value, ROOT  # for the last lead that was lost
 
     def explain(self, gaps: Rows) -> Rows:
@@ -70,6 +70,7 @@ class Causes:
         return join([take(pieces, pieces["ns"] > 0) for pieces in found])
 
     def _explain_late(self, gaps: Rows) -> list[Rows]:
+        """The pieces of gaps in which the host was late "until" some moment."""
         each = np.arange(len(gaps["from"]))
         pieces = self._observed(gaps)
         if gaps["after_peers"].any():
@@ -87,9 +88,7 @@ class Causes:
         # Launches before a wait or a stall cost nothing: the host was ahead when it made them.
         launches = np.where(drained, 1, np.diff(gaps["launched"], prepend=self._launched))
         self._launched = int(gaps["launched"][-1])
-        tracer_ns = self._tracer.collect(
-            launches * self._overhead_ns, pieces, np.ones(len(pieces["ns"]), bool)
-        )
+        tracer_ns = self._tracer.collect(launches * self._overhead_ns, pieces, True)
 
         latest = np.maximum.accumulate(np.where(drained, each, -1))
         part, stack = (
@@ -117,10 +116,15 @@ class Causes:
         calls = take(calls, known | (calls["part"] != Part.WAIT.value))
         frees = take(calls, calls["frees"] & (gaps["steady"] > 0)[calls["of"]])
         self.freeing_ns.add_rows(frees["stack"], frees["end"] - frees["start"])
-        found = [_pieces(calls["of"], calls["end"] - calls["start"], calls["part"], calls["stack"])]
-        if len(self._host.samples["start"]) and len(
-            wide := np.flatnonzero(end - start >= _SHORTEST_SAMPLED_NS)
-        ):
+        # PyTorch follows a copy from pageable memory with a wait, which is the copy's fault.
+        uploads = (gaps["pageable"] & ~gaps["to_host"]) | (
+            gaps["earlier_pageable"] & ~gaps["earlier_to_host"]
+        )
+        for_copy = uploads[calls["of"]] & (calls["part"] == Part.WAIT.value)
+        part = np.where(for_copy, Part.COPY_WAIT.value, calls["part"])
+        found = [_pieces(calls["of"], calls["end"] - calls["start"], part, calls["stack"])]
+        wide = np.flatnonzero(end - start >= _SHORTEST_SAMPLED_NS)
+        if len(wide) and len(self._host.samples["start"]):
             samples = self._host.sampled(start[wide], end[wide], gaps["thread"][wide])
             in_calls = IntervalSet(calls["start"], calls["end"]).within(samples["start"], samples["end"])
             sampled_ns = samples["end"] - samples["start"] - in_calls
@@ -132,9 +136,8 @@ class Causes:
             [Part.HOST.value, Part.UNTIMED_LAUNCHES.value, Part.WAIT.value],
             Part.LAUNCHES.value,
         )
-        return join(
-            [*found, _pieces(np.arange(size), rest_ns, part, np.where(short, gaps["stack"], ROOT), short)]
-        )
+        stack = np.where(short, gaps["stack"], ROOT)
+        return join([*found, _pieces(np.arange(size), rest_ns, part, stack, short)])
 
     def _sampled(self, of: Ints, ns: Ints, samples: Rows, gap_ns: Ints) -> Rows:
         """A little time in plain code is the pace of launching. A lot of it is the host's own work."""
@@ -164,10 +167,8 @@ class Causes:
             since = np.where(waited, np.minimum(since, wait["start"]), since)
             self.waits.update(wait["call"][waited & (gaps["steady"] > 0)].tolist())
             waited &= ran_dry - since > _PROMPT_NS
-            part[waited], stack[waited] = (
-                Part.WAIT.value,
-                self._waiting_stack(take(wait, waited), take(gaps, waited)),
-            )
+            part[waited] = Part.WAIT.value
+            stack[waited] = self._waiting_stack(take(wait, waited), take(gaps, waited))
         # A copy from or to pageable memory holds the host as a wait does.
         copied = gaps["earlier_pageable"]
         part[copied] = np.where(gaps["earlier_to_host"], Part.WAIT.value, Part.COPY_WAIT.value)[copied]
@@ -187,10 +188,10 @@ class Causes:
         return stack
 
     def _in_loop(self, stack: Ints, latest_drain: Ints) -> Bools:
+        """Which gaps end with a launch from a stack that has ended many since the lead was lost."""
         stacks = self._host.stacks
-        _, run, counts = np.unique(
-            latest_drain * len(stacks) + stack, return_inverse=True, return_counts=True
-        )
+        key = latest_drain * len(stacks) + stack
+        _, run, counts = np.unique(key, return_inverse=True, return_counts=True)
         # All the kernels of a backward pass have one stack.
         looping: Bools = (counts[run] >= LOOP_LAUNCHES) & ~stacks.backward[stack]
         return looping
@@ -202,7 +203,7 @@ class _Debt:
     def __init__(self) -> None:
         self.owed_ns = 0
 
-    def collect(self, incurred_ns: Ints, pieces: Rows, liable: Bools) -> Ints:
+    def collect(self, incurred_ns: Ints, pieces: Rows, liable: Bools | bool) -> Ints:
         """Take what is owed out of the `liable` pieces. Gives how much each gap paid."""
         if not self.owed_ns and not incurred_ns.any():
             return np.zeros_like(incurred_ns)

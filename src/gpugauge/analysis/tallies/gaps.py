@@ -12,7 +12,7 @@ from gpugauge.analysis.tallies.steady import Steady
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.codes import Totals, rows_of_each, sums
 from gpugauge.columns.rows import Rows, join, take
-from gpugauge.query.catalogue import Role
+from gpugauge.query.catalogue import NEVER, Role
 from gpugauge.query.selection import FOREVER
 from gpugauge.query.sweep import Chunk
 from gpugauge.timeline.intervals import IntervalSet
@@ -31,7 +31,7 @@ class DeviceGaps:
     long_by_tick: Totals = field(default_factory=Totals)
     compiling_ns: Counter[tuple[int, int]] = field(default_factory=Counter)  # by stack, and end of the gap
     last: Rows | None = None  # its latest work, with the latest end and submit of all
-    launches: int = 0  # since its last gap
+    launches: int = 0  # so far
 
 
 class Gaps:
@@ -58,9 +58,8 @@ class Gaps:
         """`chunk` has the work of all processes."""
         rows = take({name: chunk.rows[name] for name in ("device", *_COLUMNS, *_OF_COPIES)}, chunk.fresh)
         self._first_ns.add_rows(rows["name"], rows["start"])
-        rows["first_use"] = (
-            rows["start"] == self._first_ns.array(len(self._host.catalogue.names))[rows["name"]]
-        )
+        first_ns = self._first_ns.array(len(self._host.catalogue.names))
+        rows["first_use"] = rows["start"] == first_ns[rows["name"]]
         ends = [int(gaps.last["end"][0]) for gaps in self.of_device.values() if gaps.last]
         self._host.advance(min(ends, default=chunk.lo) - LONG_GAP_NS, chunk.hi, rows)
         for device, own in rows_of_each(rows.pop("device")):
@@ -78,19 +77,23 @@ class Gaps:
         return pieces
 
     def _find(self, found: DeviceGaps, rows: Rows) -> Rows:
-        """Each gap with the columns of the work that ended it, and some of the work before."""
+        """Each gap, which lasts "from" the end of all earlier work to the "start" of the next.
+
+        It has the columns of that next work, and "earlier_" ones of the work before. "known" and "steady" are
+        the shares of it that lie in those windows, and "launched" counts the launches up to it.
+        """
         rows = join([found.last, rows]) if found.last else rows
         reach, submit = np.maximum.accumulate(rows["end"]), np.maximum.accumulate(rows["submit"])
         found.last = take(rows, slice(-1, None)) | {"end": reach[-1:], "submit": submit[-1:]}
         # Timestamps leave work unseen, and a desktop's GPU is idle by design, so only kernels are judged.
-        judged = self._host.catalogue.wanted_processes()[rows["process"]] & (
-            rows["role"] < Role.SCHEDULED.value
-        )
+        judged = self._host.catalogue.wanted_processes()[rows["process"]]
+        judged &= rows["role"] < Role.SCHEDULED.value
         before = np.flatnonzero(judged[1:] & (rows["start"][1:] > reach[:-1]))
         gaps = take(rows, before + 1) | {"from": reach[before], "earlier_submit": submit[before]}
         gaps |= {f"earlier_{name}": rows[name][before] for name in ("stack", *_OF_COPIES)}
         # All the kernels of a graph come from one launch.
-        launched = np.cumsum(rows["submit"][1:] != rows["submit"][:-1]) + found.launches
+        own_launch = (rows["submit"][1:] != rows["submit"][:-1]) | (rows["submit"][1:] == NEVER)
+        launched = np.cumsum(own_launch) + found.launches
         gaps["launched"] = launched[before]
         found.launches = int(launched[-1]) if len(launched) else found.launches
         length = gaps["start"] - gaps["from"]
@@ -99,31 +102,24 @@ class Gaps:
         return take(gaps, gaps["known"] > 0)
 
     def _book(self, device: int, gaps: Rows, pieces: Rows) -> None:
-        found, steady = self.of_device[device], gaps["steady"][pieces["of"]]
-        pieces["steady_ns"] = (pieces["ns"] * steady).astype(np.int64)
-        pieces["ns"] = (pieces["ns"] * gaps["known"][pieces["of"]]).astype(np.int64)
         for code, own in rows_of_each(pieces["part"]):
-            account, (of, stack, steady_ns, ns) = (
-                self._ledger[device][Part(code)],
-                (pieces[name][own] for name in ("of", "stack", "steady_ns", "ns")),
-            )
+            of, stack, ns = (pieces[name][own] for name in ("of", "stack", "ns"))
+            steady_ns, known_ns = ((ns * gaps[window][of]).astype(np.int64) for window in ("steady", "known"))
+            account, of_gap = self._ledger[device][Part(code)], sums(of, steady_ns)
             account.by_stack.add_rows(stack, steady_ns)
-            account.unsteady_by_stack.add_rows(stack, ns - steady_ns)
+            account.unsteady_by_stack.add_rows(stack, known_ns - steady_ns)
             account.by_scope.add_rows(gaps["scope"][of], steady_ns)
-            of_gap = sums(of, steady_ns)
             account.total_ns += int(of_gap.sum())
             account.count += int(np.count_nonzero(of_gap))
             if of_gap[worst := of_gap.argmax()] > account.worst[0]:
                 account.worst = int(of_gap[worst]), int(gaps["from"][worst]), int(gaps["name"][worst])
             if code in (Part.HOST, Part.HELD):
                 tick = gaps["start"][of] // self._tick_ns - self._first_tick
-                found.long_by_tick.add_rows(tick.clip(0, _MOST_TICKS + 1), steady_ns)
+                self.of_device[device].long_by_tick.add_rows(tick.clip(0, _MOST_TICKS + 1), steady_ns)
             if code == Part.COMPILATION:
-                for node, at_ns, own_ns in zip(
-                    stack.tolist(), gaps["start"][of].tolist(), ns.tolist(), strict=True
-                ):
-                    found.compiling_ns[node, at_ns] += own_ns
-            if code < Part.PEERS:
+                for node, at_ns, own_ns in np.column_stack((stack, gaps["start"][of], known_ns)).tolist():
+                    self.of_device[device].compiling_ns[node, at_ns] += own_ns
+            if code < Part.PEERS and len(self._host.stacks) > 1:
                 for process, its in rows_of_each(gaps["process"][of]):
                     self.own_by_process[process].add_rows(stack[its], steady_ns[its])
 

@@ -8,14 +8,9 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.analysis.distributed.collectives import (
-    COLLECTIVE_COLUMNS,
-    encode_collectives,
-    encode_host_collectives,
-)
-from gpugauge.analysis.distributed.gloo import host_collectives
 from gpugauge.analysis.frames.streams import Frames
 from gpugauge.analysis.tallies.busy import DeviceMix, Occupancy, Queueing
+from gpugauge.analysis.tallies.collectives import CollectivesByRank
 from gpugauge.analysis.tallies.gaps import Gaps
 from gpugauge.analysis.tallies.host import Host
 from gpugauge.analysis.tallies.ledger import new_ledger
@@ -27,15 +22,15 @@ from gpugauge.analysis.tallies.throttling import read_readings
 from gpugauge.analysis.tallies.top_work import WorkByName
 from gpugauge.analysis.tallies.work_parts import WorkParts
 from gpugauge.columns.arrays import Bools
-from gpugauge.columns.arrow import column, integers
+from gpugauge.columns.arrow import integers
 from gpugauge.columns.codes import map_rows
 from gpugauge.columns.rows import Rows, take
 from gpugauge.query.catalogue import TIMES, WORK_COLUMNS, Catalogue, Role, has_times, intervals
-from gpugauge.query.groups import Group, Member, known_window
+from gpugauge.query.groups import Group, known_window
 from gpugauge.query.selection import Selection
 from gpugauge.query.sweep import Bundle, Chunk, Sweep, bundles, read_columns
 
-_COPY_COLUMNS = ("bytes", "pageable")
+_COLUMNS = (*WORK_COLUMNS, "graph", "bytes", "pageable", "thread")
 _STACK_COLUMNS = ("stack", "shapes", "dtypes")
 
 
@@ -47,7 +42,7 @@ class Tallies:
     """To count something new, make a `Tally` and list it in `_of_all_work` or `_of_chosen_work`."""
 
     def __init__(self, group: Group, selection: Selection, several_ranks: bool) -> None:
-        self.group, self.selection, self.several_ranks = group, selection, several_ranks
+        self.group, self.selection = group, selection
         self.bundles = bundles(group, "work")
         self.catalogue, self.stacks = Catalogue(selection), Stacks(group)
         self.frames = Frames(group, self.catalogue)
@@ -72,7 +67,8 @@ class Tallies:
         self._of_chosen_work: list[Tally] = [self.mix, self.queueing, self.work, self.sites, self.scopes]
 
         self.readings = read_readings(group, self.catalogue)
-        self.collectives: defaultdict[int, list[Rows]] = defaultdict(list)
+        self._collectives = CollectivesByRank(self.catalogue, self.steady, several_ranks)
+        self.collectives = self._collectives.of_rank
         self.devices_of: defaultdict[int, set[int]] = defaultdict(set)
         # Counted down, since a part in which no row has a start is never loaded.
         self.without_times = sum(bundle.rows for bundle in self.bundles)
@@ -94,47 +90,30 @@ class Tallies:
         return Sweep(self.bundles, load).chunks()
 
     def _load(self, bundle: Bundle) -> Rows:
-        member, rank = bundle.member, bundle.member.source.rank if self.several_ranks else None
-        columns = {
-            *WORK_COLUMNS,
-            *_COPY_COLUMNS,
-            "graph",
-            "thread",
-            *(() if rank is None else COLLECTIVE_COLUMNS),
-        }
-        columns.discard("frame")
-        columns.update(_STACK_COLUMNS if member.parts["stacks"] else ())
-        work = read_columns(bundle.parts, "work", list(columns))
+        member = bundle.member
+        of_stacks = _STACK_COLUMNS if member.parts["stacks"] else ()
+        work = read_columns(bundle.parts, "work", list({*_COLUMNS, *of_stacks, *self._collectives.columns}))
         rows = self.catalogue.encode_work(member, work)
-        rows |= _copy_columns(work) | {"graph": integers(work["graph"], 0) != 0}
-        rows["stack"] = self.stacks.nodes(member, work)
-        rows["thread"] = self.host.thread_codes(member, work)
-        rows["site"] = self.sites.encode(work, rows) if member.parts["stacks"] else np.full(len(work), -1)
+        rows |= {
+            "graph": integers(work["graph"], 0) != 0,
+            "bytes": integers(work["bytes"], 0),
+            "pageable": self._pageable(work, rows),
+            "to_host": map_rows(lambda direction: direction == "DtoH", work["direction"]) == 1,
+            "stack": self.stacks.nodes(member, work),
+            "thread": self.host.thread_codes(member, work),
+        }
+        rows["site"] = self.sites.encode(work, rows) if of_stacks else np.full(len(work), -1, np.int8)
+        rows["after_peers"] = self._collectives.add(member, work, rows)
         usable = has_times(rows)
         self.without_times -= int(np.count_nonzero(usable))
-        rows = take(rows, usable)
-        rows["after_peers"] = np.zeros(len(rows["start"]), np.bool_)
-        if rank is not None or (member.source.world_size or 0) > 1:
-            back, start, end = host_collectives(rows)
-            rows["after_peers"][back] = True
-        if rank is not None:
-            if (kernels := (rows["role"] == Role.COMMUNICATION.value) & self._compared(member, rows)).any():
-                named = work.select(COLLECTIVE_COLUMNS).take(column(np.flatnonzero(usable)[kernels]))
-                found = encode_collectives(member, named, rows["start"][kernels], rows["end"][kernels])
-                self.collectives[rank].append(found)
-            if len(back) and (chosen := self._compared(member, take(rows, back))).any():
-                found = encode_host_collectives(member, rows["bytes"][back], start, end)
-                self.collectives[rank].append(take(found, chosen))
-        return rows
+        return take(rows, usable)
 
-    def _compared(self, member: Member, rows: Rows) -> Bools:
-        """Which collectives count towards a straggler. A recording's ranks start up at their own pace."""
-        from_ns, to_ns = self.selection.from_ns, self.selection.to_ns
-        if member.source.kind == "recording" and self.steady.steps:
-            from_ns = int(self.steady.window.start[0]) + 1
-        chosen: Bools = self.catalogue.wanted_processes()[rows["process"]]
-        chosen &= (rows["end"] >= from_ns) & (rows["end"] <= to_ns)
-        return chosen
+    def _pageable(self, work: pa.Table, rows: Rows) -> Bools:
+        """Older captures say only in a copy's name that its memory is pageable."""
+        copies = np.unique(rows["name"][rows["role"] == Role.TRANSFER.value]).tolist()
+        named = [code for code in copies if "Pageable" in (self.catalogue.names.keys[code][0] or "")]
+        pageable: Bools = integers(work["pageable"]) == 1
+        return pageable | np.isin(rows["name"], named) if named else pageable
 
     def _add(self, whole: Chunk) -> None:
         if (chunk := whole.cut(self.selection.from_ns, self.selection.to_ns)) is None:
@@ -154,13 +133,3 @@ class Tallies:
         pairs = np.bincount(chunk.rows["process"] * devices + chunk.rows["device"])
         for pair in np.flatnonzero(pairs).tolist():
             self.devices_of[pair // devices].add(pair % devices)
-
-
-def _copy_columns(work: pa.Table) -> Rows:
-    """Older captures say only in a copy's name that its memory is pageable."""
-    named = map_rows(lambda name: "Pageable" in (name or ""), work["name"]) == 1
-    return {
-        "bytes": integers(work["bytes"], 0),
-        "pageable": named | (integers(work["pageable"]) == 1),
-        "to_host": map_rows(lambda direction: direction == "DtoH", work["direction"]) == 1,
-    }
