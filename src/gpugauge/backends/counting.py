@@ -73,13 +73,13 @@ class Collector(Protocol):
 
 
 @runtime_checkable
-class Rehearsing(Protocol):
-    """A collector that cannot tell dispatches apart while it counts. It is shown calls without counters.
+class DryRunning(Protocol):
+    """A collector that cannot tell dispatches apart while it counts. It watches dry runs instead.
 
     Two come before the first round and one after the last. It raises `different_work` if they differ.
     """
 
-    def rehearse(self, workload: Callable[[], object]) -> None: ...
+    def dry_run(self, workload: Callable[[], object]) -> None: ...
 
 
 @runtime_checkable

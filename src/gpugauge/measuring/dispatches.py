@@ -12,7 +12,7 @@ _DESCRIBED = ("name", "kind", "grid", "block", "registers", "shared_bytes", "gra
 
 
 class DispatchBook:
-    """A dispatch is a workload's n-th of one name in one scope. That holds when threads race, too."""
+    """Numbers dispatches. The n-th of one name in one scope is the same in every call."""
 
     def __init__(self) -> None:
         # The path's number and the description of each, as first seen.
@@ -29,11 +29,11 @@ class DispatchBook:
         if work is None or not len(work):
             return np.empty(0, np.int64)
         name, names = label_codes(work["name"])
-        family = _together(_together(workload, path + 1), name)
-        turn = _turns(_together(in_range, family), calls_in_range)
-        _, first_rows, kin = np.unique(_together(family, turn), return_index=True, return_inverse=True)
+        same_name = _pair_key(_pair_key(workload, path + 1), name)
+        nth = _occurrences(_pair_key(in_range, same_name), calls_in_range)
+        _, first_rows, distinct = np.unique(_pair_key(same_name, nth), return_index=True, return_inverse=True)
         keys = {
-            row: (int(workload[row]), int(path[row]), names[name[row]], int(turn[row]))
+            row: (int(workload[row]), int(path[row]), names[name[row]], int(nth[row]))
             for row in sorted(first_rows.tolist())
         }
         if new := [row for row, key in keys.items() if key not in self._numbers]:
@@ -41,21 +41,21 @@ class DispatchBook:
             for row, facts in zip(new, _rows(work.select(present), new), strict=True):
                 self._numbers[keys[row]] = len(self.described)
                 self.described.append((keys[row][1], facts))
-        return np.array([self._numbers[keys[row]] for row in first_rows.tolist()])[kin]
+        return np.array([self._numbers[keys[row]] for row in first_rows.tolist()])[distinct]
 
 
-def _together(major: Ints, minor: Ints) -> Ints:
-    """One key from two."""
+def _pair_key(major: Ints, minor: Ints) -> Ints:
+    """One integer for each distinct pair."""
     return major * (int(minor.max()) + 1) + minor
 
 
-def _turns(group: Ints, calls: int) -> Ints:
+def _occurrences(group: Ints, calls: int) -> Ints:
     """0, 1, 2 ... within each group, beginning again for each of the calls that share it."""
     order = np.argsort(group, kind="stable")
     _, begins, sizes = np.unique(group[order], return_index=True, return_counts=True)
-    turns = np.empty_like(group)
-    turns[order] = (np.arange(len(group)) - np.repeat(begins, sizes)) % np.repeat(-(-sizes // calls), sizes)
-    return turns
+    counts = np.empty_like(group)
+    counts[order] = (np.arange(len(group)) - np.repeat(begins, sizes)) % np.repeat(-(-sizes // calls), sizes)
+    return counts
 
 
 def _rows(table: pa.Table, rows: list[int]) -> list[dict[str, Any]]:

@@ -113,7 +113,7 @@ class _Loop:
         self._options = options
         self._sustained = options.regime == "sustained"
         self._pacer = Pacer(on, options.precision, options.timeout)
-        # Without a cleared cache as a fixed reset, a candidate would inherit its rival's state.
+        # Without a cleared cache as a fixed reset, a candidate would find the cache as another left it.
         self._calls_each = 2 if workloads > 1 and options.cache_on(on) == "warm" else 1
         # Seeded, so that every rank of a collective takes the same order.
         self._random = random.Random(0)

@@ -44,7 +44,7 @@ class Counts:
     ideal_wavefronts: Floats  # without bank conflicts
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class KernelProfile:
     """One kernel's code over all its launches. Each array has a row for each instruction."""
 

@@ -27,6 +27,7 @@ def load():
         }
         arrays = {name: np.array(profile[name]) for name in ("ops", "line_of", "sampled", "blamed")}
         counts = counts and Counts(**{name: np.array(values, float) for name, values in counts.items()})
+        kernel |= {name: tuple(kernel[name]) for name in ("grid", "block")}
         dispatch = Dispatch(0, time=exact.pop(""), counters=exact, **kernel)
         return dispatch, KernelProfile(**profile | arrays, counts=counts), SmLimits(**sm)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +23,7 @@ from gpugauge.model.names import short_name
 _LEAST_LINE_SHARE = 0.001
 # The rare paths of sinf and the like have up to 40 bytes.
 _LEAST_LOCAL_BYTES = 64
+_ALIKE = 1.1  # the ratio of times
 # Among more names than these, one needs this share of the time to be explained.
 _FEW_NAMES, _LEAST_TIME = 10, 0.005
 
@@ -50,33 +51,49 @@ def explained(
     file_name: Callable[[str], str],
 ) -> tuple[Dispatch, ...]:
     """`profiles` are by a dispatch's index, and several may share one. `file_name` names a source path."""
-    time_ns: dict[int, float] = defaultdict(float)
-    for each in dispatches:
-        time_ns[id(profiles.get(each.index))] += each.time.value
-    lines = {id(each): _lines(each, file_name) for each in {id(p): p for p in profiles.values()}.values()}
+    done = {each.index: _with_occupancy(each, sm) for each in dispatches}
+    launches = defaultdict(list)
+    for index, profile in profiles.items():
+        launches[profile].append(replace(done[index], local_bytes=profile.local_bytes))
+    for profile, kernels in launches.items():
+        if profile.sampled.any():
+            done |= {each.index: each for each in _with_samples(kernels, profile, sm, file_name)}
+        else:
+            done |= {
+                each.index: replace(each, causes=_unsampled_causes(each, profile, file_name))
+                for each in kernels
+            }
+    return tuple(done.values())
 
-    def one(kernel: Dispatch) -> Dispatch:
-        if (occupancy := theoretical_occupancy(kernel, sm)) is None:
-            return kernel
-        kernel = replace(kernel, occupancy=occupancy.share, occupancy_limit=occupancy.limit)
-        if (profile := profiles.get(kernel.index)) is None:
-            return kernel
-        kernel = replace(kernel, local_bytes=profile.local_bytes)
-        if not profile.sampled.any():
-            return replace(kernel, causes=_unsampled_causes(kernel, profile, file_name))
-        if not busy_shares(kernel):
-            known = {SAMPLED_ISSUE: 100 * profile.issuing, "sm_count": sm.count}
-            once = {name: Estimate(value, -math.inf, math.inf, 1, False) for name, value in known.items()}
-            kernel = replace(kernel, counters={**kernel.counters, **once})
-        launch = Launch(kernel, profile, occupancy, sm, kernel.time.value / (time_ns[id(profile)] or 1))
-        return replace(
-            kernel,
-            stalls=_by_reason(profile, profile.sampled.sum(axis=0)),
-            lines=lines[id(profile)],
-            causes=tuple(_cause(kind, fault, launch, file_name) for kind, fault in faults(launch).items()),
+
+def _with_occupancy(dispatch: Dispatch, sm: SmLimits) -> Dispatch:
+    found = theoretical_occupancy(dispatch, sm)
+    return replace(dispatch, occupancy=found.share, occupancy_limit=found.limit) if found else dispatch
+
+
+def _with_samples(
+    kernels: Sequence[Dispatch], profile: KernelProfile, sm: SmLimits, file_name: Callable[[str], str]
+) -> Iterator[Dispatch]:
+    """The launches of one kernel. Those of one shape and about one time are judged once."""
+    stalls, lines = _by_reason(profile, profile.sampled.sum(axis=0)), _lines(profile, file_name)
+    whole_ns = sum(each.time.value for each in kernels) or 1
+    known = {SAMPLED_ISSUE: 100 * profile.issuing, "sm_count": sm.count}
+    by_samples = {name: Estimate(value, -math.inf, math.inf, 1, False) for name, value in known.items()}
+    judged: dict[object, list[tuple[Cause, float]]] = {}
+    for each in kernels:
+        kernel = each if busy_shares(each) else replace(each, counters={**each.counters, **by_samples})
+        time_ns = kernel.time.value
+        alike = (kernel.grid, kernel.block, kernel.shared_bytes, round(math.log(max(time_ns, 1), _ALIKE)))
+        if alike not in judged and (occupancy := theoretical_occupancy(kernel, sm)):
+            found = faults(Launch(kernel, profile, occupancy, sm, time_ns / whole_ns))
+            judged[alike] = [
+                (_cause(kind, fault, kernel, profile, file_name), fault.saving)
+                for kind, fault in found.items()
+            ]
+        causes = (
+            replace(cause, at_stake_ns=round(saving * time_ns)) for cause, saving in judged.get(alike, ())
         )
-
-    return tuple(map(one, dispatches))
+        yield replace(kernel, stalls=stalls, lines=lines, causes=tuple(causes))
 
 
 def _unsampled_causes(
@@ -93,11 +110,11 @@ def _unsampled_causes(
     return (Cause("spills", evidence, next_step("spills", profile.language), None, location),)
 
 
-def _cause(kind: str, fault: Fault, launch: Launch, file_name: Callable[[str], str]) -> Cause:
-    kernel, profile = launch.dispatch, launch.profile
+def _cause(
+    kind: str, fault: Fault, kernel: Dispatch, profile: KernelProfile, file_name: Callable[[str], str]
+) -> Cause:
     step = next_step(fault.variant or kind, profile.language)
-    location = _location(kernel, profile, fault.blame, file_name)
-    return Cause(kind, fault.evidence, step, round(fault.saving * kernel.time.value), location)
+    return Cause(kind, fault.evidence, step, None, _location(kernel, profile, fault.blame, file_name))
 
 
 def _location(

@@ -10,7 +10,7 @@ from gpugauge.backends.counting import (
     Batching,
     Collector,
     Counting,
-    Rehearsing,
+    DryRunning,
     different_work,
     refuse_collectives,
 )
@@ -92,11 +92,11 @@ class _Calls:
     timed: Figures
 
     def dry_runs(self, count: int) -> None:
-        if isinstance(self.collector, Rehearsing):
+        if isinstance(self.collector, DryRunning):
             for _ in range(count):
                 if self.setup is not None:
                     self.setup()
-                self.collector.rehearse(self.workload)
+                self.collector.dry_run(self.workload)
 
     def rounds(self, request: Request, wanted: int) -> list[Round]:
         """One round, or up to `wanted` that share their passes. `setup` cannot run inside a pass."""

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from gpugauge.backends.cuda.counters.catalogue import catalogue_of
-from gpugauge.backends.cuda.counters.dry_run import Rehearsal
+from gpugauge.backends.cuda.counters.dry_run import DryRun
 from gpugauge.backends.cuda.counters.readings import readings_of
 from gpugauge.measuring.counters.merging import merge
 from gpugauge.measuring.counters.places import find_places
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="CUPTI is instal
 
 HIT_RATE, HITS = "lts__t_sector_hit_rate.pct", "lts__t_sectors_lookup_hit.sum"
 BLOCKS, READ = "sm__ctas_launched.sum", "dram__bytes_read.sum"
-SEEN = Rehearsal(["add", "add"], [[1, 1, 1, 128, 1, 1], [16384, 1, 1, 128, 1, 1]], False, False, 0)
+SEEN = DryRun(["add", "add"], [[1, 1, 1, 128, 1, 1], [16384, 1, 1, 128, 1, 1]], False, False, 0)
 
 
 def read(seen):

@@ -16,7 +16,7 @@ from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.activity import listen
 from gpugauge.backends.cuda.code.sampling import introducing
 from gpugauge.backends.cuda.context import Context
-from gpugauge.backends.cuda.counters.dry_run import Rehearsal, launch_times, rehearse
+from gpugauge.backends.cuda.counters.dry_run import DryRun, dry_run, launch_times
 from gpugauge.backends.cuda.counters.native import AUTO_RANGE, USER_RANGE
 from gpugauge.backends.cuda.counters.readings import readings_of
 from gpugauge.backends.cuda.counters.session import RANGES_KEPT, Session, device_catalogue, session
@@ -30,7 +30,7 @@ def collecting(index: int, names: Sequence[str]) -> Iterator["RangeCollector"]:
 
 
 class RangeCollector:
-    _first: Rehearsal
+    _first: DryRun
     _session: Session
     _most_calls: int
 
@@ -40,7 +40,7 @@ class RangeCollector:
         self._configuration = self._catalogue.configuration(names)
         self._context = Context(index, resources)
         self._listener = resources.enter_context(listen(serial=True))
-        self._rehearsed = self._cold = False
+        self._has_run = self._cold = False
         self._marking = threading.Lock()
         self._mark = 0
         self._calls = 1  # in each pass
@@ -51,15 +51,15 @@ class RangeCollector:
     def passes(self) -> int:
         return self._configuration.passes
 
-    def rehearse(self, workload: Callable[[], object]) -> None:
-        if self._rehearsed:
-            if difference := self._first.difference(rehearse(workload, self._listener, self._index)):
+    def dry_run(self, workload: Callable[[], object]) -> None:
+        if self._has_run:
+            if difference := self._first.difference(dry_run(workload, self._listener, self._index)):
                 raise different_work(difference)
             return
         with introducing(self._context.handle):
-            seen = rehearse(workload, self._listener, self._index)
+            seen = dry_run(workload, self._listener, self._index)
         refuse_collectives(seen.names)
-        self._first, self._rehearsed = seen, True
+        self._first, self._has_run = seen, True
         mode, ranges = (AUTO_RANGE, len(seen.names)) if seen.by_kernel else (USER_RANGE, 2 * seen.scopes + 1)
         # CUPTI drops ranges beyond its room without a word. One to spare shows that there were more.
         self._most_calls = max((RANGES_KEPT - 1) // ranges, 1) if seen.by_kernel else 1

@@ -19,7 +19,7 @@ from gpugauge.model.scopes import ScopeLog
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class DryRun:
     names: list[str]  # of the kernels outside graphs, in launch order
     shapes: list[list[int]]  # their grids and blocks
     launches_graphs: bool
@@ -31,7 +31,7 @@ class Rehearsal:
         """Whether each kernel can be a range."""
         return bool(self.names) and not self.launches_graphs
 
-    def difference(self, other: "Rehearsal") -> str | None:
+    def difference(self, other: "DryRun") -> str | None:
         for ours, theirs in zip_longest(self.names, other.names, fillvalue="nothing"):
             if ours != theirs:
                 return f"one call launched {short_name(ours)} where another launched {short_name(theirs)}"
@@ -41,7 +41,7 @@ class Rehearsal:
         return None
 
 
-def rehearse(workload: Callable[[], object], listener: Listener, device: int) -> Rehearsal:
+def dry_run(workload: Callable[[], object], listener: Listener, device: int) -> DryRun:
     driver.synchronise_all()
     listener.take(wait=True)
     log = ScopeLog(lambda _: 0)
@@ -61,7 +61,7 @@ def rehearse(workload: Callable[[], object], listener: Listener, device: int) ->
     kernels = kernels[np.argsort(kernels["correlation"], kind="stable")]
     addresses = kernels["name"].tolist()
     names = {address: demangled(text_at(address)) for address in set(addresses)}
-    return Rehearsal(
+    return DryRun(
         [names[address] for address in addresses],
         np.hstack([kernels["grid"], kernels["block"]]).tolist(),
         launches_graphs,

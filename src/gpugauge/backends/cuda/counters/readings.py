@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpugauge.backends.counting import Readings
 from gpugauge.backends.cuda.counters.catalogue import ChipCatalogue
-from gpugauge.backends.cuda.counters.dry_run import Rehearsal
+from gpugauge.backends.cuda.counters.dry_run import DryRun
 from gpugauge.columns.arrays import Floats
 
 # A range between marks lasts 100 µs or more beyond its work. Peak rates do not depend on that.
@@ -24,7 +24,7 @@ _NOT_BY_KERNEL = (
 
 
 def readings_of(
-    catalogue: ChipCatalogue, names: Sequence[str], values: Mapping[str, Floats], seen: Rehearsal
+    catalogue: ChipCatalogue, names: Sequence[str], values: Mapping[str, Floats], seen: DryRun
 ) -> Readings:
     count = len(values[names[0]])
     missing = {name: reason for name in names if (reason := _spoiled(name, seen))}
@@ -40,7 +40,7 @@ def readings_of(
     )
 
 
-def _spoiled(name: str, seen: Rehearsal) -> str | None:
+def _spoiled(name: str, seen: DryRun) -> str | None:
     if seen.by_kernel or _PEAK_RATE.search(name):
         return None
     if _USES_DURATION.search(name):

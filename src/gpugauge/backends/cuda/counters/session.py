@@ -36,7 +36,7 @@ def chip_of(index: int) -> str:
 
 @dataclass(frozen=True)
 class _Terms:
-    """CUPTI fixes these when a session first starts, and silently ignores later ones."""
+    """What a session is opened with. Once it has started, CUPTI silently ignores any others."""
 
     context_id: int
     configuration: Configuration
