@@ -124,7 +124,11 @@ def figures(name="attention", kernel="gemm", converged=True, **params):
         estimate(20e3),
         scopes={"block": ScopeFigures("block", estimate(300e3), estimate(310e3), 1.0)},
         dispatches=(dispatch(0, kernel, 240e3, 1.2e11, 1e8), dispatch(1, "softmax", 60e3, 2e8, 1.5e8)),
-        counters={"sm__throughput" + PEAK: estimate(67.0), "l2_hits": Missing("this chip lacks it")},
+        counters={
+            "sm__throughput" + PEAK: estimate(67.0),
+            "gpu__compute_memory_throughput" + PEAK: estimate(30.0),
+            "l2_hits": Missing("this chip lacks it"),
+        },
         passes=3,
     )
 

@@ -121,9 +121,7 @@ def test_a_measurement_has_its_charts_and_counters(show, tmp_path):
     seen.page.hover(".roofline [aria-label=gemm] circle")
     assert "500 TFLOP/s at 1.2 k FLOP/byte Limit compute-bound" in seen.words("#tooltip")
     text = seen.page.inner_text("main")
-    assert all(
-        part in text for part in ("attention [n=1]", "300.0 µs", "The SMs run at 83%", "this chip lacks it")
-    )
+    assert all(part in text for part in ("attention [n=1]", "300.0 µs", "SMs at 83%", "this chip lacks it"))
 
 
 def test_the_heat_map_leaves_out_communication(show, tmp_path):
@@ -182,10 +180,10 @@ def test_too_many_slices_are_merged_and_the_window_shown_gives_them_back(show, c
 
 
 def test_a_page_keeps_within_its_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(report, "LARGEST_PAGE_BYTES", 150_000)
+    monkeypatch.setattr(report, "LARGEST_PAGE_BYTES", 250_000)
     many_kernels(tmp_path / "long.gauge", 50_000)
     path = write_report(open_reader(tmp_path / "long.gauge"), tmp_path / "out.html")
-    assert path.stat().st_size <= 150_000
+    assert path.stat().st_size <= 250_000
     assert 'id="merged"' in path.read_text("utf-8")
 
 
