@@ -98,3 +98,13 @@ def alone(cwd, code, prelude=PRELUDE, **variables):
     """Runs the code without `gpugauge run`. It may record into t.gauge by itself."""
     write_program(cwd, code, prelude)
     return run(cwd, [sys.executable, "program.py"], **variables)
+
+
+def check_facts(folder, headers, facts, includes):
+    """Fails unless the C compiler finds each of the expressions true."""
+    lines = [f"#include <{header}>" for header in ("stddef.h", *headers)]
+    lines += [f'_Static_assert({fact}, "{fact}");' for fact in facts]
+    (folder / "check.c").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    command = ["cc", "-fsyntax-only", "-w", *(f"-I{each}" for each in includes), folder / "check.c"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -3,7 +3,7 @@
 
 // NVTX. Each library that uses it loads the probe at its first call, since NVTX_INJECTION64_PATH names it.
 
-enum { ASCII = 1, WIDE = 2, REGISTERED = 3, CORE = 1, CORE2 = 5, CALLBACKS = 1 };
+enum { IN_ASCII = 1, IN_WIDE = 2, AS_HANDLE = 3, CORE = 1, CORE2 = 5, CALLBACKS = 1 };
 
 typedef struct {
     uint16_t version, size;
@@ -36,8 +36,8 @@ static uint64_t start_wide(const wchar_t *wide) {
 
 static uint64_t start(const Attributes *given) {
     int type = given && given->size >= sizeof *given ? given->message_type : 0;
-    if (type == WIDE) return start_wide(given->message);
-    return start_narrow(type == ASCII || type == REGISTERED ? given->message : NULL);
+    if (type == IN_WIDE) return start_wide(given->message);
+    return start_narrow(type == IN_ASCII || type == AS_HANDLE ? given->message : NULL);
 }
 
 static void end(uint64_t id) { gg_mark(ROW_END, id, NULL, 0); }
@@ -54,14 +54,14 @@ static int pop(void) {
 }
 
 // The ranges of all domains nest into one another, and a registered text is its own handle.
-#define DOMAIN void *domain __attribute__((unused))
+#define ANY_DOMAIN void *domain __attribute__((unused))
 static int push(const Attributes *given) { return push_id(start(given)); }
 static int push_narrow(const char *text) { return push_id(start_narrow(text)); }
 static int push_wide(const wchar_t *text) { return push_id(start_wide(text)); }
-static uint64_t start_in(DOMAIN, const Attributes *given) { return start(given); }
-static void end_in(DOMAIN, uint64_t id) { end(id); }
-static int push_in(DOMAIN, const Attributes *given) { return push(given); }
-static void *register_text(DOMAIN, const char *text) { return text ? strdup(text) : NULL; }
+static uint64_t start_in(ANY_DOMAIN, const Attributes *given) { return start(given); }
+static void end_in(ANY_DOMAIN, uint64_t id) { end(id); }
+static int push_in(ANY_DOMAIN, const Attributes *given) { return push(given); }
+static void *register_text(ANY_DOMAIN, const char *text) { return text ? strdup(text) : NULL; }
 static void *create_domain(void) { return &last_id; }
 
 EXPORT int InitializeInjectionNvtx2(const void *(*export_table)(uint32_t)) {

@@ -75,6 +75,11 @@ static void define_object(Reader *reader, uintptr_t field, uintptr_t type, uint6
 // An address is used again once its code is freed, so the key also holds what tells one code from the next.
 static inline uint64_t code_key(Reader *reader, uintptr_t code) {
     uint64_t stamp = word(reader, code + python->stamp, 4) << 32 | word(reader, code + python->first_line, 4);
+    if (python->stamp == python->line_table) {  // before Python 3.12, code has no number of its own
+        uintptr_t table = word(reader, code + python->line_table, 8);
+        stamp += word(reader, table + LENGTH, 8) + 31 * word(reader, table + BYTES, 8);
+        stamp += word(reader, code + python->file, 8) << 8;
+    }
     return mix(code + 31 * word(reader, code + python->name, 8), stamp);
 }
 
@@ -222,23 +227,25 @@ static void become_sampled(uintptr_t thread_state) {
 #include <errno.h>
 #include <execinfo.h>
 
-enum { NATIVE_DEPTH = 24, NATIVE_KEPT = 64 };
+enum { NATIVE_DEPTH = 32, NATIVE_KEPT = 64 };
 
-// A stack that was unwound, with the places on it where its return addresses lay. The first is our own.
+// A stack that was unwound, with the places on it where its return addresses lay.
 typedef struct {
     uint64_t key;
     int depth;
-    uintptr_t *base, *places[NATIVE_DEPTH];
-    void *addresses[NATIVE_DEPTH];
+    uintptr_t *base, *places[NATIVE_DEPTH], addresses[NATIVE_DEPTH];
 } Unwound;
 
-static void unwind(Unwound *stack, uintptr_t *base, Reader *reader) {
+// It begins with the frame at `base`, whose return address is `first`.
+static void unwind(Unwound *stack, uintptr_t *base, void *first, Reader *reader) {
     uint64_t frames[NATIVE_DEPTH][3];
-    int depth = backtrace(stack->addresses, NATIVE_DEPTH);
+    void *addresses[NATIVE_DEPTH];
+    int count = backtrace(addresses, NATIVE_DEPTH), at = 0;
+    while (at < count && addresses[at] != first) at++;
     uintptr_t *place = stack->base = base;
     stack->key = 0;
-    for (stack->depth = 1; stack->depth < depth; stack->depth++) {
-        uintptr_t address = (uintptr_t)stack->addresses[stack->depth];
+    for (stack->depth = 0; at < count; stack->depth++) {
+        uintptr_t address = stack->addresses[stack->depth] = (uintptr_t)addresses[at++];
         while (!reader->failed && word(reader, (uintptr_t)place, 8) != address) place++;
         Dl_info found;
         if (reader->failed || !dladdr((void *)address, &found)) break;
@@ -247,14 +254,14 @@ static void unwind(Unwound *stack, uintptr_t *base, Reader *reader) {
         // The program's own name is as it was typed, which may be no path.
         int is_program = !strcmp(found.dli_fname, program_invocation_name);
         char *path = realpath(is_program ? "/proc/self/exe" : found.dli_fname, NULL);
-        uint64_t *frame = frames[stack->depth - 1];
+        uint64_t *frame = frames[stack->depth];
         frame[0] = define_text_at((uintptr_t)path, 1);
         const Elf64_Ehdr *binary = found.dli_fbase;
         frame[1] = binary->e_type == ET_EXEC ? address : address - (uintptr_t)binary;
         frame[2] = define_text_at((uintptr_t)found.dli_sname, 1);
         free(path);
     }
-    if (stack->key) gg_define(BLOB_NATIVE_STACK, stack->key, frames, (stack->depth - 1) * sizeof *frames);
+    if (stack->key) gg_define(BLOB_NATIVE_STACK, stack->key, frames, stack->depth * sizeof *frames);
 }
 
 // Unwinding takes longer than a launch. So a stack is known again by its return addresses being in place.
@@ -264,14 +271,14 @@ static __attribute__((no_sanitize("address"))) uint64_t native_stack(void) {
     uintptr_t *base = __builtin_frame_address(0);
     EACH(stack, known) {
         if (stack->base != base) continue;
-        int same = 1;
-        while (same < stack->depth && *stack->places[same] == (uintptr_t)stack->addresses[same]) same++;
-        if (same == stack->depth && is_defined(stack->key)) return stack->key;
+        int same = 0;
+        while (same < stack->depth && *stack->places[same] == stack->addresses[same]) same++;
+        if (same && same == stack->depth && is_defined(stack->key)) return stack->key;
     }
     Reader *reader = new_reader();
     if (!reader) return 0;
     Unwound *stack = &known[count++ % NATIVE_KEPT];
-    unwind(stack, base, reader);
+    unwind(stack, base, __builtin_return_address(0), reader);
     free(reader);
     return stack->key;
 }

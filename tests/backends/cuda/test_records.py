@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +12,32 @@ import gpugauge as gg
 from gpugauge.backends.cuda import activity, layouts, library
 from gpugauge.backends.cuda.records import decode
 from gpugauge.backends.cuda.work import launches, work_columns
+from gpugauge.probe import build
 from gpugauge.probe.channel import Delivery
 from gpugauge.probe.protocol import RECORD_BYTES, ROW
+from tests.probe.stand_in import check_facts
 
 RECORDED = json.loads(Path(__file__).with_name("buffers.json").read_text())
 WHEELS = Path(__file__).parents[3] / ".cache" / "cupti"
+# What the probe declares for itself, with the names in CUPTI's headers.
+PROBE_STRUCTS = {
+    "Call": (
+        "CUpti_CallbackData",
+        {"function": "functionName", "arguments": "functionParams", "result": "functionReturnValue"}
+        | {"symbol": "symbolName", "start_ns": "correlationData", "correlation": "correlationId"},
+    ),
+    "Resource": ("CUpti_ResourceData", {"described": "resourceDescriptor"}),
+    "Graph": ("CUpti_GraphData", {"node": "node", "original_node": "originalNode"}),
+    "Module": ("CUpti_ModuleResourceData", {"size": "cubinSize", "cubin": "pCubin"}),
+}
+PROBE_NUMBERS = {
+    "RESOURCE": "CB_DOMAIN_RESOURCE",
+    "MODULE_PROFILED": "CBID_RESOURCE_MODULE_PROFILED",
+    "NODE_CREATED": "CBID_RESOURCE_GRAPHNODE_CREATED",
+    "NODE_CLONED": "CBID_RESOURCE_GRAPHNODE_CLONED",
+    "MIGRATION": "ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER",
+    "ZEROED_BUFFERS": "ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER",
+}
 
 
 def records(name):
@@ -94,12 +114,12 @@ def test_layouts_match_nvidias_headers(release, tmp_path):
             facts.append(
                 f"offsetof({native}, {field}) == {offset} && sizeof((({native}*)0)->{field}) == {size}"
             )
-    source = tmp_path / "check.c"
-    source.write_text(
-        "#include <stddef.h>\n#include <cupti_activity.h>\n"
-        + "".join(f'_Static_assert({f}, "{f}");\n' for f in facts)
+    for ours, (theirs, fields) in PROBE_STRUCTS.items():
+        facts += [f"offsetof({ours}, {a}) == offsetof({theirs}, {b})" for a, b in fields.items()]
+    facts += [f"{ours} == CUPTI_{theirs}" for ours, theirs in PROBE_NUMBERS.items()]
+    check_facts(
+        tmp_path, ["cuda.c", "cupti_activity.h", "cupti_callbacks.h"], facts, [build.FOLDER, *includes]
     )
-    subprocess.run(["cc", "-fsyntax-only", "-w", *(f"-I{each}" for each in includes), source], check=True)
     version = re.search(r"define CUPTI_API_VERSION (\d+)", (folder / "cupti_version.h").read_text())[1]
     assert library.release_of(int(version)) == release
 
