@@ -7,7 +7,7 @@ const MOST_TIMES_SHORTER = 10;
 const LABEL_CHARACTER_WIDTH = 6.2;
 const LIMIT_COLOURS = { compute: PALETTE[0], memory: PALETTE[1], cache: PALETTE[2], latency: PALETTE[3] };
 
-const limitOf = ({ bound, unit }) => (bound === "memory" && /\bL[12]\b|shared/.test(unit) ? "cache" : bound);
+const limitOf = ({ bound, unit }) => (bound === "memory" && /\bL[12]\b/.test(unit) ? "cache" : bound);
 const limitColour = (limit) => LIMIT_COLOURS[limit] ?? theme.neutral;
 const limitText = (limit) => (limit === "too small" ? "too small to fill the GPU" : `${limit}-bound`);
 
