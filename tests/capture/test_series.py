@@ -135,6 +135,15 @@ def test_a_window_reads_only_the_parts_around_it(unmerged, monkeypatch):
         capture.summary(from_ns=99 * SECOND)
 
 
+def test_a_look_at_the_first_rows_reads_no_others(unmerged):
+    capture = gg.open(unmerged)
+    assert capture.sql("select distinct path from scopes limit 3").num_rows == 3
+    next(unmerged.glob("work/*-00002.parquet")).write_bytes(b"")
+    assert capture.sql("SELECT id, name FROM work LIMIT 20;")["id"].to_pylist() == list(range(2 * ROWS))
+    with pytest.raises(gg.InputError, match="is damaged"):
+        capture.sql("from work limit 21")
+
+
 def test_saving_merges_the_parts_of_an_older_recording_but_not_across_a_gap(unmerged, tmp_path, monkeypatch):
     monkeypatch.setattr(writer, "_MANY_SMALL_PARTS", 5)
     next(unmerged.glob("work/*-00020.parquet")).unlink()

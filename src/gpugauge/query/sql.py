@@ -1,24 +1,29 @@
 """SQL over a capture, through DuckDB."""
 
-import functools
 import re
+import sys
+import tempfile
 import threading
+from bisect import bisect_left
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import duckdb
 import msgspec
-import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
+import pyarrow.parquet as pq
 from pyarrow import fs
 
-from gpugauge.capture.parts import read_parts, runs_of
+from gpugauge.capture.parts import Part, check_part, read_parts, runs_of
 from gpugauge.capture.reader import CaptureReader
-from gpugauge.columns.arrow import labels
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
-from gpugauge.model.tables import LABEL, SCHEMAS
+from gpugauge.model.tables import LABEL, SCHEMAS, plain
 
 _SCALARS = {
     msgspec.inspect.BoolType: pa.bool_(),
@@ -28,12 +33,23 @@ _SCALARS = {
 }
 _CONFIG = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
 _RUN_ROWS = 1 << 16
+# Earlier ones crash on the empty dictionary of a label that is always null. They get text, which is slower.
+_TAKES_DICTIONARIES = [*map(int, re.findall(r"\d+", duckdb.__version__))] >= [1, 5, 1]
+# A look at a table's first rows. Arrow would read on to the end after DuckDB has had enough.
+_FIRST_ROWS = re.compile(
+    r"\s*(select\s((?!from|distinct)[\w\s,*])+)?from\s+\w+\s+limit\s+(?P<rows>\d{1,9})[\s;]*", re.I
+)
 
 
 def query(capture: CaptureReader, text: str) -> pa.Table:
     """The result of the last statement. It runs on a thread of its own, so that Ctrl+C can stop it."""
-    files = _Files(capture)
-    with duckdb.connect(config=dict(_CONFIG)) as connection, ThreadPoolExecutor(1) as thread:
+    with (
+        tempfile.TemporaryDirectory(prefix="gpugauge-", ignore_cleanup_errors=True) as scratch,
+        duckdb.connect(config=dict(_CONFIG)) as connection,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        first = _FIRST_ROWS.fullmatch(text)
+        files = _Files(capture, Path(scratch), int(first["rows"]) if first else sys.maxsize)
         for table in SCHEMAS:
             connection.register(table, _Table(files, table))
         connection.register("sources", sources_table(capture.sources))
@@ -59,25 +75,33 @@ def _run(connection: duckdb.DuckDBPyConnection, text: str) -> pa.Table:
 
 
 class _Files(fs.FileSystemHandler):  # type: ignore[misc]
-    """Offers each run of parts as an Arrow file "TABLE/NUMBER", which our reader fills when it is opened.
+    """Gives Arrow one file for each run of parts: a large part itself, or small ones joined when asked for.
 
-    DuckDB's own reader would take a path for a glob and skip checksums. It and Arrow's would both hold every
-    footer in memory, and lose a part that a live recording merges meanwhile.
+    DuckDB's own reader would take a path for a glob and skip checksums. Given every part, it and Arrow's
+    would hold all their footers in memory, and lose those that a live recording merges meanwhile.
     """
 
-    def __init__(self, capture: CaptureReader) -> None:
-        self.runs = {table: list(runs_of(capture.parts(table), _RUN_ROWS)) for table in SCHEMAS}
-        self.wanted: dict[str, frozenset[str]] = dict.fromkeys(SCHEMAS, frozenset())
+    def __init__(self, capture: CaptureReader, scratch: Path, most_rows: int) -> None:
         self.fault: InputError | None = None
+        self._capture, self._scratch, self._most_rows = capture, scratch, most_rows
+        self._runs: list[tuple[list[Part], pa.Schema]] = []
         self._reading = threading.Lock()
-        self._content = functools.lru_cache(maxsize=4)(self._read)  # Arrow opens each file twice
+
+    def paths(self, table: str, columns: set[str]) -> list[str]:
+        """The files for one scan of a table, which have at least these columns."""
+        schema = pa.schema([f for f in SCHEMAS[table] if f.name in columns] or [SCHEMAS[table][0]])
+        parts = self._capture.parts(table)
+        needed = bisect_left(list(accumulate(part.rows for part in parts)), self._most_rows) + 1
+        with self._reading:
+            first = len(self._runs)
+            self._runs += [(run, schema) for run in runs_of(parts[:needed], _RUN_ROWS)]
+            return list(map(str, range(first, len(self._runs))))
 
     def open_input_file(self, path: str) -> pa.NativeFile:
-        table, _, number = path.partition("/")
         with self._reading:
             try:
                 if self.fault is None:
-                    return pa.BufferReader(self._content(table, int(number), self.wanted[table]))
+                    return self._open(path, *self._runs[int(path)])
             except InputError as error:
                 self.fault = error
         raise OSError("The query was stopped.")
@@ -85,48 +109,59 @@ class _Files(fs.FileSystemHandler):  # type: ignore[misc]
     def close(self) -> None:
         with self._reading:
             self.fault = self.fault or InputError("The query was stopped.")
-            self._content.cache_clear()
-
-    def _read(self, table: str, number: int, wanted: frozenset[str]) -> pa.Buffer:
-        schema = SCHEMAS[table]
-        rows = read_parts(
-            self.runs[table][number], pa.schema([f for f in schema if f.name in wanted] or [schema[0]])
-        )
-        # The others keep their places, since a second scan may want more between two openings.
-        others = pa.nulls(len(rows))
-        rows = pa.table({name: _safe(rows[name]) if name in wanted else others for name in schema.names})
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_file(sink, rows.schema) as file:
-            file.write_table(rows.unify_dictionaries(), _RUN_ROWS)
-        return sink.getvalue()
 
     def get_type_name(self) -> str:
         return "capture"
+
+    def _open(self, name: str, run: list[Part], schema: pa.Schema) -> pa.NativeFile:
+        if len(run) == 1 and run[0].rows >= _RUN_ROWS:
+            check_part(run[0], schema)
+            with suppress(FileNotFoundError):
+                return pa.OSFile(run[0].path)
+        # In memory, Arrow would read the whole table before it gave DuckDB a row.
+        joined = self._scratch / name
+        rows = read_parts(run, schema).unify_dictionaries()
+        pq.write_table(
+            rows,
+            joined,
+            compression="none",
+            use_dictionary=_labels(schema),
+            write_statistics=False,
+            store_schema=False,
+        )
+        file = pa.OSFile(str(joined))
+        with suppress(OSError):  # Windows keeps it until the query ends
+            joined.unlink()
+        return file
 
 
 _Files.__abstractmethods__ = frozenset()  # a dataset only opens files
 
 
-def _safe(values: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
-    """DuckDB before 1.5.1 can crash on a dictionary that is empty."""
-    unused = values.type == LABEL and values.null_count == len(values)
-    return labels(np.full(len(values), -1), [""]) if unused else values
-
-
 class _Table(ds.FileSystemDataset):  # type: ignore[misc]
-    def __init__(self, files: _Files, table: str) -> None:
+    def __init__(self, files: _Files, table: str, paths: Sequence[str] = ()) -> None:
         self._files, self._table = files, table
-        form, system = ds.IpcFileFormat(), fs.PyFileSystem(files)
-        fragments = [form.make_fragment(f"{table}/{at}", system) for at in range(len(files.runs[table]))]
-        super().__init__(fragments, SCHEMAS[table], form, system)
+        schema = SCHEMAS[table] if _TAKES_DICTIONARIES else plain(SCHEMAS[table])
+        system = fs.PyFileSystem(files)
+        form = ds.ParquetFileFormat(
+            pre_buffer=False, page_checksum_verification=True, dictionary_columns=_labels(schema)
+        )
+        super().__init__([form.make_fragment(path, system) for path in paths], schema, form, system)
 
     def _scanner_options(self, options: dict[str, Any]) -> dict[str, Any]:
         """DuckDB makes the scanner, so this hook is the only way to learn its columns and set its options."""
-        columns = options.get("columns") or SCHEMAS[self._table].names
-        self._files.wanted[self._table] |= {*columns, *re.findall(r"\w+", str(options.get("filter")))}
+        columns = {
+            *(options.get("columns") or self.schema.names),
+            *re.findall(r"\w+", str(options.get("filter"))),
+        }
+        _Table.__init__(self, self._files, self._table, self._files.paths(self._table, columns))
         # Left to itself, Arrow reads a gigabyte ahead.
         frugal = {"batch_readahead": 1, "fragment_readahead": 1, "use_threads": False}
         return {**super()._scanner_options(options), **frugal}
+
+
+def _labels(schema: pa.Schema) -> list[str]:
+    return [field.name for field in schema if field.type == LABEL]
 
 
 def sources_table(sources: list[Source]) -> pa.Table:
