@@ -4,8 +4,10 @@ import json
 import threading
 
 import pytest
+import vulkan as vk
 
 import gpugauge as gg
+from gpugauge.backends.vulkan.demo import Scramble
 from tests.backends.vulkan.rig import JOB_NS, STRICT, Frame, Program, device_with_fill, device_with_job
 from tests.mesa import ANV, LAVAPIPE, run_python, under
 from tests.mesa.drivers import ROOT
@@ -123,3 +125,26 @@ def test_a_dispatch_is_timed_after_the_device_has_drawn():
 
         measured = gg.measure(workload, on=on, iterations=10)
     assert measured.scopes["dispatch"].time.value > measured.time.value / 2
+
+
+@under(ANV)
+def test_secondary_buffers_are_refused_with_hardware_counters_and_run_without():
+    with gg.Vulkan.create(handles="vulkan") as on:
+        pool = vk.vkCreateCommandPool(on.device, vk.VkCommandPoolCreateInfo(), None)
+        level = vk.VK_COMMAND_BUFFER_LEVEL_SECONDARY
+        info = vk.VkCommandBufferAllocateInfo(commandPool=pool, level=level, commandBufferCount=1)
+        secondaries = vk.vkAllocateCommandBuffers(on.device, info)
+        often = vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT
+        begin = vk.VkCommandBufferBeginInfo(flags=often, pInheritanceInfo=vk.VkCommandBufferInheritanceInfo())
+        with on.holding() as owned:
+            vk.vkBeginCommandBuffer(secondaries[0], begin)
+            Scramble(on, owned, 1, 1)(secondaries[0])
+            vk.vkEndCommandBuffer(secondaries[0])
+
+            def workload(commands):
+                vk.vkCmdExecuteCommands(commands, 1, secondaries)
+
+            with pytest.raises(gg.InputError, match="vkCmdExecuteCommands"):
+                gg.measure(workload, on=on, counters=["GPU Busy"], iterations=2)
+            assert gg.measure(workload, on=on, iterations=2).time.value >= JOB_NS - 1
+        vk.vkDestroyCommandPool(on.device, pool, None)

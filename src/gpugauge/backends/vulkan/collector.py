@@ -16,6 +16,7 @@ from gpugauge.backends.vulkan.handles import address_of
 from gpugauge.backends.vulkan.intel import IntelPerformanceQuery
 from gpugauge.backends.vulkan.khr import KhrPerformanceQuery
 from gpugauge.backends.vulkan.queries import CountingPool, PipelineStatistics, Values
+from gpugauge.backends.vulkan.secondaries import without_secondaries
 from gpugauge.model.errors import InputError
 
 # A command buffer may use only one pool of hardware counters, so the pool cannot grow.
@@ -58,7 +59,8 @@ class VulkanCollector:
         self._thread = get_ident()
         self._pass = self._range = self._ranges = 0
         self._stage: _Stage | None = None
-        self._held = ExitStack()
+        self._held, self._guard = ExitStack(), ExitStack()
+        self._dropped: list[int] = []  # calls of vkCmdExecuteCommands
         self._pools: list[CountingPool] = []
         self._counting: list[CountingPool] = []
 
@@ -90,6 +92,8 @@ class VulkanCollector:
             self._commands.begin()
         else:
             self._commands.barrier()
+        if not isinstance(self._pools[0], PipelineStatistics):
+            self._dropped = self._guard.enter_context(without_secondaries(self._on, self._commands.handle))
         self._range = 0
         self._counting = self._pools if self._pass == self._stage.passes[0] else self._pools[:1]
         self._begin_range()
@@ -126,6 +130,13 @@ class VulkanCollector:
         assert self._stage is not None
         self._end_range()
         self._counting = []
+        self._guard.close()
+        if self._dropped:
+            raise InputError(
+                "The workload calls vkCmdExecuteCommands, which Vulkan forbids while hardware counters run. "
+                "Record its commands into the buffer that it is given, or use `gpugauge run --counters`, "
+                "which counts inside secondary command buffers."
+            )
         if self._pass == 0:
             self._ranges = self._range + 1
         elif self._range + 1 != self._ranges:
@@ -148,6 +159,7 @@ class VulkanCollector:
         return Readings(np.arange(self._ranges), values, missing=dict.fromkeys(undefined, reason))
 
     def close(self) -> None:
+        self._guard.close()
         if self._stage is not None:
             self._stage = None
             self._on.release(self._held.pop_all())

@@ -1,15 +1,13 @@
 """Command buffers of gpugauge's own."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from ctypes import c_uint64, c_void_p
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from gpugauge.backends.vulkan.native import constants as c
 from gpugauge.backends.vulkan.native import structs as s
-from gpugauge.backends.vulkan.native.loader import filled
-
-if TYPE_CHECKING:
-    from gpugauge.backends.vulkan.device import LogicalDevice
+from gpugauge.backends.vulkan.native.loader import Functions, filled
 
 _ONCE = s.CommandBufferBeginInfo(flags=c.COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
 _OFTEN = s.CommandBufferBeginInfo(flags=c.COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
@@ -19,10 +17,27 @@ _ALL_MEMORY = s.MemoryBarrier(
 )
 
 
+class Queue(Protocol):
+    """What a command buffer needs of a `LogicalDevice`."""
+
+    vk: Functions
+    handle: int
+    family: int
+    present: Callable[[int], object]
+
+    def make(self, owned: ExitStack, info: Any) -> int: ...
+
+    def submit(self, commands: int, fence: int = 0) -> None: ...
+
+    def signalled(self, fence: int) -> bool: ...
+
+    def wait(self, fence: int) -> None: ...
+
+
 class CommandBuffer:
     """A primary command buffer, with the fence of its latest submission."""
 
-    def __init__(self, on: "LogicalDevice", owned: ExitStack) -> None:
+    def __init__(self, on: Queue, owned: ExitStack) -> None:
         self._on = on
         flags = c.COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT
         pool = on.make(owned, s.CommandPoolCreateInfo(flags=flags, queueFamilyIndex=on.family))
