@@ -217,7 +217,7 @@ def test_a_program_without_frames_loses_nothing_in_bounded_memory(api, tmp_path)
                         pass
             program.wait()
         time.sleep(0.3)  # the recorder catches up
-        held_bytes = len(pickle.dumps(recording._feed._ranges))
+        held_bytes = len(pickle.dumps(recording._what._ranges))
     assert held_bytes < 2000 * 16  # each scope that is kept takes 64
     assert [row["name"] for row in rows(recording.open())] == [f"job {i // 10}" for i in range(2000)]
     assert recording.open().sources[0].lost == 0
@@ -235,7 +235,7 @@ def test_scopes_of_other_threads_are_the_hosts_alone(api, tmp_path):
         ("loading", thread.native_id)
     ]
     assert (rows(capture), capture.sources[0].lost) == ([], 0)
-    with pytest.raises(gg.NoWorkError, match="commands=encoder"):
+    with pytest.raises(gg.NoWorkError, match="was current" if api == "opengl" else "commands=encoder"):
         capture.summary()
 
 

@@ -13,7 +13,7 @@ def closed(name, first, last):
 def runs(ranges, *arrivals, open_marks=()):
     arrived = np.array([(mark, time, 0) for mark, time in arrivals], np.int64).reshape(-1, 3).T
     scopes, first, last = ranges.runs([arrived], open_marks)
-    return list(zip(ranges.paths(scopes, "scope")["scope"].to_pylist(), first[TIME], last[TIME], strict=True))
+    return list(zip(ranges.work_columns(scopes)["scope"].to_pylist(), first[TIME], last[TIME], strict=True))
 
 
 def test_each_run_is_paired_even_across_collections():

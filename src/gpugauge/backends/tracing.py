@@ -1,5 +1,6 @@
 """What a graphics back end gives a recording: marks in the user's own commands."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Protocol, runtime_checkable
 
@@ -29,6 +30,17 @@ class Marker(Protocol):
         It is called at the start, at the end and about once a second. Where that would stall the device in
         mid-recording, it gives the last pair again.
         """
+
+
+# Is given a pass's label as it begins, and gives the function to call with its two marks when it has ended.
+PassListener = Callable[[str], Callable[[int, int], None]]
+
+
+@runtime_checkable
+class SeesPasses(Protocol):
+    """A marker that times the program's labelled passes by itself, once it has a listener."""
+
+    on_pass: PassListener | None
 
 
 @runtime_checkable

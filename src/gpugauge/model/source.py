@@ -17,6 +17,10 @@ VENDORS = {
 
 # Flags of a source that change how its figures are read.
 BUSY_IS_UPPER_BOUND = "busy_is_upper_bound"
+ONLY_SCOPES_SEEN = "only_scopes_seen"  # other work was not timed, so idle time is unknown
+LABELS_SAMPLED = "labels_sampled"  # ranges were timed in some frames only
+
+GRAPHICS_APIS = ("OpenGL", "OpenGL ES", "Vulkan", "WebGPU")
 
 
 class Device(Struct, kw_only=True, frozen=True):

@@ -8,9 +8,10 @@ from typing import Any
 from gpugauge.model.scopes import Listener, Scope, place_in
 
 # Of a closed scope: its names from the outermost, its thread, and then the host's time and the mark (or -1)
-# of each edge. A stretch that ended because its task paused has PAUSED for its last time.
+# of each edge. For its last time, a stretch that ended because its task paused has PAUSED. A labelled pass
+# has PASS there, and its label as its last name.
 FIELDS = 6
-PAUSED = -1
+PAUSED, PASS = -1, -2
 _Stack = list[tuple[Scope, tuple[str, ...], int, int]]
 
 
@@ -65,6 +66,15 @@ class MarkLog(Listener):
             self._refuse(error)
         finally:
             del stack[at]
+
+    def begin_pass(self, label: str) -> Callable[[int, int], None]:
+        """Notes a pass under the scopes that are open now. Gives the function to call with its two marks."""
+        self.scopes_left = left = self.scopes_left - 1
+        if left < 0:
+            self._catch_up()
+        (thread, stack), start_ns = self._local.own, perf_counter_ns()
+        path = (*stack[-1][1], label) if stack else (label,)
+        return lambda first, last: self._closed.extend((path, thread, start_ns, first, PASS, last))
 
     def suspend(self, paused: Scope) -> tuple[int, int] | None:
         """A scope with a command buffer of its own needs no marks at a pause, and may not be given any."""

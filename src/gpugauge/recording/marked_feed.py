@@ -13,11 +13,11 @@ import pyarrow as pa
 from gpugauge.attribution.frames import Frames
 from gpugauge.attribution.ranges import STILL_OPEN
 from gpugauge.backends.protocols import Backend
-from gpugauge.backends.tracing import Marking
+from gpugauge.backends.tracing import Marking, SeesPasses
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, integers, same_label
 from gpugauge.model.errors import GaugeError
-from gpugauge.model.source import Source
+from gpugauge.model.source import ONLY_SCOPES_SEEN, Source
 from gpugauge.model.tables import Batch
 from gpugauge.recording import marked_ranges as at
 from gpugauge.recording.mark_log import MarkLog
@@ -32,10 +32,14 @@ _CALIBRATION_EVERY_NS = 1_000_000_000
 _POLL_EVERY_SCOPES = 1024
 _POLL_EVERY_NS = 1_000_000_000
 _FRAMES_REMEMBERED = 4096  # far more than any program has in flight
-_NO_WORK = (
-    "On a graphics device, only the work inside gg.scope(...) is timed. For Vulkan and WebGPU, name the "
-    'command buffer or encoder, as in gg.scope("draw", commands=encoder), and submit it while recording.'
+_UNMODIFIED = "`gpugauge run` times all work of a Vulkan or OpenGL program, with no scopes."
+_NO_SCOPES = "The program entered no gg.scope(...), and on a graphics device gg.record times only scopes{}."
+_NO_COMMANDS = (
+    'No scope named its command buffer or encoder, as in gg.scope("draw", commands=encoder), so none was '
+    "timed on the GPU."
 )
+_NOT_CURRENT = "No scope was entered on a thread on which the OpenGL context was current."
+_NOT_SUBMITTED = "The commands that hold the scopes' timestamps were not submitted while recording."
 
 
 class MarkingBackend(Backend, Marking, Protocol):
@@ -66,10 +70,12 @@ class MarkedFeed:
             self._clock = DeviceClock(self._marker.calibrate())
             self._resources = resources.pop_all()
         self._log.mark, self._log.scopes_left = self._marker.mark, _POLL_EVERY_SCOPES
+        if isinstance(self._marker, SeesPasses):
+            self._marker.on_pass = self._log.begin_pass
         self._starter = self._submitter = threading.current_thread()
         self._began_ns = self._polled_ns = self._covered_ns = perf_counter_ns()
-        # Frames are written at once. Their twins stay, for work that arrives later.
-        self._frames, self._twins = Frames(self._began_ns, "steps"), Frames(self._began_ns, "steps")
+        # Frames are written as they end, and a second list remembers them for work that arrives later.
+        self._frames, self._remembered = Frames(self._began_ns, "steps"), Frames(self._began_ns, "steps")
         self._log.start()
 
     def stop(self) -> None:
@@ -169,25 +175,23 @@ class MarkedFeed:
     def _ended_frames(self, ends_ns: list[int]) -> pa.Table:
         if len(self._recent_ends) == _FRAMES_REMEMBERED:
             self._remembered_ns = self._recent_ends[0]
-            self._twins.retire(self._remembered_ns + 1)
+            self._remembered.retire(self._remembered_ns + 1)
         self._recent_ends += ends_ns
         self._frames.end_at(ends_ns)
-        self._twins.end_at(ends_ns)
+        self._remembered.end_at(ends_ns)
         return self._frames.retire(STILL_OPEN)
 
     def _work(self, scopes: Ints, first: Ints, last: Ints, final: bool) -> pa.Table:
         count = scopes.shape[1]
         submit_ns = np.maximum(scopes[at.ENTERED], first[at.SENT_AFTER])
-        frame = integers(self._twins.of(submit_ns, final))
+        frame = integers(self._remembered.of(submit_ns, final))
         # A scope around many frames belongs to none of them.
-        spans_many = integers(self._twins.of(scopes[at.LEFT], final=False)) > frame + 1
+        spans_many = integers(self._remembered.of(scopes[at.LEFT], final=False)) > frame + 1
         rows = {
             "device": column(np.zeros(count, np.int32)),
             "queue": same_label(f"{self._api[0]} queue", count),
             "thread": column(scopes[at.THREAD]),
-            "name": self._ranges.names(scopes),
-            "kind": same_label("range", count),
-            **self._ranges.paths(scopes, "scope"),
+            **self._ranges.work_columns(scopes),
             "frame": column(frame, (frame < 0) | spans_many | (submit_ns < self._remembered_ns)),
             "submit_ns": column(submit_ns),
             "start_ns": column(first[at.TIME]),
@@ -197,11 +201,19 @@ class MarkedFeed:
 
     def _describe(self, source: Source) -> None:
         source.devices, (source.api, source.api_version) = [self._device], self._api
+        source.flags = [ONLY_SCOPES_SEEN]
         source.lost = self._lost + self._refused + self._ranges.lost
         source.warnings = list(dict.fromkeys([*source.warnings, *self._refusals.copy().values()]))
-        source.no_work_reason = None if self._work_count else _NO_WORK
+        source.no_work_reason = None if self._work_count else f"{self._why_no_work()} {_UNMODIFIED}"
         if source.clock is not None:
             source.clock.calibration = list(self._clock.pairs)
+
+    def _why_no_work(self) -> str:
+        if not self._ranges.added:
+            return _NO_SCOPES.format(", and passes that have a label=" * (self._on.name == "webgpu"))
+        if not self._ranges.marked:
+            return _NOT_CURRENT if self._on.name == "opengl" else _NO_COMMANDS
+        return _NOT_SUBMITTED
 
 
 def _no_mark(commands: object) -> int:

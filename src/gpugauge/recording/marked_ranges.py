@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from gpugauge.columns.arrays import Ints
-from gpugauge.columns.arrow import column, labels_by
+from gpugauge.columns.arrow import column, labels, labels_by
 from gpugauge.model.trees import ScopeTree
-from gpugauge.recording.mark_log import FIELDS, PAUSED
+from gpugauge.recording.mark_log import FIELDS, PASS
 
 # The rows of an array of scopes, in which each scope is a column.
 PATH, THREAD, ENTERED, FIRST, LEFT, LAST, _RUNS, _ACTIVE = range(8)
@@ -25,7 +25,7 @@ _MOST_STRAY_MARKS = _MOST_STRAY_NAMES = 4096
 
 class MarkedRanges:
     def __init__(self) -> None:
-        self.lost = 0
+        self.lost = self.added = self.marked = 0  # counts of scopes
         self._tree, self._nodes_kept = ScopeTree(), 0
         self._scopes = np.empty((8, 0), np.int64)  # by first mark
         self._waiting = np.empty((3, 0), np.int64)  # in the order in which they came
@@ -44,17 +44,27 @@ class MarkedRanges:
             added[:FIELDS] = np.array(closed, np.int64).reshape(-1, FIELDS).T
             added[_ACTIVE] = self._round
             marked = added.compress((added[FIRST] >= 0) & (added[LAST] > added[FIRST]), axis=1)
+            self.added, self.marked = self.added + added.shape[1], self.marked + marked.shape[1]
             scopes = np.concatenate([self._scopes, marked], axis=1)
             self._scopes = scopes.take(np.argsort(scopes[FIRST], kind="stable"), axis=1)
-        left = added.compress(added[LEFT] != PAUSED, axis=1)
+        left = added.compress(added[LEFT] >= 0, axis=1)
         rows = {"thread": THREAD, "start_ns": ENTERED, "end_ns": LEFT}
-        return pa.table({**self.paths(left, "path"), **{name: column(left[at]) for name, at in rows.items()}})
+        return pa.table(
+            {
+                **self._tree.columns(left[PATH], "path"),
+                **{name: column(left[at]) for name, at in rows.items()},
+            }
+        )
 
-    def paths(self, scopes: Ints, path_column: str) -> dict[str, pa.Array]:
-        return self._tree.columns(scopes[PATH], path_column)
-
-    def names(self, scopes: Ints) -> pa.Array:
-        return labels_by(scopes[PATH], self._tree.names.__getitem__)
+    def work_columns(self, scopes: Ints) -> dict[str, pa.Array]:
+        """The name, kind and scope of their rows in the table `work`."""
+        nodes, is_pass = scopes[PATH], scopes[LEFT] == PASS
+        inside = np.where(is_pass, np.take(self._tree.parents, nodes), nodes) if is_pass.any() else nodes
+        names = {
+            "name": labels_by(nodes, self._tree.names.__getitem__),
+            "kind": labels(is_pass, ("range", "pass")),
+        }
+        return names | self._tree.columns(inside, "scope")
 
     def runs(self, arrived: Sequence[Ints], open_marks: Sequence[int]) -> tuple[Ints, Ints, Ints]:
         """For each run that is now whole: its scope, and the arrivals of its first mark and of its last."""

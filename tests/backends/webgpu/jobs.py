@@ -71,7 +71,7 @@ class Jobs:
         self.device.queue.submit([encoder.finish()])
 
     def wait(self):
-        native.poll(self.device, wait=True)
+        native.wait(self.device)
 
 
 def live_objects():

@@ -2,6 +2,8 @@
 
 import gc
 import threading
+import time
+from contextlib import ExitStack
 from unittest import mock
 
 import pytest
@@ -9,6 +11,7 @@ import pytest
 import gpugauge as gg
 from gpugauge.backends.webgpu import native, readback
 from tests.backends.webgpu.jobs import Jobs, live_objects, with_only
+from tests.mesa import LAVAPIPE, under
 from tests.recording.programs import rows
 
 
@@ -126,24 +129,26 @@ def test_a_device_with_only_the_standard_feature_times_whole_passes(record):
 def test_polling_and_calibrating_never_wait_for_a_busy_device(jobs):
     with jobs.on.marker() as marker:
         first = marker.calibrate()
-        with mock.patch.object(native, "poll", return_value=False) as poll:
+        with (
+            mock.patch.object(native, "poll", return_value=False) as poll,
+            mock.patch.object(native, "wait") as wait,
+        ):
             for _ in range(3):
                 encoder = jobs.device.create_command_encoder()
                 marker.mark(encoder)
                 jobs.submit(encoder)
                 marker.poll(wait=False)
                 assert marker.calibrate() == first
-        assert {call.kwargs["wait"] for call in poll.call_args_list} == {False}
+        assert poll.called
+        assert not wait.called
         marker.poll(wait=True)
         assert marker.calibrate().host_ns > first.host_ns
 
 
 def test_a_device_that_never_finishes_ends_the_recording_at_the_deadline(jobs, record):
-    with (
-        mock.patch.object(readback, "DEADLINE_S", 0.05),
-        mock.patch.object(native.Reading, "done", return_value=False),
-        record(jobs) as recording,
-    ):
+    with ExitStack() as stuck, record(jobs) as recording:
+        stuck.enter_context(mock.patch.object(native, "DEADLINE_S", 0.05))
+        stuck.enter_context(mock.patch.object(native.Reading, "done", return_value=False))
         jobs.submit(scoped_encoder(jobs, "stuck"))
     assert "within 0.05 s" in recording.open().sources[0].warnings[0]
 
@@ -194,3 +199,47 @@ def test_a_recording_leaves_wgpu_as_it_was(jobs, record):
     assert dict(vars(encoder_class)) == methods
     assert live_objects() == before
     assert list(spans(recording)) == ["run"]
+
+
+def test_labelled_passes_are_timed_without_scopes(jobs, record):
+    with record(jobs) as recording:
+        for _ in range(20):
+            encoder = jobs.device.create_command_encoder()
+            jobs.compute(encoder, label="a/b")
+            jobs.compute(encoder)
+            with gg.scope("host only"):
+                jobs.begin_drawing(encoder, label="sky").end()
+            jobs.submit(encoder)
+            gg.frame()
+    found = [(row["kind"], row["name"], row["scope"], row["frame"]) for row in rows(recording.open())]
+    assert found == [
+        (*each, n) for n in range(20) for each in (("pass", "a/b", None), ("pass", "sky", "host only"))
+    ]
+    assert {row["path"] for row in rows(recording.open(), "scopes")} == {"host only"}
+
+
+@pytest.mark.parametrize(
+    ("how", "reason"), [("no scope", "label="), ("no commands", "commands="), ("dropped", "not submitted")]
+)
+def test_a_recording_without_work_says_why(jobs, record, how, reason):
+    with record(jobs) as recording:
+        encoder = jobs.device.create_command_encoder()
+        if how != "no scope":
+            with gg.scope("draw", encoder if how == "dropped" else None):
+                jobs.compute(encoder)
+    assert reason in recording.open().sources[0].no_work_reason
+
+
+@under(LAVAPIPE)
+def test_a_device_is_not_idle_until_its_work_has_ended():
+    """wgpu's own poll always says that the queue is empty. lavapipe's clock is the host's."""
+    jobs = Jobs()
+    queries = jobs.device.create_query_set(type="timestamp", count=1)
+    encoder = jobs.device.create_command_encoder()
+    jobs.compute(encoder, 256)
+    native.write_timestamp(encoder, queries, 0)
+    jobs.submit(encoder)
+    while not native.is_idle(jobs.device):
+        time.sleep(1e-4)
+    idle_ns = time.perf_counter_ns()
+    assert int.from_bytes(native.read_queries(jobs.device, [queries], 1), "little") < idle_ns

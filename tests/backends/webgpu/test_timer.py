@@ -157,5 +157,5 @@ def test_ticks_are_scaled_by_the_real_period_and_zeros_are_no_time():
 
 def test_the_example_runs(tmp_path):
     printed = run_python(LAVAPIPE, ROOT / "examples" / "webgpu_compute.py", cwd=tmp_path).stdout
-    assert "40 pieces of work" in printed
+    assert "80 pieces of work" in printed
     assert printed.count("smooth") >= 2

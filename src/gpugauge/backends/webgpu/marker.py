@@ -2,6 +2,7 @@
 
 import itertools
 import weakref
+from collections.abc import Callable
 from contextlib import ExitStack
 from time import perf_counter_ns
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpugauge.backends.protocols import Timings
+from gpugauge.backends.tracing import PassListener
 from gpugauge.backends.webgpu import native, timestamps
 from gpugauge.backends.webgpu.readback import BLOCK, SLOTS_IN_SET, Readback
 from gpugauge.backends.webgpu.watching import watching
@@ -29,6 +31,9 @@ class _Track:
         self.blocks: list[int] = []  # the first slot of each
         self.slot = self.block_end = 0
         self.final_mark: int | None = None
+        # Of an open pass that has a label: whom to tell, and its marks as far as they are known.
+        self.labelled: tuple[Callable[[int, int], None], int, int | None] | None = None
+        self.early_marks: list[int] = []  # where only passes can be timed: those before the first
         # The bare call, while the next mark needs nothing more.
         self.write: Any = None
         self.target: Any = None
@@ -36,6 +41,9 @@ class _Track:
 
 
 class WebGPUMarker:
+    """Where only passes can be timed, a mark shares the timestamp at the end of the pass before it, or else
+    the one at the beginning of the encoder's first."""
+
     def __init__(self, device: Any) -> None:
         self._device = device
         self._writer = timestamps.Writer(device)
@@ -44,6 +52,7 @@ class WebGPUMarker:
         self._readback = Readback(device)
         self._marks, self._numbers = self._readback.marks.data, itertools.count()
         self._lost = 0
+        self.on_pass: PassListener | None = None
         # The attribute under which encoders and passes hold their track. An earlier recording's is not ours.
         self._key = f"_gpugauge_track_{next(_serials)}"
         self._pair = self._read_clocks()
@@ -71,12 +80,16 @@ class WebGPUMarker:
     def _mark_with_care(self, track: _Track) -> int:
         if track.final_mark is not None:
             return track.final_mark
-        if track.slot == track.block_end:
-            if (first := self._readback.claim(track)) is None:
-                self._lost += 1
-                return -1
-            track.blocks.append(first)
-            track.slot, track.block_end = first, first + BLOCK
+        if self._writer.needs_passes and track.open_pass is None:
+            shared = (
+                self._readback.more_marks.setdefault(track.slot - 1, [])
+                if track.blocks
+                else track.early_marks
+            )
+            shared.append(number := next(self._numbers))
+            return number
+        if not self._has_room(track):
+            return -1
         commands, slot = track.open_pass or track.encoder(), track.slot
         query_set = self._readback.query_set(slot)
         self._writer.write(commands, (query_set, slot % SLOTS_IN_SET))
@@ -88,6 +101,15 @@ class WebGPUMarker:
         track.slot = slot + 1
         self._marks[slot] = number = next(self._numbers)
         return number
+
+    def _has_room(self, track: _Track) -> bool:
+        if track.slot == track.block_end:
+            if (first := self._readback.claim(track)) is None:
+                self._lost += 1
+                return False
+            track.blocks.append(first)
+            track.slot, track.block_end = first, first + BLOCK
+        return True
 
     def _adopt(self, commands: Any) -> _Track | None:
         if not timestamps.is_encoder(commands) and not hasattr(commands, "end"):
@@ -104,25 +126,56 @@ class WebGPUMarker:
         track: _Track = getattr(encoder, self._key)
         return track
 
-    def began_pass(self, encoder: Any, opened: Any) -> None:
-        track = self._track_of(encoder)
+    def begin_pass(self, encoder: Any, begin: Callable[..., Any], options: dict[str, Any]) -> Any:
+        track, label = self._track_of(encoder), options.get("label")
+        if track.open_pass is not None or track.final_mark is not None or encoder.label == native.OUR_LABEL:
+            return begin()  # wgpu will refuse it, or it is one of our own
+        listener = self.on_pass(label) if label and isinstance(label, str) and self.on_pass else None
+        if self._writer.needs_passes:
+            opened, first, last = self._begin_stamped(track, begin, options)
+        else:
+            first, last = self.mark(encoder) if listener else -1, None
+            opened = begin()
         track.open_pass, track.write = opened, None
+        if listener:
+            track.labelled = listener, first, last
         setattr(opened, self._key, track)
         opened._gpugauge_keeps = encoder  # a scope that names the pass may end after it, in the encoder
+        return opened
+
+    def _begin_stamped(
+        self, track: _Track, begin: Callable[..., Any], options: dict[str, Any]
+    ) -> tuple[Any, int, int]:
+        """Begins a pass that writes two timestamps of its own. Gives it, and their marks."""
+        if options.get("timestamp_writes") is not None:
+            self._lost += 1
+            return begin(), -1, -1
+        if not self._has_room(track):
+            return begin(), -1, -1
+        slot = track.slot
+        opened = begin(
+            timestamp_writes=timestamps.pass_writes(self._readback.query_set(slot), slot % SLOTS_IN_SET)
+        )
+        self._marks[slot] = first = next(self._numbers)
+        self._marks[slot + 1] = last = next(self._numbers)
+        self._readback.more_marks[slot], track.early_marks, track.slot = track.early_marks, [], slot + 2
+        return opened, first, last
 
     def ended_pass(self, ended: Any) -> None:
         track = getattr(ended, self._key, None)
         if track is not None and track.open_pass is ended:
-            track.open_pass = track.write = None
+            labelled, track.open_pass, track.write, track.labelled = track.labelled, None, None, None
+            if labelled:
+                listener, first, last = labelled
+                listener(first, self.mark(ended) if last is None else last)
 
     def finishing(self, encoder: Any) -> object:
         track, final_mark = self._track_of(encoder), -1
         if track.blocks and track.final_mark is None and track.open_pass is None:
             final_mark = self.mark(encoder)  # the end of any scope that is still open
             for first in track.blocks:
-                self._readback.resolve(
-                    encoder, first, track.slot - first if first == track.blocks[-1] else BLOCK
-                )
+                if count := track.slot - first if first == track.blocks[-1] else BLOCK:
+                    self._readback.resolve(encoder, first, count)
         track.final_mark, track.write = final_mark, None
         return track
 
@@ -139,21 +192,21 @@ class WebGPUMarker:
     def calibrate(self) -> ClockPair:
         """WebGPU cannot read the device's clock. Running a timestamp tells it, if the device is idle."""
         native.check_alive(self._device)
-        if native.poll(self._device, wait=False):
+        if native.is_idle(self._device):
             self._pair = self._read_clocks()
         return self._pair
 
     def _read_clocks(self) -> ClockPair:
         probes = []
         for _ in range(_PROBES):
-            encoder = self._device.create_command_encoder(label="gpugauge")
+            encoder = self._device.create_command_encoder(label=native.OUR_LABEL)
             self._writer.write(encoder, self._probes.take())
             probes.append(encoder.finish())
         unused = iter(range(_PROBES))
 
         def run_probe() -> int:
             self._device.queue.submit([probes[index := next(unused)]])
-            native.poll(self._device, wait=True)
+            native.wait(self._device)
             return index
 
         best = read_pair(run_probe, _PROBES)  # with the probe's index in place of its time

@@ -5,6 +5,8 @@ import itertools
 import os
 import sys
 import tempfile
+import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpugauge.model.errors import DeviceError, UnavailableError
@@ -14,6 +16,13 @@ IN_ENCODERS = "timestamp-query-inside-encoders"
 IN_PASSES = "timestamp-query-inside-passes"
 STATISTICS = "pipeline-statistics-query"
 
+# The methods that begin a pass, and the name of one without a label.
+PASSES = {"begin_compute_pass": "compute pass", "begin_render_pass": "render pass"}
+
+OUR_LABEL = "gpugauge"
+DEADLINE_S = 120.0
+# A sleep would take longer than a short wait does.
+_SPIN_S = 5e-4
 _OLDEST_WGPU = (0, 33)
 _KINDS = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
 _APIS = ("Vulkan", "Metal", "D3D12")
@@ -58,6 +67,10 @@ def is_lavapipe(device: Any) -> bool:
     return str(device.adapter.info["device"]).startswith("llvmpipe")
 
 
+def is_metal(device: Any) -> bool:
+    return bool(device.adapter.info["backend_type"] == "Metal")
+
+
 def timestamp_period_ns(device: Any) -> float:
     """WebGPU promises nanoseconds, but wgpu gives the device's ticks: 52 ns each on some Intel GPUs."""
     from wgpu.backends.wgpu_native._ffi import lib
@@ -95,25 +108,83 @@ def check_alive(device: Any) -> None:
         raise DeviceError("The wgpu device has been destroyed. Destroy it after measuring or recording ends.")
 
 
-def poll(device: Any, wait: bool) -> bool:
-    """Run the callbacks of finished work, after waiting for all of it if asked. Tells if none is left."""
+def poll(device: Any) -> None:
+    """Runs the callbacks of finished work. It never waits, and its result says nothing of other work."""
     from wgpu.backends.wgpu_native._api import ffi, libf
 
-    return bool(libf.wgpuDevicePoll(handle(device), wait, ffi.NULL))
+    libf.wgpuDevicePoll(handle(device), False, ffi.NULL)
 
 
-_mapped: dict[int, bool] = {}  # by ticket: whether it went well
+def is_idle(device: Any) -> bool:
+    done = _when_done(device)
+    poll(device)
+    return done()
+
+
+def wait(device: Any, until: Callable[[], bool] | None = None) -> None:
+    """Waits for all that has been submitted, or else for `until`. wgpu's own waits have no deadline."""
+    began, until = time.perf_counter(), until or _when_done(device)
+    while True:
+        poll(device)
+        if until():
+            return
+        if (waited_s := time.perf_counter() - began) > DEADLINE_S:
+            raise DeviceError(f"The wgpu device did not finish its work within {DEADLINE_S:g} s.")
+        if waited_s > _SPIN_S:
+            time.sleep(min(waited_s / 50, 1e-3))
+
+
+def read_queries(device: Any, query_sets: Sequence[Any], count: int, size: int = 8) -> bytes:
+    """Waits for the first `count` queries of some sets, of `size` bytes each. All must have been written."""
+    if not count:
+        return b""
+    resolved = device.create_buffer(size=size * count, usage="QUERY_RESOLVE|COPY_SRC")
+    mapped = device.create_buffer(size=size * count, usage="COPY_DST|MAP_READ")
+    encoder, in_set = device.create_command_encoder(label=OUR_LABEL), query_sets[0].count
+    for queries, first in zip(query_sets, range(0, count, in_set), strict=False):
+        encoder.resolve_query_set(queries, 0, min(in_set, count - first), resolved, size * first)
+    encoder.copy_buffer_to_buffer(resolved, 0, mapped, 0, size * count)
+    device.queue.submit([encoder.finish()])
+    reading = Reading(mapped, size * count)
+    wait(device, reading.done)
+    return reading.take()
+
+
+# wgpu's callbacks name a request by its ticket.
 _tickets = itertools.count(1)
+_pending: set[int] = set()
+_failed: set[int] = set()
 
 
 @functools.cache
-def _on_mapped() -> Any:
+def _callback(status_type: str) -> Any:
     from wgpu.backends.wgpu_native._ffi import ffi, lib
 
-    def note(status: int, message: object, ticket: object, _: object) -> None:
-        _mapped[int(ffi.cast("uintptr_t", ticket))] = status == lib.WGPUMapAsyncStatus_Success
+    def note(status: int, _message: object, ticket: object, _: object) -> None:
+        number = int(ffi.cast("uintptr_t", ticket))
+        if status != getattr(lib, f"{status_type}_Success"):
+            _failed.add(number)
+        _pending.discard(number)
 
-    return ffi.callback("void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)", note)
+    return ffi.callback(f"void({status_type}, WGPUStringView, void *, void *)", note)
+
+
+def _request(info_type: str, status_type: str) -> tuple[int, Any]:
+    """A new ticket, and the structure that asks wgpu to call back with it."""
+    from wgpu.backends.wgpu_native._ffi import ffi, lib
+
+    _pending.add(ticket := next(_tickets))
+    fields = {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": _callback(status_type)}
+    return ticket, ffi.new(f"{info_type} *", fields | {"userdata1": ffi.cast("void *", ticket)})[0]
+
+
+def _when_done(device: Any) -> Callable[[], bool]:
+    """Gives a function that tells whether a `poll` has seen the end of all that is submitted now."""
+    from wgpu.backends.wgpu_native._api import libf
+
+    ticket, info = _request("WGPUQueueWorkDoneCallbackInfo", "WGPUQueueWorkDoneStatus")
+    libf.wgpuQueueOnSubmittedWorkDone(handle(device.queue), info)
+    return lambda: ticket not in _pending
 
 
 class Reading:
@@ -123,25 +194,19 @@ class Reading:
     """
 
     def __init__(self, buffer: Any, size: int) -> None:
-        from wgpu.backends.wgpu_native._api import ffi, lib, libf
+        from wgpu.backends.wgpu_native._api import lib, libf
 
-        self._buffer, self._size, self._ticket = buffer, size, next(_tickets)
-        ticket = ffi.cast("void *", self._ticket)
-        told = {
-            "mode": lib.WGPUCallbackMode_AllowProcessEvents,
-            "callback": _on_mapped(),
-            "userdata1": ticket,
-        }
-        info = ffi.new("WGPUBufferMapCallbackInfo *", told)
-        libf.wgpuBufferMapAsync(handle(buffer), lib.WGPUMapMode_Read, 0, size, info[0])
+        self._buffer, self._size = buffer, size
+        self._ticket, info = _request("WGPUBufferMapCallbackInfo", "WGPUMapAsyncStatus")
+        libf.wgpuBufferMapAsync(handle(buffer), lib.WGPUMapMode_Read, 0, size, info)
 
     def done(self) -> bool:
-        return self._ticket in _mapped
+        return self._ticket not in _pending
 
     def take(self) -> bytes:
         from wgpu.backends.wgpu_native._api import ffi, libf
 
-        if not _mapped.pop(self._ticket):
+        if self._ticket in _failed:
             raise DeviceError("wgpu could not read timestamps back. The device may have been lost.")
         data = bytes(
             ffi.buffer(libf.wgpuBufferGetConstMappedRange(handle(self._buffer), 0, self._size), self._size)

@@ -5,7 +5,6 @@ each encoder resolves its own, as its last commands, into its own blocks of one 
 that buffer aside and clears it: what is not zero there has run.
 """
 
-import time
 import weakref
 from collections import deque
 from dataclasses import dataclass
@@ -17,14 +16,12 @@ from numpy.typing import NDArray
 
 from gpugauge.backends.webgpu import native
 from gpugauge.columns.arrays import Ints
-from gpugauge.model.errors import DeviceError
 
 BLOCK = 32  # slots: queries are resolved to multiples of 256 bytes
 SLOTS_IN_SET = 4096  # WebGPU's limit
 MOST_SLOTS = 16 * SLOTS_IN_SET
 # Beyond this, timestamps stay where they are until a later snapshot.
 _MOST_SNAPSHOTS = 256
-DEADLINE_S = 120.0
 
 Arrivals = tuple[Ints, NDArray[np.uint64], Ints]  # marks, their ticks, and a time before each was submitted
 
@@ -41,6 +38,7 @@ class _Snapshot:
 class Readback:
     def __init__(self, device: Any) -> None:
         self.marks = np.zeros(MOST_SLOTS, np.int64)  # by slot
+        self.more_marks: dict[int, list[int]] = {}  # those that share a slot with the one in `marks`
         self._device = device
         self._sets: dict[int, Any] = {}
         self._resolved = device.create_buffer(size=8 * MOST_SLOTS, usage="QUERY_RESOLVE|COPY_SRC|COPY_DST")
@@ -58,6 +56,8 @@ class Readback:
         except IndexError:
             return None
         self._owners[block] = weakref.ref(owner)
+        for slot in range(block * BLOCK, (block + 1) * BLOCK) if self.more_marks else ():
+            self.more_marks.pop(slot, None)
         return block * BLOCK
 
     def query_set(self, slot: int) -> Any:
@@ -76,11 +76,8 @@ class Readback:
         arrived = self._arrived()
         if wait or len(self._running) < _MOST_SNAPSHOTS:
             self._take_snapshot()
-        deadline = time.perf_counter() + DEADLINE_S
-        while wait and self._running:
-            if time.perf_counter() > deadline:
-                raise DeviceError(f"The wgpu device did not finish its work within {DEADLINE_S:g} s.")
-            time.sleep(1e-4)
+        if wait and self._running:
+            native.wait(self._device, lambda: all(snapshot.reading.done() for snapshot in self._running))
             arrived += self._arrived()
         return arrived
 
@@ -99,7 +96,7 @@ class Readback:
             if self._spare
             else self._device.create_buffer(size=2 * size, usage="COPY_DST|MAP_READ")
         )
-        encoder = self._device.create_command_encoder(label="gpugauge")
+        encoder = self._device.create_command_encoder(label=native.OUR_LABEL)
         encoder.copy_buffer_to_buffer(self._resolved, 0, buffer, 0, size)
         encoder.clear_buffer(self._resolved, 0, size)
         self._device.queue.submit([encoder.finish()])
@@ -108,7 +105,7 @@ class Readback:
     def _arrived(self) -> list[Arrivals]:
         arrived = []
         if self._running:
-            native.poll(self._device, wait=False)
+            native.poll(self._device)
         while self._running and self._running[0].reading.done():
             arrived.append(self._read(self._running.popleft()))
         return arrived
@@ -117,13 +114,14 @@ class Readback:
         ticks = np.frombuffer(snapshot.reading.take(), np.uint64)
         self._spare.append(snapshot.buffer)
         slots = np.flatnonzero(ticks)
-        slots = slots[np.argsort(self.marks[slots])]
-        blocks = slots // BLOCK
-        arrivals = (
-            self.marks[slots],
-            ticks[slots],
-            np.maximum(self._finished_ns[blocks], snapshot.earliest_ns),
-        )
+        marks = self.marks[slots]
+        if self.more_marks:
+            shared = [(slot, mark) for slot in slots.tolist() for mark in self.more_marks.get(slot, ())]
+            more_slots, more_marks = np.array(shared, np.int64).reshape(-1, 2).T
+            slots, marks = np.append(slots, more_slots), np.append(marks, more_marks)
+        order = np.argsort(marks)
+        slots, blocks = slots[order], slots[order] // BLOCK
+        arrivals = marks[order], ticks[slots], np.maximum(self._finished_ns[blocks], snapshot.earliest_ns)
         # A block that has no owner by now is an orphan of this snapshot or of a later one.
         ran = [block for block in set(blocks.tolist()) if self._owners.pop(block, None)]
         self._free += sorted(ran + snapshot.orphans, reverse=True)

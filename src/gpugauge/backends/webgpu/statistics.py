@@ -10,7 +10,6 @@ import numpy as np
 from gpugauge.backends.counting import Readings
 from gpugauge.backends.graphics.counters import STATISTICS, STATISTICS_PRESETS, presets_among
 from gpugauge.backends.webgpu import native
-from gpugauge.backends.webgpu.timer import PASSES
 from gpugauge.model.counters import Counter
 from gpugauge.model.errors import InputError, UnavailableError
 
@@ -78,7 +77,7 @@ class StatisticsCollector:
     def start(self) -> None:
         self._mark, self._dispatches, self._ranges = 0, [], []
         self._thread = get_ident()
-        for method, name in PASSES.items():
+        for method, name in native.PASSES.items():
             begin_pass = getattr(self._encoder, method)
             setattr(self._encoder, method, functools.partial(self._counted_pass, begin_pass, name))
 
@@ -94,14 +93,13 @@ class StatisticsCollector:
     def stop(self) -> None:
         if self._open_pass is not None:
             raise InputError("The workload left a pass open. Call its end() before returning.")
-        for method in PASSES:
+        for method in native.PASSES:
             delattr(self._encoder, method)
         self._device.queue.submit([self._encoder.finish()])
 
     def read(self) -> Readings:
         count = len(self._ranges)
-        sets = zip(self._query_sets, range(count, 0, -_QUERIES_IN_SET), strict=False)
-        raw = b"".join(self._resolve(queries, min(left, _QUERIES_IN_SET)) for queries, left in sets)
+        raw = native.read_queries(self._device, self._query_sets, count, 8 * len(self._names))
         values = np.frombuffer(raw, np.uint64).reshape(count, len(self._names))
         marks, owners = np.array(self._ranges, np.int64).reshape(count, 2).T
         by_name = dict(zip(self._names, values.T, strict=True))
@@ -131,10 +129,3 @@ class StatisticsCollector:
             )
         self._extras.begin_pipeline_statistics_query(self._open_pass, self._query_sets[which], index)
         self._ranges.append((self._mark, len(self._dispatches) - 1))
-
-    def _resolve(self, queries: Any, count: int) -> bytes:
-        buffer = self._device.create_buffer(size=8 * count * len(self._names), usage="QUERY_RESOLVE|COPY_SRC")
-        encoder = self._device.create_command_encoder()
-        encoder.resolve_query_set(queries, 0, count, buffer, 0)
-        self._device.queue.submit([encoder.finish()])
-        return bytes(self._device.queue.read_buffer(buffer))

@@ -1,5 +1,6 @@
 """Writes timestamps into WebGPU commands, and reads them back."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from gpugauge.model.errors import DeviceError, UnavailableError
 Slot = tuple[Any, int]  # a query set, and an index into it
 
 _SLOTS_IN_SET = 1024
+_DOES_NOTHING = "@compute @workgroup_size(1) fn main() {}"
 
 
 def is_encoder(commands: Any) -> bool:
@@ -18,14 +20,19 @@ def is_encoder(commands: Any) -> bool:
 
 
 class Writer:
-    """Puts timestamps into command encoders and passes."""
+    """Puts timestamps into command encoders and passes.
+
+    Where `needs_passes`, only the two ends of a pass that does work can be timed. On Apple silicon, a
+    submission with a timestamp in its encoder never completes, and an empty pass reads 0.
+    """
 
     def __init__(self, device: Any) -> None:
-        self._features = device.features
+        self._device, self._features = device, device.features
+        self.needs_passes = native.is_metal(device)
         # Once it has drawn anything, lavapipe leaves timestamps to its rasteriser's threads, which take them
         # at any time during a later dispatch. So each is followed by two writes of one that nobody reads:
         # wgpu resets that query between the two, and the reset waits for those threads.
-        self.lags = native.is_lavapipe(device)
+        self.lags = native.is_lavapipe(device) and not self.needs_passes
         self._unread = device.create_query_set(type="timestamp", count=1) if self.lags else None
 
     def needs_one_call(self, commands: Any) -> bool:
@@ -38,7 +45,13 @@ class Writer:
             self._write(commands, (self._unread, 0))
 
     def _has_feature(self, commands: Any) -> bool:
-        return (native.IN_ENCODERS if is_encoder(commands) else native.IN_PASSES) in self._features
+        feature = native.IN_ENCODERS if is_encoder(commands) else native.IN_PASSES
+        return feature in self._features and not self.needs_passes
+
+    @functools.cached_property
+    def _least_work(self) -> Any:
+        stage = {"module": self._device.create_shader_module(code=_DOES_NOTHING), "entry_point": "main"}
+        return self._device.create_compute_pipeline(layout="auto", compute=stage)
 
     def _write(self, commands: Any, slot: Slot) -> None:
         if self._has_feature(commands):
@@ -46,12 +59,25 @@ class Writer:
         elif is_encoder(commands):
             # Standard WebGPU has timestamps only at the ends of a pass.
             writes = {"query_set": slot[0], "end_of_pass_write_index": slot[1]}
-            type(commands).begin_compute_pass(commands, timestamp_writes=writes).end()
+            stamped = type(commands).begin_compute_pass(commands, timestamp_writes=writes)
+            if self.needs_passes:  # Metal may run it beside other passes, so it suits only an idle device
+                stamped.set_pipeline(self._least_work)
+                stamped.dispatch_workgroups(1)
+            stamped.end()
         else:
             raise UnavailableError(
                 f'A scope inside a pass needs the device feature "{native.IN_PASSES}". '
                 "Request it, or put the scope around the whole pass."
             )
+
+
+def pass_writes(query_set: Any, first: int) -> dict[str, Any]:
+    """The `timestamp_writes` of a pass that takes two slots in a row."""
+    return {
+        "query_set": query_set,
+        "beginning_of_pass_write_index": first,
+        "end_of_pass_write_index": first + 1,
+    }
 
 
 def tick_axis(device: Any) -> TickAxis:
@@ -79,22 +105,10 @@ class Slots:
         """Whether the next two lie in one query set, as those of a pass must."""
         return (self.used + 1) % self._slots_in_set != 0
 
-    def resolve(self, encoder: Any, buffer: Any) -> None:
-        """Record the copying of every slot's ticks into a buffer. Each must have been written."""
-        for first in range(0, self.used, self._slots_in_set):
-            count = min(self._slots_in_set, self.used - first)
-            encoder.resolve_query_set(self._sets[first // self._slots_in_set], 0, count, buffer, 8 * first)
-
     def read(self) -> Ticks:
         """Wait for every slot's ticks, and clear."""
-        if not self.used:
-            return np.empty(0, np.uint64)
-        buffer = self._device.create_buffer(size=8 * self.used, usage="QUERY_RESOLVE|COPY_SRC")
-        encoder = self._device.create_command_encoder()
-        self.resolve(encoder, buffer)
-        self._device.queue.submit([encoder.finish()])
-        self.used = 0
-        ticks = np.frombuffer(self._device.queue.read_buffer(buffer), np.uint64)
+        count, self.used = self.used, 0
+        ticks = np.frombuffer(native.read_queries(self._device, self._sets, count), np.uint64)
         if not ticks.all():
             raise DeviceError(
                 f"{self._device.adapter.info['device']} gave 0 for {np.count_nonzero(ticks == 0):,} of "

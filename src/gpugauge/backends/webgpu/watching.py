@@ -13,9 +13,12 @@ from typing import Any, Protocol
 from gpugauge.backends.webgpu import native
 from gpugauge.model.errors import InputError
 
+Call = functools.partial[Any]  # one of wgpu's own methods, with the program's arguments
+
 
 class Watcher(Protocol):
-    def began_pass(self, encoder: Any, opened: Any) -> None: ...
+    def begin_pass(self, encoder: Any, begin: Callable[..., Any], options: dict[str, Any]) -> Any:
+        """Calls `begin(**options)`, perhaps with other options, and gives the pass."""
 
     def ended_pass(self, ended: Any) -> None: ...
 
@@ -48,14 +51,14 @@ def watching(device: Any, watcher: Watcher) -> Iterator[None]:
 def _wrap_methods() -> None:
     from wgpu.backends.wgpu_native import GPUCommandEncoder, GPUComputePassEncoder, GPURenderPassEncoder
 
-    _wrap(GPUCommandEncoder, "begin_compute_pass", _begin_pass)
-    _wrap(GPUCommandEncoder, "begin_render_pass", _begin_pass)
+    for method in native.PASSES:
+        _wrap(GPUCommandEncoder, method, _begin_pass)
     _wrap(GPUCommandEncoder, "finish", _finish)
     _wrap(GPUComputePassEncoder, "end", _end_pass)
     _wrap(GPURenderPassEncoder, "end", _end_pass)
 
 
-def _wrap(owner: type, name: str, watched: Callable[[Watcher, Any, Callable[[], Any]], Any]) -> None:
+def _wrap(owner: type, name: str, watched: Callable[[Watcher, Any, Call], Any]) -> None:
     original = getattr(owner, name)
 
     @functools.wraps(original)
@@ -68,20 +71,18 @@ def _wrap(owner: type, name: str, watched: Callable[[Watcher, Any, Callable[[], 
     _wrapped.callback(setattr, owner, name, original)
 
 
-def _begin_pass(watcher: Watcher, encoder: Any, call: Callable[[], Any]) -> Any:
-    opened = call()
-    watcher.began_pass(encoder, opened)
-    return opened
+def _begin_pass(watcher: Watcher, encoder: Any, call: Call) -> Any:
+    return watcher.begin_pass(encoder, call, call.keywords)
 
 
-def _end_pass(watcher: Watcher, ended: Any, call: Callable[[], Any]) -> None:
+def _end_pass(watcher: Watcher, ended: Any, call: Call) -> None:
     try:
         call()
     finally:
         watcher.ended_pass(ended)
 
 
-def _finish(watcher: Watcher, encoder: Any, call: Callable[[], Any]) -> Any:
+def _finish(watcher: Watcher, encoder: Any, call: Call) -> Any:
     kept = watcher.finishing(encoder)
     buffer = call()
     buffer._gpugauge_keeps = kept
