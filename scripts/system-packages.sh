@@ -6,7 +6,7 @@ software_vulkan=(libvulkan1 mesa-vulkan-drivers)
 for_tests=(
     gcc libc6-dev libdrm-dev libvulkan-dev libgl-dev libegl-dev libgles-dev vulkan-validationlayers
     libglx-mesa0 libegl1 libegl-mesa0 libgl1-mesa-dri libgl1 libgles2 libopengl0 xvfb trace-cmd nodejs
-    chromium firefox-esr
+    chromium firefox-esr vulkan-tools glmark2-x11 glmark2-es2-x11 ffmpeg libxcb1-dev
 )
 
 has_gpu_driver() {
@@ -30,7 +30,7 @@ case $1 in
     demo) has_gpu_driver && exit 0
           wanted=("${software_vulkan[@]}") reason="No GPU driver was found, so Mesa's software driver will stand in" ;;
     test) wanted=("${software_vulkan[@]}" "${for_tests[@]}")
-          reason="The tests use Mesa's software drivers, a compiler, trace-cmd and browsers" ;;
+          reason="The tests use Mesa's software drivers, a compiler, programs to record, trace-cmd and browsers" ;;
 esac
 
 command -v apt-get >/dev/null || exit 0

@@ -7,8 +7,9 @@ import marshal
 import mmap
 import os
 import struct
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 FOLDER_VARIABLE = "GPUGAUGE_LAYER_FOLDER"
 PROBE_VARIABLE = "GPUGAUGE_LAYER_PROBE"
@@ -21,22 +22,36 @@ DEVICE = 1  # a dict of the fields of a Device
 QUEUE = 2  # its number, its device's index, its name, the bits of its clock, and the length of a tick
 CLOCK = 3  # a queue's number, and the fields of a ClockPair whose `device_ns` is a tick
 CALL = 4  # name, kind, thread, start and end
-RUN = 5  # queue, thread, frame, submit time, read time, the queue's open labels, pieces and ticks
+RUN = 5  # the fields of a Run
 FRAME = 6  # frame, stream, start (None for the first), end, time in waits, sync interval and `slowed`
 COUNTERS = 7  # the name, group, unit, description and `combine` of each counter that is read
 UNREAD = 8  # the submit time of a submission whose timestamps never came
 WARNING = 9  # its text
 TOTALS = 10  # calls, lost records, frames whose labels were timed, and frames in which they were not
 
-# A RUN is one submission. Each of its pieces is (first slot, events, counter values), and each event is
-# (action, name, slot). The slot counts from the piece's first, and is UNTIMED where no timestamp could be
-# written. The ticks hold 8 bytes for each slot, and 0 for a timestamp that did not arrive.
+# An action, a name, and the slot of its timestamp, or UNTIMED where none could be written.
 Event = tuple[int, Any, int]
 UNTIMED = -1
 OPEN_SUBMISSION, OPEN_COMMANDS, OPEN_PASS, OPEN_LABEL = range(4)
 CLOSE_SUBMISSION, CLOSE_COMMANDS, CLOSE_PASS, CLOSE_LABEL = range(4, 8)
 FORGET_LABELS = 8  # labels went unwatched, so those that were open may have closed
 COUNT = 9  # counters ran from here to the next event; its slot is a key of the piece's counter values
+
+
+class Run(NamedTuple):
+    """One submission that has run."""
+
+    queue: int
+    thread: int
+    frame: int | None
+    submit_ns: int
+    labels: Sequence[bytes]  # those that were open on the queue itself
+    # Events in the order in which they happened. Each piece comes with the slot that its events count from,
+    # and with the counters of its stretches.
+    pieces: Sequence[tuple[int, Sequence[Event], Mapping[int, Mapping[str, Any]] | None]]
+    ticks: bytes  # 8 for each slot, which are 0 if its timestamp did not arrive
+    read_ns: int
+
 
 _HEADER, _CAPACITY = 64, 8 << 20
 _WRITTEN, _READ = 0, 1

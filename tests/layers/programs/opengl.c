@@ -23,10 +23,15 @@ static double microseconds(clockid_t clock) {
 }
 
 static void attach(GLuint program, GLenum stage, const char *source) {
-    const char *parts[] = {es ? "#version 310 es\nprecision highp float;\n" : "#version 430\n", source};
+    const char *parts[] = {es ? "#version 310 es\nprecision highp float;\n" : "#version 450\n", source};
     GLuint shader = glCreateShader(stage);
     glShaderSource(shader, 2, parts, NULL);
     glCompileShader(shader);
+    GLint compiled;
+    char log[1024];
+    glGetShaderiv(shader, GL_COMPILE_STATUS, &compiled);
+    glGetShaderInfoLog(shader, sizeof log, NULL, log);
+    if (!compiled) puts(log);
     glAttachShader(program, shader);
 }
 
@@ -101,6 +106,7 @@ static void swaps(void) {
         group("heavy", n == numbers[1] && numbers[2] ? numbers[2] : 3);
         eglSwapBuffers(display, surface);
     }
+    glFinish();
 }
 
 static void across_flushes(void) {

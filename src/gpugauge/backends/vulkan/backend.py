@@ -81,7 +81,8 @@ class Vulkan(LogicalDevice):
 
     def describe(self) -> Device:
         self.check_open()
-        return self.physical.describe(has_1_1=self._own_instance)
+        # A user's instance does not tell which version of Vulkan it asked for.
+        return self.physical.describe("vkGetPhysicalDeviceProperties2" if self._own_instance else None)
 
     def api(self) -> tuple[str, str | None]:
         return "Vulkan", self.physical.api_version()

@@ -111,13 +111,13 @@ class PhysicalDevice:
     def api_version(self) -> str:
         return _dotted(self.properties.apiVersion)
 
-    def describe(self, *, has_1_1: bool) -> Device:
-        """The UUID is left out unless the instance is known to have Vulkan 1.1."""
+    def describe(self, properties_2: str | None) -> Device:
+        """`properties_2` names the instance's function for extended properties, which give the UUID."""
         found = self.properties
         driver = s.PhysicalDeviceDriverProperties()
         identity = s.PhysicalDeviceIDProperties(driver if found.apiVersion >= c.API_VERSION_1_2 else None)
-        if has_1_1 and found.apiVersion >= c.API_VERSION_1_1:
-            self.vk.vkGetPhysicalDeviceProperties2(self.handle, s.PhysicalDeviceProperties2(identity))
+        if properties_2 and found.apiVersion >= c.API_VERSION_1_1:
+            getattr(self.vk, properties_2)(self.handle, s.PhysicalDeviceProperties2(identity))
         heaps = self.memory.memoryHeaps[: self.memory.memoryHeapCount]
         return Device(
             name=self.name,

@@ -172,7 +172,7 @@ class Submissions:
             if values is None:
                 break
             ticks, pieces = r.pack_ticks(queries.arrived[:stamps]), [(0, events, values)]
-            log.add((r.RUN, self._number, thread, frame, submit_ns, perf_counter_ns(), (), pieces, ticks))
+            log.add((r.RUN, self._number, thread, frame, submit_ns, (), pieces, ticks, perf_counter_ns()))
             del queries.arrived[:stamps], unread[0]
         self.frames.log_settled(each.frame for each in unread)
         log.flush()

@@ -17,7 +17,7 @@ from gpugauge.layers import hooks
 from gpugauge.layers.hooks import Hook, set_word, word
 from gpugauge.layers.opengl.calls import hooks_for
 
-# Places in libglvnd's tables of functions, which a test checks against its headers.
+# Places in libglvnd's tables of functions, from libglxabi.h and libeglabi.h.
 GET_CURRENT_CONTEXT = 3
 GET_PROC_ADDRESS = {"GLX": 1, "EGL": 3}
 IS_PATCH_SUPPORTED = {"GLX": 5, "EGL": 6}

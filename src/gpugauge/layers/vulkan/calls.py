@@ -14,7 +14,7 @@ from gpugauge.layers.hooks import COUNT_ONLY, Hook, word
 from gpugauge.layers.log import ASKED_COUNTERS, labels, log
 from gpugauge.layers.vulkan import chains, recording
 from gpugauge.layers.vulkan.device import devices
-from gpugauge.layers.vulkan.queues import Carrier, Queue
+from gpugauge.layers.vulkan.queues import Batch, Queue
 from gpugauge.layers.vulkan.recording import command_buffers, failed
 
 _queues: dict[int, Queue] = {}
@@ -38,8 +38,9 @@ def _destroy_device(handle: int) -> None:
 def _got_queue(_result: int, _began_ns: int, handle: int, family: int, index: int, made: int) -> None:
     if (queue := word(made)) and queue not in _queues:
         device = devices[word(handle)]
-        _queues[queue] = Queue(device, family, index, queue)
-        device.queues.append(_queues[queue])
+        if on := device.families.get(family):
+            _queues[queue] = Queue(device, on, queue, f"{on.queue_family.kind} queue {family}.{index}")
+            device.queues.append(_queues[queue])
 
 
 def _got_queue_2(result: int, began_ns: int, handle: int, info_address: int, made: int) -> None:
@@ -103,37 +104,33 @@ def _rewrite_batch_2(batch: Any, surround: Callable[[list[int]], list[int]], _: 
 
 
 def _submit(kind: Any, rewrite: Callable[..., None], handle: int, count: int, given: int, fence: int) -> Any:
-    began_ns, queue = perf_counter_ns(), _queues[handle]
-    queue.device.read()  # before the queries of a command buffer that runs again are reset
-    carriers: list[Carrier] = []
+    """Gives the arguments with our command buffers among the program's, and what `_submitted` needs."""
+    began_ns, queue, timed = perf_counter_ns(), _queues.get(handle), list[Batch]()
+    if queue:
+        queue.device.read()  # before the queries of a command buffer that runs again are reset
 
     def surround(handles: list[int]) -> list[int]:
-        batch = [command_buffers[handle] for handle in handles]
-        if batch and queue.family and batch[0].family:
-            return queue.surround(batch, carriers)
-        if batch:
+        buffers = [command_buffers[handle] for handle in handles]
+        if buffers and queue and buffers[0].family:
+            return queue.surround(buffers, began_ns, timed)
+        if buffers:
             log.lost += 1
-            log.warn(
-                f"Work on the {queue.name} is not timed: it is protected, or the queue has no timestamps."
-            )
+            log.warn("Some Vulkan work is not timed: it is protected, or its queue cannot take timestamps.")
         return handles
 
-    batches, kept = (
-        (kind * count).from_buffer_copy(ctypes.string_at(given, count * ctypes.sizeof(kind))),
-        list[object](),
-    )
+    batches = (kind * count).from_buffer_copy(ctypes.string_at(given, count * ctypes.sizeof(kind)))
+    kept: list[object] = [batches]
     for batch in batches:
         rewrite(batch, surround, kept)
-    arguments = _FOUR_WORDS.pack(handle, count, ctypes.addressof(batches), fence)
-    return arguments, queue, carriers, began_ns, batches, kept
+    return _FOUR_WORDS.pack(handle, count, ctypes.addressof(batches), fence), queue, timed, began_ns, kept
 
 
 def _submitted(name: str, result: int, state: Any, *_: int) -> None:
-    _, queue, carriers, began_ns, *_ = state
-    if failed(result):
-        queue.refused(carriers)
-    elif carriers:
-        queue.submitted(carriers, began_ns)
+    _, queue, timed, began_ns, _ = state
+    if timed and failed(result):
+        queue.refused(timed)
+    elif timed:
+        queue.submitted(timed)
         if queue.device.frames.current is None:
             queue.device.turn += 1
             labels.turn()
@@ -159,7 +156,7 @@ def _made_swapchain(result: int, _began_ns: int, handle: int, info_address: int,
 
 
 def _presented(_result: int, began_ns: int, handle: int, info_address: int) -> None:
-    device, info = _queues[handle].device, s.PresentInfoKHR.from_address(info_address)
+    device, info = devices[word(handle)], s.PresentInfoKHR.from_address(info_address)
     log.call("vkQueuePresentKHR", "wait", began_ns)
     swapchains = info.pSwapchains[: info.swapchainCount]
     device.turn += 1

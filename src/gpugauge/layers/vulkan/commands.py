@@ -41,6 +41,7 @@ class Commands:
         "events",
         "family",
         "handle",
+        "last_slot",
         "name",
         "pieces",
         "sees_labels",
@@ -64,6 +65,7 @@ class Commands:
         self.pieces: list[Piece] = []
         self.events: list[r.Event] = []
         self.size = self.step = 0
+        self.last_slot = r.UNTIMED  # of the timestamp at the end of a primary buffer
         self.sees_labels = False
         self.suspended: bool | None = None  # whether its last render pass is; None if it has none
 
@@ -77,7 +79,7 @@ class Commands:
             labels.hold(self)
         else:
             self.events.append((r.FORGET_LABELS, None, r.UNTIMED))
-        # On a transfer queue no command can reset a query, so only whole command buffers are timed.
+        # On a transfer queue no command can reset a query, so only whole submissions are timed.
         self._can_write = int(self.family is not None and not self.family.queue_family.transfer_only)
         # It may begin by resuming a render pass, and no timestamp may come before that.
         self.views, self.step = 1, 0 if self.device.suspends else self._can_write
@@ -158,6 +160,10 @@ class Commands:
     def end(self) -> None:
         if self._secondary:
             self.mark(r.CLOSE_COMMANDS)
+        else:  # the queue puts this event in its place, since it may time several buffers as one
+            self.step = 0 if self.suspended else self._can_write
+            self.mark(r.CLOSE_COMMANDS)
+            self.last_slot = self.events.pop()[2]
         labels.release(self)
         size, counting = self._used, self.counting
         starts = range(0, size, BLOCK)

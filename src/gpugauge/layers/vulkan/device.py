@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 HOST_RESET = "hostQueryReset"
 BLOCK = 64  # timestamps, which are lent to a command buffer together
-_BLOCKS_IN_POOL = 64
+_BLOCKS_IN_POOL = 128
 _RESULTS_CHUNK = 1 << 18
 _DEADLINE_S = 2.0
 
@@ -98,8 +98,8 @@ class Device:
         for family in counting:
             family.counters = Counters(family, self.owned, counting[0].counters)
 
-    def describe(self, instance_version: int) -> None:
-        self.index = log.device(self.physical.describe(has_1_1=instance_version >= c.API_VERSION_1_1))
+    def describe(self, properties_2: str | None) -> None:
+        self.index = log.device(self.physical.describe(properties_2))
         log.facts(api="Vulkan", api_version=self.physical.api_version())
 
     def take_block(self, on: Family) -> Block:
@@ -129,7 +129,7 @@ class Device:
         with self.reading:
             arrived = [queue.read(call_driver) for queue in self.queues if queue.running]
             if any(arrived) or self.frames.ended:
-                self.frames.log_settled(run.frame for queue in self.queues for run in queue.running)
+                self.frames.log_settled(batch.frame for queue in self.queues for batch in queue.running)
                 log.flush()
 
     def finish_reading(self, call_driver: bool = False) -> None:

@@ -27,8 +27,13 @@ _LOOKUP = CFUNCTYPE(c_void_p, c_void_p, c_char_p)
 _CREATE_INSTANCE = CFUNCTYPE(c_int32, c_void_p, c_void_p, c_void_p)
 _CREATE_DEVICE = CFUNCTYPE(c_int32, c_void_p, c_void_p, c_void_p, c_void_p)
 _SET_LOADER_DATA = CFUNCTYPE(c_int32, c_void_p, c_void_p)
+# The GPU's UUID and the device's extensions depend on these.
+_CORE_SINCE_1_1 = (
+    c.KHR_GET_PHYSICAL_DEVICE_PROPERTIES_2_EXTENSION_NAME,
+    c.KHR_EXTERNAL_MEMORY_CAPABILITIES_EXTENSION_NAME,
+)
 
-# The structures of vk_layer.h, which a test checks as it does the others.
+# From vk_layer.h.
 LINK_INFO, DATA_CALLBACK = 0, 1
 NegotiateLayerInterface = s.plain(
     "NegotiateLayerInterface",
@@ -48,7 +53,7 @@ LayerDeviceLink = s.plain(
 class _Instance:
     handle: int
     lookup: Lookup
-    version: int
+    properties_2: str | None  # the name of its function for extended properties
 
 
 # Both by the loader's dispatch table, which is the first word of every handle that belongs to one of them.
@@ -129,12 +134,13 @@ def _create_instance(info_address: int, allocator: int, made: int) -> int:
     version = info.pApplicationInfo[0].apiVersion if info.pApplicationInfo else 0
 
     def add(changed: Any, _: list[object]) -> None:
-        if version < c.API_VERSION_1_1:  # the device's extensions below depend on it
-            _enable(changed, [c.KHR_GET_PHYSICAL_DEVICE_PROPERTIES_2_EXTENSION_NAME])
+        if version < c.API_VERSION_1_1:
+            _enable(changed, _CORE_SINCE_1_1)
 
-    result, _ = _create(info, kind, add, lambda info: create(ctypes.addressof(info), allocator, made))
+    result, changed = _create(info, kind, add, lambda info: create(ctypes.addressof(info), allocator, made))
     if result == c.Result.SUCCESS:
-        _instances[word(word(made))] = _Instance(word(made), lookup, version)
+        name = "vkGetPhysicalDeviceProperties2" + "KHR" * (version < c.API_VERSION_1_1)
+        _instances[word(word(made))] = _Instance(word(made), lookup, name if changed else None)
     return result
 
 
@@ -169,7 +175,7 @@ def _create_device(physical_handle: int, info_address: int, allocator: int, made
             adopt = _SET_LOADER_DATA(_loader_node(info, kind, DATA_CALLBACK).u)
             vk = _LayerFunctions(lookup, handle, adopt)
             device = Device(handle, physical(), vk, info, features if changed else [])
-            device.describe(instance.version)
+            device.describe(instance.properties_2)
             devices[word(handle)] = device
     except Exception as error:
         log.fail("A Vulkan device is not recorded", error)

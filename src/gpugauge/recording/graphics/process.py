@@ -12,7 +12,7 @@ import pyarrow as pa
 from gpugauge.columns.arrow import column, labels, labels_by
 from gpugauge.columns.codes import Numbering
 from gpugauge.layers import records as r
-from gpugauge.model.source import ClockPair, Device, Process, Source
+from gpugauge.model.source import LABELS_SAMPLED, ClockPair, Device, Process, Source
 from gpugauge.model.tables import LABEL, SCHEMAS, Batch
 from gpugauge.recording.graphics import ranges
 from gpugauge.recording.graphics.counter_totals import CounterTotals
@@ -84,7 +84,7 @@ class ProcessRows:
             of_kind[record[0]].append(record)
         if len(self._names.scopes) + len(self._names.ranges) > _MOST_NAMES:
             self._names = Names()
-        done = self._add_runs(of_kind[r.RUN])
+        done = self._add_runs([r.Run(*record[1:]) for record in of_kind[r.RUN]])
         frames = [row for record in of_kind[r.FRAME] if (row := self._end_frame(done, *record[1:]))]
         oldest_ns = perf_counter_ns() - _LONGEST_FRAME_NS
         done += [
@@ -121,17 +121,17 @@ class ProcessRows:
         elif kind == r.TOTALS:
             self._totals = fields
 
-    def _add_runs(self, runs: list[r.Record]) -> list[_Frame]:
+    def _add_runs(self, runs: list[r.Run]) -> list[_Frame]:
         """Adds submissions to their frames. Gives those that have none."""
         by_queue, frameless = defaultdict(list), []
         for run in runs:
-            if run[4] >= self._since_ns:
-                by_queue[run[1]].append(run)
+            if run.submit_ns >= self._since_ns:
+                by_queue[run.queue].append(run)
         for number, own in by_queue.items():
             queue = self._queues[number]
             for run, times in zip(own, queue.times(own), strict=True):
-                _, _, thread, key, submit_ns = run[:5]
-                frame = self._open.get(key) or _Frame(self._names)
+                thread, key, submit_ns = run.thread, run.frame, run.submit_ns
+                frame = (None if key is None else self._open.get(key)) or _Frame(self._names)
                 if key is None:
                     frameless.append(frame)
                 else:
@@ -170,7 +170,9 @@ class ProcessRows:
         found = np.array([value for run in runs for value in run[-1]], np.int64).reshape(-1, ranges.FIELDS)
         counts = [len(run[-1]) // ranges.FIELDS for run in runs]
         shared = np.repeat(np.array([run[:-1] for run in runs], np.int64), counts, axis=0)
-        order = np.lexsort((found[:, ranges.KIND], found[:, ranges.START]))
+        order = np.lexsort(
+            (found[:, ranges.SCOPE], found[:, ranges.KIND], -found[:, ranges.END], found[:, ranges.START])
+        )
         (frame, device, queue, thread, submit_ns), found = shared[order].T, found[order].T
         rows = {
             "device": column(device),
@@ -231,6 +233,7 @@ class ProcessRows:
             lost + unread + sum(queue.lost for queue in self._queues.values()),
         )
         if skipped:
+            source.flags = [LABELS_SAMPLED]
             noun = "frames" if self._frame_count else "submissions"
             source.warnings.append(
                 f"Labels were timed in {timed:,} of {timed + skipped:,} {noun}, since so many would have "

@@ -73,12 +73,14 @@ class QueueRanges:
         self.clock = self.clock or DeviceClock(pair)
         self.clock.calibrate(pair)
 
-    def times(self, runs: Sequence[r.Record]) -> list[list[int]]:
-        """The host's time of each slot of each RUN."""
-        sizes = [len(run[8]) // 8 for run in runs]
-        ticks = np.frombuffer(b"".join([run[8] for run in runs]), np.uint64)
+    def times(self, runs: Sequence[r.Run]) -> list[list[int]]:
+        """The host's time of each slot of each run."""
+        sizes = [len(run.ticks) // 8 for run in runs]
+        ticks = np.frombuffer(b"".join([run.ticks for run in runs]), np.uint64)
         known = np.flatnonzero(ticks)
-        bounds = np.repeat(np.array([run[4:6] for run in runs], np.int64), sizes, axis=0)[known]
+        bounds = np.repeat(np.array([(run.submit_ns, run.read_ns) for run in runs], np.int64), sizes, axis=0)[
+            known
+        ]
         times = np.full(len(ticks), _MISSING)
         if len(known):
             device_ns = self._axis.to_ns(ticks[known], bounds[:, 0], int(bounds[-1, 1]))
@@ -94,11 +96,9 @@ class QueueRanges:
         flat, ends = times.tolist(), np.cumsum(sizes).tolist()
         return [flat[end - size : end] for size, end in zip(sizes, ends, strict=True)]
 
-    def ranges(
-        self, run: r.Record, times: list[int], names: Names, totals: CounterTotals | None
-    ) -> list[int]:
-        """The fields of the ranges of one RUN. Its counters go into `totals`."""
-        frame, queue_labels, pieces = run[3], run[6], run[7]
+    def ranges(self, run: r.Run, times: list[int], names: Names, totals: CounterTotals | None) -> list[int]:
+        """The fields of the ranges of one run. Its counters go into `totals`."""
+        frame, queue_labels, pieces = run.frame, run.labels, run.pieces
         if frame is None or frame != self._frame:
             self._frame, self._unnamed_passes = frame, 0
         found: list[int] = []

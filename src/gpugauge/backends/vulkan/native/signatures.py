@@ -28,6 +28,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "vkEnumerateDeviceExtensionProperties": (code, ptr, ptr, P(u32), P(s.ExtensionProperties)),
     "vkGetPhysicalDeviceProperties": (None, ptr, P(s.PhysicalDeviceProperties)),
     "vkGetPhysicalDeviceProperties2": (None, ptr, P(s.PhysicalDeviceProperties2)),
+    "vkGetPhysicalDeviceProperties2KHR": (None, ptr, P(s.PhysicalDeviceProperties2)),
     "vkGetPhysicalDeviceFeatures": (None, ptr, P(s.PhysicalDeviceFeatures)),
     "vkGetPhysicalDeviceMemoryProperties": (None, ptr, P(s.PhysicalDeviceMemoryProperties)),
     "vkGetPhysicalDeviceQueueFamilyProperties": (None, ptr, P(u32), P(s.QueueFamilyProperties)),
