@@ -7,7 +7,7 @@ from itertools import groupby
 from gpugauge.analysis.results import DeviceSummary, MeasurementSummary, WorkSummary
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.model.names import name_pattern
-from gpugauge.model.source import BUSY_IS_UPPER_BOUND, Source
+from gpugauge.model.source import BUSY_IS_UPPER_BOUND, ONLY_SCOPES_SEEN, Source
 from gpugauge.model.units import counted, listed
 from gpugauge.query.groups import source_tags
 
@@ -66,6 +66,11 @@ def _own_warnings(source: Source) -> Iterator[str]:
         )
     if BUSY_IS_UPPER_BOUND in source.flags:
         yield "Busy time is an upper bound: the trace shows when work was queued, not when it began to run."
+    if ONLY_SCOPES_SEEN in source.flags and not source.no_work_reason:
+        yield (
+            "Only scopes and labelled passes were timed, so busy time is a lower bound and idle time is "
+            "unknown. `gpugauge run` times all the work of a Vulkan or OpenGL program."
+        )
     yield from source.warnings
 
 

@@ -11,7 +11,10 @@ from gpugauge.model.measurement import Conditions, Estimate
 # By gg.frame() or the trace's own marks, by --frame-on, or from the repetition in the work.
 StepOrigin = Literal["marked", "pattern", "found"]
 Cause = Literal["cpu", "gpu", "vsync", "unknown"]
+# What sets the pace of frames. With "both", the CPU and the GPU wait for each other in turn.
+Limit = Literal["gpu", "cpu", "display", "both"]
 FindingKind = Literal[
+    "frame_rate",
     "launch_bound",
     "idle_gaps",
     "synchronisation",
@@ -191,6 +194,15 @@ class Contender(Struct, frozen=True, kw_only=True):
     busy_ns: int
 
 
+class Growth(Struct, frozen=True, kw_only=True):
+    """The pass, label or command buffer that took longer in a stutter than in the frames around it."""
+
+    kind: str
+    name: str
+    time_ns: int
+    typical_ns: int
+
+
 class Stutter(Struct, frozen=True, kw_only=True):
     frame: int  # `id` in the table `frames`
     start_ns: int
@@ -199,6 +211,7 @@ class Stutter(Struct, frozen=True, kw_only=True):
     gpu_busy_ns: int | None
     cause: Cause
     others: list[Contender]
+    grew: Growth | None = None
 
 
 class FrameSummary(Struct, frozen=True, kw_only=True):
@@ -223,6 +236,24 @@ class FrameSummary(Struct, frozen=True, kw_only=True):
     displayed_count: int | None = None
     displayed_fps: float | None = None
     displayed_low_1_percent_fps: float | None = None
+    cpu_busy_ns: int | None = None  # the median
+    limit: Limit | None = None
+
+
+class FrameCounter(Struct, frozen=True, kw_only=True):
+    """A counter's mean over the frames in which it was read, with a 95% interval where there are two."""
+
+    pid: int | None
+    device: str
+    scope: str | None  # with neither this nor `render_pass`, it is of the whole frame
+    render_pass: str | None
+    counter: str
+    unit: str | None
+    per: Literal["frame", "submission"]
+    count: int
+    value: float
+    low: float | None
+    high: float | None
 
 
 class RankSummary(Struct, frozen=True, kw_only=True):
@@ -273,6 +304,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     collectives_matched_by: Literal["sequence", "end time"] | None
     straggler: int | None
     measurements: list[MeasurementSummary]
+    frame_counters: list[FrameCounter] = []
     steady: SteadyStep | None = None
     budget: list[BudgetPart] = []  # adds up to `steady.time_ns`
     lines: list[LineSummary] = []  # this and the next two: the most time first

@@ -46,13 +46,14 @@ class Role(IntEnum):
     MEMSET = 4
     SCHEDULED = 5  # a packet or a job of the operating system's scheduler
     RANGE = 6  # the time between two timestamps; these nest
+    SUBMISSION = 7  # of a graphics program, which holds its ranges
 
 
 _ROLES = {
     "memset": Role.MEMSET,
     "packet": Role.SCHEDULED,
     "job": Role.SCHEDULED,
-    "submission": Role.SCHEDULED,
+    "submission": Role.SUBMISSION,
     "commands": Role.RANGE,
     "pass": Role.RANGE,
     "range": Role.RANGE,

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpugauge.capture.parts import Part
 from gpugauge.capture.reader import CaptureReader
-from gpugauge.model.source import Device, Source
+from gpugauge.model.source import ONLY_SCOPES_SEEN, Device, Source
 from gpugauge.model.tables import FOREVER, TABLES, TIMED
 from gpugauge.query.selection import EVERYTHING, Selection
 from gpugauge.timeline.intervals import IntervalSet
@@ -102,6 +102,8 @@ def known_window(group: Group, selection: Selection) -> IntervalSet:
     """Where idleness is known: in a source's window, or else the extent of its work, but not in holes."""
     windows = []
     for member in group:
+        if ONLY_SCOPES_SEEN in member.source.flags:
+            continue
         stated = member.source.window_start_ns, member.source.window_end_ns
         start, end = (
             fallback if edge is None else edge + member.shift_ns

@@ -31,7 +31,8 @@ from gpugauge.recording.stream import Stream
 
 OTHER_RECORDERS = (
     "For an AMD GPU under ROCm, record with `rocprofv3 --kernel-trace` or torch.profiler, and `gpugauge "
-    "summary` reads their traces. For OpenGL, Vulkan or WebGPU, use gg.record(on=...) in the program."
+    "summary` reads their traces. Graphics work is seen by `gpugauge run` on Linux, for Vulkan and OpenGL. "
+    "gg.record sees it only with on=gg.OpenGL(), on=gg.Vulkan(...) or on=gg.WebGPU(...)."
 )
 # While a recording is off, graphs are still followed. CUPTI would else miss the turns of their loops.
 PAUSED = Want.NODES

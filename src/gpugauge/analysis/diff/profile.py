@@ -12,10 +12,11 @@ from gpugauge.analysis.diff.costs import Costs, Keys, Tally
 from gpugauge.analysis.diff.pace import Pace, PacedGroup
 from gpugauge.analysis.frames.streams import Stream
 from gpugauge.columns.arrays import Bools, Floats, Ints
-from gpugauge.columns.arrow import column, labels_from
+from gpugauge.columns.arrow import column, labels_from, with_columns
 from gpugauge.columns.codes import Numbering, map_rows, rows_of_each, sums
 from gpugauge.columns.labelling import relabelled
-from gpugauge.model.tables import STEPS
+from gpugauge.model.source import LABELS_SAMPLED
+from gpugauge.model.tables import LABEL, STEPS
 from gpugauge.model.trees import levels_of, stored_levels
 from gpugauge.query.catalogue import TIMES, has_times, intervals
 from gpugauge.query.groups import Member
@@ -177,6 +178,9 @@ class _Reader:
         self, paced: PacedGroup, all_bins: list[_StepBins], bins_of: dict[int, int], bundle: Bundle
     ) -> Rows:
         member, work = bundle.member, read_columns(bundle.parts, "work", _WORK_COLUMNS)
+        if LABELS_SAMPLED in member.source.flags:  # their totals depend on how often they were timed
+            work = work.filter(column(map_rows(lambda kind: kind != "range", work["kind"]) == 1))
+            work = with_columns(work, **dict.fromkeys(("scope", "scope_levels"), pa.nulls(len(work), LABEL)))
         rows, process = intervals(member, work), self._processes(paced, member, work)
         rows["bins"] = np.array([bins_of.get(code, 0) for code in range(process.max(initial=0) + 1)])[process]
         rows["device"] = map_rows(partial(paced.catalogue.device, member), work["device"])

@@ -55,12 +55,19 @@ def stutter_finding(streams: Sequence[FrameSummary], others: Sequence[Finding]) 
         share=min(1.0, stream.stutter_ns / max(1.0, stream.time.mean_ns * stream.time.count)),
         evidence=f"{stream.stutter_count:,} of {counted(stream.count, noun)} overran. "
         f"The worst, at {duration(worst.start_ns)}, took {duration(worst.time_ns)} where "
-        f"{duration(worst.typical_ns)} is usual{blame}.{_contenders(worst)}{more}",
+        f"{duration(worst.typical_ns)} is usual{blame}.{_growth(worst)}{_contenders(worst)}{more}",
         next_step=step,
         start_ns=worst.start_ns,
         end_ns=worst.start_ns + worst.time_ns,
         rank=stream.rank,
     )
+
+
+def _growth(stutter: Stutter) -> str:
+    if (grew := stutter.grew) is None:
+        return ""
+    usually = f"where {duration(grew.typical_ns)} is usual" if grew.typical_ns else "and usually does not run"
+    return f' In it, "{grew.name}" took {duration(grew.time_ns)} on the GPU, {usually}.'
 
 
 def _contenders(stutter: Stutter) -> str:

@@ -17,6 +17,7 @@ from gpugauge.columns.arrow import integers
 from gpugauge.columns.codes import Numbering, Totals, map_rows, rows_of_each
 from gpugauge.columns.rows import Rows, by_start, take
 from gpugauge.model.names import name_pattern
+from gpugauge.model.source import GRAPHICS_APIS
 from gpugauge.model.tables import STEPS
 from gpugauge.query.catalogue import NEVER, TIMES, Catalogue, has_times, intervals, times
 from gpugauge.query.groups import Group, Member
@@ -31,6 +32,7 @@ _FIGURES = {
     "wait": ("cpu_wait_ns", np.float32),
     "sync_interval": ("sync_interval", np.int8),
     "dropped": ("dropped", np.int8),
+    "slowed": ("slowed", np.int8),
 }
 _COLUMNS = (
     "pid",
@@ -52,6 +54,12 @@ class Stream:
     dropped: int | None
     steps: Steps | None = None  # None for a swap chain
     displayed_ns: Ints | None = None  # when each frame in the window reached the screen, generated ones too
+    of_graphics: bool = False  # its steps were marked by gg.frame() on a graphics device
+
+    @property
+    def title(self) -> str | None:
+        """Its name in a summary, where a graphics program's steps are called frames."""
+        return "frames" if self.of_graphics else self.name
 
     def paced(self) -> Rows:
         """The frames to judge the pace by: all of a swap chain's, and steady steps on the GPU's timeline."""
@@ -157,8 +165,11 @@ class _Marks:
         members = list(self._members[code].values())
         has_steps = name == STEPS and len(rows["end"])
         steps = steps_of(process, rows, "marked", members, None) if has_steps else None
+        of_graphics = name == STEPS and all(member.source.api in GRAPHICS_APIS for member in members)
         displayed_ns = np.sort(np.concatenate(self._displayed_ns[code]))
-        return Stream(process, name, rows, self._counts[code], self._dropped.get(code), steps, displayed_ns)
+        return Stream(
+            process, name, rows, self._counts[code], self._dropped.get(code), steps, displayed_ns, of_graphics
+        )
 
     def _load(self, member: Member) -> None:
         first, ids = self._read, []

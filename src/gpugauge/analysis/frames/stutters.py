@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from gpugauge.analysis.frames.loops import is_regular
 from gpugauge.analysis.frames.streams import Stream
-from gpugauge.analysis.results import Cause, Contender, Stutter
+from gpugauge.analysis.results import Cause, Contender, Growth, Stutter
 from gpugauge.columns.arrays import Bools, Floats, Ints
 from gpugauge.query.catalogue import ProcessInfo
 from gpugauge.query.sweep import CHUNK_ROWS, Rows, take
@@ -37,6 +37,7 @@ class Stutters:
     rows: Rows
     contenders: dict[int, Ints] = field(default_factory=dict)  # each one's busy time in each stutter
     usual_contention: float = 0.0  # the share of all time in which other processes had the GPU
+    grown: dict[int, Growth] = field(default_factory=dict)  # by place in `rows`
 
     @property
     def excess_ns(self) -> Ints:
@@ -59,7 +60,9 @@ def find_stutters(stream: Stream, process: ProcessInfo) -> Stutters | None:
     chunks = (
         np.arange(first, min(first + CHUNK_ROWS, len(time))) for first in range(0, len(time), CHUNK_ROWS)
     )
-    slow = np.concatenate([at[_is_slow(time, at) & rows["chosen"][at]] for at in chunks])
+    slow = np.concatenate(
+        [at[_is_slow(time, at) & rows["chosen"][at] & (rows["slowed"][at] < 1)] for at in chunks]
+    )
     if stream.steps and stream.steps.origin != "marked":
         # Evaluation falls inside a step that was not marked. More work than usual is no stutter.
         slow = slow[is_regular(rows["work"][slow], int(np.median(rows["work"])))]
@@ -139,6 +142,7 @@ def describe(stutters: Stutters, processes: Sequence[ProcessInfo]) -> list[Stutt
             gpu_busy_ns=int(rows["gpu"][at]) if rows["gpu"][at] >= 0 else None,
             cause=CAUSES[cause[at]],
             others=contenders(at),
+            grew=stutters.grown.get(at),
         )
         for at in np.argsort(-stutters.excess_ns, kind="stable").tolist()
     ]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gpugauge.analysis.distribution import quantiles_of
+from gpugauge.analysis.frames.limits import limit_of, median_of
 from gpugauge.analysis.frames.streams import Frames, Stream
 from gpugauge.analysis.frames.stutters import Stutters, describe
 from gpugauge.analysis.results import FrameSummary
@@ -23,14 +24,15 @@ def frame_summary(
     if (time := quantiles_of(rows["end"] - rows["start"])) is None:
         return None
     paced = stream.paced()
-    time_ns = (paced["end"] - paced["start"])[paced["chosen"]]
+    chosen = take(paced, paced["chosen"])
+    time_ns = chosen["end"] - chosen["start"]
     process = processes[stream.process]
     displayed_ns = time_ns[:0] if stream.displayed_ns is None else stream.displayed_ns
     return FrameSummary(
         pid=process.pid,
         process=process.name,
         rank=process.rank,
-        stream=stream.name,
+        stream=stream.title,
         count=stream.count,
         time=time,
         fps=_rate(time_ns),
@@ -43,6 +45,8 @@ def frame_summary(
         stutter_count=len(stutters.excess_ns) if stutters else 0,
         stutter_ns=int(stutters.excess_ns.sum()) if stutters else 0,
         stutters=describe(stutters, processes) if stutters else [],
+        cpu_busy_ns=median_of(chosen, "cpu"),
+        limit=None if stream.steps and not stream.of_graphics else limit_of(chosen),
         origin=stream.steps.origin if stream.steps else "marked",
         steady_count=len(time_ns) if stream.steps else None,
     )
@@ -69,7 +73,7 @@ def frame_series(
         catalogue = Catalogue(selection)
         for stream in Frames(group, catalogue).streams():
             process = catalogue.processes.keys[stream.process]
-            key = process.rank, process.pid, stream.name, stream.count
+            key = process.rank, process.pid, stream.title, stream.count
             for at in [at for at, own in enumerate(keys) if own == key and at not in found][:1]:
                 found[at] = take(stream.rows, stream.rows["chosen"])
     return ((wanted[at], found[at]) for at in sorted(found))

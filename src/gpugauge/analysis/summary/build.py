@@ -7,6 +7,7 @@ from functools import partial
 from gpugauge.analysis import caveats
 from gpugauge.analysis.distributed.collectives import Collectives
 from gpugauge.analysis.distributed.ranks import missing_ranks, rank_table
+from gpugauge.analysis.findings.frame_rate import frame_rate_finding
 from gpugauge.analysis.findings.rules import ranked
 from gpugauge.analysis.findings.straggler import Job, find_straggler, with_straggler
 from gpugauge.analysis.findings.stutter import stutter_finding
@@ -15,6 +16,7 @@ from gpugauge.analysis.results import (
     BudgetPart,
     DeviceSummary,
     Finding,
+    FrameCounter,
     FrameSummary,
     MeasurementSummary,
     ProcessSummary,
@@ -80,7 +82,12 @@ def summarise(
     ranks = rank_table(sources, whole.devices, whole.processes, lateness)
     steady, budget = whole.budget or (None, [])
     job, work = Job(ranks, lateness, whole.lines_by_rank, steady), whole.work.summaries()
-    findings = [*whole.findings, *filter(None, [stutter_finding(whole.frames, whole.findings)])]
+    findings = [
+        *whole.findings,
+        *filter(
+            None, [stutter_finding(whole.frames, whole.findings), frame_rate_finding(whole.frames, work)]
+        ),
+    ]
     if straggler := find_straggler(job):
         findings = with_straggler(findings, straggler, job)
     return Summary(
@@ -106,6 +113,7 @@ def summarise(
         scopes=whole.scopes(),
         work=work,
         frames=sorted(whole.frames, key=lambda stream: (-stream.count, stream.pid or 0, stream.stream or "")),
+        frame_counters=whole.frame_counters,
         ranks=ranks,
         missing_ranks=missing,
         collectives=lateness.collectives or None,
@@ -129,6 +137,7 @@ class _Whole:
     queues: list[QueueSummary] = field(default_factory=list)
     processes: list[ProcessSummary] = field(default_factory=list)
     frames: list[FrameSummary] = field(default_factory=list)
+    frame_counters: list[FrameCounter] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     first_scopes: list[ScopeSummary] = field(default_factory=list)
     merged_scopes: dict[tuple[str, ...], ScopeSummary] = field(
@@ -149,6 +158,7 @@ class _Whole:
         self.queues += group.queues
         self.processes += group.processes
         self.frames += group.frames
+        self.frame_counters += group.frame_counters
         self.findings += group.findings
         self._add_scopes(group.scopes)
         self.notes |= dict.fromkeys(group.notes)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from gpugauge.analysis.findings.evidence import Evidence
 from gpugauge.analysis.findings.rules import device_findings
 from gpugauge.analysis.frames.contention import contenders_from_frames, contenders_from_work
+from gpugauge.analysis.frames.counters import frame_counters
+from gpugauge.analysis.frames.passes import find_growth
 from gpugauge.analysis.frames.streams import Stream
 from gpugauge.analysis.frames.stutters import find_stutters
 from gpugauge.analysis.frames.times import frame_summary
@@ -13,6 +15,7 @@ from gpugauge.analysis.results import (
     BudgetPart,
     DeviceSummary,
     Finding,
+    FrameCounter,
     FrameSummary,
     ProcessSummary,
     QueueSummary,
@@ -43,6 +46,7 @@ class GroupFigures:
     scopes: list[ScopeSummary]
     work: WorkByName
     frames: list[FrameSummary]
+    frame_counters: list[FrameCounter]
     findings: list[Finding]
     budget: tuple[SteadyStep, list[BudgetPart]] | None
     code: CodeTimes
@@ -70,6 +74,7 @@ def analyse_group(selection: Selection, several_ranks: bool, by_stack: bool, gro
         scopes=tallies.scopes.summaries(),
         work=tallies.work,
         frames=_frames(tallies, streams),
+        frame_counters=frame_counters(group, selection),
         findings=[one for pair in devices.items() for one in device_findings(_evidence(tallies, *pair))],
         budget=_budget(tallies, devices),
         code=code_times(
@@ -164,6 +169,8 @@ def _frames(tallies: Tallies, streams: list[Stream]) -> list[FrameSummary]:
     processes, wanted = tallies.catalogue.processes.keys, tallies.catalogue.wanted_processes()
     judged = [(s, find_stutters(s, processes[s.process])) for s in streams if wanted[s.process]]
     stutters = [found for _, found in judged if found]
+    for found in stutters:
+        found.grown = find_growth(found, tallies.group, tallies.catalogue)
     if stutters and len(processes) > 1:
         edges_ns = _edges(tallies, streams)
         span_ns = max(edges_ns) - min(edges_ns)

@@ -22,7 +22,7 @@ class WorkByName:
     nested_ns: Totals = field(default_factory=Totals)  # one figure: the time of ranges inside other ranges
 
     def add(self, chunk: Chunk) -> None:
-        if (is_range := chunk.rows["role"] == Role.RANGE.value).any():
+        if (is_range := chunk.rows["role"] >= Role.RANGE.value).any():
             ranges = chunk.where(is_range)
             start, end = ranges.times()
             self.nested_ns.add(

@@ -171,6 +171,11 @@ def stutters(summary: Summary) -> Table:
         Column("Usual", lambda pair: time(pair[0].typical_ns)),
         Column("GPU busy", lambda pair: time(pair[0].gpu_busy_ns), minor=True),
         Column("Cause", lambda pair: text(_CAUSES[pair[0].cause])),
+        Column(
+            "Grew",
+            lambda pair: text(pair[0].grew and pair[0].grew.name),
+            help="The pass or label that took longer.",
+        ),
         Column("Others on the GPU", lambda pair: text(_contenders(pair[0]))),
     ]
     return Table("Stutters", found, columns, link=lambda pair: _place_of(pair[0]))

@@ -1,0 +1,91 @@
+"""The mean of each counter over a graphics program's frames, labels and passes, with its interval."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpugauge.analysis.results import FrameCounter
+from gpugauge.capture.parts import read_parts
+from gpugauge.columns.arrays import Floats, Ints
+from gpugauge.columns.arrow import column, integers, label_codes
+from gpugauge.columns.codes import Numbering, Totals, in_order
+from gpugauge.model.tables import SCHEMAS
+from gpugauge.query.catalogue import intervals
+from gpugauge.query.groups import Group, Member
+from gpugauge.query.selection import Selection
+from gpugauge.query.sweep import bundles, read_columns
+from gpugauge.stats.batches import BATCHES, window
+
+_PLACE = ("scope", "render_pass", "counter")
+Key = tuple[bool, int, str | None, str | None, str]  # whether it is of a frame; the device; and its place
+
+
+def frame_counters(group: Group, selection: Selection) -> list[FrameCounter]:
+    """Those of whole frames come first. Work outside frames counts only in a program that has none."""
+    wanted = [
+        m for m in group if m.parts["frame_counters"] and selection.wants(m.source.pid, m.source.program)
+    ]
+    found = [counter for member in wanted for counter in _of_source(member, selection)]
+    return sorted(found, key=lambda one: (one.scope or one.render_pass or "", one.counter))
+
+
+def _of_source(member: Member, selection: Selection) -> Iterator[FrameCounter]:
+    """Neighbouring frames are alike, so the interval comes from the means of a few long runs of them."""
+    keys: Numbering[Key] = Numbering()
+    counted = Totals()
+    for codes, _ in _rows(member, selection, keys):
+        counted.add(np.bincount(codes))
+    counts = counted.array(len(keys))
+    batches, seen = np.minimum(counts, BATCHES), np.zeros(len(keys), np.int64)
+    sums, sizes = np.zeros((2, len(keys), BATCHES))
+    for codes, values in _rows(member, selection, keys):
+        codes, values = codes[order := in_order(codes)], values[order]
+        here = np.bincount(codes, minlength=len(keys))
+        nth = np.arange(len(codes)) + (seen - np.cumsum(here) + here)[codes]
+        cells = codes, nth * batches[codes] // counts[codes]
+        np.add.at(sums, cells, values)
+        np.add.at(sizes, cells, 1)
+        seen += here
+    described = (
+        read_parts(member.parts["counters"], SCHEMAS["counters"]).to_pylist()
+        if member.parts["counters"]
+        else []
+    )
+    units, has_frames = {row["name"]: row["unit"] for row in described}, any(key[0] for key in keys.keys)
+    for code, (of_frame, device, scope, render_pass, counter) in enumerate(keys.keys):
+        if of_frame == has_frames:
+            mean, used = float(sums[code].sum() / counts[code]), slice(batches[code])
+            half = float(window((sums[code, used] / sizes[code, used])[:, None]).half_width[0])
+            yield FrameCounter(
+                pid=member.source.pid,
+                device=member.device_label(device),
+                scope=scope,
+                render_pass=render_pass,
+                counter=counter,
+                unit=units.get(counter),
+                per="frame" if of_frame else "submission",
+                count=int(counts[code]),
+                value=mean,
+                low=mean - half if np.isfinite(half) else None,
+                high=mean + half if np.isfinite(half) else None,
+            )
+
+
+def _rows(member: Member, selection: Selection, keys: Numbering[Key]) -> Iterator[tuple[Ints, Floats]]:
+    """The key and the value of each row in the user's window, in the order of time."""
+    for bundle in bundles([member], "frame_counters"):
+        columns = ["frame", "device", "start_ns", "end_ns", "value", *_PLACE]
+        table = read_columns(bundle.parts, "frame_counters", columns)
+        values = table["value"].fill_null(np.nan).to_numpy()
+        times = intervals(member, table)
+        kept = np.isfinite(values) & (times["start"] >= selection.from_ns) & (times["end"] <= selection.to_ns)
+        table = table.filter(column(kept))
+        codes, texts = zip(*(label_codes(table[name]) for name in _PLACE), strict=True)
+        fields = np.column_stack([integers(table["frame"]) >= 0, integers(table["device"], 0), *codes])
+        distinct, which = np.unique(fields, axis=0, return_inverse=True)
+        scopes, passes, counters = ([*names, None] for names in texts)
+        numbers = [
+            keys.number((bool(of_frame), device, scopes[scope], passes[name], counters[counter] or ""))
+            for of_frame, device, scope, name, counter in distinct.tolist()
+        ]
+        yield np.array(numbers, np.int64)[which.ravel()], values[kept]
