@@ -139,10 +139,18 @@ _Files.__abstractmethods__ = frozenset()  # a dataset only opens files
 
 
 class _Table(ds.FileSystemDataset):  # type: ignore[misc]
-    def __init__(self, files: _Files, table: str, paths: Sequence[str] = ()) -> None:
+    """A table whose files are chosen when a scan begins, since they depend on its columns."""
+
+    def __init__(self, files: _Files, table: str) -> None:
         self._files, self._table = files, table
+        self._wanted: set[str] = set()
+        self._choosing = threading.Lock()
+        self._hold(["no scan has begun"])
+
+    def _hold(self, paths: Sequence[str]) -> None:
+        table = self._table
         schema = SCHEMAS[table] if _TAKES_DICTIONARIES else plain(SCHEMAS[table])
-        system = fs.PyFileSystem(files)
+        system = fs.PyFileSystem(self._files)
         form = ds.ParquetFileFormat(
             pre_buffer=False, page_checksum_verification=True, dictionary_columns=_labels(schema)
         )
@@ -150,11 +158,11 @@ class _Table(ds.FileSystemDataset):  # type: ignore[misc]
 
     def _scanner_options(self, options: dict[str, Any]) -> dict[str, Any]:
         """DuckDB makes the scanner, so this hook is the only way to learn its columns and set its options."""
-        columns = {
-            *(options.get("columns") or self.schema.names),
-            *re.findall(r"\w+", str(options.get("filter"))),
-        }
-        _Table.__init__(self, self._files, self._table, self._files.paths(self._table, columns))
+        # Scans may begin at once and then get one another's files, so those have the columns of all so far.
+        with self._choosing:
+            self._wanted.update(options.get("columns") or self.schema.names)
+            self._wanted.update(re.findall(r"\w+", str(options.get("filter"))))
+            self._hold(self._files.paths(self._table, self._wanted))
         # Left to itself, Arrow reads a gigabyte ahead.
         frugal = {"batch_readahead": 1, "fragment_readahead": 1, "use_threads": False}
         return {**super()._scanner_options(options), **frugal}
