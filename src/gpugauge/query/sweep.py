@@ -9,10 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpugauge.capture.parts import Part, read_parts, runs_of
-from gpugauge.columns.rows import Rows as Rows
-from gpugauge.columns.rows import by_start as by_start
-from gpugauge.columns.rows import join as join
-from gpugauge.columns.rows import take as take
+from gpugauge.columns.rows import Rows, by_start, join, take
 from gpugauge.model.errors import InputError
 from gpugauge.model.tables import SCHEMAS
 from gpugauge.query.groups import Group, Member

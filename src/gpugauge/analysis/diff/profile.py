@@ -15,13 +15,14 @@ from gpugauge.columns.arrays import Bools, Floats, Ints
 from gpugauge.columns.arrow import column, labels_from, with_columns
 from gpugauge.columns.codes import Numbering, map_rows, rows_of_each, sums
 from gpugauge.columns.labelling import relabelled
+from gpugauge.columns.rows import Rows, take
 from gpugauge.model.source import LABELS_SAMPLED
 from gpugauge.model.tables import LABEL, STEPS
 from gpugauge.model.trees import levels_of, stored_levels
 from gpugauge.query.catalogue import TIMES, has_times, intervals
 from gpugauge.query.groups import Member
 from gpugauge.query.selection import FOREVER
-from gpugauge.query.sweep import Bundle, Chunk, Rows, Sweep, bundles, read_columns, take
+from gpugauge.query.sweep import Bundle, Chunk, Sweep, bundles, read_columns
 from gpugauge.stats.batches import BATCHES
 from gpugauge.timeline.intervals import IntervalSet
 from gpugauge.timeline.nesting import enclosing

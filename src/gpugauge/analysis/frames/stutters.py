@@ -10,8 +10,9 @@ from gpugauge.analysis.frames.loops import is_regular
 from gpugauge.analysis.frames.streams import Stream
 from gpugauge.analysis.results import Cause, Contender, Growth, Stutter
 from gpugauge.columns.arrays import Bools, Floats, Ints
+from gpugauge.columns.rows import Rows, take
 from gpugauge.query.catalogue import ProcessInfo
-from gpugauge.query.sweep import CHUNK_ROWS, Rows, take
+from gpugauge.query.sweep import CHUNK_ROWS
 
 CAUSES: tuple[Cause, ...] = ("cpu", "gpu", "vsync", "unknown")
 _FEWEST_FRAMES = 8

@@ -13,9 +13,9 @@ from gpugauge.analysis.tallies.host import Host, overlaps
 from gpugauge.analysis.tallies.ledger import Part
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.columns.codes import Totals
+from gpugauge.columns.rows import Rows, join, take
 from gpugauge.model.trees import ROOT
 from gpugauge.query.catalogue import NEVER
-from gpugauge.query.sweep import Rows, join, take
 from gpugauge.timeline.intervals import IntervalSet
 
 # A framework takes 5 to 100 µs of the host's time for each launch. Ten times that is something else.

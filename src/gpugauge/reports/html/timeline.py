@@ -10,11 +10,12 @@ from markupsafe import Markup
 from gpugauge.analysis.distributed.arrivals import Collective
 from gpugauge.analysis.results import FrameSummary, Summary
 from gpugauge.columns.arrow import integers
+from gpugauge.columns.rows import Rows
 from gpugauge.model.stacks import StackTree
 from gpugauge.model.tables import SCHEMAS, STEPS
 from gpugauge.query.groups import Member
 from gpugauge.query.selection import Selection
-from gpugauge.query.sweep import CHUNK_ROWS, Rows
+from gpugauge.query.sweep import CHUNK_ROWS
 from gpugauge.query.timed_rows import is_instant, rows_by_start, split_readings
 from gpugauge.query.tracks import LAUNCHES, ON_TIMELINE, Track, Tracks, track_columns
 from gpugauge.reports.document import SourceText
