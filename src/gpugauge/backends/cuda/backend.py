@@ -1,7 +1,7 @@
 """`gg.CUDA`."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 
 from gpugauge.backends.counting import Catalogue, Collector, Profiler
 from gpugauge.backends.cuda import driver, nvml
@@ -49,10 +49,13 @@ class CUDA:
 
         return device_catalogue(self.index)
 
-    def collector(self, names: Sequence[str]) -> AbstractContextManager[Collector]:
-        from gpugauge.backends.cuda.counters.collector import collecting
+    @contextmanager
+    def collector(self, names: Sequence[str]) -> Iterator[Collector]:
+        from gpugauge.backends.cuda.code.sampling import introducing
+        from gpugauge.backends.cuda.counters.collector import RangeCollector
 
-        return collecting(self.index, names)
+        with ExitStack() as resources:
+            yield RangeCollector(self.index, names, introducing, resources)
 
     @contextmanager
     def profiler(

@@ -5,8 +5,9 @@ copies, gets a range between each two marks instead.
 """
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from ctypes import c_void_p
 from time import perf_counter_ns
 
 import numpy as np
@@ -14,7 +15,6 @@ import numpy as np
 from gpugauge.backends.counting import Readings, different_work, refuse_collectives
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.activity import listen
-from gpugauge.backends.cuda.code.sampling import introducing
 from gpugauge.backends.cuda.context import Context
 from gpugauge.backends.cuda.counters.dry_run import DryRun, dry_run, launch_times
 from gpugauge.backends.cuda.counters.native import AUTO_RANGE, USER_RANGE
@@ -23,18 +23,21 @@ from gpugauge.backends.cuda.counters.session import RANGES_KEPT, Session, device
 from gpugauge.model.errors import DeviceError
 
 
-@contextmanager
-def collecting(index: int, names: Sequence[str]) -> Iterator["RangeCollector"]:
-    with ExitStack() as resources:
-        yield RangeCollector(index, names, resources)
-
-
 class RangeCollector:
+    """`around_first_run(context)` is entered for the first call, before any counter has met its kernels."""
+
     _first: DryRun
     _session: Session
     _most_calls: int
 
-    def __init__(self, index: int, names: Sequence[str], resources: ExitStack) -> None:
+    def __init__(
+        self,
+        index: int,
+        names: Sequence[str],
+        around_first_run: Callable[[c_void_p], AbstractContextManager[None]],
+        resources: ExitStack,
+    ) -> None:
+        self._around_first_run = around_first_run
         self._index, self._names, self._resources = index, names, resources
         self._catalogue = device_catalogue(index)
         self._configuration = self._catalogue.configuration(names)
@@ -56,7 +59,7 @@ class RangeCollector:
             if difference := self._first.difference(dry_run(workload, self._listener, self._index)):
                 raise different_work(difference)
             return
-        with introducing(self._context.handle):
+        with self._around_first_run(self._context.handle):
             seen = dry_run(workload, self._listener, self._index)
         refuse_collectives(seen.names)
         self._first, self._has_run = seen, True
