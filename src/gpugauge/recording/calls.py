@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gpugauge.attribution.launches import call_kind
 from gpugauge.backends.cuda.layouts import PAGEABLE, Kind
 from gpugauge.backends.cuda.names import function_name
-from gpugauge.backends.cuda.records import DOMAINS, Rows, chosen, concatenated
+from gpugauge.backends.cuda.records import DOMAINS, RecordArray, chosen, concatenated
 from gpugauge.columns.arrays import Bools
 from gpugauge.probe.keys import Keys
 from gpugauge.probe.protocol import FAILED, ROW, Row
@@ -44,7 +44,7 @@ class Calls:
     def name(self, key: int) -> str:
         return function_name(self._keys.text(key))
 
-    def add(self, rows: Rows) -> tuple[Rows, Rows]:
+    def add(self, rows: RecordArray) -> tuple[RecordArray, RecordArray]:
         """Gives the calls that may have launched work, and those that have ended and are to be stored."""
         kind = rows["kind"]
         calls = chosen(rows, (kind == Row.ENTER) | (kind == Row.EXIT))
@@ -64,7 +64,7 @@ class Calls:
         self._copies = concatenated([self._copies, chosen(left, ~stored & self._are(left, _COPY))], ROW)
         return launches, chosen(left, stored)
 
-    def add_work(self, work: Rows) -> Rows:
+    def add_work(self, work: RecordArray) -> RecordArray:
         """Fills in missing correlation ids. Gives the asynchronous copies that waited for pageable memory."""
         self._replays.fill_in(work)
         self._forget(work["correlation"])
@@ -96,7 +96,7 @@ class Calls:
         self._latest = chosen(latest, waiting | (latest["start_ns"] >= horizon_ns))
         return horizon_ns
 
-    def finish(self, end_ns: int, cut_short: bool) -> Rows:
+    def finish(self, end_ns: int, cut_short: bool) -> RecordArray:
         """Give up on all launches, and give the waits and allocations that had not returned."""
         # A graph may be empty, so one without work counts only where work is known to be missing.
         self._give_up(np.ones(len(self._awaited), np.bool_), counts_graphs=cut_short)
@@ -119,13 +119,13 @@ class Calls:
             came = np.isin(self._awaited["id"].astype(np.int64), correlations.astype(np.int64))
             self._awaited = chosen(self._awaited, ~came)
 
-    def _note_latest(self, calls: Rows) -> None:
+    def _note_latest(self, calls: RecordArray) -> None:
         # Only the last of each run of one thread's rows can be that thread's last.
         ends_run = np.diff(calls["thread"], append=-1) != 0
         rows = concatenated([self._latest, chosen(calls, ends_run)], ROW)[::-1]
         self._latest = rows[np.unique(rows["thread"], return_index=True)[1]]
 
-    def _are(self, calls: Rows, fits: Callable[[str], object]) -> Bools:
+    def _are(self, calls: RecordArray, fits: Callable[[str], object]) -> Bools:
         """Which calls have a name that fits."""
         keys = np.ascontiguousarray(calls["text"]).view(np.uint16)
         # The key of a function is its domain above its number, and both are small.
@@ -141,7 +141,7 @@ def _is_stored(name: str) -> bool:
     return call_kind(name) in ("wait", "allocation")
 
 
-def _outermost(calls: Rows) -> Rows:
+def _outermost(calls: RecordArray) -> RecordArray:
     """Without the driver's calls inside the runtime's, which have the same correlation id."""
     of_runtime = calls["text"] >> np.uint64(32) == DOMAINS[Kind.RUNTIME]
     return chosen(calls, of_runtime | ~np.isin(calls["id"], calls["id"][of_runtime]))

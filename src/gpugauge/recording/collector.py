@@ -11,6 +11,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
@@ -28,6 +29,7 @@ _READ_EVERY_S = 0.01
 # A worker that was told to end as the program did needs a moment to save its records.
 _GRACE_S = 1.0
 _LONGEST_SOCKET_PATH = 107
+_MOST_THREADS = 8
 
 
 @contextmanager
@@ -61,6 +63,7 @@ class Collector:
         self._unmeasured: list[tuple[Source, Tracing]] = []
         self._wake, self._has_read = threading.Event(), threading.Event()
         self._reading = True
+        self._pool = ThreadPoolExecutor(_MOST_THREADS, "gpugauge")
         self._reader = threading.Thread(target=self._keep_reading, name="gpugauge reader", daemon=True)
         self.turn(on)
 
@@ -72,6 +75,7 @@ class Collector:
         self._reading = False
         self._wake.set()
         self._reader.join()
+        self._pool.shutdown()
         self._inbox.close()
         for process in self.processes:
             process.channel.header.wanted = 0
@@ -117,7 +121,10 @@ class Collector:
                 RecordedProcess(channel, self._root, self._options, self._lazy),
             ]
             self.has_heard = True
-        busy = [process.advance(self.on) for process in self.processes]
+        # One thread keeps up with over a million kernels a second. Several ranks can make more than that.
+        behind = len(self.processes) > 1 and any(process.has_backlog for process in self.processes)
+        each = self._pool.map if behind else map
+        busy = list(each(lambda process: process.advance(self.on), self.processes))
         for process in self.processes:
             self._unmeasured += process.unmeasured
             process.unmeasured.clear()

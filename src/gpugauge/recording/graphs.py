@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gpugauge.backends.cuda.records import Rows, chosen, concatenated
+from gpugauge.backends.cuda.records import RecordArray, chosen, concatenated
 from gpugauge.probe.protocol import ROW, Row
 
 _NOT_YET = 2**62
@@ -15,13 +15,13 @@ class GraphNodes:
     def __init__(self) -> None:
         self._stacks: dict[int, int] = {}
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: RecordArray) -> None:
         made = chosen(rows, (rows["kind"] == Row.NODE) | (rows["kind"] == Row.CLONE))
         # Instantiating a graph copies its nodes, and CUPTI tells of each copy as a new node first.
         for kind, node, stack, original in made[["kind", "id", "stack", "first"]].tolist():
             self._stacks[node] = stack if kind == Row.NODE else self._stacks.get(original, 0)
 
-    def stacks_of(self, work: Rows) -> NDArray[np.uint64]:
+    def stacks_of(self, work: RecordArray) -> NDArray[np.uint64]:
         """The key of a stack for each piece of work, or 0."""
         nodes, code = np.unique(work["node"], return_inverse=True)
         return np.array([self._stacks.get(node, 0) for node in nodes.tolist()], np.uint64)[code]
@@ -33,7 +33,7 @@ class Replays:
     def __init__(self) -> None:
         self._launches = np.zeros(1, ROW)  # in the order of time, after one that stands for none
 
-    def add(self, calls: Rows) -> None:
+    def add(self, calls: RecordArray) -> None:
         """Take the ENTER and EXIT rows of graph launches."""
         entered, left = chosen(calls, calls["kind"] == Row.ENTER), chosen(calls, calls["kind"] == Row.EXIT)
         entered["end_ns"] = _NOT_YET
@@ -48,7 +48,7 @@ class Replays:
         self._launches = launches[max(int(np.searchsorted(launches["start_ns"], horizon_ns)) - 1, 0) :]
         return horizon_ns
 
-    def fill_in(self, work: Rows) -> None:
+    def fill_in(self, work: RecordArray) -> None:
         """The work inside a conditional node comes without a correlation id, so give it one.
 
         It belongs to the replay of the graph's work before it, or else to the last replay before it ran.

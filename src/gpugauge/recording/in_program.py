@@ -13,18 +13,20 @@ from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.activity import listen
 from gpugauge.backends.cuda.control import (
     CUDA_INJECTION,
+    NOT_COMPATIBLE,
     another_client,
     driver_major,
     has_other_injection,
     probe_settings,
     route_nvtx,
     switch,
+    traces_kernels,
 )
 from gpugauge.backends.cuda.library import cupti_candidates
 from gpugauge.model.errors import UnavailableError
 from gpugauge.probe import guest, library, scope_listener
 from gpugauge.probe.channel import Channel, functions
-from gpugauge.probe.protocol import Want
+from gpugauge.probe.protocol import Blob, Want
 from gpugauge.recording.collector import private_folder
 from gpugauge.recording.overhead import helper_command
 from gpugauge.recording.process import wanted_for
@@ -117,6 +119,10 @@ def _finish(channel: Channel, collector: subprocess.Popen[bytes], owner: int) ->
         return
     header = channel.header
     try:
+        # One that has CUPTI's callbacks, as torch.profiler does once it has run, can take its records too.
+        if header.applied and not header.subscribed and not traces_kernels():
+            fact = b"cupti_error=%d" % NOT_COMPATIBLE
+            functions().gg_define(Blob.FACT, 0, fact, len(fact))
         functions().gg_finish(guest.PATIENCE_MS, guest.GOING_ON)
         header.ended_ns = time.perf_counter_ns()
         if header.cupti_version:

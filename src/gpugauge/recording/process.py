@@ -94,6 +94,10 @@ class RecordedProcess:
         header = self.channel.header
         return not header.cupti_version or header.applied == header.wanted
 
+    @property
+    def has_backlog(self) -> bool:
+        return self._read_bytes - self._used_bytes > _ROUND_BYTES
+
     def read(self) -> None:
         """Empty the channel's rings. This does no more, so that it always keeps up."""
         self.channel.header.read_ns = began_ns = time.perf_counter_ns()
@@ -113,7 +117,7 @@ class RecordedProcess:
         if self.done:
             self._waiting.clear()
             self.channel.free_rings()
-        return not self.done and (self._read_bytes - self._used_bytes > _ROUND_BYTES or bool(self._gone_ns))
+        return not self.done and (self.has_backlog or bool(self._gone_ns))
 
     def _advance(self, on: bool) -> None:
         header, now_ns, stream = self.channel.header, time.perf_counter_ns(), self._stream
@@ -127,7 +131,7 @@ class RecordedProcess:
         elif not on and stream is not None and stream.stop_ns is None:
             header.wanted, stream.stop_ns = PAUSED, now_ns
 
-        backlog = self._read_bytes - self._used_bytes > _ROUND_BYTES
+        backlog = self.has_backlog
         if self._reads_at_end is not None and self._reads >= self._reads_at_end and not backlog:
             self._round(self._gone_ns if not header.ended_ns else header.ended_ns)
             self.done = True
@@ -138,7 +142,9 @@ class RecordedProcess:
             and self._has_stopped(stream.stop_ns)
         ):
             self._round(stream.stop_ns)
-        elif backlog or now_ns - self._round_ns >= _ROUND_EVERY_NS:
+        elif backlog or now_ns - self._round_ns >= (
+            _ROUND_EVERY_NS if header.cupti_version else _PART_EVERY_NS
+        ):
             self._round(None)
 
     def _has_stopped(self, stop_ns: int) -> bool:
@@ -165,7 +171,9 @@ class RecordedProcess:
         stream, sink = self._stream, self.sink
         if stream is None or sink is None:
             return
-        self._check_cupti()
+        if header.cupti_version:
+            check_release(header.cupti_version)
+            self._cupti_path = self._cupti_path or self.channel.mapped_cupti()
         stream.stacks.folders = program_folders(self.keys.facts.get("script"))
         if end_ns is not None:
             end_ns = max(min(end_ns, stream.stop_ns or end_ns), int(heard.rows["start_ns"].max(initial=0)))
@@ -174,6 +182,12 @@ class RecordedProcess:
         sink.write(self._telemetry(stream))
         self.keys.forget_old_texts()
         self._describe(sink, stream)
+        if error := self.keys.facts.get("cupti_error"):
+            raise (
+                UnavailableError(NOT_FOUND)
+                if error == "absent"
+                else cannot_trace(int(error), release_of(header.cupti_version))
+            )
         if end_ns is not None:
             self._close(sink, stream, end_ns)
         elif self._round_ns - self._part_ns >= _PART_EVERY_NS:
@@ -192,16 +206,6 @@ class RecordedProcess:
         records = np.concatenate([np.empty((0, RECORD_BYTES), np.uint8), *(each.records for each in taken)])
         rows = concatenated([each.rows for each in taken], ROW)
         return decode(Delivery(self._round_ns, records, rows, b""), self.channel.header.cupti_version)
-
-    def _check_cupti(self) -> None:
-        version, error = self.channel.header.cupti_version, self.keys.facts.get("cupti_error")
-        if error == "absent":
-            raise UnavailableError(NOT_FOUND)
-        if error and version:
-            raise cannot_trace(int(error), release_of(version))
-        if version:
-            check_release(version)
-            self._cupti_path = self._cupti_path or self.channel.mapped_cupti()
 
     def _telemetry(self, stream: Stream) -> Batch:
         used = [self.keys.devices[index] for index in sorted(stream.devices & self.keys.devices.keys())]

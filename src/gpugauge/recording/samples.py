@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.backends.cuda.records import Rows
+from gpugauge.backends.cuda.records import RecordArray
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, labels
 from gpugauge.model.stacks import Frame, stack_column
@@ -23,7 +23,7 @@ class Samples:
         # When a thread was seen to wait in `backward`, and its stack.
         self._backward_ns, self._backward_nodes = np.zeros(1, np.int64), np.full(1, ROOT)
 
-    def add(self, samples: Rows, until_ns: int | None = None) -> pa.Table:
+    def add(self, samples: RecordArray, until_ns: int | None = None) -> pa.Table:
         """Rows of `stack_samples` for the stretches that these SAMPLE rows end. `until_ns` ends the rest."""
         new = np.column_stack(
             [
@@ -53,7 +53,7 @@ class Samples:
             }
         )
 
-    def nodes(self, rows: Rows) -> Ints:
+    def nodes(self, rows: RecordArray) -> Ints:
         """The stack of each row. That of autograd's threads lies beneath the `backward` that they serve."""
         helps = rows["stack"] & np.uint64(HELPER) > 0
         if not helps.any():

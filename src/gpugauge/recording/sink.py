@@ -1,6 +1,7 @@
 """Puts a recording's rows into its capture."""
 
 import os
+import threading
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from gpugauge.model.tables import SCHEMAS, TABLES, Batch
 
 # By capture: the closed sinks whose rows are still to be dropped as they grow older than their `keep_ns`.
 _expiring: defaultdict[Path, list["Sink"]] = defaultdict(list)
+_expiry = threading.Lock()  # a collector may write several sinks at once
 
 
 class Sink:
@@ -66,12 +68,13 @@ class Sink:
         """Only a source with GPU work moves the window on, so that a crashed program's last rows stay."""
         if not (self.source.keep_ns and self.rows["work"]):
             return
-        closed = _expiring[self._root]
-        for other in closed.copy():
-            if other.begin().expire(now_ns - other.origin_ns):
-                closed.remove(other)
-                counts = (self.source.dropped_sources, other.source.dropped_sources, 1)
-                self.source.dropped_sources = sum(count or 0 for count in counts)
+        with _expiry:
+            closed = _expiring[self._root]
+            for other in closed.copy():
+                if other.begin().expire(now_ns - other.origin_ns):
+                    closed.remove(other)
+                    counts = (self.source.dropped_sources, other.source.dropped_sources, 1)
+                    self.source.dropped_sources = sum(count or 0 for count in counts)
 
     def _update(self, until_ns: int) -> None:
         source, rows = self.source, self.rows

@@ -11,7 +11,7 @@ from gpugauge.attribution.attributor import Attributor
 from gpugauge.attribution.launches import with_kinds
 from gpugauge.attribution.ranges import STILL_OPEN, from_nvtx, only
 from gpugauge.backends.cuda.names import demangled
-from gpugauge.backends.cuda.records import MIGRATION, WORK, Decoded, Rows, chosen, concatenated
+from gpugauge.backends.cuda.records import MIGRATION, WORK, Decoded, RecordArray, chosen, concatenated
 from gpugauge.backends.cuda.work import record_columns
 from gpugauge.columns.arrow import column, integers, labels_by, same_label, with_columns
 from gpugauge.model.names import name_pattern, short_name
@@ -100,7 +100,7 @@ class Stream:
         )
         return f"{have} work. The last: {', '.join(dict.fromkeys(named))}."
 
-    def _tell_attributor(self, rows: Rows, launches: Rows, end_ns: int | None) -> None:
+    def _tell_attributor(self, rows: RecordArray, launches: RecordArray, end_ns: int | None) -> None:
         attributor, kind = self._attributor, rows["kind"]
         if len(launches):
             launches["end_ns"] = launches["start_ns"]
@@ -112,7 +112,7 @@ class Stream:
         attributor.set_open_ranges(*_by_origin(self._ranges.still_open(end_ns or STILL_OPEN)))
         attributor.end_frames(rows["start_ns"][kind == Row.FRAME])
 
-    def _operator_ranges(self, rows: Rows) -> pa.Table:
+    def _operator_ranges(self, rows: RecordArray) -> pa.Table:
         """The probe tells of an operator at each of its launches, so each row is a range around just that."""
         dtypes = dict(pair.split(":") for pair in self._keys.facts.get("dtypes", "").split())
         tensors = functools.cache(lambda key: _tensors(self._keys.texts.get(key, b""), dtypes))
@@ -129,7 +129,7 @@ class Stream:
             }
         )
 
-    def _ready(self, work: Rows, ended_by_ns: int) -> Rows:
+    def _ready(self, work: RecordArray, ended_by_ns: int) -> RecordArray:
         """The work of this stretch that ended by the given time. The rest is held for a later round."""
         work = concatenated([self._held, work], WORK)
         inside = work["start"] >= self.start_ns
@@ -143,7 +143,7 @@ class Stream:
         self.devices.update(np.flatnonzero(np.bincount(work["device"])).tolist())
         return work
 
-    def _work_rows(self, work: Rows, final: bool) -> Iterator[pa.Table]:
+    def _work_rows(self, work: RecordArray, final: bool) -> Iterator[pa.Table]:
         if (np.diff(work["correlation"].astype(np.int64)) < 0).any():  # launch order takes less room on disk
             work = chosen(work, np.lexsort((work["start"], work["correlation"])))
         # Nothing launches a migration, so it must not be placed among the launches.
@@ -159,11 +159,11 @@ class Stream:
                 rows = with_columns(rows, stack=stack_column(self.stacks.nodes(self._nodes.stacks_of(part))))
             yield self._attributor.attribute(rows, final)
 
-    def _call_rows(self, calls: Rows, kind: str | None = None) -> pa.Table:
+    def _call_rows(self, calls: RecordArray, kind: str | None = None) -> pa.Table:
         rows = self._call_columns(calls)
         return with_columns(rows, kind=same_label(kind, len(rows))) if kind else with_kinds(rows)
 
-    def _call_columns(self, calls: Rows) -> pa.Table:
+    def _call_columns(self, calls: RecordArray) -> pa.Table:
         return pa.table(
             {
                 "thread": column(calls["thread"].astype(np.int64)),

@@ -26,7 +26,7 @@ from gpugauge.backends.cuda.control import (
     traces_kernels,
 )
 from gpugauge.backends.cuda.names import own_keys
-from gpugauge.backends.cuda.records import MIGRATION, WORK, Decoded, Rows, chosen, concatenated, decode
+from gpugauge.backends.cuda.records import MIGRATION, WORK, Decoded, RecordArray, chosen, concatenated, decode
 from gpugauge.model.errors import DeviceError
 from gpugauge.probe.channel import Channel, functions
 from gpugauge.probe.protocol import ROW, Ring, Row, Want
@@ -40,8 +40,8 @@ CALL = np.dtype([("function", "u8"), ("start", "i8"), ("end", "i8"), ("thread", 
 class Records:
     """All times are on the clock of `time.perf_counter_ns`."""
 
-    work: Rows
-    calls: Rows
+    work: RecordArray
+    calls: RecordArray
     lost: int = 0
 
 
@@ -82,7 +82,7 @@ class Listener:
         return ranges
 
 
-def _calls(rows: Rows) -> Rows:
+def _calls(rows: RecordArray) -> RecordArray:
     entered, left = chosen(rows, rows["kind"] == Row.ENTER), chosen(rows, rows["kind"] == Row.EXIT)
     entered = chosen(entered, ~np.isin(entered["id"], left["id"])) if len(left) else entered
     entered["end_ns"] = entered["start_ns"]

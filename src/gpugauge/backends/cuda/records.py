@@ -13,7 +13,7 @@ from gpugauge.model.errors import UnavailableError
 from gpugauge.probe.channel import Delivery
 from gpugauge.probe.protocol import ROW, Row
 
-Rows = NDArray[np.void]
+RecordArray = NDArray[np.void]
 
 KERNEL, COPY, MEMSET, MIGRATION = range(4)
 _KIND_OF = {"Kernel": KERNEL, "Memcpy": COPY, "MemcpyPtoP": COPY, "Memset": MEMSET}
@@ -28,12 +28,12 @@ _CLOCK_SLACK_NS = 60 * 10**9
 
 
 class Decoded(NamedTuple):
-    work: Rows
-    rows: Rows  # the probe's, and the like for any records of calls
-    untimed: Rows  # work that had not ended when it was handed over, or never will
+    work: RecordArray
+    rows: RecordArray  # the probe's, and the like for any records of calls
+    untimed: RecordArray  # work that had not ended when it was handed over, or never will
 
 
-def concatenated(parts: Sequence[Rows], dtype: np.dtype[np.void]) -> Rows:
+def concatenated(parts: Sequence[RecordArray], dtype: np.dtype[np.void]) -> RecordArray:
     if len(filled := [part for part in parts if len(part)]) == 1:
         return filled[0]
     # As plain bytes, since numpy would otherwise copy field by field.
@@ -41,9 +41,9 @@ def concatenated(parts: Sequence[Rows], dtype: np.dtype[np.void]) -> Rows:
     return np.concatenate([np.empty(0, raw), *(part.view(raw) for part in parts)]).view(dtype)
 
 
-def chosen(rows: Rows, which: Ints | Bools) -> Rows:
+def chosen(rows: RecordArray, which: Ints | Bools) -> RecordArray:
     """`rows[which]`, several times as fast."""
-    taken: Rows = rows.view((np.void, rows.dtype.itemsize))[which].view(rows.dtype)
+    taken: RecordArray = rows.view((np.void, rows.dtype.itemsize))[which].view(rows.dtype)
     return taken
 
 
@@ -69,7 +69,7 @@ def decode(delivery: Delivery, cupti_version: int) -> Decoded:
     return Decoded(timed, concatenated(rows, ROW), chosen(all_work, ~ended))
 
 
-def _work_rows(records: Rows, kind: int) -> Rows:
+def _work_rows(records: RecordArray, kind: int) -> RecordArray:
     work = np.zeros(len(records), WORK)
     names = [name for name in records.dtype.names or () if name in (WORK.names or ())]
     work[names] = records[names]
@@ -79,7 +79,7 @@ def _work_rows(records: Rows, kind: int) -> Rows:
     return work
 
 
-def _call_rows(records: Rows, kind: Row) -> Rows:
+def _call_rows(records: RecordArray, kind: Row) -> RecordArray:
     rows = np.zeros(len(records), ROW)
     rows[["thread", "start_ns", "end_ns", "id"]] = records[["thread", "start", "end", "correlation"]]
     domain = np.where(records["kind"] == Kind.DRIVER, DOMAINS[Kind.DRIVER], DOMAINS[Kind.RUNTIME])
@@ -87,7 +87,7 @@ def _call_rows(records: Rows, kind: Row) -> Rows:
     return rows
 
 
-def _test_itself(work: Rows, about_ns: int, cupti_version: int) -> None:
+def _test_itself(work: RecordArray, about_ns: int, cupti_version: int) -> None:
     """Accept the records of a release that we have not checked only while their fields make sense."""
     check_release(cupti_version)
     kernels = work[work["kind"] == KERNEL]

@@ -11,7 +11,7 @@ from gpugauge.backends.cuda import driver, nvml
 from gpugauge.backends.cuda.activity import listen
 from gpugauge.backends.cuda.context import Context, has_barriers, own_streams
 from gpugauge.backends.cuda.own_kernels import STAMPS
-from gpugauge.backends.cuda.records import Rows, chosen
+from gpugauge.backends.cuda.records import RecordArray, chosen
 from gpugauge.backends.cuda.unrecorded import unrecorded_work
 from gpugauge.backends.cuda.work import latest_submits, launches, work_columns
 from gpugauge.backends.protocols import Timings
@@ -152,7 +152,7 @@ class CudaTimer:
         mhz[submission] = (1e3 * cycles - (ns - busy) * (told.mhz if told else 1e3 * cycles / ns)) / busy
         return mhz
 
-    def _marks(self, work: Rows, submit: Ints) -> Ints:
+    def _marks(self, work: RecordArray, submit: Ints) -> Ints:
         if (submit >= 0).all():
             return submit
         # Work that no traced call launched, such as a copy of the driver's own, is placed by when it ran.
@@ -160,7 +160,7 @@ class CudaTimer:
         last = np.array([self._firsts[0], *self._lasts])[np.searchsorted(self._firsts, ran, side="right")]
         return np.where(submit < 0, np.minimum(ran, last - 1), submit)
 
-    def _on_device(self, work: Rows) -> tuple[Rows, Bools]:
+    def _on_device(self, work: RecordArray) -> tuple[RecordArray, Bools]:
         """The work on the measured device, in launch order, and which of it is gpugauge's own."""
         own = np.isin(work["stream"], list(own_streams.intersection(np.unique(work["stream"]).tolist())))
         if not self._chosen_by_user:

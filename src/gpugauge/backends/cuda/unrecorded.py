@@ -7,7 +7,7 @@ turns show as a gap beside the graph's records, although the work after the gap 
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.backends.cuda.records import Rows, chosen
+from gpugauge.backends.cuda.records import RecordArray, chosen
 from gpugauge.backends.cuda.work import launches
 from gpugauge.columns.arrow import column, same_label
 
@@ -16,7 +16,7 @@ NAME = "unrecorded work in a graph"
 _LEAST_GAP_NS = 20_000
 
 
-def unrecorded_work(work: Rows, calls: Rows) -> pa.Table:
+def unrecorded_work(work: RecordArray, calls: RecordArray) -> pa.Table:
     """A row of `Timings.work` for each such gap.
 
     `work` is that of held calls, with the stamps before and after each, so that no gap is open at one end.

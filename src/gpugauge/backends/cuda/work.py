@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpugauge.backends.cuda.layouts import DIRECTIONS, PAGEABLE, PINNED
 from gpugauge.backends.cuda.names import demangled, function_name, text_at
-from gpugauge.backends.cuda.records import COPY, KERNEL, MEMSET, MIGRATION, Rows
+from gpugauge.backends.cuda.records import COPY, KERNEL, MEMSET, MIGRATION, RecordArray
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, labels, labels_by, triples
 
@@ -21,7 +21,7 @@ _DIRECTION_CODES[list(DIRECTIONS)] = [_DIRECTION_NAMES.index(name) for name in D
 _TRANSFER_NAMES = {COPY: "Memcpy", MEMSET: "Memset", MIGRATION: "Migration"}
 
 
-def launches(work: Rows, calls: Rows) -> tuple[Ints, Ints]:
+def launches(work: RecordArray, calls: RecordArray) -> tuple[Ints, Ints]:
     """When, and by which thread, each piece of work was submitted; -1 where no record tells."""
     submit, thread = np.full((2, len(work)), -1)
     if len(calls):
@@ -34,7 +34,7 @@ def launches(work: Rows, calls: Rows) -> tuple[Ints, Ints]:
     return submit, thread
 
 
-def latest_submits(work: Rows, submit: Ints) -> Ints:
+def latest_submits(work: RecordArray, submit: Ints) -> Ints:
     """`submit` with its gaps filled by the latest possible time: before the work ran, or a later launch."""
     if (submit >= 0).all():
         return submit
@@ -45,14 +45,14 @@ def latest_submits(work: Rows, submit: Ints) -> Ints:
 
 
 def work_columns(
-    work: Rows, submit: Ints, thread: Ints, read_text: Callable[[int], str] = text_at
+    work: RecordArray, submit: Ints, thread: Ints, read_text: Callable[[int], str] = text_at
 ) -> dict[str, Any]:
     """The columns of `record_columns`, with those of the launches."""
     launched = {"thread": column(thread, thread < 0), "submit_ns": column(submit, submit < 0)}
     return record_columns(work, read_text) | launched
 
 
-def record_columns(work: Rows, read_text: Callable[[int], str]) -> dict[str, Any]:
+def record_columns(work: RecordArray, read_text: Callable[[int], str]) -> dict[str, Any]:
     """What the records themselves tell. `read_text` gives the text for the key in a kernel's record."""
     kind, copy_kind = work["kind"], work["copy_kind"]
     transfer, migration = kind != KERNEL, kind == MIGRATION
@@ -84,7 +84,7 @@ def record_columns(work: Rows, read_text: Callable[[int], str]) -> dict[str, Any
     }
 
 
-def call_columns(calls: Rows) -> dict[str, pa.Array]:
+def call_columns(calls: RecordArray) -> dict[str, pa.Array]:
     """Of this process's own calls."""
     return {
         "thread": column(_wide(calls["thread"])),

@@ -1,5 +1,7 @@
 """`gpugauge run`."""
 
+import threading
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -52,12 +54,27 @@ def command(
 
     target = target_of(output, "run.gauge", force=force, append=append)
     options = Options(api, torch, frame_on, light, counters, tuple(counter or ()), parse_keep("--keep", keep))
+    loading = threading.Thread(target=_load_summary)
+    loading.start()
     status, capture = run(program, target, options, Window(paused, delay, duration))
+    loading.join()
     if capture.note:
         tell(f"gpugauge: {capture.note}")
     if not capture.discarded:
         _summarise(capture.path)
     raise typer.Exit(status)
+
+
+def _load_summary() -> None:
+    """While the program runs, so that the summary comes sooner once it has ended."""
+    for name in (
+        "pyarrow.compute",
+        "gpugauge.api.summary",
+        "gpugauge.importing.opening",
+        "gpugauge.reports.terminal",
+        "gpugauge.reports.views.summary",
+    ):
+        import_module(name)
 
 
 def _summarise(path: Path) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.activity import Listener
 from gpugauge.backends.cuda.names import demangled, text_at
-from gpugauge.backends.cuda.records import KERNEL, Rows
+from gpugauge.backends.cuda.records import KERNEL, RecordArray
 from gpugauge.backends.cuda.work import call_columns
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import label_codes
@@ -70,7 +70,7 @@ def dry_run(workload: Callable[[], object], listener: Listener, device: int) -> 
     )
 
 
-def launch_times(calls: Rows, kind: str = "Launch") -> Ints:
+def launch_times(calls: RecordArray, kind: str = "Launch") -> Ints:
     """When the calls with `kind` in their names began, in order."""
     codes, names = label_codes(call_columns(calls)["name"])
     wanted = np.array([kind in name for name in names], bool)
