@@ -49,6 +49,27 @@ def test_without_stacks_there_are_only_kernels_whose_names_cannot_break_a_line(c
     assert folded(tmp_path / "a.folded") == {"a,b\\nc 7": 5000}
 
 
+def test_without_stacks_scopes_are_the_frames_and_nested_ranges_count_once(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("gpugauge.query.sweep.CHUNK_ROWS", 2)
+    ranges = [
+        ("commands", "frame", 0, 100),
+        ("submission", "submit", 0, 100),
+        ("pass", "sky", 10, 30),
+        ("pass", "sky", 40, 90),
+        ("range", "sun", 50, 60),
+    ]
+    work = [kernel(start, end, kind=kind, name=name, queue="main") for kind, name, start, end in ranges]
+    work += [kernel(0, 7, scope="step/forward"), kernel(7, 9, scope="step/forward"), kernel(9, 10)]
+    assert cli("export", add_source(tmp_path / "a.gauge", work=work), "-o", tmp_path / "a.folded").status == 0
+    assert folded(tmp_path / "a.folded") == {
+        "submit;frame": 30_000,
+        "submit;frame;sky": 60_000,
+        "submit;frame;sky;sun": 10_000,
+        "step;forward;gemm": 9000,
+        "gemm": 1000,
+    }
+
+
 def test_measurements_make_no_flame_graph(cli, tmp_path):
     done = cli("export", measurements(tmp_path / "m.gauge", figures()), "-o", tmp_path / "a.folded")
     assert (done.status, "Export them to a .csv" in done.err) == (2, True)

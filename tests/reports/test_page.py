@@ -193,7 +193,7 @@ def test_a_page_keeps_within_its_size(tmp_path, monkeypatch):
         ("etl/gpuvis_steamvr.etl.zip", ["findings", "timeline", "kernels", "frames", "devices"]),
         (
             "kineto/nvidia_multirank",
-            ["budget", "findings", "timeline", "kernels", "frames", "ranks", "scopes", "devices"],
+            ["budget", "findings", "timeline", "flame", "kernels", "frames", "ranks", "scopes", "devices"],
         ),
     ],
 )

@@ -22,7 +22,7 @@ from gpugauge.analysis.results import (
     ScopeSummary,
     SteadyStep,
 )
-from gpugauge.analysis.summary.flames import StackTimes, stack_times
+from gpugauge.analysis.summary.flames import StackTimes, WorkWithoutStack, stack_times
 from gpugauge.analysis.tallies.ledger import Part, budget
 from gpugauge.analysis.tallies.lines import CodeTimes, code_times
 from gpugauge.analysis.tallies.one_pass import Tallies
@@ -36,6 +36,7 @@ from gpugauge.query.groups import Group
 from gpugauge.query.selection import Selection
 
 _MOST_LINES_OF_A_RANK = 30
+_MOST_NAMES_OF_A_FLAME_GRAPH = 100_000
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,10 @@ class GroupFigures:
 
 def analyse_group(selection: Selection, several_ranks: bool, by_stack: bool, group: Group) -> GroupFigures:
     tallies = Tallies(group, selection, several_ranks)
-    tallies.count()
+    stackless = WorkWithoutStack(tallies.catalogue)
+    tallies.count(*[stackless] * by_stack)
+    # With a scope for each request, a flame graph would take long and show nothing.
+    by_stack &= len(tallies.catalogue.scopes) + len(tallies.catalogue.names) < _MOST_NAMES_OF_A_FLAME_GRAPH
     used = [code for code in tallies.catalogue.users if tallies.devices.count[code]]
     found = [(code, _device(tallies, code)) for code in used]
     devices = dict(sorted(found, key=lambda pair: (pair[1].rank or 0, pair[1].index or 0, pair[1].label)))
@@ -84,7 +88,7 @@ def analyse_group(selection: Selection, several_ranks: bool, by_stack: bool, gro
             tallies.catalogue,
             tallies.steady.steps,
         ),
-        stacks=stack_times(tallies) if by_stack and len(tallies.stacks) > 1 else None,
+        stacks=stack_times(tallies, stackless) if by_stack else None,
         collectives={rank: join(rows) for rank, rows in tallies.collectives.items()},
         lines_by_rank=_lines_by_rank(tallies) if several_ranks else {},
         without_times=tallies.without_times,

@@ -73,7 +73,9 @@ class Tallies:
         # Counted down, since a part in which no row has a start is never loaded.
         self.without_times = sum(bundle.rows for bundle in self.bundles)
 
-    def count(self) -> None:
+    def count(self, *more: Tally) -> None:
+        """Reads the work. `more` are given the chosen work too."""
+        self._of_chosen_work += more
         for chunk in Sweep(self.bundles, self._load).chunks():
             self._add(chunk)
 

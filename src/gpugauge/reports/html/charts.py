@@ -87,7 +87,6 @@ def budget_charts(summary: Summary) -> list[Chart]:
 def flame_chart(stacks: Sequence[StackTime], source: SourceText | None) -> Chart:
     """A tree in which each node has its own time, without that of what it calls."""
     tree, gpu_ns, idle_ns = StackTree(), Counter[int](), Counter[int]()
-    is_work = set()
     ordered = sorted(stacks, key=lambda stack: -stack.gpu_ns - stack.idle_ns)
     rest = [Frame(function="[smaller stacks]")]
     for stack in ordered:
@@ -95,21 +94,16 @@ def flame_chart(stacks: Sequence[StackTime], source: SourceText | None) -> Chart
         node = tree.add([*stack.frames, Frame(function=leaf_text(stack))] if has_room else rest)
         gpu_ns[node] += stack.gpu_ns
         idle_ns[node] += stack.idle_ns
-        if stack.work and has_room:
-            is_work.add(node)
-
-    def described(node: int) -> dict[str, object]:
-        frame = tree.names[node]
-        flags = {"library": frame.user is False, "work": node in is_work}
-        return {
-            "name": printable(frame_text(frame)),
-            **frame_fields(frame, source),
-            **{name: 1 for name in flags if flags[name]},
-        }
-
     nodes = range(len(tree))
     data = {
-        "frames": list(map(described, nodes)),
+        "frames": [
+            {
+                "name": printable(frame_text(frame)),
+                "library": frame.user is False,
+                **frame_fields(frame, source),
+            }
+            for frame in tree.names
+        ],
         "parents": tree.parents,
         "gpu": [gpu_ns[node] for node in nodes],
         "idle": [idle_ns[node] for node in nodes],

@@ -70,7 +70,7 @@ def report_page(report: Report) -> bytes:
         own = [one for one in sections[id].blocks if not (isinstance(one, Table) and one.title == "Budget")]
         sections[id] = replace(sections[id], blocks=[*own, *blocks])
     sections["about"] = Section("about", "About", [Paragraph(paragraph) for paragraph in report.about])
-    if summary.lines:
+    if any(stack.frames for stack in report.stacks):
         sections["flame"] = Section("flame", "Flame graph", [flame_chart(report.stacks, source)])
     rows_in_details = min(MOST_ROWS, _ROWS_OF_ALL_DETAILS // max(1, len(report.stored[:_MOST_DETAILED])))
     sections["measurements"] = _measurements(report, sections["measurements"], rows_in_details)

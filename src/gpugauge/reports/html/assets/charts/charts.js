@@ -10,7 +10,8 @@ async function startCharts() {
   const boxes = [...document.querySelectorAll(".chart")];
   const unpacked = await Promise.all(boxes.map((box) => inflate(box.dataset.packed).json()));
   boxes.forEach((box, at) => chartData.set(box, unpacked[at]));
-  const plotlyReady = byId("plotly") && unpackPlotly();
+  // The timeline's first picture comes first.
+  const plotlyReady = byId("plotly") && new Promise((done) => setTimeout(done)).then(unpackPlotly);
   const isOwn = (box) => box.dataset.kind in OWN_CHARTS;
 
   function draw(box) {

@@ -112,8 +112,8 @@ function flameToolbar(focus, times, library, change) {
   const onchange = () => change({ "flame-library": library ? null : 1 }, "input");
   const key = (name, text) =>
     element("span", {}, element("i", { style: { background: `var(--${name})` } }), text);
-  const { line, work, name } = focus.frame;
-  const place = (line && { line }) || (work && { find: name });
+  const { line, name } = focus.frame;
+  const place = (line && { line }) || (focus.parent && !name.startsWith("[") && { find: name });
   return element(
     "div",
     { className: "toolbar" },
