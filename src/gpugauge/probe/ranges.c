@@ -1,5 +1,10 @@
-// Ranges on the host that the program's libraries tell of: NVTX's, and PyTorch's operators.
+// Ranges on the host that the program tells of: its scopes, NVTX's ranges, and PyTorch's operators.
 #include "probe.h"
+
+// For `gg.scope`, since ctypes passes ints in half the time of wider numbers. Its ids lie apart from others.
+EXPORT int64_t gg_scope(int kind, int id, const char *name, int first) {
+    return gg_mark(kind, 1ull << 62 | id, name, first);
+}
 
 // NVTX. Each library that uses it loads the probe at its first call, since NVTX_INJECTION64_PATH names it.
 

@@ -28,6 +28,7 @@ class Began(IntEnum):
 
 
 _SCOPE = int(Began.SCOPE)
+_LARGEST_INT, _OF_SCOPE = 2**31 - 1, 1 << 62  # as in `gg_scope`
 
 
 class _Thread(threading.local):
@@ -37,10 +38,11 @@ class _Thread(threading.local):
 
 class _ProbeListener(Listener):
     def __init__(self) -> None:
-        self._mark = ctypes.PyDLL(library()._name).gg_mark
-        self._mark.argtypes = (ctypes.c_uint32, ctypes.c_uint64, ctypes.c_char_p, ctypes.c_uint64)
+        probe = ctypes.PyDLL(library()._name)
+        self._mark, self._mark_wide = probe.gg_scope, probe.gg_mark
         self._mark.restype = ctypes.c_int64
-        self._next_id = itertools.count(1 << 62).__next__  # NVTX ranges count from 1
+        self._mark_wide.argtypes = (ctypes.c_uint32, ctypes.c_uint64, ctypes.c_char_p, ctypes.c_uint64)
+        self._next_id = map(_LARGEST_INT.__and__, itertools.count()).__next__
         self._local = _Thread()
         self.on_frame = lambda: self._mark(FRAME, 0, None, 0)
 
@@ -62,7 +64,9 @@ class _ProbeListener(Listener):
 
     def resume(self, resumed: Scope, state: Any) -> None:
         number = self._next_id()
-        self._mark(BEGIN, number, resumed.name.encode("utf-8", "replace"), state or Began.LENT)
+        self._mark_wide(
+            BEGIN, _OF_SCOPE | number, resumed.name.encode("utf-8", "replace"), state or Began.LENT
+        )
         self._local.stack.append((resumed, number, state))
 
 
