@@ -7,7 +7,8 @@ import pytest
 import gpugauge as gg
 from gpugauge.capture import footers, series
 from gpugauge.capture.parts import Part
-from tests.capture.recordings import ROWS, SECOND, forget_tables, part, record
+from tests.capture.odd_captures import set_fields
+from tests.capture.recordings import ID, ROWS, SECOND, forget_tables, part, record
 
 
 @pytest.fixture(params=["listed", "unlisted"])
@@ -62,6 +63,14 @@ def test_a_part_that_has_lost_rows_is_noticed(root):
 def test_an_import_that_lacks_a_part_has_no_known_idle_time(tmp_path):
     part(record(tmp_path, 4, kind="import"), "work", 1).unlink()
     assert assert_damaged(tmp_path).devices[0].busy_share is None
+
+
+def test_an_older_import_that_ends_before_its_window_lacks_its_last_part(tmp_path):
+    forget_tables(record(tmp_path, 4, kind="import", format="kineto"))
+    set_fields(tmp_path, ID, window_end_ns=4 * SECOND - 500_000)
+    assert gg.open(tmp_path).sources[0].complete
+    part(tmp_path, "work", 3).unlink()
+    assert_damaged(tmp_path)
 
 
 def test_a_part_that_was_cut_short_fails_only_the_windows_that_need_it(root):

@@ -7,7 +7,6 @@ import pytest
 
 import gpugauge as gg
 from gpugauge.capture import parts, series, writer
-from gpugauge.capture.description import info_of
 from tests.capture.recordings import ROWS, SECOND, add_second, forget_tables, record, writer_of
 
 
@@ -111,7 +110,7 @@ def test_keep_holds_the_latest_window_in_bounded_disk_and_says_what_it_dropped(t
         source.complete and kept == list(range(kept[0], 120 * ROWS)) and 32 * ROWS <= len(kept) <= 35 * ROWS
     )
     assert source.window_start_ns == pytest.approx(kept[0] / ROWS * SECOND, abs=SECOND / 1000)
-    assert info_of(capture.reader).rows["scopes"] == len(kept)
+    assert capture.reader.info().rows["scopes"] == len(kept)
     assert any(f"{kept[0]} rows of work" in warning for warning in summary.warnings)
     assert summary.devices[0].busy_share == pytest.approx(0.995, abs=0.001)
 

@@ -23,6 +23,14 @@ def test_a_window_holds_just_the_covered_ticks(rows, first, length):
 
 
 @seeded
+@given(ranges, ranges)
+def test_a_difference_holds_just_the_ticks_that_the_other_lacks(rows, others):
+    left = IntervalSet(*columns(rows)[1:]).without(IntervalSet(*columns(others)[1:]))
+    spans = zip(left.start, left.end - left.start, strict=True)
+    assert ticks([(0, *span) for span in spans]) == ticks(rows) - ticks(others)
+
+
+@seeded
 @given(ranges)
 def test_jobs_of_a_queue_never_overlap_and_run_only_once_handed_over(rows):
     queue, queued, end = columns(rows)

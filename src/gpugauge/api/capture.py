@@ -151,11 +151,10 @@ class Capture:
     def __repr__(self) -> str:
         if self._reader is None:
             return f"<closed capture {self._name!r}>"
-        from gpugauge.capture.description import info_of
         from gpugauge.reports.terminal import render
         from gpugauge.reports.views.info import SOURCES_LISTED, info_document
 
-        return render(info_document(info_of(self._reader)), most_rows=SOURCES_LISTED)
+        return render(info_document(self._reader.info()), most_rows=SOURCES_LISTED)
 
     def _repr_html_(self) -> str | None:
         from gpugauge.api.outputs import capture_html

@@ -17,6 +17,8 @@ from gpugauge.model.units import counted, duration, listed
 # From when until when a source's rows are missing, in its own times.
 Hole = tuple[int, int]
 _EVERYWHERE = (-FOREVER, FOREVER)
+# The window of such an import ends when its last work does.
+_ENDING_WITH_THEIR_WORK = ("kineto", "nsys", "rocprof_csv", "rocprof_json")
 # With more files than this, reading them takes seconds longer than reading their rows.
 _MANY_PARTS = 10_000
 
@@ -73,8 +75,8 @@ def audit(source: Source, parts: Mapping[str, list[Part]]) -> tuple[list[str], l
         lacking += [what for what, _ in found]
         if table in ("work", "frames"):
             holes += [hole for _, hole in found]
-    if not lacking and (rows := _rows_short(source, parts)) > 0:
-        lacking.append(counted(rows, "row"))
+    if not lacking and _lacks_last_parts(source, parts):
+        lacking.append("its last parts")
         holes += [_between(source, parts["work"][-1:], [])]
     if lacking:
         source.complete = False
@@ -125,11 +127,15 @@ def _between(source: Source, before: list[Part], after: list[Part]) -> Hole:
     return (before[0].last_ns if before else -FOREVER, after[0].first_ns if after else FOREVER)
 
 
-def _rows_short(source: Source, parts: Mapping[str, list[Part]]) -> int:
-    """A finished recording that does not list its tables has counted all their rows as its `records`."""
-    if source.tables is not None or source.kind != "recording" or not source.complete:
-        return 0
-    return (source.records or 0) - sum(part.rows for own in parts.values() for part in own)
+def _lacks_last_parts(source: Source, parts: Mapping[str, list[Part]]) -> bool:
+    """For a finished source that does not list its tables, and so has to be judged by its other figures."""
+    if source.tables is not None or not source.complete:
+        return False
+    if source.kind == "recording":
+        return (source.records or 0) > sum(part.rows for own in parts.values() for part in own)
+    if source.format not in _ENDING_WITH_THEIR_WORK or source.window_end_ns is None:
+        return False
+    return source.window_end_ns > max((part.last_ns for part in parts["work"]), default=-FOREVER)
 
 
 def _remarks(source: Source, parts: int) -> Iterator[str]:

@@ -20,6 +20,18 @@ _BATCH_ROWS = 1 << 16
 _MOST_LISTINGS = 8
 
 
+class Info(msgspec.Struct, frozen=True, kw_only=True):
+    """What a capture says about itself. Its fields are the keys of `info --json`."""
+
+    name: str
+    format: str
+    version: int
+    writer: str | None
+    created: str | None
+    rows: dict[str, int]  # in each table
+    sources: list[Source]
+
+
 class CaptureReader:
     """A capture as it stood when it was opened. It can be pickled to other processes.
 
@@ -60,6 +72,13 @@ class CaptureReader:
         schema = plain(_select(table, columns)) if as_text else _select(table, columns)
         batches = [conform(batch, schema) for batch in self.batches(table, columns, source)]
         return pa.concat_tables(batches) if batches else schema.empty_table()
+
+    def info(self) -> Info:
+        parts = {table: self.parts(table) for table in SCHEMAS}
+        if fault := next((part.fault for own in parts.values() for part in own if part.fault), None):
+            raise InputError(fault)
+        rows = {table: sum(part.rows for part in own) for table, own in parts.items()}
+        return Info(name=self.name, rows=rows, sources=self.sources, **msgspec.structs.asdict(self.header))
 
     def _read_consistently(self) -> None:
         """A live writer may add, merge or drop parts meanwhile. Damage is what two readings agree on."""

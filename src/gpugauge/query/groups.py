@@ -77,7 +77,10 @@ def _member(
         if first_ns <= last_ns
         else None
     )
-    holes = [(start + shift_ns, end + shift_ns) for start, end in capture.holes[source.id]]
+    holes = [
+        (max(start + shift_ns, -FOREVER), min(end + shift_ns, FOREVER))
+        for start, end in capture.holes[source.id]
+    ]
     for table in TIMED if selection.has_window else ():
         parts[table] = _near(parts[table], selection.from_ns - shift_ns, selection.to_ns - shift_ns)
     return Member(source, tag, shift_ns, parts, extent, holes)
@@ -110,11 +113,13 @@ def known_window(group: Group, selection: Selection) -> IntervalSet:
             for edge, fallback in zip(stated, member.work_extent_ns or (FOREVER, -FOREVER), strict=True)
         )
         windows.append((max(start, selection.from_ns), min(end, selection.to_ns)))
-    for first, last in (hole for member in group for hole in member.holes_ns if hole[0] < hole[1]):
-        pieces = [((start, min(end, first)), (max(start, last), end)) for start, end in windows]
-        windows = [piece for both in pieces for piece in both if piece[0] < piece[1]]
-    edges = np.array([(start, end) for start, end in windows if start < end], np.int64).reshape(-1, 2)
-    return IntervalSet(edges[:, 0], edges[:, 1])
+    holes = _interval_set([hole for member in group for hole in member.holes_ns])
+    return _interval_set(windows).without(holes)
+
+
+def _interval_set(spans: list[tuple[int, int]]) -> IntervalSet:
+    start, end = np.array([span for span in spans if span[0] < span[1]], np.int64).reshape(-1, 2).T
+    return IntervalSet(start, end)
 
 
 def source_tags(sources: Sequence[Source]) -> dict[str, str | None]:

@@ -88,6 +88,13 @@ class IntervalSet:
         """The part between two moments."""
         return IntervalSet(np.clip(self.start, start, end), np.clip(self.end, start, end))
 
+    def without(self, other: "IntervalSet") -> "IntervalSet":
+        """The part that `other` does not cover."""
+        edges = np.unique(np.concatenate([self.start, self.end, other.start, other.end]))
+        start, end = edges[:-1], edges[1:]
+        kept = (self.within(start, end) > 0) & (other.within(start, end) == 0)
+        return IntervalSet(start[kept], end[kept])
+
 
 def running_starts(queue: Ints, queued_ns: Ints, end_ns: Ints) -> Ints:
     """When each job began to run, given that a queue runs one at a time, in the order that they end.

@@ -5,10 +5,9 @@ from gpugauge.cli.options import Json, TracePath
 
 def command(path: TracePath, as_json: Json = False) -> None:
     """Show a capture's or a trace's header: machine, GPUs, clock, and counts of records and losses."""
-    from gpugauge.capture.description import info_of
     from gpugauge.importing.opening import open_reader
 
-    info = info_of(open_reader([path]))
+    info = open_reader([path]).info()
     if as_json:
         from gpugauge.reports.text import print_json
 

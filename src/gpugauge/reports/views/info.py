@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 from gpugauge.analysis.caveats import source_warnings
-from gpugauge.capture.description import Info
+from gpugauge.capture.reader import Info
 from gpugauge.model.names import process_name
 from gpugauge.model.source import Clock, Device, Source
 from gpugauge.model.units import counted, duration, listed, quantity
