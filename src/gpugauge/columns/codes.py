@@ -55,7 +55,7 @@ def map_rows(function: Callable[..., int], *columns: pa.ChunkedArray) -> NDArray
 
 
 def _distinct(column: pa.ChunkedArray) -> tuple[Ints, Sequence[object]]:
-    """Most parts have one device and one process, which need no hashing."""
+    """A code for each row, and the values that the codes stand for. A constant column needs no hashing."""
     if column.null_count == len(column):
         return np.full(len(column), -1), []
     if pa.types.is_integer(column.type) and not column.null_count:
@@ -80,6 +80,7 @@ def rows_of_each(codes: Codes) -> list[tuple[int, Ints | slice]]:
 
 
 def sums(codes: Codes, values: Ints) -> Ints:
+    """The sum of the values for each code. Unlike `np.bincount`, it is exact for int64."""
     totals = np.zeros(codes.max(initial=-1) + 1, np.int64)
     np.add.at(totals, codes, values)
     return totals
@@ -110,6 +111,7 @@ class Totals:
 
 
 def rows_by_key(key: Ints) -> dict[int, Ints]:
+    """The indices of the rows that have each key. Keys may be any integers."""
     order = np.argsort(key, kind="stable")
     ordered = key[order]
     parts = np.split(order, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1)

@@ -92,7 +92,7 @@ class _PoolStarter(threading.Thread):
         # Where no process can be made, as in a daemon or a sandbox, the caller just goes on.
         with suppress(OSError, AssertionError, NotImplementedError, BrokenExecutor):
             self._pool = loky.ProcessPoolExecutor(workers)
-            # So it does while the workers start. Unpickling the function makes one import its module.
+            # The caller also goes on while the workers start, which import the function's module.
             started = [self._pool.submit(callable, self._function) for _ in range(workers)]
             while not started[0].done():
                 if self._over.wait(0.01):

@@ -39,6 +39,8 @@ FARTHEST_NS = FOREVER // 2  # 73 years
 
 
 class Role(IntEnum):
+    """What a piece of work does, as far as the analysis tells kinds of work apart."""
+
     COMPUTE = 0
     COMMUNICATION = 1
     TRANSFER = 2  # a copy to or from the host
@@ -69,6 +71,8 @@ class ProcessInfo:
 
 
 class Catalogue:
+    """Gives each device, queue, process, name and scope a number that holds for a whole group."""
+
     def __init__(self, selection: Selection) -> None:
         self.selection = selection
         self.devices: Numbering[Hashable] = Numbering()
@@ -82,6 +86,7 @@ class Catalogue:
         self.users: defaultdict[int, dict[str, tuple[Member, int | None]]] = defaultdict(dict)
 
     def encode_work(self, member: Member, work: pa.Table) -> Rows:
+        """WORK_COLUMNS of one source as rows of this catalogue's numbers, with times on the group's axis."""
         queue = map_rows(partial(self._queue, member), work["device"], work["queue"])
         name = map_rows(lambda *key: self.names.number(key), work["name"], work["kind"])
         role = map_rows(_role, work["kind"], work["direction"]).astype(np.int8)
@@ -136,7 +141,7 @@ def _role(kind: str | None, direction: str | None) -> Role:
 
 
 def times(member: Member, column: pa.ChunkedArray) -> Ints:
-    """On the group's axis, with NEVER for null, and for a time so far out that differences would overflow."""
+    """A column of times on the group's axis. Null becomes NEVER, as does a time that could overflow."""
     values = integers(column, NEVER)
     if values.min(initial=0) > -FARTHEST_NS and values.max(initial=0) < FARTHEST_NS:
         return values + member.shift_ns if member.shift_ns else values

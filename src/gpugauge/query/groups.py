@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -25,7 +26,7 @@ class Member:
     """
 
     source: Source
-    tag: str | None  # tells it from the capture's other sources, if there are any
+    tag: str | None  # a short name such as "rank 3", if the capture has several sources
     shift_ns: int
     parts: dict[str, list[Part]]
     # These two are on the group's axis, and ignore the window.
@@ -49,8 +50,11 @@ class Member:
         return ("GPU" if index is None else f"GPU {index}") + (f" of {self.tag}" if self.tag else "")
 
     def process_name(self, pid: int | None) -> str | None:
-        named = next((process.name for process in self.source.processes if process.pid == pid), None)
-        return named or (self.source.program if pid == self.source.pid else None)
+        return self._process_names.get(pid) or (self.source.program if pid == self.source.pid else None)
+
+    @cached_property
+    def _process_names(self) -> dict[int | None, str | None]:
+        return {process.pid: process.name for process in reversed(self.source.processes)}
 
 
 Group = list[Member]
@@ -87,7 +91,7 @@ def _member(
 
 
 def _near(parts: list[Part], from_ns: int, to_ns: int) -> list[Part]:
-    """Work that was submitted inside a window belongs to its frames, however much later it ran."""
+    """The parts that reach into a window, and a few around it. Work counts from when it was submitted."""
     before = sorted((part for part in parts if part.last_ns < from_ns), key=lambda part: -part.last_ns)
     after = sorted(
         (p for p in parts if p.submitted_ns > to_ns and p.last_ns >= from_ns), key=lambda p: p.submitted_ns
@@ -136,7 +140,7 @@ def source_tags(sources: Sequence[Source]) -> dict[str, str | None]:
 
 
 def _leaders(sources: Sequence[Source]) -> list[int]:
-    """For each source, one that stands for all that it is linked to, directly or through others."""
+    """A number for each source, equal for those that share a GPU and a clock, directly or through others."""
     leader = list(range(len(sources)))
 
     def find(at: int) -> int:

@@ -35,7 +35,7 @@ class Bundle:
 
 
 def bundles(group: Group, table: str) -> list[Bundle]:
-    """The group's parts, by their earliest row."""
+    """A table's parts in bundles of about CHUNK_ROWS rows, sorted by their earliest start."""
     made = []
     for member in group:
         if fault := next((part.fault for part in member.parts[table] if part.fault), None):
@@ -49,7 +49,7 @@ def bundles(group: Group, table: str) -> list[Bundle]:
 
 @dataclass(frozen=True)
 class Chunk:
-    """Every row that touches the time from `lo` to `hi`, by start."""
+    """The rows that overlap the time from `lo` to `hi`, sorted by start. A long row is in several chunks."""
 
     lo: int
     hi: int
@@ -104,7 +104,7 @@ class Sweep:
         return edge
 
     def _edge_of_full_chunk(self, until: int) -> int:
-        """Where about CHUNK_ROWS of the rows in hand have started, judged from a sample."""
+        """The time by which about CHUNK_ROWS of the loaded rows have started, estimated from a sample."""
         step = -(-CHUNK_ROWS // 256)
         sample = np.concatenate([[until], *(p["start"][step : 2 * CHUNK_ROWS : step] for p in self._pieces)])
         sample = np.sort(sample[sample > self._at])

@@ -12,7 +12,7 @@ from gpugauge.timeline.intervals import merge
 def innermost(at: Ints, start: Ints, end: Ints) -> Ints:
     """For each moment, the index of the latest-started range with start <= at < end, or -1."""
     order = np.lexsort((-end, start))
-    # A last range that never ends catches every walk that runs off the front, at index -1.
+    # Index -1 means that no range is left to try. An endless range there stops the search.
     ends = np.append(end[order], np.iinfo(np.int64).max)
     outer = previous_that_ends_later(ends)
     found = np.searchsorted(start[order], at, side="right") - 1
@@ -24,6 +24,7 @@ def innermost(at: Ints, start: Ints, end: Ints) -> Ints:
 
 
 def previous_that_ends_later(ends: Ints) -> Ints:
+    """For each but the last, the nearest earlier index with a later end, or -1. The last is endless."""
     previous = np.arange(len(ends) - 1) - 1
     walking = np.arange(len(previous))
     while len(walking := walking[(previous[walking] >= 0) & (ends[previous[walking]] <= ends[walking])]):
@@ -32,7 +33,7 @@ def previous_that_ends_later(ends: Ints) -> Ints:
 
 
 def innermost_by_key(at: Ints, key: Ints, start: Ints, end: Ints, range_key: Ints) -> Ints:
-    """The same among the ranges that share the moment's key, such as its thread."""
+    """`innermost`, among only the ranges that share the moment's key, such as its thread."""
     found = np.full(len(at), -1)
     for rows, own in paired_rows(key, range_key):
         found[rows] = np.append(own, -1)[innermost(at[rows], start[own], end[own])]
@@ -65,6 +66,7 @@ def assign_scopes(
 
 
 def _threads_in_scopes(at: Ints, start: Ints, end: Ints, thread: Ints) -> Ints:
+    """For each moment, how many threads have a scope open."""
     spans = [merge(start[own], end[own]) for own in rows_by_key(thread).values()]
     begun, ended = (np.sort(np.concatenate(edges)) for edges in zip(*spans, strict=True))
     return np.searchsorted(begun, at, side="right") - np.searchsorted(ended, at, side="right")

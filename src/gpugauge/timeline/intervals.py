@@ -59,7 +59,7 @@ def unions(codes: Codes, start: Ints, end: Ints) -> Ints:
 
 
 class IntervalSet:
-    """The union of some intervals, ready for many questions."""
+    """The union of some intervals, with running totals so that overlaps with it are quick to find."""
 
     def __init__(self, start: Ints, end: Ints) -> None:
         self.start, self.end = merge(start, end)
@@ -70,7 +70,7 @@ class IntervalSet:
         return int(self._before[-1])
 
     def until(self, at: Ints) -> Ints:
-        """The covered time before each moment. On that axis, all that is not covered has no length."""
+        """How much of the set lies before each moment."""
         if not len(self.start):
             return np.zeros_like(at)
         last = np.searchsorted(self.start[1:], at, side="right")
@@ -79,6 +79,7 @@ class IntervalSet:
         return covered
 
     def within(self, start: Ints, end: Ints) -> Ints:
+        """How much of the set lies in each of these intervals."""
         return self.until(end) - self.until(start)
 
     def between(self, start: int, end: int) -> int:
