@@ -52,8 +52,9 @@ def trace(format, data, folder):
     file = FoundFile(folder / seeds.RUN_FILES[0], "trace")
     if not formats.importer(format).recognises(file.head):
         return
-    for name, rows in formats.importer(format).read(file, Source(complete=True)):
-        conform(rows, SCHEMAS[name]).validate(full=True)
+    for found in formats.importer(format).read(file, Source(complete=True)):
+        if not isinstance(found, Source):
+            conform(found.rows, SCHEMAS[found.table]).validate(full=True)
     if zlib.crc32(data) % SUMMARY_EVERY == 0:
         use(file.path)
 

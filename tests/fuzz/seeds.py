@@ -5,24 +5,31 @@ import json
 import zipfile
 from pathlib import Path
 
-from tests.importers.test_files import zipped
-
 from tests.importers import (
     test_ftrace_dat,
     test_ftrace_text,
     test_gpa,
     test_kineto,
+    test_kineto_stacks,
     test_nsys,
     test_presentmon,
+    test_rocpd,
     test_rocprof,
+    test_xctrace,
+    test_xplane,
+    xctrace_files,
 )
 from tests.importers.etl.writer import busy_game
+from tests.importers.plumbing.test_files import zipped
+from tests.importers.profiler_files import kineto as kineto_text
+from tests.importers.profiler_files import sqlite
 
 CAPTURE = Path(__file__).parents[1] / "capture" / "versions" / "1.gauge"
 CAPTURE_FILES = sorted(path.relative_to(CAPTURE) for path in CAPTURE.rglob("*.*"))
 # An input holds several files of one folder, with this between them.
 NEXT_FILE = b"\n=next file=\n"
 RUN_FILES = list(test_rocprof.RUN)
+_OVERFLOWING = "UPDATE StringIds SET value = printf('%1500s', value) WHERE id = 1"
 _REAL = Path(__file__).parents[3] / "shared" / "traces"
 
 
@@ -58,7 +65,8 @@ def gpa():
 
 
 def kineto():
-    seeds = [test_kineto.CLEAN]
+    merged = test_kineto.CLEAN.replace('"pid": 10', '"pid": "[TP01] 10"').replace('"gemm"', '"ge"mm"')
+    seeds = [test_kineto.CLEAN, merged, kineto_text(test_kineto_stacks.EVENTS)]
     for trace in map(json.loads, _real("kineto/[ag]*.gz") + _real("kineto/*sync*.gz")):
         one_of_each = {(event.get("cat"), event.get("ph")): event for event in trace["traceEvents"]}
         seeds.append(json.dumps(trace | {"traceEvents": list(one_of_each.values())}))
@@ -76,11 +84,39 @@ def rocprof_csv():
 
 
 def presentmon():
-    return _as_bytes([test_presentmon.VERSION_1, *test_presentmon.FORMS.values(), *_lines("presentmon/*", 8)])
+    return _as_bytes(
+        [
+            test_presentmon.VERSION_1,
+            *test_presentmon.FORMS.values(),
+            *_lines("presentmon/*", 8),
+            *_lines("../field/small/*.csv", 8),
+        ]
+    )
 
 
 def nsys():
-    return [test_nsys.export()]
+    return [test_nsys.export(), sqlite(test_nsys.NVPROF), test_nsys.export(_OVERFLOWING)]
+
+
+def rocpd():
+    return [sqlite(test_rocpd.VERSION_3), sqlite(test_rocpd.VERSION_4)]
+
+
+def xplane():
+    short = {
+        **test_xplane.PLANES,
+        "/host:CPU": ([(1, "python3", test_xplane.HOST[3:] + test_xplane.HOST[:2])], {}),
+    }
+    return [test_xplane.space(short)]
+
+
+def xctrace():
+    tables = [
+        (xctrace_files.INTERVALS, test_xctrace.WORK),
+        (xctrace_files.ENCODERS, test_xctrace.ENCODED),
+        (xctrace_files.COUNTERS, test_xctrace.READINGS),
+    ]
+    return _as_bytes([xctrace_files.export(*tables), *test_xctrace.FORMS.values()])
 
 
 def archive():

@@ -36,6 +36,18 @@ INSERT INTO CUPTI_ACTIVITY_KIND_MEMCPY VALUES (1300, 1400, 0, 7, 6, {A}, 64, 2);
 CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL (start, end, deviceId, streamId, correlationId, globalPid, shortName);
 INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (1100, 1200, 0, 7, 5, {A}, 1), (1150, 1250, 0, 7, 5, {B}, 1);
 """
+NVPROF = """
+CREATE TABLE StringTable (_id_ INTEGER PRIMARY KEY, value);
+INSERT INTO StringTable VALUES (0, '-- null --'), (1, '_Z4gemmPf'), (2, 'train'), (3, 'V100');
+CREATE TABLE CUPTI_ACTIVITY_KIND_DEVICE (id, name); INSERT INTO CUPTI_ACTIVITY_KIND_DEVICE VALUES (0, 3);
+CREATE TABLE CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL (start, end, deviceId, streamId, correlationId, name);
+INSERT INTO CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL VALUES (1100, 1200, 0, 7, 5, 1);
+CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME (cbid, start, end, processId, threadId, correlationId);
+INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES (211, 1010, 1020, 9, -2, 5), (165, 1020, 1210, 9, -2, 6);
+CREATE TABLE CUPTI_ACTIVITY_KIND_MARKER (flags, timestamp, id, objectId, name);
+INSERT INTO CUPTI_ACTIVITY_KIND_MARKER
+VALUES (2, 1000, 1, x'09000000feffffff00000000', 2), (4, 1050, 1, x'', 0)
+"""
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) AS start FROM n"
 
 
@@ -160,19 +172,7 @@ def test_copies_tell_whether_their_host_memory_is_pageable(tmp_path):
 
 
 def test_nvprof_gives_kernels_launches_and_ranges(tmp_path):
-    script = """
-    CREATE TABLE StringTable (_id_ INTEGER PRIMARY KEY, value);
-    INSERT INTO StringTable VALUES (0, '-- null --'), (1, '_Z4gemmPf'), (2, 'train'), (3, 'V100');
-    CREATE TABLE CUPTI_ACTIVITY_KIND_DEVICE (id, name); INSERT INTO CUPTI_ACTIVITY_KIND_DEVICE VALUES (0, 3);
-    CREATE TABLE CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL (start, end, deviceId, streamId, correlationId, name);
-    INSERT INTO CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL VALUES (1100, 1200, 0, 7, 5, 1);
-    CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME (cbid, start, end, processId, threadId, correlationId);
-    INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES (211, 1010, 1020, 9, -2, 5), (165, 1020, 1210, 9, -2, 6);
-    CREATE TABLE CUPTI_ACTIVITY_KIND_MARKER (flags, timestamp, id, objectId, name);
-    INSERT INTO CUPTI_ACTIVITY_KIND_MARKER
-    VALUES (2, 1000, 1, x'09000000feffffff00000000', 2), (4, 1050, 1, x'', 0)
-    """
-    capture = opened(tmp_path, sqlite(script))
+    capture = opened(tmp_path, sqlite(NVPROF))
     assert rows(capture, "work", "name pid submit_ns scope") == [("_Z4gemmPf", 9, 10, "train")]
     assert rows(capture, "calls", "name kind") == [
         ("cudaLaunchKernel", "launch"),
