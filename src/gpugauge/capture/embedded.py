@@ -12,8 +12,8 @@ from typing import BinaryIO
 
 MARK, KEY = "gpugauge", "gpugaugeCapture"
 _CHUNK_BYTES = 3 << 18
-# Either key, wherever a tool has put it, or the event that exports of version 0.2 begin with.
-_SIGN = re.compile(rf'"{MARK}"\s*:\s*1\b|"{KEY}"\s*:|"pid":0,"name":"gpugauge"')
+# Either key, wherever a tool has put it, or the event that every export begins with.
+_SIGN = re.compile(rf'^[^[]*"({MARK}|{KEY})"\s*:|"name":\s*"gpugauge",\s*"args":\s*\{{\}}')
 
 
 def is_export(head: str) -> bool:

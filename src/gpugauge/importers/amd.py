@@ -58,7 +58,7 @@ class Agent(Struct):
 
 
 def kernel_name(symbol: str) -> str:
-    """Without the suffix of the kernel descriptor, which is what rocprof names."""
+    """A kernel's name from that of its descriptor, which is what rocprof gives."""
     return _DESCRIPTOR_SUFFIX.sub("", symbol)
 
 
@@ -76,7 +76,7 @@ def queue_names(queues: pa.Array) -> pa.DictionaryArray:
 
 
 def copy_columns(operations: pa.Array) -> dict[str, pa.Array]:
-    """From names such as MEMORY_COPY_HOST_TO_DEVICE. Copies run on engines of their own, not on a queue."""
+    """Columns of work from names such as MEMORY_COPY_HOST_TO_DEVICE. Each direction is a queue."""
     direction = relabelled(operations, direction_of)
     return {
         "name": relabelled(operations, lambda text: f"Memcpy {direction_of(text) or text}"),

@@ -125,5 +125,5 @@ def _describe_stream(header: dict[str, Any], source: Source) -> None:
 
 
 def _size(value: int) -> int | None:
-    """GPA leaves zero where it does not know, and no true size reaches the top bit."""
+    """The size, or None for 0, which GPA writes if it does not know, and for an impossible value."""
     return value if 0 < value < 1 << 63 else None

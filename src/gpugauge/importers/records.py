@@ -78,7 +78,7 @@ class Records:
         return joined([_EMPTY["work"], *self._spool.held.pop("work", [])]).unify_dictionaries()
 
     def devices(self) -> list[int]:
-        """Those that have work."""
+        """The indices of the devices that have work."""
         return sorted({device for device, _ in self._users if device is not None})
 
     def batches(self, source: Source) -> Iterator[Batch]:

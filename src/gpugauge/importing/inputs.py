@@ -8,8 +8,8 @@ from pathlib import Path, PurePath
 
 from gpugauge.capture import embedded, layout
 from gpugauge.importers import formats, unread
-from gpugauge.importers.plumbing.encoding import head_text
 from gpugauge.importers.plumbing.files import FoundFile, find_files
+from gpugauge.importers.protocol import head_text
 from gpugauge.model.errors import InputError
 from gpugauge.model.units import listed
 
@@ -64,7 +64,7 @@ def sort_inputs(paths: Sequence[Path]) -> Inputs:
 
 
 def looks_like_capture(path: Path) -> bool:
-    """A capture with a damaged header counts too, so that the error is about that."""
+    """Whether the path is a capture. One with a damaged header counts, so that the error names that."""
     return layout.is_capture(path) or ((path / layout.HEADER).exists() and (path / layout.SOURCES).is_dir())
 
 
@@ -136,7 +136,7 @@ def _rocprof_compute_folders(files: list[FoundFile]) -> set[PurePath]:
 
 
 def _refuse_bad_files(inputs: Inputs, unknown: list[FoundFile]) -> None:
-    """A file is bad, and not just a bystander, if the user named it or it is named like the traces."""
+    """Raise for an unreadable file that the user named, or whose name is like those of the traces."""
     patterns = {_name_pattern(trace.file) for trace in inputs.traces}
     bad = [file for file in unknown if file.named or _name_pattern(file) in patterns]
     if not (inputs.traces or inputs.captures or inputs.zipped_captures or inputs.exports):

@@ -102,9 +102,9 @@ def make_events(
 
 
 def fence_key(context: NDArray[Any], seqno: NDArray[Any]) -> NDArray[np.uint64]:
-    """A sequence number alone is no key: every job also signals a second fence that has the same one.
+    """One number for each fence. The context is part of it, since a job's two fences share a seqno.
 
-    Only 32 bits of each count, because that is all that some of the events log.
+    Only the low 32 bits of each are used, because some events log no more.
     """
     key: NDArray[np.uint64] = context.astype(np.uint64) << np.uint64(32) | seqno.astype(np.uint32)
     return key

@@ -27,7 +27,7 @@ class Ended:
 
 
 class Pairer:
-    """Takes the events of one kind of key, in stretches that follow one another."""
+    """Joins events by their key. It takes them in runs that follow one another in time."""
 
     def __init__(self, by_address: bool) -> None:
         self.without_end: Counter[int] = Counter()  # by ring

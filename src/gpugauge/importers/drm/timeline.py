@@ -20,7 +20,7 @@ EVENTS_AT_ONCE = 1 << 17
 
 
 def read_timeline(stretches: Iterable[Events], trace: Trace, source: Source) -> Iterator[Batch]:
-    """`stretches` follow one another in time, and fill in `trace` as they are read."""
+    """Rows of work and telemetry from runs of events in time order. Reading those fills in `trace`."""
     timeline = _Timeline(trace)
     gathered: list[Events] = []
     for events in stretches:
@@ -75,7 +75,7 @@ class _Timeline:
             )
 
     def _claim(self, rings: list[int], by_address: bool) -> list[int]:
-        """All the rings that are read from this kind of event, now that it has completed jobs on these."""
+        """Assign these rings to this kind of event unless the other has them, and give all that it has."""
         owners, names = self._by_address_of_ring, self._trace.rings.codes.keys
         for ring in rings:
             # A ring known only by an address may be any of the named ones.

@@ -1,4 +1,4 @@
-"""What a reader learns about a whole trace, beside its GPU events, and what that makes of the source."""
+"""Facts about a whole trace, such as its threads and losses, and how they fill in its source."""
 
 from collections import Counter
 from dataclasses import dataclass, field

@@ -46,7 +46,7 @@ class Engines:
         self._selections = Events.empty("time", "adapter", "handle", "node")
 
     def advance(self, selections: Events) -> None:
-        """Take the scheduler's choices in the next slice of time. They name engines when no rundown does."""
+        """Take the scheduler's events for the next slice of time. They name engines that no rundown does."""
         newest, _ = distinct(self._selections.handle)
         self._selections = concatenate([self._selections[newest], selections])
 
@@ -72,7 +72,7 @@ class Engines:
         )
 
     def devices_and_queues(self, lane: Ints) -> tuple[Ints, pa.DictionaryArray]:
-        """Those two columns, for packets that ran."""
+        """The `device` and `queue` columns for packets that ran."""
         numbers, codes = np.unique(lane, return_inverse=True)
         known = self._lane_numbers.keys
         lanes = [known[number] for number in numbers.tolist()]

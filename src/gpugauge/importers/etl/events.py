@@ -79,7 +79,7 @@ class Decoder:
         return sound
 
     def _with_headers(self, memory: Memory, events: Events, heads: NDArray[Any]) -> Events:
-        """With a `layout` that packs each one's pointer width, version and id."""
+        """The records with a column `layout`, which packs each one's pointer width, version and id."""
         return events.only("end").having(
             time=_to_ns(heads["ticks"], self.header),
             pid=heads["pid"],

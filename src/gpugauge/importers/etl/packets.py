@@ -99,7 +99,7 @@ class Packets:
         return whole.having(preempted=whole.interrupt == _PREEMPTED)
 
     def _describe(self, new: Submissions) -> Events:
-        """Starts with their lane and process. Their own header names the system process, whoever asked."""
+        """The starts with their lane and process added. Their own headers always name the system process."""
         if not len(new.starts):
             return Events.empty(*_STARTED)
         starts, queued = self._engines.place(new.starts, new.on_hardware_queues), self._queued
@@ -118,7 +118,7 @@ class Packets:
         )
 
     def _settle_queued(self, submissions: Events) -> None:
-        """A context hands its packets over in order, so nothing more is due up to its newest that was."""
+        """Mark queued packets as no longer due, up to each context's latest to reach the GPU."""
         submissions = submissions.in_time_order()
         newest = submissions[distinct(submissions.handle)[0]]
         place = np.minimum(np.searchsorted(newest.handle, self._queued.handle), len(newest) - 1)

@@ -1,4 +1,4 @@
-"""Which end belongs to which start."""
+"""Pairs the event that starts something with the one that ends it."""
 
 from typing import NamedTuple
 

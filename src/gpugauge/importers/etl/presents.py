@@ -152,7 +152,7 @@ def _calls(events: EventsByKind, in_kernel: Events) -> Events:
 
 
 def _shown_for(presents: Events) -> Ints:
-    """From reaching the screen to the next frame that did, where none between them is in doubt."""
+    """How long each frame stayed on the screen. Unknown if the fate of a frame after it is."""
     kept = np.flatnonzero(presents.dropped != 1)
     previous = previous_in_group(distinct(*(presents.columns[name][kept] for name in STREAM))[1])
     earlier, later = kept[previous[previous >= 0]], kept[previous >= 0]
@@ -163,7 +163,7 @@ def _shown_for(presents: Events) -> Ints:
 
 
 def _only_once(index: Ints) -> Ints:
-    """An index in which only the first to name a row keeps it."""
+    """The index with -1 wherever it names a row that an earlier entry has named."""
     first = np.zeros(len(index), np.bool_)
     first[np.unique(index, return_index=True)[1]] = True
     return np.where(first, index, -1)

@@ -64,7 +64,7 @@ def _parse(payload: bytes, version: int, pointer_bytes: int) -> tuple[int, str] 
 
 
 def _name(history: list[tuple[int, int, str]], active_ns: tuple[int, int] | None) -> str | None:
-    """The name of each holder of the id whose life meets the time that it was active."""
+    """The names of the processes that had this id at some time while it was active on the GPU."""
     names = [name for _, _, name in history]
     if active_ns and len(set(names)) > 1:
         first_ns, last_ns = active_ns

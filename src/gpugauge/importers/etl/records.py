@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.importers.etl.buffers import Chunk, Damage
 from gpugauge.importers.etl.rows import Events
+from gpugauge.importers.plumbing.byte_arrays import words
 
 _MARKER, _MESSAGE_MARKER, _END_OF_BUFFER = 0xC0, 0x90, 0xFFFF_FFFF
 _HAS_EXTENDED_DATA = 0x1
@@ -54,10 +55,8 @@ class Memory:
         return self.read_as(at, np.dtype(number_type(size))).astype(np.int64, copy=False)
 
     def read_as(self, at: Ints, fields: np.dtype[Any]) -> NDArray[Any]:
-        """Taken as plain bytes, many fields cost numpy no more than one."""
-        places = max(len(self.data) - fields.itemsize + 1, 0)
-        every: NDArray[Any] = np.ndarray((places,), f"V{fields.itemsize}", self.data, strides=(1,))
-        return every[at].view(fields)
+        """The record of these fields at each offset. It is gathered as plain bytes, which is quickest."""
+        return words(self.data, f"V{fields.itemsize}")[at].view(fields)
 
 
 def find_records(chunk: Chunk, damage: Damage) -> Events:

@@ -49,7 +49,7 @@ class Scan:
     _kept: defaultdict[str, list[Events]] = field(default_factory=lambda: defaultdict(list))
 
     def take(self, kind: str) -> Events:
-        """Hand over the events of one of the kinds that say who is who, in time order."""
+        """Remove and give the events of a kind that describes adapters, contexts or the like, by time."""
         return concatenate([_EMPTY[kind], *self._kept.pop(kind, [])]).in_time_order()
 
     def add(self, chunk: Chunk) -> None:

@@ -1,4 +1,4 @@
-"""From a file to the model's tables."""
+"""Reads a Windows trace into the tables of a capture."""
 
 import tempfile
 from collections.abc import Iterator
@@ -10,8 +10,7 @@ from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import UNKNOWN, labels, nullable, same_label
 from gpugauge.importers.etl import description
 from gpugauge.importers.etl.engines import Engines
-from gpugauge.importers.etl.frame_work import FrameWork
-from gpugauge.importers.etl.frames import Frames
+from gpugauge.importers.etl.frames import Frames, FrameWork
 from gpugauge.importers.etl.header import parse_header
 from gpugauge.importers.etl.packets import Packets
 from gpugauge.importers.etl.presents import presents_and_vsyncs

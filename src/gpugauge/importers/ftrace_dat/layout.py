@@ -1,7 +1,9 @@
 """What a trace-cmd file says about itself, and where each CPU's pages lie."""
 
+import contextlib
 import itertools
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gpugauge.importers.ftrace_dat import formats
@@ -18,6 +20,8 @@ _HEADERS, _FTRACE_FORMATS, _EVENT_FORMATS, _NAMES = 16, 17, 18, 21
 # GPUVis's builds of trace-cmd add a table from thread to process, the early ones under the CPU count's id.
 _PROCESSES = 32
 _NUMBERED_LINE = re.compile(rb"^(\d{1,9}) (.*)$", re.MULTILINE)
+_PAGES_SECTION = 3
+_SECTIONS_TRIED = 16
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Layout:
 
 
 def read_layout(cursor: Cursor) -> Layout:
-    """The cursor stands after the magic number."""
+    """Read a file's header, from a cursor that stands just after the magic number."""
     version = cursor.string()
     if version not in ("6", "7"):
         raise InputError(
@@ -154,7 +158,7 @@ def _section(cursor: Cursor, layout: Layout, offset: int, expected: int) -> Curs
 
 
 def read_section_header(cursor: Cursor) -> tuple[int, bool, int]:
-    """Its type, whether it is compressed, and its size."""
+    """A section's type, whether it is compressed, and its size."""
     kind, flags, _, size = cursor.number(2), cursor.number(2), cursor.number(4), cursor.number(8)
     return kind, bool(flags & 1), size
 
@@ -218,3 +222,44 @@ def _page_size(cursor: Cursor) -> int:
     if not 1024 <= size <= MAX_PAGE_BYTES or size & (size - 1):
         raise DamageError(f"it claims pages of {size:,} bytes")
     return size
+
+
+def find_unindexed_cpus(cursor: Cursor, layout: Layout, start: int) -> list[CpuData]:
+    """Where the CPUs' pages lie in a version 7 file that was cut short, and so lost the index at its end.
+
+    The CPUs' own numbers are lost too, so they are numbered in the order found.
+    """
+    page_bytes = layout.page_bytes
+    offsets: list[int] = []
+    packed, end = False, cursor.size
+    with contextlib.suppress(DamageError):
+        cursor.seek(start)
+        for _ in range(_SECTIONS_TRIED):
+            kind, packed, size = read_section_header(cursor)
+            if kind == _PAGES_SECTION:
+                end = cursor.at + size if size else cursor.size + 1
+                starts = (_packed_starts if packed else _plain_starts)(cursor, page_bytes, end)
+                offsets.extend(itertools.islice(starts, MAX_CPUS))
+                break
+            cursor.seek(cursor.at + size)
+    spans = itertools.pairwise([*offsets, end])
+    return [CpuData(cpu, at, until - at, page_bytes, packed) for cpu, (at, until) in enumerate(spans)]
+
+
+def _packed_starts(cursor: Cursor, page_bytes: int, end: int) -> Iterator[int]:
+    while (offset := cursor.at + -cursor.at % page_bytes) < end:
+        cursor.seek(offset)
+        yield offset
+        for _ in range(cursor.number(4)):
+            cursor.seek(cursor.number(4) + 4 + cursor.at)
+
+
+def _plain_starts(cursor: Cursor, page_bytes: int, end: int) -> Iterator[int]:
+    """Each page opens with its time, which runs backwards only where another CPU begins."""
+    previous = None
+    for offset in range(cursor.at + -cursor.at % page_bytes, end, page_bytes):
+        cursor.seek(offset)
+        time = cursor.number(8)
+        if previous is None or time < previous:
+            yield offset
+        previous = time

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpugauge.columns.arrays import Bools, Ints
+from gpugauge.importers.plumbing import byte_arrays
 
 # A record's 5-bit type is its length in words, up to these. Type 0 has its length in the next word.
 _PADDING, _TIME_EXTEND, _TIME_STAMP = 29, 30, 31
@@ -23,9 +24,9 @@ class Memory:
     order: str  # "<" or ">"
 
     def numbers(self, offsets: Ints, size: int) -> NDArray[Any]:
-        kind = np.dtype(f"{self.order}u{size}")
-        every = np.ndarray((len(self.data) - size + 1,), kind, self.data, strides=(1,))
-        found: NDArray[Any] = every[offsets].astype(kind.newbyteorder("="), copy=False)
+        found: NDArray[Any] = byte_arrays.words(self.data, f"{self.order}u{size}")[offsets].astype(
+            f"u{size}", copy=False
+        )
         return found
 
 

@@ -10,10 +10,9 @@ from gpugauge.columns.arrays import Ints
 from gpugauge.importers.drm.events import Events, joined, where
 from gpugauge.importers.drm.timeline import read_timeline
 from gpugauge.importers.drm.trace import Trace
-from gpugauge.importers.ftrace_dat import salvage
 from gpugauge.importers.ftrace_dat.cursor import Cursor, DamageError
 from gpugauge.importers.ftrace_dat.decode import decode
-from gpugauge.importers.ftrace_dat.layout import CpuData, Layout, read_layout
+from gpugauge.importers.ftrace_dat.layout import CpuData, Layout, find_unindexed_cpus, read_layout
 from gpugauge.importers.ftrace_dat.pages import Memory, find_records
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
@@ -38,7 +37,7 @@ def read_dat(stream: BinaryIO, source: Source) -> Iterator[Batch]:
             "Record it again with: trace-cmd record -C mono"
         )
     if layout.unindexed_from is not None:
-        layout.cpus = salvage.find_cpus(cursor, layout, layout.unindexed_from)
+        layout.cpus = find_unindexed_cpus(cursor, layout, layout.unindexed_from)
     trace = Trace(thread_names=layout.thread_names, process_of_thread=layout.process_of_thread)
     step_bytes = min(ONE_CPU_BYTES, ALL_CPUS_BYTES // max(1, len(layout.cpus)))
     cpus = [_Cpu(cursor, layout, data, trace, step_bytes) for data in layout.cpus]

@@ -16,7 +16,7 @@ from gpugauge.importers.drm.events import TRACEPOINTS, Events, joined, make_even
 from gpugauge.importers.drm.timeline import read_timeline
 from gpugauge.importers.drm.trace import Trace
 from gpugauge.importers.ftrace_text.lines import Lines, split_lines
-from gpugauge.importers.plumbing.encoding import utf8_blocks
+from gpugauge.importers.protocol import utf8_blocks
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
 from gpugauge.model.tables import Batch

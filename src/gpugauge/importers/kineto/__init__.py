@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from gpugauge.importers.plumbing.encoding import head_text
-from gpugauge.importers.protocol import TraceFile
+from gpugauge.importers.protocol import TraceFile, head_text
 from gpugauge.model.source import Source
 from gpugauge.model.tables import Batch
 

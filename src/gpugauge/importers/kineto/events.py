@@ -168,7 +168,7 @@ def _completed(rows: pa.Table, category: _Category) -> pa.Table:
 def _tensors(dims: bytes | None, types: bytes | None) -> tuple[str | None, str | None]:
     """The shapes and the dtypes of those inputs of an operator that are tensors, from Kineto's JSON lists."""
     try:
-        sizes = msgspec.json.decode(dims or b"", type=list[list[int | list[int]]])
+        sizes = msgspec.json.decode(dims or b"", type=list[list[int | list[int]]], strict=False)
         inputs: list[Any] = list(zip(sizes, msgspec.json.decode(types or b"", type=list[str]), strict=True))
     except (msgspec.DecodeError, ValueError):
         return None, None

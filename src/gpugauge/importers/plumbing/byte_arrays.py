@@ -18,10 +18,10 @@ def padded(data: bytes | bytearray) -> Bytes:
     return np.frombuffer(b"".join((data, bytes(PADDING))), np.uint8)
 
 
-def words(data: Bytes, dtype: str) -> NDArray[Any]:
-    """A view in which item i is the number of this type that begins at byte i."""
+def words(data: Bytes | bytes, dtype: str) -> NDArray[Any]:
+    """A view in which item i is the value of this type that begins at byte i."""
     size = np.dtype(dtype).itemsize
-    return np.ndarray(len(data) - size + 1, dtype, data.data, strides=(1,))
+    return np.ndarray(max(0, len(data) - size + 1), dtype, data, strides=(1,))
 
 
 def slices(data: Bytes, start: Ints, end: Ints) -> pa.Array:

@@ -9,8 +9,7 @@ from typing import TextIO
 import pyarrow as pa
 
 from gpugauge.importers.plumbing.csv_cells import Cells, Header
-from gpugauge.importers.plumbing.encoding import as_text, head_text
-from gpugauge.importers.protocol import TraceFile
+from gpugauge.importers.protocol import TraceFile, as_text, head_text
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
 
@@ -32,10 +31,12 @@ def find_header(head: bytes, fits: Callable[[set[str]], bool]) -> Header | None:
     return None
 
 
-def without_tail(header: Header, first_keys: Collection[str]) -> Header:
-    """The header up to the first of these columns. Its rows may then end anywhere after that."""
+def without_tail(header: Header, first_keys: Collection[str], wanted: Collection[str]) -> Header:
+    """The header up to the first of these columns, if no later one is wanted. Rows may then end early."""
     end = next((at for at, key in enumerate(header.keys) if key in first_keys), None)
-    return replace(header, names=header.names[:end], keys=header.keys[:end], has_tail=end is not None)
+    if end is None or any(key in wanted for key in header.keys[end:]):
+        return header
+    return replace(header, names=header.names[:end], keys=header.keys[:end], has_tail=True)
 
 
 def read_cells(file: TraceFile, header: Header, wanted: Collection[str], source: Source) -> Iterator[Cells]:

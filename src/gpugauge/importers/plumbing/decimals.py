@@ -32,7 +32,7 @@ def scaled(text: pa.Array, digits: int = 0) -> pa.Array:
 
 
 def scaled_floats(floats: Floats, digits: int) -> pa.Array:
-    """The same for numbers that are short enough for a double, such as durations."""
+    """`scaled` for numbers that are short enough for a double, such as durations."""
     values, unusable = _rounded(floats, digits)
     return pa.array(values, mask=unusable)
 

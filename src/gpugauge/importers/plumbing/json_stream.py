@@ -9,9 +9,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from gpugauge.columns.arrays import Ints
-from gpugauge.importers.plumbing.encoding import utf8_blocks
 from gpugauge.importers.plumbing.json_syntax import DEEPEST, TooDeepError, delimiters, mend
-from gpugauge.importers.protocol import TraceFile
+from gpugauge.importers.protocol import TraceFile, utf8_blocks
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
 

@@ -41,9 +41,9 @@ Figures = dict[str, Floats]
 
 
 def read_frames(file: TraceFile, header: Header, source: Source) -> Iterator[Batch]:
-    header = without_tail(header, _TAILS)
     time = _time_column(header, file.name)
     wanted = {time.key, *_OTHERS, *(key for keys in _FIGURES.values() for key in keys)}
+    header = without_tail(header, _TAILS, wanted)
     parts = [_columns(cells, time) for cells in read_cells(file, header, wanted, source)]
     source.no_work_reason = (
         "PresentMon records frames, not the GPU's jobs. For those, record with: wpr -start GPU -filemode"
@@ -106,7 +106,7 @@ def _columns(cells: Cells, time: TimeColumn) -> pa.Table:
 
 
 def _address(text: str) -> str:
-    """Versions pad it differently."""
+    """A swap chain's address without leading zeros, which only some versions write."""
     return f"0x{int(text, 16):X}" if re.fullmatch("0[xX][0-9a-fA-F]{1,16}", text) else text
 
 
@@ -214,7 +214,7 @@ def _time_on_screen(display: Floats, chain: Ints, stated: Floats) -> Floats:
 
 
 def _dropped(rows: pa.Table, ms: Figures, display: Floats) -> pa.Array:
-    """Unknown if PresentMon did not track the display."""
+    """The `dropped` column, which is null if PresentMon did not track the display."""
     if "dropped" in rows.column_names:
         return pa.array(ms["dropped"] == 1, mask=np.isnan(ms["dropped"]))
     tracked = {"until_displayed", "display_latency"}.intersection(rows.column_names)

@@ -62,7 +62,7 @@ def companions(kernels: TraceFile, header: Header) -> list[Part]:
 
 
 def _renamed_calls(kernels: Part, nearby: Iterable[TraceFile]) -> list[Part]:
-    """In a folder with one kernel trace: the calls of the threads that launched its kernels."""
+    """The one file of calls that shares a thread with these kernels, if the folder has no other run."""
     calls = []
     for file in nearby:
         # A file that has nothing to do with the run must not stop it from being read.

@@ -88,7 +88,7 @@ def _common(cells: Cells) -> dict[str, pa.Array]:
 
 
 def _times(cells: Cells, *keys: str) -> pa.Array:
-    """rocprof writes 0 for a time that it did not take."""
+    """A column of times, which is null where rocprof wrote 0 for one that it did not take."""
     times = integers(cells.timestamps(cells.first_of(*keys)), 0)
     return pa.array(times, mask=times == 0)
 
@@ -104,7 +104,7 @@ def _agents(cells: Cells, key: str) -> Ints:
 
 
 def _sizes(cells: Cells, keys: tuple[str, ...]) -> Ints:
-    """Older versions give the product alone."""
+    """An array of shape (rows, 3). Older versions give only the product, which then counts as x."""
     x = cells.first_of(*keys)
     others = (integers(cells.integers(keys[0][:-1] + axis), 1) for axis in "yz")
     return np.column_stack([integers(cells.integers(x)), *others])

@@ -196,7 +196,7 @@ def _copies(
 
 
 def _device_indices(handles: Ints, process: _Process, devices: dict[int, Device]) -> Ints:
-    """A handle means something only in its process. The node's number is the one that the CSV files show."""
+    """The `device` column from a process's agent handles. Adds those agents to `devices`."""
     distinct, which = np.unique(handles, return_inverse=True)
     found = [_device(process.agents.get(int(handle)), int(handle)) for handle in distinct]
     devices.update((device.index, device) for device in found)

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import PurePath
 
-from gpugauge.importers.plumbing.encoding import head_text
-from gpugauge.importers.protocol import TraceFile
+from gpugauge.importers.protocol import TraceFile, head_text
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
 from gpugauge.model.tables import Batch
