@@ -7,7 +7,8 @@ import pytest
 
 from gpugauge.attribution.attributor import Attributor
 from gpugauge.attribution.launches import call_kind, find_launches
-from gpugauge.attribution.ranges import STILL_OPEN, from_log, from_nvtx
+from gpugauge.attribution.ranges import STILL_OPEN, from_nvtx
+from tests.attribution.ranges import ranges_of
 
 
 def table(columns, rows):
@@ -15,7 +16,7 @@ def table(columns, rows):
 
 
 def nvtx(*rows):
-    return from_nvtx(from_log([(name, thread, start, end, start) for name, thread, start, end in rows]))
+    return from_nvtx(ranges_of([(name, thread, start, end, start) for name, thread, start, end in rows]))
 
 
 def calls_at(*times, thread=1):
@@ -135,7 +136,7 @@ def test_a_programs_own_frames_take_over_from_a_profilers_steps():
 def test_a_task_that_ran_twice_has_one_scope_and_only_the_work_that_it_launched():
     attributor = Attributor(0, re.compile("request"))
     attributor.add_calls(calls_at(15, 25, 35))
-    attributor.add_ranges(from_log([("request", 1, 10, 20, None), ("request", 1, 30, 40, 10)]))
+    attributor.add_ranges(ranges_of([("request", 1, 10, 20, None), ("request", 1, 30, 40, 10)]))
     assert attributor.attribute(work_of(15, 25, 35))["scope"].to_pylist() == ["request", None, "request"]
     batches = attributor.retire(STILL_OPEN)
     assert stored(batches, "scopes", "start_ns end_ns") == [(10, 40)]

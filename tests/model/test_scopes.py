@@ -8,9 +8,9 @@ import gpugauge as gg
 from gpugauge.model.scopes import ScopeLog
 
 
-def counting_log(**hooks):
+def counting_log():
     marks = itertools.count()
-    return ScopeLog(lambda commands: next(marks), **hooks)
+    return ScopeLog(lambda commands: next(marks))
 
 
 def ranges(log):

@@ -14,8 +14,10 @@ import uvloop
 
 import gpugauge as gg
 from gpugauge.attribution.attributor import Attributor
-from gpugauge.attribution.ranges import STILL_OPEN, from_log
+from gpugauge.attribution.ranges import STILL_OPEN
 from gpugauge.model.scopes import ScopeLog
+from gpugauge.model.task_scopes import leave_suspended
+from tests.attribution.ranges import ranges_of
 
 
 class Recording:
@@ -23,7 +25,7 @@ class Recording:
 
     def __init__(self):
         self._now = itertools.count(1).__next__
-        self._log = ScopeLog(lambda _: self._now(), flat=True)
+        self._log = ScopeLog(lambda _: self._now())
         self._work = []
 
     def launch(self, name):
@@ -35,10 +37,9 @@ class Recording:
 
     def __exit__(self, *_):
         self._log.stop()
-        closed, still_open = self._log.take(self._now())
+        leave_suspended(self._log)
         attributor = Attributor()
-        attributor.add_ranges(from_log(closed))
-        attributor.set_open_ranges(from_log(still_open))
+        attributor.add_ranges(ranges_of((path.rpartition("/")[2], *row) for path, *row in self._log.closed))
         if self._work:
             work = attributor.attribute(pa.Table.from_pylist(self._work)).to_pylist()
             self.work = {(row["name"], row["scope"]) for row in work}

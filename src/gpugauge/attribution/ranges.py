@@ -1,21 +1,26 @@
 """Named ranges on the host: scopes, a framework's operators and steps.
 
 A table of ranges has `thread`, `name`, `start_ns` and `end_ns`, and `pid` if there are several processes.
+A task's scope is one range for each time that it ran. All but the last are `suspended`, and the last has the
+time at which the scope was entered as its `entered_ns`.
 """
 
 import re
 from collections.abc import Sequence
 
-import numpy as np
 import pyarrow as pa
 
 from gpugauge.columns.arrays import Bools, Ints
-from gpugauge.columns.arrow import UNKNOWN, column, integers, integers_of, labels_from, nullable, with_columns
+from gpugauge.columns.arrow import column, integers, integers_of, with_columns
 from gpugauge.columns.labelling import named, relabelled
+from gpugauge.model.tables import LABEL
 from gpugauge.timeline.assign import innermost_by_key
 
 # The `end_ns` of a range that has not ended, and the horizon that is past every other range.
 STILL_OPEN = 2**62
+_NO_RANGES = pa.schema(
+    {"name": LABEL, **dict.fromkeys(("thread", "start_ns", "end_ns"), pa.int64())}
+).empty_table()
 STEP_NAME = re.compile(r"ProfilerStep#\d+")
 # PyTorch numbers each NVTX range that it makes, which would make every one a scope of its own.
 _NUMBERING = (", seq = ", ", stashed seq = ", ", op_id = ", ", sizes = [")
@@ -52,22 +57,6 @@ def from_nvtx(ranges: pa.Table) -> pa.Table:
     return with_columns(ranges, operator=column(operator), shapes=shapes)
 
 
-def from_log(rows: Sequence[tuple[str, int, int, int, int | None]]) -> pa.Table:
-    """The rows of a flat `ScopeLog` as ranges."""
-    names, *numbers, entered = zip(*rows, strict=True) if rows else [()] * 5
-    thread, start, end = np.array(numbers, np.int64)
-    return pa.table(
-        {
-            "thread": column(thread),
-            "name": labels_from(np.arange(len(names)), names),
-            "start_ns": column(start),
-            "end_ns": column(end),
-            "entered_ns": nullable(np.array([UNKNOWN if at is None else at for at in entered], np.int64)),
-            "suspended": column(np.array([at is None for at in entered], np.bool_)),
-        }
-    )
-
-
 def thread_keys(rows: pa.Table) -> Ints:
     """A number for each row that is equal for one thread of one process."""
     return (integers_of(rows, "pid") << 32) ^ integers_of(rows, "thread")
@@ -94,7 +83,7 @@ class HeldRanges:
     """Ranges that are kept for as long as work that was launched in them can still arrive."""
 
     def __init__(self) -> None:
-        self._closed, self.still_open = [from_log([]).select(range(4))], list[pa.Table]()
+        self._closed, self.still_open = [_NO_RANGES], list[pa.Table]()
 
     def add(self, closed: pa.Table) -> None:
         if len(closed):

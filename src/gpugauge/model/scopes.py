@@ -183,98 +183,71 @@ def place_in(stack: Sequence[tuple[Any, ...]], left: Scope) -> int | None:
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.id = threading.get_native_id()
+        self.own: tuple[int, list[Any]] = threading.get_native_id(), []
 
 
 class ScopeLog(Listener, Generic[M]):
     """Collects the scopes that are entered and left while it listens.
 
-    `mark(commands)` gives the present position: a host time, or the number of a device mark.
+    `mark(commands)` gives the present position: the number of a mark on the device.
 
     A row is (path, thread, begin, end, entered): a stretch in which a scope ran without a pause, so the rows
     of a thread nest. `entered` is where the scope was entered if it was left at `end`, and else None.
-    Paths start at the first scope entered since listening began. A `flat` log has own names in their place.
+    Paths start at the first scope entered since listening began.
     """
 
-    def __init__(
-        self, mark: Callable[[object], M], on_frame: Callable[[], None] | None = None, flat: bool = False
-    ) -> None:
-        self.on_frame = on_frame
+    on_frame = None
+
+    def __init__(self, mark: Callable[[object], M]) -> None:
         self.closed: deque[tuple[str, int, M, M, M | None]] = deque()
         self.parents: dict[str, str] = {}  # the path around each nested one
         self._mark = mark
-        self._flat = flat
-        self._local = _Thread()
-        self._stacks: dict[int, list[tuple[Scope, str, M, M | None]]] = {}  # only threads with an open scope
+        self._local = _Thread()  # its id, and (scope, path, begin, entered) of its running scopes
 
     def enter(self, entered: Scope) -> None:
-        thread, stacks = self._local.id, self._stacks
-        path = entered.name if self._flat else self._path(entered)
+        path = self._path(entered)
         begin = self._mark(entered.commands)
-        if thread in stacks:
-            stacks[thread].append((entered, path, begin, begin))
-        else:
-            stacks[thread] = [(entered, path, begin, begin)]
+        self._local.own[1].append((entered, path, begin, begin))
 
-    def exit(self, left: Scope, ends: bool = True) -> Any:
-        thread = self._local.id
-        stack = self._stacks.get(thread)
-        if stack is None:
-            return None
-        at = -1 if stack[-1][0] is left else place_in(stack, left)
-        if at is None:
+    def exit(self, left: Scope) -> None:
+        thread, stack = self._local.own
+        at = -1 if stack and stack[-1][0] is left else place_in(stack, left)
+        if at is not None:
+            _, path, begin, entered = stack[at]
+            try:
+                self.closed.append((path, thread, begin, self._mark(left.commands), entered))
+            finally:
+                del stack[at]
+
+    def suspend(self, paused: Scope) -> Any:
+        """A scope with a command buffer of its own needs no marks at a pause, and may not be given any."""
+        thread, stack = self._local.own
+        if (at := place_in(stack, paused)) is None:
             return None
         _, path, begin, entered = stack[at]
         try:
-            if ends or self._is_cut(left):
-                self.closed.append(
-                    (path, thread, begin, self._mark(left.commands), entered if ends else None)
-                )
+            if paused.commands is None:
+                self.closed.append((path, thread, begin, self._mark(paused.commands), None))
         finally:
-            if len(stack) == 1:
-                del self._stacks[thread]
-            else:
-                del stack[at]
+            del stack[at]
         return entered
 
-    def suspend(self, paused: Scope) -> Any:
-        return self.exit(paused, ends=False)
-
     def resume(self, resumed: Scope, state: Any) -> None:
-        path = resumed.name if self._flat else self._path(resumed)
-        begin = self._mark(resumed.commands) if self._is_cut(resumed) else state
-        self._stacks.setdefault(self._local.id, []).append((resumed, path, begin, state))
-
-    def stop(self) -> None:
-        super().stop()
-        if self._flat:
-            task_scopes.leave_suspended(self)
+        path = self._path(resumed)
+        begin = self._mark(resumed.commands) if resumed.commands is None else state
+        self._local.own[1].append((resumed, path, begin, state))
 
     def take_closed(self) -> list[tuple[str, int, M, M, M | None]]:
         """Remove and return the rows so far. Any thread may ask."""
         return [self.closed.popleft() for _ in range(len(self.closed))]
 
-    def take(self, open_until: M) -> tuple[list[tuple[str, int, M, M, M | None]], ...]:
-        """`take_closed`, and rows that end at `open_until` for the scopes that are running."""
-        # The open ones are asked for first, so that one that closes meanwhile is seen twice and not never.
-        opened = [(thread, row) for thread, stack in self._stacks.copy().items() for row in stack.copy()]
-        closed = self.take_closed()
-        begins = {row[2] for _, row in opened}
-        closing = {row[:3] for row in closed if row[2] in begins} if opened else set()
-        rows = [(path, thread, begin, open_until, entered) for thread, (_, path, begin, entered) in opened]
-        return closed, [row for row in rows if row[:3] not in closing]
-
     def _path(self, inner: Scope) -> str:
-        stack = self._stacks.get(self._local.id)
-        if stack is None:
+        stack = self._local.own[1]
+        if not stack:
             return inner.name
         path = f"{stack[-1][1]}/{inner.name}"
         self.parents[path] = stack[-1][1]
         return path
-
-    def _is_cut(self, scope: Scope) -> bool:
-        """A scope with a command buffer of its own needs no marks at a pause, and may not be given any."""
-        return self._flat or scope.commands is None
 
 
 def _stop_listening() -> None:
