@@ -162,3 +162,13 @@ def test_real_traces_have_the_same_steps_without_their_marks(shared, name):
     assert found.end_ns[-1] - found.start_ns[1] == pytest.approx(
         marked.end_ns[-1] - marked.start_ns[1], rel=0.002
     )
+
+
+def test_of_very_many_processes_only_the_busiest_are_searched(tmp_path, monkeypatch):
+    monkeypatch.setattr(cutting, "_MOST_PROCESSES", 2)
+    rows = [
+        kernel(1000 * pid + 10 * at, 1000 * pid + 10 * at + 5, name="ab"[at % 2], pid=pid)
+        for pid, count in ((1, 40), (2, 20), (3, 60))
+        for at in range(count)
+    ]
+    assert sorted(steps.pid for steps in gg.open(add_source(tmp_path, work=rows)).summary().frames) == [1, 3]

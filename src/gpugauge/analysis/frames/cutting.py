@@ -29,6 +29,8 @@ from gpugauge.query.sweep import Bundle, Sweep, bundles, read_columns
 # The loop is learned from this many rows in the middle, so a step can have a third as many.
 _SAMPLE_ROWS = 1 << 18
 _FEWEST_ROWS = 4
+# Each process takes half a millisecond, and a trace of a whole machine can have tens of thousands.
+_MOST_PROCESSES = 256
 # The operating system's packets and jobs have no names that say what they do.
 _NAMELESS_KINDS = ("packet", "job")
 
@@ -80,7 +82,11 @@ class _Work:
             before += bundle.rows
         sample = by_start(join(pieces)) if pieces else None
         loops = {}
+        counts = np.bincount(sample["process"]) if sample else np.empty(0, np.int64)
+        busiest = set(np.argsort(-counts, kind="stable")[:_MOST_PROCESSES].tolist())
         for process, own in rows_of_each(sample["process"]) if sample else ():
+            if process not in busiest:
+                continue
             rows = take(sample or {}, own)
             if len(rows["token"]) >= _FEWEST_ROWS and (loop := find_loop(rows, total <= _SAMPLE_ROWS, like)):
                 loops[process] = loop
