@@ -30,7 +30,7 @@ _LAST = int(np.iinfo(np.int64).max)
 _I64 = pa.int64()
 _RANGE = pa.schema({"pid": _I64, "thread": _I64, "name": LABEL, "start_ns": _I64, "end_ns": _I64})
 _CALL = _RANGE.append(pa.field("correlation", _I64))
-_OPERATOR = pa.schema([*_RANGE, ("shapes", LABEL), ("dtypes", LABEL)])
+_OPERATOR = _RANGE.append(pa.field("shapes", LABEL))
 _COLUMNS = {"annotations": _RANGE, "ops": _OPERATOR, **SCHEMAS}
 _LEAST = {"work": _CALL.append(pa.field("submit_ns", _I64)), "calls": _CALL}
 _EMPTY = {table: _LEAST.get(table, _RANGE).empty_table() for table in ("work", "calls", "annotations", "ops")}
@@ -40,7 +40,7 @@ class Records:
     """Tables of one trace, with times on the trace's own clock.
 
     `work`, `calls` and `stack_samples` take the columns of the capture's tables. `annotations` and `ops` take
-    pid, thread, name, start_ns and end_ns, and `ops` also shapes and dtypes.
+    pid, thread, name, start_ns and end_ns, and `ops` also shapes.
 
     With `bounded`, a large trace waits on disk and is joined a window of time at once.
     """

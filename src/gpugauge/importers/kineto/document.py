@@ -12,7 +12,7 @@ from msgspec import Struct, field, structs
 from gpugauge.importers import amd
 from gpugauge.importers.kineto.events import USUAL_EVENT, Events
 from gpugauge.importers.kineto.fields import Event
-from gpugauge.importers.kineto.rank import add_rank
+from gpugauge.importers.kineto.rank import add_rank, with_shapes
 from gpugauge.importers.plumbing.decimals import LARGEST
 from gpugauge.importers.plumbing.json_stream import JsonStream, open_json
 from gpugauge.importers.protocol import TraceFile
@@ -86,7 +86,8 @@ def read_document(file: TraceFile, source: Source) -> Iterator[Batch | Source]:
         if label is not None:  # the header is that of one rank alone
             own.devices = [structs.replace(device, uuid=None) for device in own.devices]
         own.no_work_reason = None if records.devices() else _why_no_work(own, events)
-        yield from records.batches(own)
+        for table, rows in records.batches(own):
+            yield Batch(table, with_shapes(rows))
         if len(own.processes) > 1 and len(own.devices) > 1:  # several ranks, merged without labels
             own.rank = None
         assert own.clock is not None

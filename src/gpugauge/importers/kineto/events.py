@@ -5,9 +5,8 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from operator import or_
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -59,21 +58,6 @@ _MTIA_SIGNAL = re.compile(r"event_(record|wait)\w*")
 _SHORTEST_CALL_US = 1
 # Turning fields into rows has a fixed cost, so it waits for this many pieces.
 _PIECES_PER_TURN = 64
-_DTYPES = {
-    "float": "float32",
-    "double": "float64",
-    "half": "float16",
-    "complex<float>": "complex64",
-    "long int": "int64",
-    "long": "int64",
-    "__int64": "int64",
-    "int": "int32",
-    "short int": "int16",
-    "signed char": "int8",
-    "unsigned char": "uint8",
-    "complex<double>": "complex128",
-}
-_NOT_TENSORS = {"", "Scalar", "ScalarList", "GenericList"}
 
 
 class Events:
@@ -156,28 +140,7 @@ def _completed(rows: pa.Table, category: _Category) -> pa.Table:
         kind = label_rows(lambda name: "copy" if name == "dma_request" else "kernel", rows["name"])
         rows = with_columns(rows, kind=kind, direction=relabelled(rows["direction"], amd.direction_of))
         return only(rows, ~named(rows, _MTIA_SIGNAL))
-    if "dims" in rows.column_names:
-        inputs = rows["dims"], rows["types"]
-        shapes = label_rows(lambda dims, types: _tensors(dims, types)[0], *inputs)
-        dtypes = label_rows(lambda dims, types: _tensors(dims, types)[1], *inputs)
-        return with_columns(rows.drop_columns(["dims", "types"]), shapes=shapes, dtypes=dtypes)
     return rows
-
-
-@functools.lru_cache(maxsize=1 << 14)
-def _tensors(dims: bytes | None, types: bytes | None) -> tuple[str | None, str | None]:
-    """The shapes and the dtypes of those inputs of an operator that are tensors, from Kineto's JSON lists."""
-    try:
-        sizes = msgspec.json.decode(dims or b"", type=list[list[int | list[int]]], strict=False)
-        inputs: list[Any] = list(zip(sizes, msgspec.json.decode(types or b"", type=list[str]), strict=True))
-    except (msgspec.DecodeError, ValueError):
-        return None, None
-    tensors = [
-        (shape, name.rpartition("::")[2].lower()) for shape, name in inputs if name not in _NOT_TENSORS
-    ]
-    if not tensors:
-        return None, None
-    return str([shape for shape, _ in tensors]), ", ".join(_DTYPES.get(name, name) for _, name in tensors)
 
 
 def _sorted_by_type(events: list[Event]) -> dict[str | None, list[Event]]:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import pyarrow as pa
 from msgspec import Meta, Raw, Struct, defstruct, field, structs
 
+from gpugauge.importers.plumbing.byte_arrays import as_strings
 from gpugauge.importers.plumbing.json_stream import decode_all
 from gpugauge.model.tables import LABEL
 
@@ -147,8 +148,9 @@ def operator_fields(events: list[Event]) -> Fields:
         fields["sequence"] = _numbers([args.sequence for args in arguments])
         fields["forward_thread"] = _numbers([args.forward_thread for args in arguments])
     if any(len(args.types) > len("null") for args in arguments):
-        fields["dims"] = pa.array([bytes(args.dims) for args in arguments], _BYTES)
-        fields["types"] = pa.array([bytes(args.types) for args in arguments], _BYTES)
+        # As JSON until `rank.with_shapes`, since only the few operators that launch work need theirs read.
+        inputs = pa.array([b"[%b,%b]" % (args.dims, args.types) for args in arguments], _BYTES)
+        fields["shapes"] = pa.DictionaryArray.from_arrays(inputs.indices, as_strings(inputs.dictionary))
     return fields
 
 

@@ -1,13 +1,15 @@
 """Turns the tables of one rank's events into records, with what only the whole trace tells."""
 
+import functools
 import re
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
 from gpugauge.attribution.launches import find_launches
 from gpugauge.attribution.ranges import is_operator_name, joined, only
-from gpugauge.columns.arrow import UNKNOWN, column, integers, label_codes, with_columns
+from gpugauge.columns.arrow import UNKNOWN, column, integers, label_codes, labels_by, with_columns
 from gpugauge.columns.codes import map_rows
 from gpugauge.columns.labelling import named
 from gpugauge.importers import amd
@@ -17,6 +19,21 @@ from gpugauge.importers.records import Records
 # These take a grid in work-items, and the trace repeats it. Every other launch takes blocks.
 _LAUNCH_IN_WORK_ITEMS = re.compile(r"hip(Ext|Hcc)ModuleLaunchKernel")
 _AUTOGRAD_COLUMNS = ("sequence", "forward_thread")
+_DTYPES = {
+    "float": "float32",
+    "double": "float64",
+    "half": "float16",
+    "complex<float>": "complex64",
+    "long int": "int64",
+    "long": "int64",
+    "__int64": "int64",
+    "int": "int32",
+    "short int": "int16",
+    "signed char": "int8",
+    "unsigned char": "uint8",
+    "complex<double>": "complex128",
+}
+_NOT_TENSORS = {"", "Scalar", "ScalarList", "GenericList"}
 
 
 def add_rank(tables: Tables, records: Records, marks_annotations: bool) -> pa.Table | None:
@@ -39,6 +56,33 @@ def add_rank(tables: Tables, records: Records, marks_annotations: bool) -> pa.Ta
     for name in list(whole):
         records.add(name, whole.pop(name))
     return stacks
+
+
+def with_shapes(work: pa.Table) -> pa.Table:
+    """The joined work with `shapes` and `dtypes`, from the JSON that its operators left in `shapes`."""
+    if "shapes" not in work.column_names:
+        return work
+    codes, inputs = label_codes(work["shapes"])
+    inputs = ["", *inputs]
+    return with_columns(
+        work,
+        shapes=labels_by(codes + 1, lambda code: _tensors(inputs[code])[0]),
+        dtypes=labels_by(codes + 1, lambda code: _tensors(inputs[code])[1]),
+    )
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _tensors(inputs: str) -> tuple[str | None, str | None]:
+    """The shapes and the dtypes of those inputs of an operator that are tensors."""
+    try:
+        listed = msgspec.json.decode(inputs, type=tuple[list[list[int | list[int]]], list[str]], strict=False)
+        tensors = [(shape, name) for shape, name in zip(*listed, strict=True) if name not in _NOT_TENSORS]
+    except (msgspec.DecodeError, ValueError):
+        return None, None
+    if not tensors:
+        return None, None
+    names = (name.rpartition("::")[2].lower() for _, name in tensors)
+    return str([shape for shape, _ in tensors]), ", ".join(_DTYPES.get(name, name) for name in names)
 
 
 def _add_stacks(whole: dict[str, pa.Table], records: Records) -> pa.Table:
