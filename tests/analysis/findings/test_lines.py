@@ -167,7 +167,7 @@ def test_a_program_that_replays_graphs_is_not_told_to(tmp_path):
 
     (found,) = summary(run(step).save(tmp_path)).findings
     assert found.kind == "launch_bound"
-    assert found.next_step.startswith("Most work is replayed from graphs already")
+    assert found.next_step.startswith("The program replays graphs already")
 
 
 @pytest.mark.parametrize(("compiling", "kinds"), [((1, 15), []), (range(8), ["recompilation"])])

@@ -150,3 +150,10 @@ def test_names_are_classed_alike_when_there_are_enough_to_search_them_with_arrow
     monkeypatch.setattr(arrow, "_MANY_TEXTS", 0)
     assert summary(root).budget == few.budget
     assert [part.ns // US for part in few.budget] == [10, 10, 30, 20]
+
+
+@pytest.mark.parametrize(("outermost", "charged"), [("train.py", "train.py"), ("<string>", "<string>")])
+def test_code_from_a_string_is_the_users_only_under_python_c(tmp_path, outermost, charged):
+    stack = [Frame(outermost, 1, "<module>", True), Frame("torch/fx.py", 9, "call", False)]
+    program = run(lambda program, _: program.launch([*stack, Frame("<string>", 5, "forward", True)], 900))
+    assert summary(program.save(tmp_path)).lines[0].file == charged

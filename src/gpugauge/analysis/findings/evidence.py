@@ -89,22 +89,16 @@ class Evidence:
         by_line = np.bincount(stacks.line, weighted)
         line = int(by_line[1:].argmax()) + 1 if by_line[1:].any() else 0
         stack = int((weighted * (stacks.line == line)).argmax())
-        frame, sentence = stacks.tree.names[stack], ""
-        inside = (
-            f" Most of it is inside {frame.function} ({frame.location})."
-            if frame.file and not frame.user
-            else ""
-        )
+        on_line, inside, others = by_stack * (stacks.line == line), "", ""
+        innermost_ns = on_line[stacks.own_line == stacks.own_line[stack]].sum()
+        if stack and not stacks.user[stack] and 2 * innermost_ns > on_line.sum():
+            frame = stacks.tree.names[stack]
+            inside = f" Most of it is inside {frame.function} ({frame.location})."
         shares = np.bincount(stacks.line, by_stack) / max(1, by_stack.sum())
-        others = [
-            at
-            for at in np.argsort(-shares)[:4].tolist()
-            if at not in (0, line) and shares[at] >= _WORTH_NAMING
-        ]
-        if others:
-            listed = ", ".join(f"{stacks.locations.keys[at]} has {shares[at]:.0%}" for at in [line, *others])
-            sentence = f" Of that time, {listed}."
-        return Blame(stacks.locations.keys[line], stack, stacks.text(stack), inside, sentence)
+        if named := [at for at in np.flatnonzero(shares >= _WORTH_NAMING).tolist() if at not in (0, line)]:
+            listed = ", ".join(f"{stacks.locations.keys[at]} has {shares[at]:.0%}" for at in [line, *named])
+            others = f" Of that time, {listed}."
+        return Blame(stacks.locations.keys[line], stack, stacks.text(stack), inside, others)
 
     def context(self, blame: Blame) -> str:
         """The blamed stack's frames, and the names of the device's longest work, which tell the framework."""

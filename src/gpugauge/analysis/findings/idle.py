@@ -18,6 +18,8 @@ _WORTH_SAYING_OF_LAUNCHES, _WORTH_GUESSING_OF_LAUNCHES = 0.1, 0.3
 _FEWEST_LAUNCH_GAPS = 10
 # Long gaps look like start-up if nearly all of their time has passed while this share is still to come.
 _NEARLY_ALL, _WORTH_A_WINDOW = 0.98, 0.15
+# This much of a device's work, from one stack or from graphs, is typical of the program.
+_TELLING_SHARE = 0.1
 # A line compiles for its first step, and rightly again for a new shape, for evaluation or for a last batch.
 _MOST_COMPILING_STEPS = 4
 
@@ -109,18 +111,7 @@ def tiny_launches(seen: Evidence) -> Finding | None:
     if seen.share(lost.total_ns) < least or lost.count < _FEWEST_LAUNCH_GAPS:
         return None
     blame = seen.blame(seen.by_stack(part))
-    launches = sum(
-        tallies.sites.count[at]
-        for at, site in enumerate(tallies.sites.sites.keys)
-        if site.stack == blame.stack
-    )
-    looping = blame.stack and seen.steps and launches >= LOOP_LAUNCHES * seen.steps
-    if looping and not tallies.stacks.backward[blame.stack] and tallies.stacks.tree.names[blame.stack].user:
-        step = remedy(remedies.LAUNCHES_IN_LOOP, seen.context(blame))
-    elif 2 * tallies.parts.in_graphs[seen.code] > tallies.parts.launched[seen.code]:
-        step = remedies.LAUNCHES_AROUND_GRAPHS
-    else:
-        step = remedy(remedies.LAUNCHES, seen.context(blame))
+    step = remedy(_launch_remedies(seen, blame.stack), seen.context(blame))
     evidence = (
         f"{device.label} was idle for {seen.part(lost.total_ns)}, in {seen.count(lost.count, 'short gap')} "
         f"{why}. They last {duration(lost.total_ns / lost.count)} on average, and a piece of work "
@@ -129,6 +120,20 @@ def tiny_launches(seen: Evidence) -> Finding | None:
     if not tallies.launch_overhead_ns:
         evidence += " That includes what tracing adds to each launch, which this trace does not state."
     return seen.finding("launch_bound", part, lost.total_ns, blame, Advice(title, evidence, step))
+
+
+def _launch_remedies(seen: Evidence, stack: int) -> remedies.Remedies:
+    tallies = seen.tallies
+    launches = sum(
+        tallies.sites.count[at] for at, site in enumerate(tallies.sites.sites.keys) if site.stack == stack
+    )
+    # A line of a deep model's layer launches often too, but is one of many that do.
+    often = launches >= max(LOOP_LAUNCHES * seen.steps, _TELLING_SHARE * seen.device.work_count)
+    if stack and seen.steps and often and not tallies.stacks.backward[stack]:
+        return remedies.LAUNCHES_IN_LOOP
+    if tallies.parts.in_graphs[seen.code] > _TELLING_SHARE * tallies.parts.launched[seen.code]:
+        return remedies.LAUNCHES_AROUND_GRAPHS
+    return remedies.LAUNCHES
 
 
 def allocator_churn(seen: Evidence) -> Finding | None:

@@ -21,7 +21,7 @@ LOADER = {
     r"dataloader.py:(\S*\.)?(_try)?_get_data": "The loader's workers cannot keep up. Raise num_workers, or "
     "make the data set and collate_fn quicker.",
     r"torch/utils/data/": "Batches are made in the training process. Give DataLoader workers (num_workers=8, "
-    "pin_memory=True), or make this line quicker.",
+    "pin_memory=True), or make the data set quicker.",
     "": "Make batches ahead of time in other threads or processes, or make this line quicker.",
 }
 HOST = {
@@ -62,10 +62,13 @@ LAUNCHES_IN_LOOP = {
     _JAX: LAUNCHES[_JAX],
     "": "Replace the loop around this line by operations on whole arrays.",
 }
-LAUNCHES_AROUND_GRAPHS = (
-    "Most work is replayed from graphs already. Move what runs between the replays into them, or give each "
-    "replay more work."
-)
+LAUNCHES_AROUND_GRAPHS = {
+    _JAX: LAUNCHES[_JAX],
+    _GENERATE: "The model is replayed from graphs already, and the rest is generate()'s own work for each "
+    "token. Raise the batch size, or use a decoding loop of your own.",
+    "": "The program replays graphs already. Move what runs between the replays into them, or give each "
+    "replay more work.",
+}
 ALLOCATION = {
     r":empty_cache$": "Do not call empty_cache() in the loop: the next step has to allocate it all again.",
     _CUPY: "Use the memory pool and let it keep its blocks: do not call free_all_blocks() in the loop.",
@@ -80,14 +83,15 @@ COMPILATION = {
     "inputs). JAX_EXPLAIN_CACHE_MISSES=1 says what changed.",
     r"triton/": "A constexpr argument or a key of the autotuner changes from call to call. Round it, or make "
     "it an ordinary argument.",
-    "": "Keep shapes the same from call to call, build each kernel once, and pass what changes as an "
-    "argument.",
+    "": "Build each kernel once, and pass what changes as an argument.",
 }
+# The last line of its context is the name of the slowest such kernel.
 FLOAT32 = {
     r"volta_": "Run it in float16, with torch.autocast or mixed precision. This GPU has no TF32.",
     r"jax/|_fusion": 'Use bfloat16, or allow TF32: set jax_default_matmul_precision to "default".',
     _CUPY: "Set CUPY_TF32=1, or use float16.",
-    r"conv|cudnn": "Run it under torch.autocast, or allow TF32 with torch.backends.cudnn.allow_tf32 = True.",
+    r"(conv|cudnn|prop|grad).*\Z": "Run it under torch.autocast, or allow TF32 with "
+    "torch.backends.cudnn.allow_tf32 = True.",
     "": "Run it in bfloat16 (torch.autocast), or allow TF32 with "
     'torch.set_float32_matmul_precision("high"). Both round the inputs.',
 }

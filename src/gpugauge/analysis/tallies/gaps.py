@@ -73,7 +73,7 @@ class Gaps:
         if self._steady.steps and gaps["first_use"].any():
             loading = np.isin(pieces["part"], (Part.HOST, Part.HELD)) & gaps["first_use"][pieces["of"]]
             loading &= self._host.launches_from(pieces["stack"])
-            pieces["part"] = np.where(loading, Part.COMPILATION.value, pieces["part"])
+            pieces["part"] = np.where(loading, Part.FIRST_USE.value, pieces["part"])
         return pieces
 
     def _find(self, found: DeviceGaps, rows: Rows) -> Rows:

@@ -33,6 +33,7 @@ class Part(IntEnum):
     ALLOCATION = auto()
     GARBAGE = auto()
     COMPILATION = auto()
+    FIRST_USE = auto()  # a kernel was chosen and loaded before its first run
     PEERS = auto()  # the host was in a collective
     HELD = auto()  # a long gap before work that had been submitted
     QUEUED = auto()  # the short gaps that lie even between queued kernels
@@ -60,6 +61,7 @@ LABELS = {
     Part.ALLOCATION: "idle: allocation",
     Part.GARBAGE: "idle: garbage collection",
     Part.COMPILATION: "idle: compilation",
+    Part.FIRST_USE: "idle: compilation",
     Part.HELD: "idle: queued work",
     Part.QUEUED: "idle: queued work",
     Part.UNTIMED_LAUNCHES: "idle: unknown",

@@ -159,7 +159,10 @@ def code_times(
 
     frames, parents = stacks.tree.names, stacks.tree.parents
     inclusive = np.array([stacks.tree.inclusive(figures) for figures in own])
-    functions = [(f.file, f.function) if f.file and (f.user or library) else None for f in frames]
+    functions = [
+        (frame.file, frame.function) if frame.file and (user or library) else None
+        for frame, user in zip(frames, stacks.user.tolist(), strict=True)
+    ]
     found.lines = _totals(places, own, steps)
     found.functions = _totals(_outermost(functions, parents), inclusive, steps)
     found.modules = _totals(_outermost(_modules(frames), parents), inclusive, steps)

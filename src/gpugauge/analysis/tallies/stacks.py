@@ -52,7 +52,15 @@ class Stacks:
         first: dict[Hashable, Location | None] = {}
         places = (first.setdefault((f.file, f.line or f.function), f.location) for f in self.tree.names)
         self.own_line = np.array(list(map(self.locations.number, places)))
-        self.line = self.own_line[self.tree.user_nodes()]  # the innermost of the user's; 0 if there is none
+        # Code without a file is the user's under `python -c`. Elsewhere a library made it with exec().
+        in_text = np.array([frame.file == "<string>" for frame in self.tree.names])
+        outermost = self.tree.nearest(np.array(self.tree.depths) == 1)
+        self.user = np.array([bool(frame.user) for frame in self.tree.names]) & (
+            ~in_text | in_text[outermost]
+        )
+        self.line = self.own_line[
+            self.tree.nearest(self.user)
+        ]  # the innermost of the user's; 0 if there is none
         activities = list(map(_activity, self.tree.names))
         for node, parent in enumerate(self.tree.parents):
             activities[node] = activities[parent] or activities[node]
