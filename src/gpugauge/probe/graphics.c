@@ -3,14 +3,14 @@
 // When a loader first calls one of the entry points at the end, this starts a Python of its own in the
 // program, and that Python fills in the hooks. The program's own interpreter cannot serve: its lock deadlocks
 // with drivers' threads, and it has gone by the time that C++ destructors call them.
-#if defined(__linux__) && defined(__LP64__)
 #define _GNU_SOURCE
+#include <stdlib.h>
+#if defined(__GLIBC__) && defined(__LP64__) // only glibc has dlmopen
 #include <dlfcn.h>
 #include <locale.h>
 #include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 

@@ -6,6 +6,7 @@ Nothing is loaded until a program makes a Vulkan instance, calls EGL, or asks GL
 import hashlib
 import json
 import os
+import platform
 import shutil
 import sys
 import sysconfig
@@ -37,7 +38,7 @@ except BaseException as error:
 
 def layer_environment(folder: Path, base: Mapping[str, str], counters: Sequence[str]) -> dict[str, str]:
     """Puts the layers' files into `folder`, and gives the variables to add to `base`."""
-    if sys.platform != "linux":
+    if platform.libc_ver()[0] != "glibc" or sys.maxsize < 2**32:  # elsewhere the probe is built without them
         return {}
     probe = library_path()
     # The first entry is the working folder, and an editable installation may not be on the path at all.
