@@ -99,6 +99,10 @@ def has_room(hooks: int) -> bool:
     return len(_unused) >= hooks
 
 
+# For `Struct.unpack_from(MEMORY, address)`, which reads several fields in a quarter of ctypes' time.
+MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(0))
+
+
 def word(address: int) -> int:
     """The 64 bits at an address, such as a pointer or a handle."""
     return c_uint64.from_address(address).value

@@ -45,16 +45,20 @@ class Run(NamedTuple):
     thread: int
     frame: int | None
     submit_ns: int
-    labels: Sequence[bytes]  # those that were open on the queue itself
-    # Events in the order in which they happened. Each piece comes with the slot that its events count from,
-    # and with the counters of its stretches.
-    pieces: Sequence[tuple[int, Sequence[Event], Mapping[int, Mapping[str, Any]] | None]]
+    labels: tuple[bytes, ...]  # those that were open on the queue itself
+    events: bytes  # from `pack_events`
+    counters: Sequence[Mapping[int, Mapping[str, Any]] | None]  # for each piece, the values of its stretches
     ticks: bytes  # 8 for each slot, which are 0 if its timestamp did not arrive
     read_ns: int
 
 
 _HEADER, _CAPACITY = 64, 8 << 20
 _WRITTEN, _READ = 0, 1
+
+
+def pack_events(pieces: list[tuple[int, Sequence[Event]]]) -> bytes:
+    """Each piece is the slot that its events count from, and those events. Equal pieces give equal bytes."""
+    return marshal.dumps(pieces, 2)
 
 
 def pack_ticks(ticks: list[int]) -> bytes:

@@ -171,8 +171,8 @@ class Submissions:
             values = self.counting.read(stretches, submit_ns, wait) if self.counting else {}
             if values is None:
                 break
-            ticks, pieces = r.pack_ticks(queries.arrived[:stamps]), [(0, events, values)]
-            log.add((r.RUN, self._number, thread, frame, submit_ns, (), pieces, ticks, perf_counter_ns()))
+            found = r.pack_events([(0, events)]), [values], r.pack_ticks(queries.arrived[:stamps])
+            log.add((r.RUN, self._number, thread, frame, submit_ns, (), *found, perf_counter_ns()))
             del queries.arrived[:stamps], unread[0]
         self.frames.log_settled(each.frame for each in unread)
         log.flush()

@@ -68,12 +68,12 @@ def _destroy_named(kind: int, handle: int, destroyed: int) -> None:
 
 def _begin_queue_label(handle: int, label: int) -> None:
     if queue := _queues.get(handle):
-        queue.labels.append(c_char_p.from_address(label + recording.LABEL_NAME).value or b"")
+        queue.labels += (c_char_p.from_address(label + recording.LABEL_NAME).value or b"",)
 
 
 def _end_queue_label(handle: int) -> None:
-    if (queue := _queues.get(handle)) and queue.labels:
-        queue.labels.pop()
+    if queue := _queues.get(handle):
+        queue.labels = queue.labels[:-1]
 
 
 # Submitting

@@ -129,18 +129,18 @@ class CounterRun:
     """The counter queries of one submission, as they were when it was submitted."""
 
     def __init__(self, pieces: list[Any]) -> None:
-        self._pieces = pieces
+        self._owners = [each for *_, each in pieces]
         self._recorded = {each: (each.pools, each.stretches) for *_, each in pieces if each}
         self.spans = tuple(span for each in self._recorded for span in each.spans())
 
     def read(self, call_driver: bool) -> list[Any]:
-        """Gives the pieces with the values of their stretches, by first query."""
+        """For each piece, the values of its stretches by their first query."""
         values = {
             each: {first: each.counters.zeros | _values(pools, first, views) for first, views in stretches}
             for each, (pools, stretches) in self._recorded.items()
             if call_driver
         }
-        return [(first, events, values.get(each)) for first, events, each in self._pieces]
+        return [values.get(each) for each in self._owners]
 
 
 def _values(pools: Sequence[CountingPool], first: int, views: int) -> dict[str, Any]:

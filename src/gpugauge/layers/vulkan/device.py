@@ -1,10 +1,11 @@
 """What the layer keeps for one of the program's devices."""
 
 import threading
+from collections import deque
 from collections.abc import Collection
 from contextlib import ExitStack
 from ctypes import c_void_p
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from gpugauge.backends.vulkan.device import LogicalDevice
 from gpugauge.backends.vulkan.native import constants as c
@@ -18,9 +19,6 @@ from gpugauge.layers.start import at_exit
 from gpugauge.layers.vulkan.counters import Counters
 from gpugauge.model.errors import UnavailableError
 
-if TYPE_CHECKING:
-    from gpugauge.layers.vulkan.queues import Queue
-
 HOST_RESET = "hostQueryReset"
 BLOCK = 64  # timestamps, which are lent to a command buffer together
 _BLOCKS_IN_POOL = 128
@@ -28,6 +26,19 @@ _RESULTS_CHUNK = 1 << 18
 _DEADLINE_S = 2.0
 
 devices: dict[int, "Device"] = {}  # by the loader's dispatch table
+
+
+class Queue(Protocol):
+    """What a device needs of its queues, which queues.py makes."""
+
+    handle: int
+    running: deque[Any]  # batches, each with its `frame`
+
+    def read(self, call_driver: bool) -> bool: ...
+
+    def drain(self) -> None: ...
+
+    def give_up(self) -> None: ...
 
 
 class Block(NamedTuple):

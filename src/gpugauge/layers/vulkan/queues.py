@@ -31,14 +31,14 @@ class Batch(NamedTuple):
     thread: int
     frame: int | None
     submit_ns: int
-    labels: list[bytes]
-    pieces: list[Any]
+    labels: tuple[bytes, ...]
+    events: bytes
 
 
 class Queue:
     def __init__(self, device: Device, on: Family, handle: int, name: str) -> None:
         self.device, self._on, self.handle = device, on, handle
-        self.labels: list[bytes] = []
+        self.labels: tuple[bytes, ...] = ()
         self.running: deque[Batch] = deque()
         # After it has been read, a carrier waits for a fence to be submitted, and then for that to signal.
         self._read: list[Carrier] = []
@@ -71,8 +71,8 @@ class Queue:
             if plan.ahead:
                 ahead = s.SubmitInfo(commandBufferCount=1, pCommandBuffers=s.array(c_void_p, [carrier.ahead]))
                 self._on.vk.vkQueueSubmit(self.handle, 1, ahead, 0)
-            frame = self.device.frames.current
-            batches.append(Batch(carrier, counters, log.thread.id, frame, submit_ns, self.labels[:], pieces))
+            frame, events = self.device.frames.current, r.pack_events([piece[:2] for piece in pieces])
+            batches.append(Batch(carrier, counters, log.thread.id, frame, submit_ns, self.labels, events))
             handles += (carrier.head, *[commands.handle for commands in part], carrier.tail)
         return handles
 
@@ -119,9 +119,9 @@ class Queue:
         """Logs the batches that have run, and tells whether there were any."""
         running, any_read = self.running, False
         while running and (ticks := running[0].carrier.ticks(call_driver)) is not None:
-            (carrier, counters, *fields, pieces), any_read = running.popleft(), True
-            pieces = counters.read(call_driver) if counters else pieces
-            log.add((r.RUN, self._number, *fields, pieces, ticks, perf_counter_ns()))
+            (carrier, counters, *fields), any_read = running.popleft(), True
+            values = counters.read(call_driver) if counters else ()
+            log.add((r.RUN, self._number, *fields, values, ticks, perf_counter_ns()))
             self._read.append(carrier)
         return any_read
 

@@ -1,5 +1,6 @@
 """The hooks of the functions that make and record command buffers."""
 
+import struct
 from collections import defaultdict
 from ctypes import c_char_p, c_uint64
 from typing import Any
@@ -7,13 +8,15 @@ from typing import Any
 from gpugauge.backends.vulkan.native import constants as c
 from gpugauge.backends.vulkan.native import structs as s
 from gpugauge.layers import records as r
-from gpugauge.layers.hooks import Function, Hook, When, word
+from gpugauge.layers.hooks import MEMORY, Function, Hook, When, word
 from gpugauge.layers.log import labels
 from gpugauge.layers.vulkan import chains
 from gpugauge.layers.vulkan.commands import Commands
 from gpugauge.layers.vulkan.device import Device, Family, devices
 
 LABEL_NAME = s.DebugUtilsLabelEXT.pLabelName.offset  # a debug marker has its name there too
+# renderPass, framebuffer and renderArea.extent of a VkRenderPassBeginInfo
+_PASS_FIELDS = struct.Struct(f"{s.RenderPassBeginInfo.renderPass.offset}xQQ8xII").unpack_from
 _SECONDARY = c.SUBPASS_CONTENTS_SECONDARY_COMMAND_BUFFERS
 
 command_buffers: dict[int, Commands] = {}
@@ -119,17 +122,15 @@ def _made_pass(result: int, _began_ns: int, handle: int, info_address: int, _: i
         devices[word(handle)].views[word(made)] = max(mask.bit_count() for mask in masks)
 
 
-def _begin_pass(
-    handle: int, info_address: int, contents: int, read: Any = s.RenderPassBeginInfo.from_address
-) -> None:
-    commands, info = command_buffers[handle], read(info_address)
-    device, size = commands.device, info.renderArea.extent
-    name = device.names and (
-        device.names.get((c.OBJECT_TYPE_RENDER_PASS, info.renderPass))
-        or device.names.get((c.OBJECT_TYPE_FRAMEBUFFER, info.framebuffer))
+def _begin_pass(handle: int, info_address: int, contents: int) -> None:
+    commands = command_buffers[handle]
+    render_pass, framebuffer, width, height = _PASS_FIELDS(MEMORY, info_address)
+    names, views = commands.device.names, commands.device.views
+    name = names and (
+        names.get((c.OBJECT_TYPE_RENDER_PASS, render_pass))
+        or names.get((c.OBJECT_TYPE_FRAMEBUFFER, framebuffer))
     )
-    views = device.views.get(info.renderPass, 1) if device.views else 1
-    commands.open_pass(name or (size.width, size.height), views, contents != _SECONDARY)
+    commands.open_pass(name or (width, height), views.get(render_pass, 1), contents != _SECONDARY)
 
 
 def _begin_pass_2(handle: int, info_address: int, subpass: int) -> None:

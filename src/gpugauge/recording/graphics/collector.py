@@ -15,7 +15,7 @@ from gpugauge.recording.graphics.environment import layer_environment
 from gpugauge.recording.sink import Sink
 
 # A ring holds about a second of the fastest program, and larger batches are quicker to decode.
-_READ_EVERY_S = 0.1
+_READ_EVERY_S = 0.2
 _PART_EVERY_S = 0.9
 _NOT_STARTED = "Vulkan and OpenGL calls were not recorded, because gpugauge's layer could not start: {}."
 _NO_LIBPYTHON = (
@@ -70,7 +70,7 @@ class GraphicsCollector:
             if self._on:
                 process.store(self._since_ns, final=closing or ended)
             else:
-                process.rows.skip(process.ring.read())
+                process.rows.take_in(process.ring.read())
             if ended:
                 self._processes.pop(path).ring.close()
                 path.unlink()
