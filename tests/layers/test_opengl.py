@@ -73,9 +73,9 @@ def test_intels_dispatches_are_timed_but_leave_its_hardware_counters_unknown(rec
 
 @pytest.mark.gpu
 def test_a_job_of_one_millisecond_reads_within_one_percent(record):
-    recorded = record(None, opengl("compute", 1_000_000))
-    medians = dict(recorded.sql("select kind, median(end_ns - start_ns) from work group by all"))
-    assert medians == dict.fromkeys(("submission", "range"), pytest.approx(1e6, rel=0.01))
+    recorded = record(None, opengl("compute", 1000))
+    [(shortest_ns,)] = recorded.sql("select min(end_ns - start_ns) from work where name = 'spin'")
+    assert shortest_ns == pytest.approx(1e3 * float(recorded.output.split()[0]), rel=0.01)
 
 
 @on_mesa_and_a_gpu

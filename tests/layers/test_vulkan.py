@@ -185,6 +185,7 @@ def test_a_refused_profiling_lock_leaves_times_and_statistics(record):
 
 
 def test_on_amds_driver_the_counters_are_valid_and_dropped_work_is_lost(record):
-    recorded = record(RADV, vulkan("frames", 3, 1, 1, 1, 1, 0), ["overview", "memory"])
-    assert (recorded.source.lost, recorded.source.warnings) == (3, [])
+    # drm-shim's waits return at once, so a program that reuses or frees its commands crashes RADV's thread.
+    recorded = record(RADV, vulkan("without_cleanup", 1), ["overview", "memory"], status=7)
+    assert (recorded.source.lost, recorded.source.warnings) == (1, [])
     assert "no usable timestamps" in recorded.source.no_work_reason

@@ -153,24 +153,40 @@ static void own_queries(void) {
     printf("%u %#x\n", vertices, glGetError());
 }
 
-// compute NANOSECONDS: with a number, a dispatch lasts that long by the GPU's own clock.
+// The shortest time that the host waits for so many dispatches in a group, in microseconds.
+static double shortest_us(const char *name, int dispatches) {
+    double shortest = 1e9;
+    for (int round = 0; round < 20; round++) {
+        double began = microseconds(CLOCK_MONOTONIC);
+        push(name);
+        for (int n = 0; n < dispatches; n++) {
+            if (n) glMemoryBarrier(GL_SHADER_STORAGE_BARRIER_BIT);
+            glDispatchCompute(1, 1, 1);
+        }
+        glPopDebugGroup();
+        glFinish();
+        double took = microseconds(CLOCK_MONOTONIC) - began;
+        if (took < shortest) shortest = took;
+    }
+    return shortest;
+}
+
+// compute MICROSECONDS: with a number, a dispatch lasts about that long, and its time by the host's clock is printed.
 static void compute(void) {
-    char source[512];
-    const char *clock = numbers[0] ? "clockRealtime2x32EXT().x" : "0u";
-    snprintf(source, sizeof source, "%s layout(local_size_x = 1) in; layout(binding = 0) buffer Data { uint turns; };"
-             "void main() { uint start = %s, count = 0u; while (%s - start < %du) count++; turns = count; }",
-             numbers[0] ? "#extension GL_EXT_shader_realtime_clock : require\n" : "", clock, clock, numbers[0]);
-    use_program(GL_COMPUTE_SHADER, source, NULL);
+    use_program(GL_COMPUTE_SHADER,
+                "layout(local_size_x = 1) in; layout(binding = 0) buffer Data { uint value; };"
+                "layout(location = 0) uniform int steps; void main() { uint x = value;"
+                "for (int n = 0; n < steps; n++) x = (x ^ x >> 15) * 1664525u + 1u; value = x; }", NULL);
     GLuint data;
     glGenBuffers(1, &data);
     glBindBufferBase(GL_SHADER_STORAGE_BUFFER, 0, data);
-    glBufferData(GL_SHADER_STORAGE_BUFFER, 4, NULL, GL_DYNAMIC_READ);
-    for (int n = 0; n < 20; n++) {
-        push("spin");
-        glDispatchCompute(1, 1, 1);
-        glPopDebugGroup();
-        glFinish();
+    glBufferData(GL_SHADER_STORAGE_BUFFER, 4, NULL, GL_DYNAMIC_COPY);
+    if (numbers[0]) {
+        glUniform1i(0, 50000);
+        glUniform1i(0, 50000. * numbers[0] / (shortest_us("trial", 2) - shortest_us("trial", 1)));
     }
+    double once_us = shortest_us("spin", 1);
+    if (numbers[0]) printf("%.1f\n", shortest_us("twice", 2) - once_us);
 }
 
 // frames FRAMES GROUPS: prints a frame's mean time and this thread's CPU time, in microseconds.

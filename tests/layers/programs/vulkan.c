@@ -49,6 +49,14 @@ static double microseconds(clockid_t clock) {
     return now.tv_sec * 1e6 + now.tv_nsec / 1e3;
 }
 
+static long resident_kib(void) {
+    long pages = 0;
+    FILE *file = fopen("/proc/self/statm", "r");
+    if (fscanf(file, "%*d %ld", &pages) != 1) exit(9);
+    fclose(file);
+    return pages * sysconf(_SC_PAGESIZE) / 1024;
+}
+
 static void make_pipeline(void) {
     static uint32_t code[4096];
     FILE *file = fopen(shader_path, "rb");
@@ -315,7 +323,8 @@ static void spin(void) {
 }
 
 // frames FRAMES THREADS PASSES LABELS DISPATCHES HOST_US: each thread records that much in each frame, and
-// then computes for HOST_US. It prints a frame's mean time and CPU time on these threads, in microseconds.
+// then computes for HOST_US. It prints a frame's mean time and CPU time on these threads, in microseconds, and
+// its memory.
 static VkRenderPassBeginInfo frame_pass;
 static pthread_barrier_t barrier;
 static double cpu_us[16];
@@ -394,7 +403,7 @@ static void frames(void) {
     }
     double time_us = microseconds(CLOCK_MONOTONIC) - began_us, all_us = microseconds(CLOCK_THREAD_CPUTIME_ID) - began_cpu_us;
     for (int n = 1; n < threads; n++) pthread_join(workers[n], NULL), all_us += cpu_us[n];
-    printf("%.1f %.1f\n", time_us / count, all_us / count);
+    printf("%.1f %.1f %ld\n", time_us / count, all_us / count, resident_kib());
 }
 
 static void two_devices(void) {
