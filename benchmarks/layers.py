@@ -1,0 +1,104 @@
+"""What `gpugauge run` adds to an unmodified Vulkan or OpenGL program, beside Mesa's overlay and MangoHud.
+
+python -m benchmarks.layers [frame] [labels] [memory] [start]
+
+With DISPLAY set, as under xvfb-run, Vulkan frames are presented, and the two peers are measured too.
+"""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.harness import print_table
+from gpugauge.capture import layout
+from gpugauge.recording.launching import run_program
+from gpugauge.recording.settings import Options, Window
+from tests.layers.programs import opengl, vulkan
+
+ROUNDS = int(os.environ.get("ROUNDS", 5))
+WINDOW = bool(os.environ.get("DISPLAY"))
+PEERS = {
+    "Mesa's overlay": {
+        "VK_INSTANCE_LAYERS": "VK_LAYER_MESA_overlay",
+        "VK_LAYER_MESA_OVERLAY_CONFIG": "gpu_timing,no_display",
+    },
+    "MangoHud": {"MANGOHUD": "1", "MANGOHUD_CONFIG": "no_display"},
+}
+
+
+def figures(command, tool):
+    """The numbers that the program prints, and the collector's CPU time and the wall time in seconds."""
+    with tempfile.TemporaryDirectory() as folder:
+        printed = Path(folder, "printed")
+        command = ["sh", "-c", f'exec "$@" >{printed}', "sh", *map(str, command)]
+        began, began_cpu = time.perf_counter(), time.process_time()
+        if tool == "gpugauge":
+            layout.create_or_join(root := Path(folder, "a.gauge"))
+            assert run_program(command, root, Options(), Window()) == 0
+        else:
+            subprocess.run(command, env=os.environ | PEERS.get(tool, {}), check=True)
+        spent = time.process_time() - began_cpu, time.perf_counter() - began
+        return [*map(float, printed.read_text().split()), *spent]
+
+
+def best(command, tools):
+    """Each tool's lowest of each figure. The tools take turns."""
+    rounds = [{tool: figures(command, tool) for tool in tools} for _ in range(ROUNDS)]
+    return {tool: list(map(min, zip(*(each[tool] for each in rounds), strict=True))) for tool in tools}
+
+
+def frame(count=3000):
+    cases = {
+        "Vulkan": (vulkan("frames", count, 1, 20, 0, 0, 0, window=WINDOW), list(PEERS) * WINDOW),
+        "OpenGL": (opengl("frames", count, 20), []),
+    }
+    rows = []
+    for api, (command, peers) in cases.items():
+        found = best(command, ["none", "gpugauge", *peers])
+        bare_us, bare_cpu_us, *_ = found.pop("none")
+        for tool, (time_us, cpu_us, *_, collector_s, _) in found.items():
+            outside = f"{1e6 * collector_s / count:.0f}" if tool == "gpugauge" else ""
+            rows.append(
+                [api, tool, f"{cpu_us - bare_cpu_us:.0f}", outside, f"{bare_us:.0f}", f"{time_us:.0f}"]
+            )
+    print_table(
+        ["20 passes", "Tool", "CPU added (µs)", "Collector (µs)", "Frame without", "Frame with"], rows
+    )
+
+
+def labels(count=400, threads=4, each=1000, host_us=4000):
+    found = best(vulkan("frames", count, threads, 5, each, 1, host_us), ["none", "gpugauge"])
+    (bare_us, bare_cpu_us, *_), (time_us, cpu_us, *_) = found.values()
+    row = [
+        threads * each,
+        threads,
+        f"{bare_us:.0f}",
+        f"{time_us / bare_us - 1:+.1%}",
+        f"{cpu_us / bare_cpu_us - 1:+.1%}",
+    ]
+    print_table(["Labels in a frame", "Threads", "Frame (µs)", "Time", "CPU time"], [row])
+
+
+def memory():
+    rows = []
+    for count in (20_000, 100_000):
+        program_kib = figures(vulkan("frames", count, 1, 3, 2, 1, 0, window=WINDOW), "gpugauge")[2]
+        collector_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        rows.append([f"{count:,}", f"{program_kib / 1024:.1f}", f"{collector_kib / 1024:.1f}"])
+    print_table(["Frames", "Program at its end (MiB)", "Collector's peak (MiB)"], rows)
+
+
+def start():
+    cases = {"Vulkan": vulkan("nested", 1), "OpenGL": opengl("nested", 1), "No graphics": ["true"]}
+    found = {name: best(command, ["none", "gpugauge"]) for name, command in cases.items()}
+    rows = [[name, f"{1e3 * (own['gpugauge'][-1] - own['none'][-1]):.0f}"] for name, own in found.items()]
+    print_table(["Program", "Added to a run (ms)"], rows)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ["frame", "labels", "memory", "start"]:
+        globals()[name]()
