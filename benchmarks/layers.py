@@ -1,6 +1,6 @@
 """What `gpugauge run` adds to an unmodified Vulkan or OpenGL program, beside Mesa's overlay and MangoHud.
 
-python -m benchmarks.layers [frame] [labels] [memory] [start]
+python -m benchmarks.layers [accuracy] [frame] [labels] [memory] [start]
 
 With DISPLAY set, as under xvfb-run, Vulkan frames are presented, and the two peers are measured too.
 """
@@ -13,6 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import gpugauge as gg
 from benchmarks.harness import print_table
 from gpugauge.capture import layout
 from gpugauge.recording.launching import run_program
@@ -30,25 +31,46 @@ PEERS = {
 }
 
 
+def run(command, folder, tool="gpugauge"):
+    """The numbers that the program prints. Its capture is a.gauge in the folder."""
+    printed = Path(folder, "printed")
+    command = ["sh", "-c", f'exec "$@" >{printed}', "sh", *map(str, command)]
+    if tool == "gpugauge":
+        layout.create_or_join(root := Path(folder, "a.gauge"))
+        assert run_program(command, root, Options(), Window()) == 0
+    else:
+        subprocess.run(command, env=os.environ | PEERS.get(tool, {}), check=True)
+    return list(map(float, printed.read_text().split()))
+
+
 def figures(command, tool):
     """The numbers that the program prints, and the collector's CPU time and the wall time in seconds."""
     with tempfile.TemporaryDirectory() as folder:
-        printed = Path(folder, "printed")
-        command = ["sh", "-c", f'exec "$@" >{printed}', "sh", *map(str, command)]
         began, began_cpu = time.perf_counter(), time.process_time()
-        if tool == "gpugauge":
-            layout.create_or_join(root := Path(folder, "a.gauge"))
-            assert run_program(command, root, Options(), Window()) == 0
-        else:
-            subprocess.run(command, env=os.environ | PEERS.get(tool, {}), check=True)
-        spent = time.process_time() - began_cpu, time.perf_counter() - began
-        return [*map(float, printed.read_text().split()), *spent]
+        return [*run(command, folder, tool), time.process_time() - began_cpu, time.perf_counter() - began]
 
 
 def best(command, tools):
     """Each tool's lowest of each figure. The tools take turns."""
     rounds = [{tool: figures(command, tool) for tool in tools} for _ in range(ROUNDS)]
     return {tool: list(map(min, zip(*(each[tool] for each in rounds), strict=True))) for tool in tools}
+
+
+def accuracy():
+    """Vulkan's job spins for 1 ms by the GPU's clock, and OpenGL's prints its time by the host's."""
+    rows = []
+    for api, command in {"Vulkan": vulkan("spin", 1_000_000), "OpenGL": opengl("compute", 1000)}.items():
+        with tempfile.TemporaryDirectory() as folder:
+            [true_us] = run(command, folder) or [1000]
+            chosen = "true" if api == "Vulkan" else "name = 'spin'"
+            medians = gg.open(Path(folder, "a.gauge")).sql(
+                f"select kind, median(end_ns - start_ns) / 1e3 from work where {chosen} group by all"
+            )
+        rows += [
+            [api, kind, f"{true_us:.1f}", f"{us:.1f}"]
+            for kind, us in zip(*medians.to_pydict().values(), strict=True)
+        ]
+    print_table(["API", "Work", "True (µs)", "Read (µs)"], rows)
 
 
 def frame(count=3000):
@@ -100,5 +122,5 @@ def start():
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["frame", "labels", "memory", "start"]:
+    for name in sys.argv[1:] or ["accuracy", "frame", "labels", "memory", "start"]:
         globals()[name]()
