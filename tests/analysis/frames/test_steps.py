@@ -172,3 +172,15 @@ def test_of_very_many_processes_only_the_busiest_are_searched(tmp_path, monkeypa
         for at in range(count)
     ]
     assert sorted(steps.pid for steps in gg.open(add_source(tmp_path, work=rows)).summary().frames) == [1, 3]
+
+
+def test_the_trials_of_xlas_autotuner_are_not_a_short_programs_loop(tmp_path):
+    trial = [
+        ("Memset", 5),
+        ("DelayKernel", 50),
+        ("gemm", 90),
+        ("RedzoneAllocatorKernelImpl", 9),
+        ("Memcpy DtoH", 2),
+    ]
+    root = write(tmp_path, [[("gemm", 20), ("tanh", 3)]] * 20, before=trial * 400)
+    assert [stream.count for stream in gg.open(root).summary().frames] == [pytest.approx(20, abs=1)]

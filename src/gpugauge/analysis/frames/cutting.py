@@ -18,7 +18,7 @@ from gpugauge.analysis.frames.loops import (
     token_of,
 )
 from gpugauge.columns.arrays import Bools, Ints
-from gpugauge.columns.arrow import integers, label_codes
+from gpugauge.columns.arrow import integers, label_codes, searched
 from gpugauge.columns.codes import map_rows, rows_of_each
 from gpugauge.columns.rows import Rows, by_start, join, take
 from gpugauge.model.trees import levels_of
@@ -33,6 +33,8 @@ _FEWEST_ROWS = 4
 _MOST_PROCESSES = 256
 # The operating system's packets and jobs have no names that say what they do.
 _NAMELESS_KINDS = ("packet", "job")
+# XLA's autotuner checks memory and results with these kernels, at most this many rows after each trial began.
+_XLA_CHECK, _TRIAL_ROWS = re.compile(r"RedzoneAllocatorKernel|RepeatBufferKernel|xla_fp_comparison"), 6
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,15 @@ class _Work:
             submit = times(member, work["submit_ns"])
             rows["submit"] = np.where(submit == NEVER, rows["start"], submit)
         named_kind = map_rows(lambda kind: kind not in _NAMELESS_KINDS or bool(pattern), work["kind"]) > 0
-        return take(rows, has_times(rows) & named_kind)
+        return take(rows, has_times(rows) & named_kind & ~_in_trials(code, names))
+
+
+def _in_trials(code: Ints, names: Sequence[str]) -> Bools:
+    """Which rows are trials of XLA's autotuner. In a short run they can outnumber the program's own work."""
+    checks = np.flatnonzero(np.isin(code, searched(_XLA_CHECK, names)))
+    near = np.zeros(len(code), np.bool_)
+    near[(checks[:, None] + np.arange(-_TRIAL_ROWS, 2)).clip(0, len(code) - 1)] = True
+    return near
 
 
 def _scope_ends(member: Member, catalogue: Catalogue, pattern: re.Pattern[str]) -> Mapping[int, Ints]:

@@ -55,6 +55,8 @@ class Stacks:
         # Code without a file is the user's under `python -c`. Elsewhere a library made it with exec().
         in_text = np.array([frame.file == "<string>" for frame in self.tree.names])
         outermost = self.tree.nearest(np.array(self.tree.depths) == 1)
+        if any(frame.file == "multiprocessing/spawn.py" for frame in self.tree.names):
+            outermost[:] = ROOT  # that is how it starts its workers
         self.user = np.array([bool(frame.user) for frame in self.tree.names]) & (
             ~in_text | in_text[outermost]
         )
