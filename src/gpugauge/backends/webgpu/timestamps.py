@@ -64,6 +64,8 @@ class Writer:
                 stamped.set_pipeline(self._least_work)
                 stamped.dispatch_workgroups(1)
             stamped.end()
+        elif self.needs_passes:
+            raise UnavailableError("Metal cannot time a scope inside a pass. Put it around the whole pass.")
         else:
             raise UnavailableError(
                 f'A scope inside a pass needs the device feature "{native.IN_PASSES}". '
