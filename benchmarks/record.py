@@ -51,6 +51,15 @@ def apart(steps, *arguments, most=None):
     return found
 
 
+@contextmanager
+def on_one_core():
+    """Only this thread. Moves between cores would add noise as large as what is measured."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {sorted(cores)[len(cores) // 3]})
+    yield
+    os.sched_setaffinity(0, cores)
+
+
 def seconds(function):
     began = time.perf_counter()
     function()
@@ -138,13 +147,18 @@ def cost(folder, name):
             each.join()
 
     def figures():
-        ends = [launch(1) or time.perf_counter() for _ in range(40_000)]
-        one, two = quickest(lambda: launch(2000), 20), quickest(two_threads, 15)
-        return np.array([one * 500, two * 500, quickest(step, 30) * 1e3, np.diff(ends).max() * 1e3])
+        with on_one_core():
+            ends = np.array([launch(1) or time.perf_counter() for _ in range(30_001)])
+            step_s = quickest(step, 12)
+        one_s, two_s = np.quantile(np.diff(ends[::1000]), 0.25), quickest(two_threads, 10)
+        return np.array([one_s * 1e3, two_s * 500, step_s * 1e3, np.diff(ends).max() * 1e3])
 
     untraced = figures()
     with TRACERS[name](folder):
-        yield untraced, figures()
+        traced = figures()
+        if not name.startswith("gg"):  # their processing takes long. Our collector must not outlive the case.
+            yield untraced, traced
+    yield untraced, traced
 
 
 def cost_rows():
@@ -169,9 +183,10 @@ def sample_cost(_folder):
     channel = Channel.open(control.probe_settings(Want(0), for_collector=False))
     control.switch(channel, Want.NODES | Want.STACKS | Want.CALLS)
     step()  # a thread is sampled once it has called CUDA
-    for wanted in list(times) * 40:
+    for wanted in list(times) * 60:
         control.switch(channel, wanted)
-        times[wanted].append(quickest(step, 6))
+        with on_one_core():
+            times[wanted].append(min(seconds(step) for _ in range(2)))
     ratios = np.divide(*reversed(times.values())) - 1
     yield [
         f"{np.median(ratios):+.2%}",

@@ -107,7 +107,7 @@ static char *run(uint32_t kind, int64_t ns) {
 }
 
 static void run_kernel(Node node, uint32_t graph, uint32_t correlation) {
-    char *record = run(KERNEL, node.ns);
+    char *record = run(*node.name ? KERNEL : 0, node.ns);  // a kernel without a name leaves no record
     if (!record) return;
     static int grid = -1;
     if (grid < 0) grid = setting("STAND_IN_GRID", 1);

@@ -301,7 +301,7 @@ def test_a_native_program_with_a_loop_in_a_graph_and_unified_memory(tmp_path, py
     migrated = "select sum(bytes), max(end_ns) from work where name = 'Migration HtoD'"
     ((size, end_ns),) = (row.values() for row in capture.sql(migrated).to_pylist())
     assert (size, 0 < end_ns < 60e9) == (1 << 20, True)
-    assert capture.sources[0].launch_overhead_ns is not None
+    assert capture.sources[0].warnings == []
 
 
 def test_a_paused_run_records_between_start_and_stop(program):

@@ -225,3 +225,17 @@ def test_record_starts_before_cuda_or_after_and_shares_cupti_with_a_measurement(
         ("late", 15),
     ]
     assert [(source.complete, source.lost) for source in run.capture.sources] == [(True, 0)] * 2
+
+
+def test_a_loop_that_cupti_cannot_see_in_a_graph_from_before_the_recording_is_pointed_out(tmp_path):
+    code = """
+        import gpugauge as gg
+        gpu.begin_capture(); add(); add(); plain = gpu.end_capture()
+        gpu.begin_capture(); gpu.kernel("", us=50_000)(); add(); looping = gpu.end_capture()
+        for graph in (plain, looping):
+            with gg.record("t.gauge", append=True):
+                for _ in range(3): gpu.replay(graph); gpu.synchronize()
+    """
+    run = alone(tmp_path, code)
+    assert [["WHILE node" in text for text in each.warnings] for each in run.capture.sources] == [[], [True]]
+    assert run.sql(f"select distinct line {LINES}") == [(7,)]

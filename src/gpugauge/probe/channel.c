@@ -77,6 +77,7 @@ static int put_parts(int which, uint32_t need, void *head, size_t head_size, con
         copy_around(readers[count], ring, ring->head, head, head_size, 1);
         copy_around(readers[count], ring, ring->head + head_size, (char *)data, size, 1);
         STORE(ring->head, ring->head + head_size + size);
+        __builtin_prefetch((char *)readers[count] + ring->offset + (ring->head & (ring->size - 1)), 1);
     }
     drop_lock(&ring_locks[which]);
     return all_fit;

@@ -43,7 +43,8 @@ typedef struct { uint32_t id; size_t size; const char *cubin; } Module;
 #define FIND(name, ...) if (!(cupti.name = find_symbol(library, "cupti" #name))) return 0;
 static struct { FUNCTIONS(DECLARE) } cupti;
 
-enum { MOST_CALLS = 1200, BUFFER_BYTES = 4 << 20, BUFFERS_KEPT = 8, TURN_US = 5000, SILENT_TURNS = 2000 };
+enum { MOST_CALLS = 1200, BUFFER_BYTES = 4 << 20, BUFFERS_KEPT = 8, AHEAD_BYTES = 128 << 10 };
+enum { TURN_US = 5000, SILENT_TURNS = 2000 };
 
 typedef struct Buffer {
     struct Buffer *next;
@@ -215,7 +216,7 @@ static void hear_call(int domain, uint32_t id, const Call *call) {
     } else {
         row.start_ns = *call->start_ns = now_ns();
         if (flags & CALL_NAMES_KERNEL && call->symbol) row.first = define_text_at((uintptr_t)call->symbol, 0);
-        if (flags) tell_operator(row.start_ns);
+        if (flags || all & WANT_ALL_CALLS) tell_operator(row.start_ns);
     }
     if (!is_defined(row.text)) gg_define(BLOB_TEXT, row.text, call->function, strlen(call->function));
     put(RING_ROWS, WANT_CALLS, &row, sizeof row);
@@ -344,6 +345,11 @@ static int follow_collectors(void) {
     for (int slot = 0; slot < CHANNELS; slot++) {
         Header *channel = channel_at(slot);
         any |= channel->remote;
+        // A page's first write takes as long as several launches, so it is done here, a little ahead.
+        RingState *rows = &channel->rings[RING_ROWS];
+        uint64_t reached = LOAD(rows->head) / AHEAD_BYTES * AHEAD_BYTES;
+        if (channel->remote && reached + 2 * AHEAD_BYTES <= rows->size)
+            populate((char *)channel + rows->offset + reached, 2 * AHEAD_BYTES);
         changed |= channel->remote && LOAD(channel->wanted) != LOAD(channel->applied);
     }
     if (changed) gg_apply();

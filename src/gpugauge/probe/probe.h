@@ -97,6 +97,7 @@ void *find_symbol(void *library, const char *name);
 int copy_safely(void *to, uintptr_t from, size_t size);
 Header *share_memory(const char *folder, const Header *header, size_t size);
 void unshare_memory(void *memory, size_t size);
+void populate(void *memory, size_t size);
 void watch_process(int endings);
 void end_by_signal(void);
 

@@ -20,6 +20,7 @@ void sleep_us(int64_t microseconds) { Sleep((microseconds + 999) / 1000); }
 void start_thread(void *(*run)(void *)) { CloseHandle(CreateThread(NULL, 0, (void *)run, NULL, 0, NULL)); }
 void *find_symbol(void *library, const char *name) { return (void *)GetProcAddress(library, name); }
 void unshare_memory(void *memory __attribute__((unused)), size_t size __attribute__((unused))) {}
+void populate(void *memory __attribute__((unused)), size_t size __attribute__((unused))) {}
 void end_by_signal(void) {}
 
 void *open_library(const char *name, int only_if_loaded) {
@@ -72,6 +73,7 @@ uint32_t thread_id(void) { return own_id ? own_id : (own_id = syscall(SYS_gettid
 void sleep_us(int64_t microseconds) { usleep(microseconds); }
 void *find_symbol(void *library, const char *name) { return dlsym(library ? library : RTLD_DEFAULT, name); }
 void unshare_memory(void *memory, size_t size) { munmap(memory, size); }
+void populate(void *memory, size_t size) { madvise(memory, size, 23 /* MADV_POPULATE_WRITE */); }
 
 void *open_library(const char *name, int only_if_loaded) {
     return dlopen(name, RTLD_LAZY | (only_if_loaded ? RTLD_NOLOAD : 0));

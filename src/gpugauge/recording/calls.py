@@ -36,7 +36,7 @@ class Calls:
         self.last_correlation = 0
         self._keys = keys
         self._keep_all = keep_all
-        self._replays = Replays()
+        self.replays = Replays()
         self._awaited = np.empty(0, ROW)  # launches whose work has not come
         self._copies = np.empty(0, ROW)  # asynchronous copies that have returned, whose work has not come
         self._latest = np.empty(0, ROW)  # each thread's last row, if the thread may still be in that call
@@ -55,7 +55,7 @@ class Calls:
         entered, left = chosen(calls, calls["kind"] == Row.ENTER), chosen(calls, calls["kind"] == Row.EXIT)
         launches = chosen(entered, self._are(entered, _ANY_LAUNCH))
         self._awaited = concatenated([self._awaited, launches], ROW)
-        self._replays.add(chosen(calls, self._are(calls, _GRAPH_LAUNCH)))
+        self.replays.add(chosen(calls, self._are(calls, _GRAPH_LAUNCH)))
         # A launch that failed, or that a graph captured, runs nothing.
         self._forget(np.append(left["id"][left["second"] == FAILED], rows["second"][kind == Row.NODE]))
         if self._keep_all:
@@ -66,7 +66,7 @@ class Calls:
 
     def add_work(self, work: RecordArray) -> RecordArray:
         """Fills in missing correlation ids. Gives the asynchronous copies that waited for pageable memory."""
-        self._replays.fill_in(work)
+        self.replays.fill_in(work)
         self._forget(work["correlation"])
         pageable = work["correlation"][(work["from_memory"] == PAGEABLE) | (work["to_memory"] == PAGEABLE)]
         waited = np.isin(self._copies["id"], pageable)
@@ -78,7 +78,7 @@ class Calls:
 
         Every record that was made before `settled_ns` has come.
         """
-        horizon_ns, awaited = self._replays.settle(settled_ns - _RECORD_LAG_NS), self._awaited
+        horizon_ns, awaited = self.replays.settle(settled_ns - _RECORD_LAG_NS), self._awaited
         # A launch can take long, as when it loads its module or the queue is full, and its record is made
         # last. So each thread's last launch before the horizon may not have had its record by then.
         earlier = np.flatnonzero(awaited["start_ns"] < horizon_ns)

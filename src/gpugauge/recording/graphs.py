@@ -4,9 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpugauge.backends.cuda.records import RecordArray, chosen, concatenated
+from gpugauge.columns.arrays import Ints
+from gpugauge.model.units import duration
 from gpugauge.probe.protocol import ROW, Row
 
 _NOT_YET = 2**62
+# The nodes of a graph follow one another within a few microseconds.
+_LONG_GAP_NS = 100_000
 
 
 class GraphNodes:
@@ -25,6 +29,43 @@ class GraphNodes:
         """The key of a stack for each piece of work, or 0."""
         nodes, code = np.unique(work["node"], return_inverse=True)
         return np.array([self._stacks.get(node, 0) for node in nodes.tolist()], np.uint64)[code]
+
+    def were_seen(self, work: RecordArray) -> bool:
+        """Whether the graphs of all this work were instantiated while we listened."""
+        first_of_graph = np.flatnonzero(np.diff(work["graph"], prepend=0))
+        return all(node in self._stacks for node in np.unique(work["node"][first_of_graph]).tolist() if node)
+
+
+class UnexplainedGaps:
+    """Finds the signs of a WHILE node in a graph that was instantiated before tracing began.
+
+    CUPTI then reports its last turn alone, so the GPU seems idle for long inside most replays.
+    """
+
+    def __init__(self) -> None:
+        self._idle_ns = self._busy_ns = self._gaps = self._replays = self._last_end_ns = 0
+
+    def add(self, work: RecordArray, launched_ns: Ints) -> None:
+        """Take all work of a round, with the time at which each one's launch returned."""
+        order = np.argsort(work["start"], kind="stable")
+        start, end, of_graph = work["start"][order], work["end"][order], work["graph"][order] != 0
+        free_ns = np.maximum.accumulate(np.append(self._last_end_ns, end))
+        idle_ns = (start - np.maximum(free_ns[:-1], launched_ns[order]))[of_graph]
+        long = idle_ns > _LONG_GAP_NS
+        self._idle_ns += int(idle_ns[long].sum())
+        self._busy_ns += int((end - start)[of_graph].sum())
+        self._gaps += len(np.unique(work["correlation"][order][of_graph][long]))
+        self._replays += len(np.unique(work["correlation"][work["graph"] != 0]))
+        self._last_end_ns = int(free_ns[-1])
+
+    def warning(self) -> str | None:
+        if 2 * self._gaps <= self._replays or 4 * self._idle_ns < self._busy_ns:
+            return None
+        return (
+            f"{duration(self._idle_ns)} inside the replays of a graph have no record of any work. If it has "
+            "a WHILE node, the GPU was busy then: CUPTI reports only the last turn in a graph that was "
+            "instantiated before the recording began. Start gg.record earlier, or use gpugauge run."
+        )
 
 
 class Replays:
@@ -47,6 +88,12 @@ class Replays:
         horizon_ns = int(launches["start_ns"][launches["end_ns"] >= horizon_ns].min(initial=horizon_ns))
         self._launches = launches[max(int(np.searchsorted(launches["start_ns"], horizon_ns)) - 1, 0) :]
         return horizon_ns
+
+    def returned_ns(self, work: RecordArray) -> Ints:
+        """When the replay of each piece of work had been launched. Where that is unknown, when it started."""
+        launches = self._launches[np.argsort(self._launches["id"])]
+        found = launches[np.searchsorted(launches["id"], work["correlation"]).clip(max=len(launches) - 1)]
+        return np.where(found["id"] == work["correlation"], found["end_ns"], work["start"])
 
     def fill_in(self, work: RecordArray) -> None:
         """The work inside a conditional node comes without a correlation id, so give it one.

@@ -16,6 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.control import probe_settings, switch
 from gpugauge.capture import layout
@@ -25,7 +27,10 @@ from gpugauge.probe.protocol import Want
 
 _PTX = b".version 6.3\n.target sm_50\n.address_size 64\n.visible .entry gpugauge_nothing() { ret; }\n"
 # Too few launches in a batch to fill the queue, so that the GPU's speed plays no part.
-_BATCHES, _LAUNCHES = 60, 200
+_BATCHES, _LAUNCHES = 20, 200
+_DEPTH, _FILLER_BYTES = 25, 32 << 10
+# On a GPU that nothing else uses, the last empty kernel ends within microseconds.
+_BUSY_NS = 300_000
 _TIMEOUT_S = 20
 
 
@@ -40,7 +45,7 @@ class Tracing(NamedTuple):
 
 
 def launch_overhead_ns(tracing: Tracing, may_measure: bool = True) -> int | None:
-    """None if it cannot be measured, as on a GPU that serves one process at a time and is in use."""
+    """None if it cannot be measured, as on a GPU that another process is using."""
     setting = (VERSION, platform.node(), platform.release(), int(tracing.wanted), *tracing[2:4])
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gpugauge")
     kept = cache / f"launch-overhead-{hashlib.sha256(repr(setting).encode()).hexdigest()[:16]}"
@@ -83,15 +88,24 @@ def _measure(cupti_path: str, wanted: Want) -> int:
         return max(round(_launch_ns(kernel) - untraced_ns), 0)
 
 
-def _launch_ns(kernel: ctypes.c_void_p) -> float:
-    launch, times_ns = driver.load_driver_library().cuLaunchKernel, []
+def _launch_ns(kernel: ctypes.c_void_p, depth: int = _DEPTH) -> float:
+    """The usual time of a launch, as a framework makes it: deep in a stack, and between other work."""
+    if depth:
+        return _launch_ns(kernel, depth - 1)
+    launch, clock = driver.load_driver_library().cuLaunchKernel, time.perf_counter_ns
+    values, times_ns, waits_ns = np.ones(_FILLER_BYTES // 8), [], []
     for _ in range(_BATCHES):
-        began_ns = time.perf_counter_ns()
         for _ in range(_LAUNCHES):
+            np.sqrt(values).mean()  # takes the driver's code and data out of the nearest caches
+            began_ns = clock()
             launch(kernel, 1, 1, 1, 1, 1, 1, 0, None, None, None)
-        times_ns.append((time.perf_counter_ns() - began_ns) / _LAUNCHES)
+            times_ns.append(clock() - began_ns)
+        began_ns = clock()
         driver.call("cuCtxSynchronize")
-    return statistics.quantiles(times_ns, n=4)[0]
+        waits_ns.append(clock() - began_ns)
+    if statistics.median(waits_ns) > _BUSY_NS:
+        sys.exit("The GPU serves another process, which changes what a launch takes.")
+    return statistics.median(times_ns)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -39,7 +40,7 @@ PAUSED = Want.NODES
 # Larger rounds take no less time for each row, and need more memory.
 _ROUND_BYTES = 24 << 20
 # Past this, the process's own rings and buffers must hold what comes.
-_MOST_WAITING_BYTES = 128 << 20
+_MOST_WAITING_BYTES = 192 << 20
 # With less work than this, what tracing adds is not worth measuring.
 _FEWEST_FOR_OVERHEAD = 500
 _ROUND_EVERY_NS, _PART_EVERY_NS = 240_000_000, 900_000_000
@@ -73,6 +74,9 @@ class RecordedProcess:
         self.unmeasured: list[tuple[Source, Tracing]] = []
         self._root, self._options, self._lazy = root, options, lazy
         self._nodes = GraphNodes()
+        self._writer = ThreadPoolExecutor(1, "gpugauge writer")
+        self._writing: Future[None] = Future()
+        self._writing.set_result(None)
         self._stream: Stream | None = None
         self._waiting: deque[Delivery] = deque()
         self._read_bytes = self._used_bytes = 0
@@ -115,6 +119,7 @@ class RecordedProcess:
         except Exception as error:
             self._give_up(error)
         if self.done:
+            self._writer.shutdown()
             self._waiting.clear()
             self.channel.free_rings()
         return not self.done and (self.has_backlog or bool(self._gone_ns))
@@ -177,11 +182,16 @@ class RecordedProcess:
         stream.stacks.folders = program_folders(self.keys.facts.get("script"))
         if end_ns is not None:
             end_ns = max(min(end_ns, stream.stop_ns or end_ns), int(heard.rows["start_ns"].max(initial=0)))
-        for batch in stream.rows(heard, self._settled_ns, header, end_ns):
-            sink.write(batch)
-        sink.write(self._telemetry(stream))
+        batches = [*stream.rows(heard, self._settled_ns, header, end_ns), self._telemetry(stream)]
         self.keys.forget_old_texts()
+        # While much is waiting, one round is written as the next is decoded.
+        self._writing.result()
         self._describe(sink, stream)
+        is_due = end_ns is None and self._round_ns - self._part_ns >= _PART_EVERY_NS
+        self._part_ns = self._round_ns if is_due else self._part_ns
+        self._writing = self._writer.submit(_store, sink, batches, stream.covered_ns if is_due else None)
+        if end_ns is not None or not self.has_backlog:
+            self._writing.result()
         if error := self.keys.facts.get("cupti_error"):
             raise (
                 UnavailableError(NOT_FOUND)
@@ -190,9 +200,6 @@ class RecordedProcess:
             )
         if end_ns is not None:
             self._close(sink, stream, end_ns)
-        elif self._round_ns - self._part_ns >= _PART_EVERY_NS:
-            self._part_ns = self._round_ns
-            sink.flush(stream.covered_ns)
 
     def _take(self, everything: bool) -> Decoded:
         taken, size = [], 0
@@ -232,7 +239,7 @@ class RecordedProcess:
             ]
         dropped_records, dropped_rows = np.subtract(self._losses(), self._losses_before).tolist()
         source.lost = stream.lost(dropped_records) + dropped_rows
-        source.no_work_reason = None if sink.rows["work"] or source.lost else no_work_reason()
+        source.no_work_reason = None if stream.last_work_ns or source.lost else no_work_reason()
 
     def _losses(self) -> tuple[int, int]:
         return self.channel.header.lost, self.channel.header.rings[Ring.ROWS].dropped
@@ -245,6 +252,7 @@ class RecordedProcess:
                 "The GPU faulted or had not finished them, or another profiler took CUPTI." if orderly else ""
             )
             source.warnings.append(f"{unrecorded} {cause or 'The process was killed, or crashed.'}")
+        source.warnings += filter(None, [stream.unexplained_gaps.warning()])
         if source.lost:
             sink.begin()
         if sink.rows["work"] >= _FEWEST_FOR_OVERHEAD and source.devices:
@@ -260,6 +268,7 @@ class RecordedProcess:
     def _give_up(self, error: Exception) -> None:
         cause = str(error) if isinstance(error, GaugeError | OSError) else repr(error)
         self.channel.header.wanted, self.done = 0, True
+        self._writer.shutdown()
         tell(f"the recording has stopped, and the program goes on. {cause}")
         if self.sink is not None and self._stream is not None:
             source = self.sink.source
@@ -269,6 +278,13 @@ class RecordedProcess:
                 self.sink.begin()
                 self.sink.close(self._stream.covered_ns, complete=False)
         self._stream = self.sink = None
+
+
+def _store(sink: Sink, batches: list[Batch], flush_until_ns: int | None) -> None:
+    for batch in batches:
+        sink.write(batch)
+    if flush_until_ns is not None:
+        sink.flush(flush_until_ns)
 
 
 def _size(delivery: Delivery) -> int:

@@ -28,6 +28,7 @@ class Sink:
         self.source = source
         self.origin_ns = source.clock.origin_ns if source.clock else 0
         self._root = root
+        self._writing = threading.RLock()  # a collector writes from more than one thread
         self._writer = None if lazy else SourceWriter(root, source)
 
     @property
@@ -43,7 +44,8 @@ class Sink:
                 rows = rows.set_column(place, name, nullable(integers(rows[name], UNKNOWN), self.origin_ns))
         if "pid" in SCHEMAS[table].names:
             rows = rows.append_column("pid", column(np.full(len(rows), self.source.pid)))
-        self.begin().write(Batch(table, rows))
+        with self._writing:
+            self.begin().write(Batch(table, rows))
 
     def begin(self) -> SourceWriter:
         """Put the source into the capture, even if it gets no rows."""
@@ -51,10 +53,11 @@ class Sink:
         return self._writer
 
     def flush(self, until_ns: int) -> None:
-        if self._writer is not None:
-            self._update(until_ns)
-            self._expire_others(until_ns)
-            self._writer.flush()
+        with self._writing:
+            if self._writer is not None:
+                self._update(until_ns)
+                self._expire_others(until_ns)
+                self._writer.flush()
 
     def close(self, until_ns: int, complete: bool) -> None:
         if self._writer is not None:

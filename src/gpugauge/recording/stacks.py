@@ -94,6 +94,8 @@ class Stacks:
             return f"gpugauge/{Path(path).relative_to(_OUR_PACKAGE).as_posix()}", False, None
         folder = next((each for each in self.folders if path.startswith(each + os.sep)), None)
         name, user = stored_name(path, folder)
+        # Libraries make functions with exec. Only a program that was given with -c is such a text itself.
+        user &= path != "<string>" or self._keys.facts.get("script") == "-c"
         return name, user, checksum(Path(path)) if user else None
 
     def _look_up_symbols(self, keys: Iterable[int]) -> None:

@@ -21,7 +21,7 @@ from gpugauge.probe.keys import Keys
 from gpugauge.probe.protocol import Header, Row
 from gpugauge.probe.ranges import RangePairing
 from gpugauge.recording.calls import Calls
-from gpugauge.recording.graphs import GraphNodes
+from gpugauge.recording.graphs import GraphNodes, UnexplainedGaps
 from gpugauge.recording.samples import Samples
 from gpugauge.recording.settings import Options
 from gpugauge.recording.stacks import Stacks
@@ -40,6 +40,7 @@ class Stream:
         self.stop_ns: int | None = None  # when the recording was switched off
         self.last_work_ns = 0
         self.devices: set[int] = set()
+        self.unexplained_gaps = UnexplainedGaps()
         self.stacks = Stacks(keys, [])
         self._keys, self._nodes, self._options = keys, nodes, options
         self._attributor = Attributor(start_ns, name_pattern(options.frame_on) if options.frame_on else None)
@@ -66,6 +67,8 @@ class Stream:
         self._tell_attributor(rows, launches, end_ns)
         work = self._ready(heard.work, STILL_OPEN if final or header.subscribed else settled_ns)
         calls = [self._call_rows(ended), self._call_rows(self._calls.add_work(work), "wait")]
+        if work["graph"].any() and not (self._options.light or self._nodes.were_seen(work)):
+            self.unexplained_gaps.add(work, self._calls.replays.returned_ns(work))
         attributed = list(self._work_rows(work, final))
         if end_ns is None:
             horizon_ns = self._calls.settle(int(self._held["start"].min(initial=settled_ns)))
