@@ -24,7 +24,7 @@ _DEEPEST = 512
 _FUNCTION = re.compile(r"(?P<file>.*)\((?P<line>\d{1,9})\): (?P<function>.*)", re.DOTALL)
 _CALL_SITE = re.compile(r"(?P<file>.*):(?P<line>\d{1,9})", re.DOTALL)
 # Code that dataclasses, named tuples and PyTorch itself make from text.
-_GENERATED = re.compile(r"<string>\(\d+\): (<lambda>|__\w+__)")
+_GENERATED = re.compile(r"<string>\(\d+\): (<lambda>|__\w+__|launcher)")
 _MODULE = "nn.Module: "
 _BACKWARD_NODE = re.compile(r"autograd::engine::evaluate_function.*", re.DOTALL)
 _RUNS_BACKWARD = re.compile(
