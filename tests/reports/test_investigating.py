@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from gpugauge.model.causes import Cause, Line
-from gpugauge.model.locations import Location
+from gpugauge.model.locations import Location, checksum
 from gpugauge.model.source import Source
 from tests.analysis.captures import ALL_REDUCE, add_source, kernel
 from tests.reports.captures import dispatch, figures, measurements, training
@@ -285,11 +285,16 @@ def explained(tmp_path):
         replace(dispatch(31, "gather", 60e3, 2e8, 1.5e8), causes=(cause,), lines=lines),
         dispatch(32, "fill", 40e3, 0, 1e7),
     ]
-    return measurements(tmp_path / "m.gauge", replace(figures(), dispatches=(*small, *long)))
+    (source := tmp_path / "k.cu").write_text("\n" * 11 + "y = x[at];")
+    measured = replace(figures(), dispatches=(*small, *long), checksums={"k.cu": checksum(source)})
+    return measurements(tmp_path / "m.gauge", measured)
 
 
 def test_the_roofline_keeps_long_kernels_on_top_and_leads_to_causes_stalls_and_a_comparison(show, explained):
-    seen = show(explained)
+    assert "y = x[at]" not in show(explained).page.evaluate(
+        "JSON.stringify([...chartData.values()]) + document.body.textContent"
+    )
+    seen = show(explained, source=True)
     assert "Not shown: 1 of 33 dispatches" in seen.words(".roofline")
     seen.page.hover(".roofline [aria-label='small 0'] circle", force=True)
     assert seen.words("#tooltip").startswith("long Time 500 µs")
@@ -298,7 +303,7 @@ def test_the_roofline_keeps_long_kernels_on_top_and_leads_to_causes_stalls_and_a
     shown = seen.words(".kernels .chart")
     assert (
         shown.index("Uncoalesced global")
-        < shown.index("k.cu:12 80.0% long scoreboard 70.0%")
+        < shown.index("k.cu:12 y = x[at]; 80.0% waiting on memory 70%")
         < shown.index("Time 60 µs")
     )
     seen.page.select_option(".kernels select >> nth=1", "0.30")

@@ -30,7 +30,7 @@ def diff_page(diff: Diff) -> bytes:
         Section("moved", "What moved most", _effects(diff)),
         Section("changes", "All changes", shown),
     ]
-    drawing = Drawing(MOST_ROWS, shows_source=False, most_rows_in_details=MOST_ROWS)
+    drawing = Drawing(MOST_ROWS, most_rows_in_details=MOST_ROWS)
     cards = {section.id: (section.title, drawing.blocks([section], None)) for section in sections}
     return assemble(document.title, document.lead, cards, drawing.chart_kinds)
 

@@ -31,7 +31,7 @@ _FEWEST_OF_A_WHOLE_TABLE = 100
 
 def notebook_html(document: Document) -> str:
     """Notebooks may not run scripts, so this has none."""
-    drawing = Drawing(MOST_BRIEF_ROWS, shows_source=True, scripted=False)
+    drawing = Drawing(MOST_BRIEF_ROWS, scripted=False)
     body = drawing.blocks(brief_blocks(document.blocks), document.source)
     return str(macros("blocks").notebook(document, body, assets("blocks.css", "notebook.css")))
 
@@ -41,7 +41,6 @@ class Drawing:
     """Numbers the tables and the folding parts as it draws them, so that an address can name them."""
 
     most_rows: int
-    shows_source: bool
     scripted: bool = True
     has_timeline: bool = False
     most_rows_in_details: int = MOST_BRIEF_ROWS  # of the tables in a folding part
@@ -51,9 +50,8 @@ class Drawing:
     _measurement: int | None = None  # the number of the folding part that is being drawn
 
     def blocks(self, blocks: Iterable[Block], source: SourceText | None, under: str = "") -> Markup:
-        """`under` is the heading above them, which a table does not repeat."""
+        """Only with `source` is source text drawn. A table does not repeat the heading it is `under`."""
         drawn: list[Markup] = []
-        source = source if self.shows_source else None
         for kind, same in groupby(blocks, type):
             run = list(same)
             parts = [
@@ -71,9 +69,7 @@ class Drawing:
                 drawn = draw.section(block, body) if body else drawn
             case Document():
                 self._measurement, self._folding_parts = self._folding_parts, self._folding_parts + 1
-                drawn = draw.folding(
-                    block, self.blocks(block.blocks, block.source), self._measurement, unfolded
-                )
+                drawn = draw.folding(block, self.blocks(block.blocks, source), self._measurement, unfolded)
                 self._measurement = None
             case Paragraph() if block.text:
                 drawn = draw.paragraph(block)

@@ -11,6 +11,7 @@ from gpugauge.model.names import distinct_short_names
 from gpugauge.model.units import counted, percent
 from gpugauge.reports.document import Chart, SourceText
 from gpugauge.reports.text import printable
+from gpugauge.reports.views.kernels import reasons_text
 
 _MOST_LINES = 30
 # A kernel with more counters than this takes the room of several.
@@ -30,6 +31,7 @@ def kernel_charts(
         most = max(2, min(most, most * _COUNTERS_OF_A_ROW // max(1, len(counters))))
         data = {
             "title": printable(title_text(figures)),
+            "countersShown": bool(figures.counters),
             "counters": [_counter(name, described.get(name)) for name in counters],
             "kernels": [
                 _kernel(each, names[each.name], judged.get(each.index), counters, source)
@@ -63,6 +65,8 @@ def _kernel(
         "Block": dispatch.block and "×".join(map(str, dispatch.block)),
         "Registers": dispatch.registers,
         "Shared bytes": dispatch.shared_bytes,
+        "Occupancy": None if dispatch.occupancy is None else percent(dispatch.occupancy),
+        "Warps are": reasons_text(dispatch.stalls) or None,
         "Full name": dispatch.name if dispatch.name != label else None,
     }
     lines = sorted(dispatch.lines, key=lambda line: -line.share)[:_MOST_LINES]
@@ -83,7 +87,7 @@ def _kernel(
             for c in dispatch.causes
         ],
         "lines": [
-            {"share": line.share, "stalls": dict(line.stalls), **place(line.location)}
+            {"share": line.share, "doing": reasons_text(line.stalls), **place(line.location)}
             for line in sorted(lines, key=lambda line: (line.file, line.line))
         ],
     }

@@ -14,7 +14,7 @@ from gpugauge.columns.arrow import integers
 from gpugauge.model.counters import Counter
 from gpugauge.model.measurement import Figures
 from gpugauge.model.units import duration
-from gpugauge.reports.document import Block, Chart, Document, Table
+from gpugauge.reports.document import Block, Chart, Document, SourceText, Table
 from gpugauge.reports.html.kernels import kernel_charts
 from gpugauge.reports.views.measurement import measurement_document
 from gpugauge.timeline.blocks import evenly
@@ -25,24 +25,23 @@ _SAMPLE_COLUMNS = ("measurement", "iteration", "level", "counter", "value", "sco
 
 
 def measurement_documents(
-    capture: CaptureReader, stored: Sequence[Stored], most_rows: int, shows_source: bool
+    capture: CaptureReader, stored: Sequence[Stored], most_rows: int, source: SourceText | None
 ) -> Iterator[Document]:
     samples: defaultdict[tuple[str, int], list[pa.Table]] = defaultdict(list)
-    for source in {one.source.id for one in stored}:
-        for batch in capture.batches("samples", _SAMPLE_COLUMNS, source):
+    for source_id in {one.source.id for one in stored}:
+        for batch in capture.batches("samples", _SAMPLE_COLUMNS, source_id):
             rows = batch.filter(pc.equal(batch["level"], "workload"))
             for number in pc.unique(rows["measurement"]).to_pylist():
-                samples[source, number].append(rows.filter(pc.equal(rows["measurement"], number)))
+                samples[source_id, number].append(rows.filter(pc.equal(rows["measurement"], number)))
     descriptions = capture.table("counters", ["name", "group", "unit", "description"]).to_pylist()
     described = {row["name"]: Counter(**row) for row in descriptions}
     for one in stored:
         own = samples[one.source.id, one.number]
         charts = [*sample_charts(one.figures, pa.concat_tables(own))] if own else []
         document = measurement_document(one.figures, next(iter(one.source.devices), None), described, charts)
-        lines = document.source if shows_source else None
         yield replace(
             document,
-            blocks=_with(document.blocks, [*kernel_charts(one.figures, described, most_rows, lines)]),
+            blocks=_with(document.blocks, [*kernel_charts(one.figures, described, most_rows, source)]),
         )
 
 

@@ -15,7 +15,18 @@ from gpugauge.columns.rows import Rows
 from gpugauge.model.names import short_name
 from gpugauge.query.groups import Group, plan_groups
 from gpugauge.query.selection import Selection
-from gpugauge.reports.document import Block, Column, Paragraph, Place, Section, Table, number, text, time
+from gpugauge.reports.document import (
+    Block,
+    Column,
+    Paragraph,
+    Place,
+    Section,
+    SourceText,
+    Table,
+    number,
+    text,
+    time,
+)
 from gpugauge.reports.html.charts import budget_charts, charted_streams, flame_chart, frame_chart, rank_charts
 from gpugauge.reports.html.drawing import Drawing
 from gpugauge.reports.html.measurement_charts import measurement_documents
@@ -73,12 +84,10 @@ def report_page(report: Report) -> bytes:
     if any(stack.frames for stack in report.stacks):
         sections["flame"] = Section("flame", "Flame graph", [flame_chart(report.stacks, source)])
     rows_in_details = min(MOST_ROWS, _ROWS_OF_ALL_DETAILS // max(1, len(report.stored[:_MOST_DETAILED])))
-    sections["measurements"] = _measurements(report, sections["measurements"], rows_in_details)
+    sections["measurements"] = _measurements(report, sections["measurements"], rows_in_details, source)
 
     timeline = Timeline(members, selection, found_steps)
-    drawing = Drawing(
-        MOST_ROWS, report.shows_source, has_timeline=bool(timeline), most_rows_in_details=rows_in_details
-    )
+    drawing = Drawing(MOST_ROWS, has_timeline=bool(timeline), most_rows_in_details=rows_in_details)
     cards = {id: (section.title, drawing.blocks([section], source)) for id, section in sections.items()}
     cards["timeline"] = "Timeline", _PLACE_OF_TIMELINE if timeline else Markup()
     ordered = sorted(cards, key=lambda id: _ORDER.index(id if id in _ORDER else "*"))
@@ -129,16 +138,15 @@ def _collectives(collectives: list[Collective], total: int) -> list[Block]:
     return [table, Paragraph(cut * (total > len(collectives)), "faint")]
 
 
-def _measurements(report: Report, section: Section, most_rows: int) -> Section:
+def _measurements(report: Report, section: Section, most_rows: int, source: SourceText | None) -> Section:
     """The summary's table of measurements if there are several, and then the details of each."""
     detailed = report.stored[:_MOST_DETAILED]
     listed = report.summary.measurements[: len(detailed)]
     places = {id(one): Place(measurement=at) for at, one in enumerate(listed)}
-    blocks: list[Block] = [
-        replace(block, link=lambda one: places.get(id(one))) if isinstance(block, Table) else block
-        for block in (section.blocks if len(report.stored) > 1 else ())
-    ]
+    # The summary's other blocks give causes, which the details have in full.
+    overview = next(block for block in section.blocks if isinstance(block, Table))
+    blocks: list[Block] = [replace(overview, link=lambda one: places.get(id(one)))] * (len(report.stored) > 1)
     if len(report.stored) > len(detailed):
         blocks.append(Paragraph(f"Details follow for the first {len(detailed)}.", "faint"))
-    blocks += measurement_documents(report.capture, detailed, most_rows, report.shows_source)
+    blocks += measurement_documents(report.capture, detailed, most_rows, source)
     return replace(section, blocks=blocks)

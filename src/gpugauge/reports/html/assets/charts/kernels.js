@@ -43,7 +43,7 @@ function drawKernels(box) {
     ]),
   ];
   const shown = beside ? [chosen, beside] : [chosen];
-  // The measurement itself has shown the causes and counters of its only kernel.
+  // The measurement itself has shown the causes of its only kernel, and maybe its counters.
   const isRepeated = own.length === 1 && !beside;
   const sides = shown.map((one) =>
     element("div", {}, !isRepeated && one.causes.map(causeCard), stallTable(one)),
@@ -51,7 +51,11 @@ function drawKernels(box) {
   box.replaceChildren(
     element("div", { className: "pair" }, everyMeasurement.flat().length > 1 && choosers),
     element("div", { className: "pair" }, sides),
-    element("div", { className: "sideways" }, kernelFigures(shown, !isRepeated)),
+    element(
+      "div",
+      { className: "sideways" },
+      kernelFigures(shown, !(isRepeated && chartData.get(box).countersShown)),
+    ),
   );
 }
 
@@ -87,18 +91,13 @@ function figuresTable(headings, rows) {
 function stallTable({ lines }) {
   if (!lines.length) return null;
   const withCode = lines.some((line) => line.code);
-  const rows = lines.map(({ line, code, share, stalls }) => {
-    const reasons = Object.entries(stalls)
-      .slice(0, 3)
-      .map(([reason, part]) => `${reason.replaceAll("_", " ")} ${percent(part)}`);
-    return [
-      element("td", { className: "name" }, line),
-      withCode && element("td", { className: "code long" }, code),
-      element("td", { className: "number" }, percent(share), shareBar(share)),
-      element("td", { className: "long" }, reasons.join(", ")),
-    ];
-  });
-  const headings = ["Line", withCode && "Source", "Samples", "Stalled on"].filter(Boolean);
+  const rows = lines.map(({ line, code, share, doing }) => [
+    element("td", { className: "name" }, line),
+    withCode && element("td", { className: "code long" }, code),
+    element("td", { className: "number" }, percent(share), shareBar(share)),
+    element("td", { className: "long" }, doing),
+  ]);
+  const headings = ["Line", withCode && "Source", "Samples", "Doing"].filter(Boolean);
   const cells = headings.map((heading) =>
     element("th", { className: heading === "Samples" ? "number" : "" }, heading),
   );
@@ -133,7 +132,7 @@ function kernelFigures(kernels, withCounters) {
     ...[...described.values()].map(({ name, unit, help }) => {
       const values = counters.map((own) => own.get(name)?.value ?? null);
       const text = (value) =>
-        `${Math.abs(value) < 1e6 ? valueOfField("", value) : quantity(value)} ${unit ?? ""}`;
+        `${Math.abs(value) < 1e6 ? valueOfField("", value) : quantity(value)}${unit === "percent" ? "%" : ` ${unit ?? ""}`}`;
       return row(
         name,
         help,
