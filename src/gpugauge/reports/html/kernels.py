@@ -66,7 +66,7 @@ def _kernel(
         "Registers": dispatch.registers,
         "Shared bytes": dispatch.shared_bytes,
         "Occupancy": None if dispatch.occupancy is None else percent(dispatch.occupancy),
-        "Warps are": reasons_text(dispatch.stalls) or None,
+        "Warps": reasons_text(dispatch.stalls) or None,
         "Full name": dispatch.name if dispatch.name != label else None,
     }
     lines = sorted(dispatch.lines, key=lambda line: -line.share)[:_MOST_LINES]
