@@ -72,6 +72,24 @@ def test_a_python_that_ignores_its_environment_is_recorded_too(tmp_path):
     assert chains(run) == {(2,): 1}
 
 
+@pytest.mark.parametrize(
+    "call", [{"x86_64": 310, "aarch64": 270}[os.uname().machine]], ids=["process_vm_readv"]
+)
+def test_a_container_that_forbids_a_system_call_loses_nothing(tmp_path, call):
+    code = f"""
+        import ctypes, struct
+        # A seccomp filter that answers this one call with EPERM.
+        steps = [(0x20, 0, 0, 0), (0x15, 0, 1, {call}), (6, 0, 0, 0x50001), (6, 0, 0, 0x7FFF0000)]
+        rules = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+        prctl, wide = ctypes.CDLL(None).prctl, ctypes.c_ulong
+        assert prctl(38, *map(wide, (1, 0, 0, 0))) == 0
+        assert prctl(22, wide(2), struct.pack("HP", len(steps), ctypes.addressof(rules))) == 0
+        import gpu; gpu.start(); gpu.kernel("add")()
+    """
+    run = stand_in.recorded(tmp_path, code, prelude="")
+    assert (run.sql("select name from work"), chains(run)) == ([("add",)], {(8,): 1}), run.err
+
+
 def test_a_wrong_layout_gives_no_stacks_and_no_crash(tmp_path):
     """As that of a free-threaded or a debug build would be. Each is tried in a child of its own."""
     ours = next(each for each in PYTHONS if sys.version.encode().startswith(each.version))

@@ -268,6 +268,25 @@ def test_a_device_side_assert_keeps_what_had_finished(program):
     assert "The last: index_elementwise_kernel" in source.warnings[0]
 
 
+def test_a_program_that_hangs_in_a_full_queue_is_saved_when_it_is_terminated(program):
+    capture = program(
+        """
+        import os
+        ready()
+        for _ in range(100): x.sin_()
+        threading.Timer(1, os.kill, (os.getpid(), 15)).start()
+        with gg.scope("stuck"):
+            torch.cuda._sleep(8_000_000_000)
+            for _ in range(100_000): x.add_(1)
+        """,
+        "--",
+        status=128 + signal.SIGTERM,
+    )
+    assert counts(capture, "kind", "name like '%sin_kernel%'") == {"kernel": 100}
+    assert capture.table("scopes")["path"].to_pylist() == ["stuck"]
+    assert "launches have no record" in capture.sources[0].warnings[0]
+
+
 def test_threads_that_call_cuda_with_and_without_the_gil_do_not_hang(program):
     capture = program("""
         import ctypes, sys

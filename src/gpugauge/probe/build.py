@@ -30,7 +30,7 @@ def compile_library(output: Path = LIBRARY, more_flags: Sequence[str] = ()) -> N
     """Raises `OSError` without a compiler, and `CalledProcessError` if it fails."""
     compiler = system_compiler()
     if compiler is None and importlib.util.find_spec("ziglang"):
-        compiler = [sys.executable, "-m", "ziglang", "cc", "-s"]
+        compiler = [sys.executable, "-m", "ziglang", "cc", "-s", "-mcpu=baseline"]  # not this very processor
     if compiler is None:
         raise OSError("No C compiler was found. Install one, or: pip install ziglang")
     flags = [*_FLAGS, *(() if sys.platform == "win32" else _UNIX_FLAGS)]

@@ -52,6 +52,8 @@ void watch_process(int endings) {
 }
 
 #else
+#include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -100,7 +102,13 @@ void start_thread(void *(*run)(void *)) {
 // Gives 0 where a plain read would crash.
 int copy_safely(void *to, uintptr_t from, size_t size) {
     struct iovec ours = {to, size}, theirs = {(void *)from, size};
-    return process_vm_readv(thread_id(), &ours, 1, &theirs, 1, 0) == (ssize_t)size;
+    ssize_t copied = process_vm_readv(thread_id(), &ours, 1, &theirs, 1, 0);
+    if (copied < 0 && errno != EFAULT) {  // some containers forbid the call, and this way is slower
+        int file = open("/proc/self/mem", O_RDONLY | O_CLOEXEC);
+        copied = pread(file, to, size, from);
+        close(file);
+    }
+    return copied == (ssize_t)size;
 }
 
 static int send_descriptor(const char *folder, int file) {

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from gpugauge.attribution.launches import find_launches, latest_launches_ns
 from gpugauge.backends.cuda.layouts import DIRECTIONS, PAGEABLE, PINNED
 from gpugauge.backends.cuda.names import demangled, function_name, text_at
 from gpugauge.backends.cuda.records import COPY, KERNEL, MEMSET, MIGRATION, RecordArray
@@ -22,26 +23,20 @@ _TRANSFER_NAMES = {COPY: "Memcpy", MEMSET: "Memset", MIGRATION: "Migration"}
 
 
 def launches(work: RecordArray, calls: RecordArray) -> tuple[Ints, Ints]:
-    """When, and by which thread, each piece of work was submitted; -1 where no record tells."""
-    submit, thread = np.full((2, len(work)), -1)
-    if len(calls):
-        order = np.argsort(calls["correlation"], kind="stable")
-        known = calls["correlation"][order]
-        at = np.minimum(np.searchsorted(known, work["correlation"]), len(known) - 1)
-        found = known[at] == work["correlation"]
-        submit[found] = calls["start"][order[at[found]]]
-        thread[found] = calls["thread"][order[at[found]]]
-    return submit, thread
+    """When, and by which thread, each piece of work was submitted; -1 where no call tells."""
+    call = find_launches(_timed(work), _timed(calls))
+    return np.append(calls["start"], -1)[call], np.append(_wide(calls["thread"]), -1)[call]
 
 
 def latest_submits(work: RecordArray, submit: Ints) -> Ints:
     """`submit` with its gaps filled by the latest possible time: before the work ran, or a later launch."""
-    if (submit >= 0).all():
-        return submit
-    order = np.argsort(work["correlation"], kind="stable")[::-1]
-    latest = np.where(submit >= 0, submit, work["start"])
-    latest[order] = np.minimum.accumulate(latest[order])
-    return np.where(submit >= 0, submit, latest)
+    return latest_launches_ns(_timed(work).append_column("submit_ns", column(submit, submit < 0)))
+
+
+def _timed(records: RecordArray) -> pa.Table:
+    return pa.table(
+        {"correlation": column(_wide(records["correlation"])), "start_ns": column(records["start"])}
+    )
 
 
 def work_columns(

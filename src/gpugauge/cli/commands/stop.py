@@ -1,6 +1,6 @@
 """`gpugauge stop`."""
 
-from gpugauge.cli.switching import Running, turn
+from gpugauge.cli.commands.start import Running, turn
 
 
 def command(capture: Running) -> None:
