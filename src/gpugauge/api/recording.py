@@ -89,6 +89,8 @@ def record(
     torch: bool = False,
     frame_on: str | None = None,
     light: bool = False,
+    counters: bool = False,
+    memory: bool = False,
     keep: str | timedelta | None = None,
     append: bool = False,
     force: bool = False,
@@ -99,19 +101,21 @@ def record(
     api: keep every host call into CUDA. torch: give work its PyTorch operator, shapes and dtypes.
     frame_on: a pattern for the kernel or scope that ends a frame, instead of `gg.frame()`.
     light: cost a little less, and go without submit times, stacks, scopes, frames and waits.
+    counters: sample the GPU's main counters. memory: record allocations of GPU memory, with their lines.
     keep: hold only the latest window, such as "10min".
     append: add to an existing capture, as ranks do to share one. force: replace it.
     """
     target = target_of(path, "recording.gauge", force=force, append=append)
     keep_ns = parse_keep("keep=", keep)
     if isinstance(on, Marking):
-        if api or torch or frame_on or light:
+        if api or torch or frame_on or light or counters or memory:
             raise InputError(
-                "api, torch, frame_on and light are for CUDA. On a graphics device, call gg.frame()."
+                "api, torch, frame_on, light, counters and memory are for CUDA. On a graphics device, call "
+                "gg.frame(), or read counters with `gpugauge run --counters`."
             )
         from gpugauge.recording.marked_feed import MarkedFeed
 
         return Recording(target, MarkedFeed(on), keep_ns)
     if on is not None and getattr(on, "name", None) != "cuda":
         raise InputError(f"on= takes gg.CUDA(), gg.OpenGL(), gg.Vulkan(...) or gg.WebGPU(...); got {on!r}.")
-    return Recording(target, Options(api, torch, frame_on, light, keep_ns=keep_ns))
+    return Recording(target, Options(api, torch, frame_on, light, counters, (), keep_ns, memory))

@@ -12,6 +12,7 @@ FORMATS = {
     "etl": "Windows ETL",
     "ftrace_dat": "trace-cmd .dat",
     "gpa": "Intel GPA streams",
+    "torch_snapshot": "PyTorch memory snapshots",
     "rocpd": "rocpd (ROCm 7)",
     "nsys": "Nsight Systems and nvprof SQLite",
     "xplane": "JAX and TensorFlow .xplane.pb",

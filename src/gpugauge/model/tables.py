@@ -21,6 +21,13 @@ _SHARED_NULLS = 1 << 16
 FOREVER = (1 << 62) - 1
 # The `stream` of frames that are a program's steps, and not a swap chain's presents.
 STEPS = "steps"
+ALLOCATION_KINDS = ("used", "reserved", "failed")
+# What is sampled of a whole GPU: shares of a unit's peak, and bytes.
+SAMPLED_COUNTERS = (
+    *(f"{unit}_active" for unit in ("gpu", "sm", "tensor", "issue", "warps", "l1", "l2", "dram")),
+    "l2_bytes",
+    *(f"{link}_{way}_bytes" for link in ("dram", "pcie", "nvlink") for way in ("read", "write")),
+)
 
 
 class Track(NamedTuple):
@@ -171,7 +178,27 @@ TABLES: dict[str, Table] = {
         value=_F64,
         report=pa.binary(),
     ),
-    # Names: "clock_mhz", "memory_clock_mhz", "power_w", "memory_bytes", "temperature_c", "throttle", "vsync".
+    # One sample of a whole GPU, whoever ran on it.
+    "device_counters": _table(
+        _INTERVAL, device=_I32, start_ns=_I64, end_ns=_I64, **dict.fromkeys(SAMPLED_COUNTERS, pa.float32())
+    ),
+    # Memory that was held for this time. What is held for long has several rows, end to end.
+    "allocations": _table(
+        _INTERVAL,
+        None,
+        ("allocated_ns",),
+        pid=_I64,
+        device=_I32,
+        allocator=LABEL,  # "pytorch" or "cuda"
+        kind=LABEL,  # one of ALLOCATION_KINDS
+        start_ns=_I64,
+        end_ns=_I64,
+        allocated_ns=_I64,
+        address=_I64,
+        bytes=_I64,
+        stack=_I32,
+        free_bytes=_I64,  # on the device, when an allocation failed
+    ),
     "telemetry": _table(_READING, Track("device", "name"), device=_I32, time_ns=_I64, name=LABEL, value=_F64),
     "measurements": _table(
         measurement=_I32,

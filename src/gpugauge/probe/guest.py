@@ -18,13 +18,15 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from .allocator import Follower
+
 # Raised whenever the probe's functions or the layout of its shared memory change.
 VERSION = 1
 COLLECTOR_VARIABLE = "GPUGAUGE_COLLECTOR"  # the folder in which the collector listens
 PROBE_VARIABLE = "GPUGAUGE_PROBE"  # the library's path
 CUPTI_VARIABLE = "GPUGAUGE_CUPTI"  # paths, one on a line, for a program that has loaded no CUPTI
 DRIVER_VARIABLE = "GPUGAUGE_DRIVER"  # the newest major release of CUDA that the driver runs
-TORCH_VARIABLE = "GPUGAUGE_TORCH"
+TORCH_VARIABLE, MEMORY_VARIABLE = "GPUGAUGE_TORCH", "GPUGAUGE_MEMORY"
 _SCRIPT_VARIABLE = "GPUGAUGE_SCRIPT"
 # Work that waits for a dead rank never ends, and must not keep the process from exiting.
 PATIENCE_MS = 5000
@@ -68,6 +70,8 @@ class Guest:
         self._replaced: dict[str, tuple[Any, Any]] = {}
         self._description = ""
         self._described_at = 0.0
+        self._finder = _TorchFinder()
+        self._allocator: Follower | None = None
 
     def install(self) -> None:
         self.describe()
@@ -81,6 +85,10 @@ class Guest:
     def remove(self) -> None:
         self.describe()
         atexit.unregister(self._save)
+        if self._finder in sys.meta_path:
+            sys.meta_path.remove(self._finder)
+        if self._allocator is not None:
+            self._allocator.stop()
         if self._on_collection in gc.callbacks:
             gc.callbacks.remove(self._on_collection)
         for name, (original, ours) in self._replaced.items():
@@ -94,6 +102,25 @@ class Guest:
         stop = follow_operators(torch, self._probe, _torch_facts)
         self.describe()
         return stop
+
+    def follow_allocator(self, folder: str, history: bool) -> None:
+        """Have PyTorch tell the collector in `folder` of memory that runs out, or with `history` of all."""
+
+        def follow(torch: Any) -> None:
+            from .allocator import Follower
+
+            self._allocator = Follower(torch, folder, history)
+            self._allocator.start()
+
+        self.with_torch("allocations", follow)
+
+    def with_torch(self, what: str, follow: Callable[[Any], object]) -> None:
+        """Call `follow` now, or as soon as the program has imported torch."""
+        self._finder.waiting[what] = follow
+        if "torch" in sys.modules:
+            self._finder.follow(sys.modules["torch"])
+        elif self._finder not in sys.meta_path:
+            sys.meta_path.insert(0, self._finder)
 
     def describe(self) -> None:
         """Tell the collector `own_facts`, if they have changed."""
@@ -111,6 +138,8 @@ class Guest:
 
     def _save(self) -> None:
         self.describe()
+        if self._allocator is not None:
+            self._allocator.send()
         self._probe.gg_finish(PATIENCE_MS, ENDING)
 
     def _saving_first(self, end: Callable[..., Any]) -> Callable[..., Any]:
@@ -125,11 +154,19 @@ class Guest:
 
 
 class _TorchFinder:
-    """Follows operators as soon as the program has imported torch."""
+    """Calls what is `waiting` as soon as the program has imported torch."""
 
-    def __init__(self, guest: Guest) -> None:
-        self._guest = guest
+    def __init__(self) -> None:
+        self.waiting: dict[str, Callable[[Any], object]] = {}  # by what it records
         self._busy = False
+
+    def follow(self, torch: Any) -> None:
+        while self.waiting:
+            what, follow = self.waiting.popitem()
+            try:
+                follow(torch)
+            except Exception as error:
+                print(f"gpugauge: PyTorch's {what} are not recorded. {error}", file=sys.stderr)
 
     def find_spec(self, name: str, *_: object) -> Any:
         if name != "torch" or self._busy:
@@ -144,10 +181,7 @@ class _TorchFinder:
 
             def execute_and_follow(module: Any) -> None:
                 execute(module)
-                try:
-                    self._guest.follow_operators(module)
-                except Exception as error:
-                    print(f"gpugauge: PyTorch's operators are not recorded. {error}", file=sys.stderr)
+                self.follow(module)
 
             spec.loader.exec_module = execute_and_follow
         return spec
@@ -172,4 +206,5 @@ def join_run() -> None:
     paths += os.environ.get(CUPTI_VARIABLE, "").splitlines()
     os.environ[CUPTI_VARIABLE] = "\n".join(dict.fromkeys(paths))
     if os.environ.get(TORCH_VARIABLE):
-        sys.meta_path.insert(0, _TorchFinder(guest))
+        guest.with_torch("operators", guest.follow_operators)
+    guest.follow_allocator(os.environ.get(COLLECTOR_VARIABLE, ""), bool(os.environ.get(MEMORY_VARIABLE)))

@@ -53,15 +53,15 @@ class Calls:
         if self._keep_all:
             calls = _outermost(calls)
         entered, left = chosen(calls, calls["kind"] == Row.ENTER), chosen(calls, calls["kind"] == Row.EXIT)
-        launches = chosen(entered, self._are(entered, _ANY_LAUNCH))
+        launches = chosen(entered, self.are(entered, _ANY_LAUNCH))
         self._awaited = concatenated([self._awaited, launches], ROW)
-        self.replays.add(chosen(calls, self._are(calls, _GRAPH_LAUNCH)))
+        self.replays.add(chosen(calls, self.are(calls, _GRAPH_LAUNCH)))
         # A launch that failed, or that a graph captured, runs nothing.
         self._forget(np.append(left["id"][left["second"] == FAILED], rows["second"][kind == Row.NODE]))
         if self._keep_all:
             return launches, left
-        stored = self._are(left, _is_stored)
-        self._copies = concatenated([self._copies, chosen(left, ~stored & self._are(left, _COPY))], ROW)
+        stored = self.are(left, _is_stored)
+        self._copies = concatenated([self._copies, chosen(left, ~stored & self.are(left, _COPY))], ROW)
         return launches, chosen(left, stored)
 
     def add_work(self, work: RecordArray) -> RecordArray:
@@ -92,7 +92,7 @@ class Calls:
         self._give_up(awaited["start_ns"] < horizon_ns, counts_graphs=False)
         self._copies = chosen(self._copies, self._copies["start_ns"] >= horizon_ns)
         latest = self._latest
-        waiting = (latest["kind"] == Row.ENTER) & self._are(latest, _is_stored)
+        waiting = (latest["kind"] == Row.ENTER) & self.are(latest, _is_stored)
         self._latest = chosen(latest, waiting | (latest["start_ns"] >= horizon_ns))
         return horizon_ns
 
@@ -101,7 +101,7 @@ class Calls:
         # A graph may be empty, so one without work counts only where work is known to be missing.
         self._give_up(np.ones(len(self._awaited), np.bool_), counts_graphs=cut_short)
         inside = chosen(
-            self._latest, (self._latest["kind"] == Row.ENTER) & self._are(self._latest, _is_stored)
+            self._latest, (self._latest["kind"] == Row.ENTER) & self.are(self._latest, _is_stored)
         )
         inside["end_ns"] = np.maximum(inside["start_ns"], end_ns)
         return inside
@@ -109,7 +109,7 @@ class Calls:
     def _give_up(self, which: Bools, counts_graphs: bool) -> None:
         """A copy or a memset of no bytes has no record either, so those never count."""
         missing, self._awaited = chosen(self._awaited, which), chosen(self._awaited, ~which)
-        counted = self._are(missing, _KERNEL_LAUNCH) | (self._are(missing, _GRAPH_LAUNCH) & counts_graphs)
+        counted = self.are(missing, _KERNEL_LAUNCH) | (self.are(missing, _GRAPH_LAUNCH) & counts_graphs)
         missing = chosen(missing, counted & (missing["start_ns"] >= self.counts_from_ns))
         self.unrecorded += len(missing)
         self.last_unrecorded = concatenated([self.last_unrecorded, missing], ROW)[-3:].copy()
@@ -125,7 +125,7 @@ class Calls:
         rows = concatenated([self._latest, chosen(calls, ends_run)], ROW)[::-1]
         self._latest = rows[np.unique(rows["thread"], return_index=True)[1]]
 
-    def _are(self, calls: RecordArray, fits: Callable[[str], object]) -> Bools:
+    def are(self, calls: RecordArray, fits: Callable[[str], object]) -> Bools:
         """Which calls have a name that fits."""
         keys = np.ascontiguousarray(calls["text"]).view(np.uint16)
         # The key of a function is its domain above its number, and both are small.

@@ -20,8 +20,9 @@ from gpugauge.backends.cuda.control import probe_settings
 from gpugauge.capture import layout
 from gpugauge.model.source import Source
 from gpugauge.probe.channel import Inbox
+from gpugauge.recording.counters import Samplers
 from gpugauge.recording.overhead import Tracing, launch_overhead_ns
-from gpugauge.recording.process import PAUSED, RecordedProcess, wanted_for
+from gpugauge.recording.process import PAUSED, Collection, RecordedProcess, wanted_for
 from gpugauge.recording.settings import Options
 
 # The rings hold a tenth of a second of the fastest program.
@@ -49,7 +50,7 @@ class Collector:
     """Listens in `folder` while it is entered. Its owner calls `poll` again and again.
 
     Each of the `pollers` is called at every poll, with whether the recording is on. They are for what does
-    not come through the probe, and can add rows to a process's source through its `sink`.
+    not come through the probe.
     """
 
     def __init__(
@@ -58,7 +59,9 @@ class Collector:
         self.processes: list[RecordedProcess] = []
         self.pollers: list[Callable[[bool], None]] = []
         self.has_heard = False
-        self._root, self._options, self._folder, self._lazy = root, options, folder, lazy
+        self._root, self._options, self._folder = root, options, folder
+        self._samplers = Samplers(lambda: sum(bool(each.keys.devices) for each in self.processes))
+        self._collection = Collection(root, options, folder, self._samplers, lazy)
         self._inbox = Inbox(folder)
         self._unmeasured: list[tuple[Source, Tracing]] = []
         self._wake, self._has_read = threading.Event(), threading.Event()
@@ -68,6 +71,8 @@ class Collector:
         self.turn(on)
 
     def __enter__(self) -> Self:
+        if self.on and self._options.counters:
+            self._samplers.start_early()
         self._reader.start()
         return self
 
@@ -77,6 +82,7 @@ class Collector:
         self._reader.join()
         self._pool.shutdown()
         self._inbox.close()
+        self._samplers.close()
         for process in self.processes:
             process.channel.header.wanted = 0
 
@@ -116,10 +122,7 @@ class Collector:
             for earlier in self.processes:
                 earlier.replaced |= earlier.channel.pid == channel.pid
             # The list is replaced and never changed, since the reader goes through it meanwhile.
-            self.processes = [
-                *self.processes,
-                RecordedProcess(channel, self._root, self._options, self._lazy),
-            ]
+            self.processes = [*self.processes, RecordedProcess(channel, self._collection)]
             self.has_heard = True
         # One thread keeps up with over a million kernels a second. Several ranks can make more than that.
         behind = len(self.processes) > 1 and any(process.has_backlog for process in self.processes)
@@ -129,6 +132,8 @@ class Collector:
             self._unmeasured += process.unmeasured
             process.unmeasured.clear()
         self.processes = [process for process in self.processes if not process.done]
+        if not self.on and self.has_followed():
+            self._samplers.close()
         for poller in self.pollers:
             poller(self.on)
         if any(busy):

@@ -65,6 +65,7 @@ def _environment(folder: Path, options: Options) -> dict[str, str]:
         guest.CUPTI_VARIABLE: "\n".join(cupti_candidates(major)),
         guest.DRIVER_VARIABLE: str(major),
         guest.TORCH_VARIABLE: "1" if options.torch else "",
+        guest.MEMORY_VARIABLE: "1" if options.memory else "",
     }
 
 

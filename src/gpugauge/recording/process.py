@@ -5,6 +5,7 @@ from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,9 +21,11 @@ from gpugauge.model.source import Process, Source
 from gpugauge.model.tables import Batch
 from gpugauge.probe.channel import Channel, Delivery
 from gpugauge.probe.guest import PATIENCE_MS
-from gpugauge.probe.keys import Keys
+from gpugauge.probe.keys import CudaDevice, Keys
 from gpugauge.probe.protocol import RECORD_BYTES, ROW, Ring, Want
+from gpugauge.recording.counters import Samplers
 from gpugauge.recording.graphs import GraphNodes
+from gpugauge.recording.memory import take_snapshots
 from gpugauge.recording.overhead import Tracing, launch_overhead_ns
 from gpugauge.recording.recorder import tell
 from gpugauge.recording.settings import Options
@@ -58,13 +61,21 @@ def no_work_reason() -> str:
     return f"This machine has no NVIDIA driver, so there was no CUDA work to trace. {OTHER_RECORDERS}"
 
 
+class Collection(NamedTuple):
+    """What the processes of one collector share."""
+
+    root: Path  # of the capture
+    options: Options
+    folder: Path  # the collector's own
+    samplers: Samplers
+    # A stretch without rows leaves no source, so that a program's many helper processes do not.
+    lazy: bool
+
+
 class RecordedProcess:
-    """One thread calls `read`, often, and another `advance`. A fault ends this process's recording only.
+    """One thread calls `read`, often, and another `advance`. A fault ends this process's recording only."""
 
-    With `lazy`, a stretch without rows leaves no source, so that a program's many helper processes do not.
-    """
-
-    def __init__(self, channel: Channel, root: Path, options: Options, lazy: bool) -> None:
+    def __init__(self, channel: Channel, collection: Collection) -> None:
         self.channel = channel
         self.keys = Keys()
         self.sink: Sink | None = None  # while it records
@@ -72,7 +83,7 @@ class RecordedProcess:
         self.replaced = False  # by another program, through exec
         # Closed sources whose `launch_overhead_ns` is yet to be measured.
         self.unmeasured: list[tuple[Source, Tracing]] = []
-        self._root, self._options, self._lazy = root, options, lazy
+        self._root, self._options, self._folder, self._samplers, self._lazy = collection
         self._nodes = GraphNodes()
         self._writer = ThreadPoolExecutor(1, "gpugauge writer")
         self._writing: Future[None] = Future()
@@ -174,7 +185,9 @@ class RecordedProcess:
         heard = self._take(everything=end_ns is not None)
         self._nodes.add(heard.rows)
         stream, sink = self._stream, self.sink
+        snapshots = take_snapshots(self._folder, self.channel.pid)
         if stream is None or sink is None:
+            deque(snapshots, maxlen=0)
             return
         if header.cupti_version:
             check_release(header.cupti_version)
@@ -182,11 +195,17 @@ class RecordedProcess:
         stream.stacks.folders = program_folders(self.keys.facts.get("script"))
         if end_ns is not None:
             end_ns = max(min(end_ns, stream.stop_ns or end_ns), int(heard.rows["start_ns"].max(initial=0)))
-        batches = [*stream.rows(heard, self._settled_ns, header, end_ns), self._telemetry(stream)]
+        batches = list(stream.rows(heard, snapshots, self._settled_ns, header, end_ns))
+        used = [self.keys.devices[index] for index in sorted(stream.devices & self.keys.devices.keys())]
+        batches.append(self._telemetry(used))
+        warnings = set(stream.memory.warnings)
+        for device in used if self._options.counters else ():
+            warnings |= self._samplers.store(device, self._cupti_path, sink, end_ns)
         self.keys.forget_old_texts()
         # While much is waiting, one round is written as the next is decoded.
         self._writing.result()
         self._describe(sink, stream)
+        sink.source.warnings += sorted(warnings.difference(sink.source.warnings))
         is_due = end_ns is None and self._round_ns - self._part_ns >= _PART_EVERY_NS
         self._part_ns = self._round_ns if is_due else self._part_ns
         self._writing = self._writer.submit(_store, sink, batches, stream.covered_ns if is_due else None)
@@ -214,8 +233,7 @@ class RecordedProcess:
         rows = concatenated([each.rows for each in taken], ROW)
         return decode(Delivery(self._round_ns, records, rows, b""), self.channel.header.cupti_version)
 
-    def _telemetry(self, stream: Stream) -> Batch:
-        used = [self.keys.devices[index] for index in sorted(stream.devices & self.keys.devices.keys())]
+    def _telemetry(self, used: list[CudaDevice]) -> Batch:
         readings = [(each.index, *pair) for each in used for pair in nvml.read_all(each.uuid).items()]
         devices, names, values = zip(*readings, strict=True) if readings else ((), (), ())
         rows = {

@@ -13,6 +13,8 @@ from gpugauge.recording.stacks import Stacks
 
 # A longer stretch is cut, so that it is stored while the thread is still in it.
 _LONGEST_NS = 1_000_000_000
+# PyTorch tells of its allocations some seconds after it has made them.
+_BACKWARDS_KEPT = 8192
 _THREAD, _TIME, _NODE, _STATE = range(4)
 
 
@@ -58,16 +60,21 @@ class Samples:
         helps = rows["stack"] & np.uint64(HELPER) > 0
         if not helps.any():
             return self._stacks.nodes(rows["stack"])
-        latest = np.searchsorted(self._backward_ns, rows["start_ns"], side="right") - 1
-        return self._stacks.nodes(rows["stack"], np.where(helps, self._backward_nodes[latest.clip(0)], ROOT))
+        return self._stacks.nodes(rows["stack"], np.where(helps, self.backward_at(rows["start_ns"]), ROOT))
+
+    def backward_at(self, times_ns: Ints) -> Ints:
+        """The stack of the latest `backward` that had begun at each of these recent times, or ROOT."""
+        latest = np.searchsorted(self._backward_ns, times_ns, side="right") - 1
+        nodes: Ints = self._backward_nodes[latest.clip(0)]
+        return nodes
 
     def _note_backward(self, samples: Ints) -> None:
         waiting = [
             node for node in set(samples[:, _NODE].tolist()) if _runs_backward(self._stacks.tree.names[node])
         ]
         found = samples[np.isin(samples[:, _NODE], waiting)]
-        self._backward_ns = np.append(self._backward_ns[-1:], found[:, _TIME])
-        self._backward_nodes = np.append(self._backward_nodes[-1:], found[:, _NODE])
+        self._backward_ns = np.append(self._backward_ns[-_BACKWARDS_KEPT:], found[:, _TIME])
+        self._backward_nodes = np.append(self._backward_nodes[-_BACKWARDS_KEPT:], found[:, _NODE])
 
 
 def _runs_backward(frame: Frame) -> bool:

@@ -18,16 +18,17 @@ class Options:
     counters: bool = False
     counter_names: Sequence[str] = ()  # presets and counters of a Vulkan or OpenGL device
     keep_ns: int | None = None
+    memory: bool = False
 
     @property
     def graphics_counters(self) -> Sequence[str]:
         return self.counter_names or ["overview"] * self.counters
 
     def __post_init__(self) -> None:
-        if self.light and (self.api or self.torch or self.frame_on):
+        if self.light and (self.api or self.torch or self.frame_on or self.memory):
             raise InputError(
                 "A light recording traces no host calls, scopes or frames, so it cannot also keep API calls, "
-                "PyTorch's operators or a pattern for frames. Choose one or the other."
+                "PyTorch's operators, allocations or a pattern for frames. Choose one or the other."
             )
         if self.frame_on:
             name_pattern(self.frame_on)

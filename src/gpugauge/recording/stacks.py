@@ -45,7 +45,7 @@ class Stacks:
         self._nodes: dict[tuple[int, int], int] = {}
         self._python_frames: dict[tuple[int, int, bytes | None], Frame | None] = {}
         self._native_frames: dict[tuple[bytes, int, bytes | None], list[Frame]] = {}
-        self._file = functools.cache(self._name_file)
+        self.file = functools.cache(self._name_file)
 
     def nodes(self, keys: NDArray[np.uint64], callers: Ints | None = None) -> Ints:
         """The node for each stack key, or ROOT. `callers` are nodes to put the stacks beneath."""
@@ -83,7 +83,7 @@ class Stacks:
         # Left out: our callback of the garbage collector, and the frame that Python 3.13 puts under __init__.
         if code is None or code.file.endswith(f"probe{os.sep}guest.py") or code.file == "__init__":
             return None
-        file, user, file_checksum = self._file(code.file)
+        file, user, file_checksum = self.file(code.file)
         ends, lines = _lines_of(code)
         line = lines[min(bisect.bisect_right(ends, offset), len(lines) - 1)] if lines else code.first_line
         class_name = module and module.decode(errors="replace").rpartition(".")[2]
@@ -113,7 +113,7 @@ class Stacks:
                 self._native_frames[frame] = [self._native_frame(binary, *place) for place in places]
 
     def _native_frame(self, binary: str, function: str | None, path: str | None, line: int | None) -> Frame:
-        file, user, file_checksum = self._file(path) if path else (Path(binary).name, True, None)
+        file, user, file_checksum = self.file(path) if path else (Path(binary).name, True, None)
         of_library = _LIBRARY_BINARY.search(binary) or (path or "").startswith("/usr/")
         user = user and not (of_library or function is None or _RUNTIME_FUNCTION.match(function))
         return Frame(file, line, function, user, None, file_checksum if user else None)

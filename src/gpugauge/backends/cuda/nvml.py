@@ -9,6 +9,7 @@ import pynvml
 
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.protocols import ClockReading
+from gpugauge.model.errors import UnavailableError
 from gpugauge.model.source import VENDORS, Device
 from gpugauge.model.throttle import reasons
 
@@ -77,6 +78,33 @@ def read_clock(uuid: str) -> ClockReading | None:
 @functools.cache
 def _top_mhz(uuid: str) -> float:
     return _ask(uuid, lambda gpu: pynvml.nvmlDeviceGetMaxClockInfo(gpu, pynvml.NVML_CLOCK_SM)) or math.inf
+
+
+def uuids() -> list[str]:
+    """Those of all the machine's GPUs, in the order of `nvidia-smi`."""
+    try:
+        pynvml.nvmlInit()
+        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        return [pynvml.nvmlDeviceGetUUID(gpu).removeprefix("GPU-") for gpu in handles]
+    except pynvml.NVMLError as error:
+        raise UnavailableError(
+            f"No NVIDIA GPU can be watched: {error}. Check nvidia-smi, and in a container pass the GPU in."
+        ) from None
+
+
+def read_use(uuid: str) -> dict[str, Any]:
+    """What `nvidia-smi` shows besides `read_all`. A value that the device does not give is None."""
+    return {
+        "name": _ask(uuid, pynvml.nvmlDeviceGetName),
+        "busy_share": _ask(uuid, lambda gpu: pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu / 100),
+        "memory_total_bytes": _ask(uuid, lambda gpu: pynvml.nvmlDeviceGetMemoryInfo(gpu).total),
+    }
+
+
+def processes(uuid: str) -> dict[int, int | None]:
+    """The memory of each process that has a context on the device. In a container, ids may be the host's."""
+    listings = (pynvml.nvmlDeviceGetComputeRunningProcesses, pynvml.nvmlDeviceGetGraphicsRunningProcesses)
+    return {each.pid: each.usedGpuMemory for listing in listings for each in _ask(uuid, listing) or ()}
 
 
 def read_all(uuid: str) -> dict[str, float]:

@@ -31,6 +31,9 @@ def command(
         bool, typer.Option("--light", help="Keep only what ran and when. It costs a little less.")
     ] = False,
     counters: Annotated[bool, typer.Option("--counters", help="Read the GPU's main counters too.")] = False,
+    memory: Annotated[
+        bool, typer.Option("--memory", help="Record allocations of GPU memory, with their lines.")
+    ] = False,
     counter: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="For Vulkan and OpenGL: read this counter or preset. Repeatable."),
@@ -53,7 +56,8 @@ def command(
     from gpugauge.reports.text import tell
 
     target = target_of(output, "run.gauge", force=force, append=append)
-    options = Options(api, torch, frame_on, light, counters, tuple(counter or ()), parse_keep("--keep", keep))
+    keep_ns = parse_keep("--keep", keep)
+    options = Options(api, torch, frame_on, light, counters, tuple(counter or ()), keep_ns, memory)
     loading = threading.Thread(target=_load_summary)
     loading.start()
     status, capture = run(program, target, options, Window(paused, delay, duration))

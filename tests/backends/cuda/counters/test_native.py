@@ -15,9 +15,12 @@ WHEELS = [wheel for wheel in WHEELS if wheel.name >= "12.6"]  # earlier ones hav
 HEADERS = [
     f"cupti_{name}.h"
     for name in ("target", "profiler_target", "profiler_host", "range_profiler", "pcsampling", "sass_metrics")
-]
+] + ["cupti_pmsampling.h"]
 CONSTANTS = {
     "CUPTI_PROFILER_TYPE_RANGE_PROFILER": native.RANGE_PROFILER,
+    "CUPTI_PROFILER_TYPE_PM_SAMPLING": native.PM_SAMPLING,
+    "CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL": native.GPU_TIME_INTERVAL,
+    "CUPTI_PM_SAMPLING_DECODE_STOP_REASON_COUNTER_DATA_FULL": native.DATA_FULL,
     "CUPTI_METRIC_TYPE_COUNTER": native.COUNTER,
     "CUPTI_METRIC_TYPE_RATIO": native.RATIO,
     "CUPTI_METRIC_TYPE_THROUGHPUT": native.THROUGHPUT,

@@ -51,8 +51,8 @@ def catalogue_of(chip: str) -> "ChipCatalogue":
 class _Host:
     """A host object. Metrics can be added to one but not removed, so each configuration has its own."""
 
-    def __init__(self, chip: str) -> None:
-        made = invoke("cuptiProfilerHostInitialize", profilerType=RANGE_PROFILER, pChipName=chip.encode())
+    def __init__(self, chip: str, profiler: int = RANGE_PROFILER) -> None:
+        made = invoke("cuptiProfilerHostInitialize", profilerType=profiler, pChipName=chip.encode())
         self.handle: int = made.pHostObject
         weakref.finalize(
             self, invoke, "cuptiProfilerHostDeinitialize", pHostObject=self.handle
@@ -62,10 +62,10 @@ class _Host:
 class Configuration:
     """A set of metrics scheduled into passes, and the way from their raw data to their values."""
 
-    def __init__(self, chip: str, metrics: Sequence[str]) -> None:
+    def __init__(self, chip: str, metrics: Sequence[str], profiler: int = RANGE_PROFILER) -> None:
         self.metrics = metrics
         self.names = to_texts(metrics)
-        self._host = _Host(chip)
+        self._host = _Host(chip, profiler)
         host = self._host.handle
         invoke(
             "cuptiProfilerHostConfigAddMetrics",
@@ -79,19 +79,21 @@ class Configuration:
         invoke("cuptiProfilerHostGetConfigImage", pHostObject=host, **image)
         self.passes: int = invoke("cuptiProfilerHostGetNumOfPasses", **image).numOfPasses
 
-    def evaluate(self, data: NDArray[np.uint8]) -> dict[str, Floats]:
-        """Each metric's value for each range in a counter data image."""
+    def evaluate(self, data: NDArray[np.uint8], count: int | None = None) -> dict[str, Floats]:
+        """Each metric's value for each range in a counter data image, or for its first `count` samples."""
         image = {"pCounterDataImage": data.ctypes.data, "counterDataImageSize": len(data)}
-        count = invoke("cuptiRangeProfilerGetCounterDataInfo", **image).numTotalRanges
+        if count is None:
+            count = invoke("cuptiRangeProfilerGetCounterDataInfo", **image).numTotalRanges
         values = np.full((count, len(self.metrics)), np.nan)
-        for index, row in enumerate(values):
+        first, stride = values.ctypes.data, values.strides[0]
+        for index in range(count):
             invoke(
                 "cuptiProfilerHostEvaluateToGpuValues",
                 pHostObject=self._host.handle,
                 rangeIndex=index,
                 ppMetricNames=self.names,
                 numMetrics=len(self.metrics),
-                pMetricValues=row.ctypes.data,
+                pMetricValues=first + index * stride,
                 **image,
             )
         return dict(zip(self.metrics, values.T, strict=True))

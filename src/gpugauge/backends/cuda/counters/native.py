@@ -1,4 +1,4 @@
-"""The CUPTI calls that counters, PC sampling and patching use: their structs, and why they are refused.
+"""The CUPTI calls that counters, sampling and patching use: their structs, and why they are refused.
 
 Each has the fields of CUPTI 12.6. Later releases only add fields, and tell from `structSize` which are there.
 """
@@ -16,11 +16,13 @@ import numpy as np
 from gpugauge.backends.cuda.library import CuptiError, cupti
 from gpugauge.model.errors import UnavailableError
 
-RANGE_PROFILER = 0  # CUPTI_PROFILER_TYPE_RANGE_PROFILER
+RANGE_PROFILER, PM_SAMPLING = range(2)  # CUpti_ProfilerType
 COUNTER, RATIO, THROUGHPUT = range(3)  # CUpti_MetricType
 AUTO_RANGE = 1  # CUPTI_AutoRange: a range for each kernel
 USER_RANGE = 2  # CUPTI_UserRange: ranges are pushed and popped
 USER_REPLAY = 3  # CUPTI_UserReplay: the caller runs the work again for each pass
+GPU_TIME_INTERVAL = 1  # CUpti_PmSampling_TriggerMode: the interval is in nanoseconds
+DATA_FULL = 1  # CUpti_PmSampling_DecodeStopReason: more samples are waiting
 
 
 _DENIED = (
@@ -78,6 +80,7 @@ _CONTEXT = {"ctx": c_void_p}
 _TEXTS = ctypes.POINTER(c_char_p)
 _HOST = {"pHostObject": c_void_p}
 _PROFILER = {"pRangeProfilerObject": c_void_p}
+_SAMPLER = {"pPmSamplingObject": c_void_p}
 _CHIP = {"profilerType": c_int, "pChipName": c_char_p, "pCounterAvailabilityImage": c_void_p}
 _METRICS = {"ppMetricNames": _TEXTS, "numMetrics": c_size_t}
 _CONFIG = {"configImageSize": c_size_t, "pConfigImage": c_void_p}
@@ -159,6 +162,40 @@ FIELDS: dict[str, dict[str, Any]] = {
     },
     "cuptiRangeProfilerDecodeData": _PROFILER | {"numOfRangeDropped": c_size_t},
     "cuptiRangeProfilerGetCounterDataInfo": _DATA | {"numTotalRanges": c_size_t},
+    "cuptiPmSamplingEnable": {"deviceIndex": c_size_t} | _SAMPLER,
+    **{f"cuptiPmSampling{name}": _SAMPLER for name in ("Disable", "Start", "Stop")},
+    "cuptiPmSamplingSetConfig": {
+        **_SAMPLER,
+        "configSize": c_size_t,
+        "pConfig": c_void_p,
+        "hardwareBufferSize": c_size_t,
+        "samplingInterval": c_uint64,
+        "triggerMode": c_int,
+    },
+    "cuptiPmSamplingGetCounterDataSize": {
+        **_SAMPLER,
+        "pMetricNames": _TEXTS,
+        "numMetrics": c_size_t,
+        "maxSamples": c_uint32,
+        "counterDataSize": c_size_t,
+    },
+    "cuptiPmSamplingCounterDataImageInitialize": {
+        **_SAMPLER,
+        "counterDataSize": c_size_t,
+        "pCounterData": c_void_p,
+    },
+    "cuptiPmSamplingDecodeData": _SAMPLER | _DATA | {"decodeStopReason": c_int, "overflow": c_uint8},
+    "cuptiPmSamplingGetCounterDataInfo": {
+        **_DATA,
+        **dict.fromkeys(("numTotalSamples", "numPopulatedSamples", "numCompletedSamples"), c_size_t),
+    },
+    "cuptiPmSamplingCounterDataGetSampleInfo": {
+        **_SAMPLER,
+        **_DATA,
+        "sampleIndex": c_size_t,
+        "startTimestamp": c_uint64,
+        "endTimestamp": c_uint64,
+    },
     **{f"cuptiPCSampling{name}": _CONTEXT for name in ("Enable", "Disable", "Start", "Stop")},
     "cuptiPCSamplingGetNumStallReasons": _CONTEXT | {"numStallReasons": c_void_p},
     "cuptiPCSamplingGetStallReasons": {

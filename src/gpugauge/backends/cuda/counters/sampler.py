@@ -1,0 +1,199 @@
+"""Samples the counters of a whole GPU at a steady interval (CUPTI's PM sampling), whoever runs on it.
+
+This module is run as a process, which sees only that GPU, and keeps the two calls into CUPTI for each sample
+away from the collector's GIL. It writes a line of JSON with a "uuid" or an "error", and then `SAMPLE`s until
+its input ends.
+"""
+
+import ctypes
+import json
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpugauge.backends.cuda import driver
+from gpugauge.backends.cuda.counters.catalogue import Configuration, chips
+from gpugauge.backends.cuda.counters.native import (
+    DATA_FULL,
+    GPU_TIME_INTERVAL,
+    PM_SAMPLING,
+    explaining_refusals,
+    invoke,
+)
+from gpugauge.backends.cuda.library import CuptiError, cupti
+from gpugauge.model.errors import GaugeError, UnavailableError
+from gpugauge.model.tables import SAMPLED_COUNTERS
+
+_OF_PEAK, _PERCENT, _SECTOR_BYTES = ".avg.pct_of_peak_sustained_elapsed", 0.01, 32
+# For each column of `device_counters`, a factor and the metrics that give it. A chip takes the first it has.
+_METRICS: dict[str, tuple[float, *tuple[str, ...]]] = {
+    "gpu_active": (_PERCENT, f"gr__cycles_active{_OF_PEAK}"),
+    "sm_active": (_PERCENT, f"sm__cycles_active{_OF_PEAK}"),
+    "tensor_active": (
+        _PERCENT,
+        f"sm__pipe_tensor_cycles_active_realtime{_OF_PEAK}",
+        f"sm__pipe_tensor_cycles_active{_OF_PEAK}",
+    ),
+    "issue_active": (_PERCENT, f"sm__inst_executed_realtime{_OF_PEAK}"),
+    "dram_active": (_PERCENT, f"dram__bytes{_OF_PEAK}"),
+    "dram_read_bytes": (1, "dram__bytes_read.sum", "dram__bytes_op_read.sum"),
+    "dram_write_bytes": (1, "dram__bytes_write.sum", "dram__bytes_op_write.sum"),
+    "warps_active": (
+        _PERCENT,
+        f"tpc__warps_active_shader_cs_realtime{_OF_PEAK}",
+        f"sm__warps_active_realtime{_OF_PEAK}",
+    ),
+    "l2_active": (_PERCENT, f"lts__t_sectors{_OF_PEAK}"),
+    "l2_bytes": (_SECTOR_BYTES, "lts__t_sectors.sum"),
+    "pcie_read_bytes": (1, "pcie__read_bytes.sum"),
+    "pcie_write_bytes": (1, "pcie__write_bytes.sum"),
+    "nvlink_read_bytes": (1, "nvlrx__bytes.sum"),
+    "nvlink_write_bytes": (1, "nvltx__bytes.sum"),
+    "l1_active": (_PERCENT, f"l1tex__data_pipe_lsu_wavefronts{_OF_PEAK}"),
+}
+# Times are on the clock of `time.perf_counter_ns`. A counter that the GPU does not give is NaN.
+SAMPLE = np.dtype([("start_ns", "i8"), ("end_ns", "i8"), *((name, "f8") for name in SAMPLED_COUNTERS)])
+_SEND_EVERY_S = 0.05
+_BUFFER_BYTES, _IMAGE_SAMPLES = 64 << 20, 256
+
+
+def one_pass(chip: str) -> tuple[Configuration, list[str]]:
+    """As many of our counters as the chip can sample at once, the most useful first, and their columns."""
+    chosen: dict[str, str] = {}
+    for name, (_, *metrics) in _METRICS.items():
+        for metric in metrics:
+            try:
+                fits = Configuration(chip, [*chosen.values(), metric], PM_SAMPLING).passes == 1
+            except CuptiError:
+                continue
+            if fits:
+                chosen[name] = metric
+                break
+    if not chosen:
+        raise UnavailableError(f"CUPTI {cupti().release} cannot sample the counters of {chip} over time.")
+    return Configuration(chip, list(chosen.values()), PM_SAMPLING), list(chosen)
+
+
+class Sampling:
+    """The samples of this process's first GPU. Make one with `sampling`."""
+
+    def __init__(self, handle: int, chip: str, interval_ns: int) -> None:
+        self._of = {"pPmSamplingObject": handle}
+        self._configuration, self._columns = one_pass(chip)
+        invoke(
+            "cuptiPmSamplingSetConfig",
+            configSize=len(self._configuration.image),
+            pConfig=self._configuration.image.ctypes.data,
+            hardwareBufferSize=_BUFFER_BYTES,
+            samplingInterval=interval_ns,
+            triggerMode=GPU_TIME_INTERVAL,
+            **self._of,
+        )
+        size = invoke(
+            "cuptiPmSamplingGetCounterDataSize",
+            pMetricNames=self._configuration.names,
+            numMetrics=len(self._columns),
+            maxSamples=_IMAGE_SAMPLES,
+            **self._of,
+        ).counterDataSize
+        self._image = np.zeros(size, np.uint8)
+
+    def take(self) -> NDArray[np.void]:
+        """The samples that the GPU has made since the last call."""
+        taken, full = [], True
+        while full:
+            samples, full = self._decode()
+            taken.append(samples)
+        return np.concatenate(taken)
+
+    def _decode(self) -> tuple[NDArray[np.void], bool]:
+        address, size = self._image.ctypes.data, len(self._image)
+        image = {"pCounterDataImage": address, "counterDataImageSize": size}
+        invoke(
+            "cuptiPmSamplingCounterDataImageInitialize",
+            pCounterData=address,
+            counterDataSize=size,
+            **self._of,
+        )
+        decoded = invoke("cuptiPmSamplingDecodeData", **self._of, **image)
+        # No sample counts as completed where one metric is absent, as NVLink's can be, yet they are good.
+        count = invoke("cuptiPmSamplingGetCounterDataInfo", **image).numPopulatedSamples
+        samples = np.zeros(count, SAMPLE)
+        times = (
+            invoke("cuptiPmSamplingCounterDataGetSampleInfo", sampleIndex=index, **self._of, **image)
+            for index in range(count)
+        )
+        spans = np.array([(each.startTimestamp, each.endTimestamp) for each in times], np.int64).reshape(
+            -1, 2
+        )
+        samples["start_ns"], samples["end_ns"] = spans.T + _to_our_clock_ns()
+        values = dict(
+            zip(self._columns, self._configuration.evaluate(self._image, count).values(), strict=True)
+        )
+        for name, (factor, *_) in _METRICS.items():
+            samples[name] = values.get(name, np.nan) * factor
+        return samples, decoded.decodeStopReason == DATA_FULL
+
+
+@contextmanager
+def sampling(interval_ns: int) -> Iterator[Sampling]:
+    """Raises `UnavailableError`, with the reason, where the counters are denied or taken."""
+    chips()  # refuses a CUPTI that is too old
+    with explaining_refusals():
+        invoke("cuptiProfilerInitialize")
+        chip = invoke("cuptiDeviceGetChipName", deviceIndex=0).pChipName.decode()
+        handle = invoke("cuptiPmSamplingEnable", deviceIndex=0).pPmSamplingObject
+    try:
+        with explaining_refusals():
+            started = Sampling(handle, chip, interval_ns)
+            invoke("cuptiPmSamplingStart", pPmSamplingObject=handle)
+        yield started
+        invoke("cuptiPmSamplingStop", pPmSamplingObject=handle)
+    finally:
+        invoke("cuptiPmSamplingDisable", pPmSamplingObject=handle)
+
+
+def _to_our_clock_ns() -> int:
+    """What to add to CUPTI's times. Of a few readings, the quickest was not interrupted."""
+    theirs, readings = ctypes.c_uint64(), []
+    for _ in range(3):
+        before_ns = time.perf_counter_ns()
+        cupti().call("cuptiGetTimestamp", ctypes.byref(theirs))
+        after_ns = time.perf_counter_ns()
+        readings.append((after_ns - before_ns, (before_ns + after_ns) // 2 - theirs.value))
+    return min(readings)[1]
+
+
+def _serve(interval_ns: int, cupti_path: str) -> None:
+    def wait_for_end() -> None:
+        sys.stdin.buffer.read()
+        ended.set()
+
+    ended, out = threading.Event(), sys.stdout.buffer
+    threading.Thread(target=wait_for_end, daemon=True).start()
+    if cupti_path:
+        ctypes.CDLL(cupti_path)
+    driver.initialise()
+    if driver.device_count() != 1:
+        raise UnavailableError("The sampler was not told which GPU to read.")
+    with sampling(interval_ns) as samples:
+        print(json.dumps({"uuid": driver.device_uuid(0)}), flush=True)
+        while not ended.wait(_SEND_EVERY_S):
+            out.write(samples.take().tobytes())
+            out.flush()
+
+
+if __name__ == "__main__":
+    try:
+        _serve(int(sys.argv[1]), sys.argv[2])
+    except BrokenPipeError:
+        pass
+    except (GaugeError, OSError) as error:
+        print(json.dumps({"error": str(error)}), flush=True)
+    os._exit(0)
