@@ -13,6 +13,7 @@ def test_causes_and_lines_are_stored(tmp_path):
     plain, gather = measured.dispatches
     gather = replace(
         gather,
+        graph=2,
         local_bytes=64,
         occupancy=0.25,
         occupancy_limit="registers",

@@ -61,7 +61,7 @@ def with_explanation(run: Run, timed: Measurement) -> Measurement:
 
     def sample() -> None:
         with attempt("samples"):
-            profiler.sample(timed.time.value)
+            profiler.sample(timed.figures)
 
     setup, cold = run.options.setup or (lambda: None), timed.conditions.cache == "cold"
     measured = timed
@@ -73,16 +73,19 @@ def with_explanation(run: Run, timed: Measurement) -> Measurement:
         if not samples_first:
             sample()
         kernels = worth_explaining(measured.dispatches)
-        if "samples" not in refusals and any(map(needs_counts, kernels)):
+        profiles = profiler.profiles(kernels)
+        result = _with_causes(measured, profiles, profiler)
+        if any(needs_counts(result.dispatches[index]) for index in profiles):
             with attempt("counts by instruction"):
                 profiler.count_instructions()
-        profiles = profiler.profiles(kernels)
+            profiles = profiler.profiles(kernels)
+            result = _with_causes(measured, profiles, profiler)
     notes = [*profiler.notes]
     if refusals:
         notes.append(f"There are no {' or '.join(refusals)}. {next(iter(refusals.values()))}")
     if not notes:
         notes += _caveats(kernels, profiles)
-    return _with_notes(_with_causes(measured, profiles, profiler), notes)
+    return _with_notes(result, notes)
 
 
 def _with_bounds(run: Run, timed: Measurement) -> Measurement:
@@ -131,7 +134,7 @@ def _caveats(kernels: Sequence[Dispatch], profiles: Mapping[int, KernelProfile])
     if names := _names(
         [each for each in kernels if each.index not in profiles and each.time.value > SHORT_NS]
     ):
-        yield f"CUPTI gave no samples of {names}, as happens once another profiler has run it."
+        yield f"CUPTI gave no samples of {names}, which was loaded after it had listed the kernels."
     own = [each for each in kernels if each.index in profiles and profiles[each.index].language != "library"]
     if names := _names([each for each in own if not profiles[each.index].lines]):
         yield f"There is no line information for {names}. {_HOW_TO_GET_LINES}"

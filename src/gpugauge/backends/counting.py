@@ -12,7 +12,7 @@ from gpugauge.model.counters import Counter
 from gpugauge.model.derived import Derived
 from gpugauge.model.errors import InputError
 from gpugauge.model.instructions import KernelProfile, SmLimits
-from gpugauge.model.measurement import Dispatch
+from gpugauge.model.measurement import Dispatch, Figures
 from gpugauge.model.names import COMMUNICATION
 
 
@@ -151,8 +151,8 @@ class Profiler(Protocol):
     def counters_are_open(self) -> bool:
         """Counters and samples take turns on the hardware. Whichever has it now is quicker to go first."""
 
-    def sample(self, time_ns: float) -> None:
-        """Sample the warps, in as many calls as a workload of this length needs."""
+    def sample(self, timed: Figures) -> None:
+        """Sample the warps, in as many calls as a workload with these times needs."""
 
     def count_instructions(self) -> None:
         """Count what each instruction does, in one call."""

@@ -24,7 +24,7 @@ from gpugauge.model.tables import LABEL, SCHEMAS, Batch
 Row = dict[str, Any]
 
 _DISPATCH_COLUMNS = (
-    *("kind", "path", "grid", "block", "registers", "shared_bytes", "calls"),
+    *("kind", "path", "grid", "block", "registers", "shared_bytes", "graph", "calls"),
     *("local_bytes", "occupancy", "occupancy_limit"),
 )
 

@@ -15,7 +15,7 @@ from gpugauge.model.errors import InputError, NoWorkError
 from gpugauge.model.measurement import Compared, Contrast, Figures
 from gpugauge.model.names import COMMUNICATION, short_name
 from gpugauge.stats.paired import ratio, verdict
-from gpugauge.stats.stopping import MOST_SAMPLES, SHORT_COUNT, Stopping, reaches
+from gpugauge.stats.stopping import FIRST_LOOK_IF_SHORT, MOST_SAMPLES, SHORT_COUNT, Stopping, reaches
 
 # An H100 holds its clock through about 30 ms of its heaviest work.
 _ROUND_S = {"burst": 0.01, "sustained": 0.1}
@@ -24,6 +24,7 @@ _SETTLING_S = 1.0
 _LONGEST_ROUND_S = 0.1
 # Clearing the cache is work too, and so a round of tiny kernels is bounded.
 _LEAST_BLOCK_S = 1e-5
+_QUIET_BLOCK_S = 2e-5
 _MOST_WARM_UP_CALLS = 8
 _NAMES_SHOWN = 8
 
@@ -130,9 +131,11 @@ class _Loop:
         def reached(precision: float) -> bool:
             return (not self._sustained or self.history.clock_is_steady()) and judge(self.history, precision)
 
+        # Longer work is mostly quiet enough for the earliest look. Tiny kernels never are.
+        first_count = FIRST_LOOK_IF_SHORT if self._block_s >= _QUIET_BLOCK_S else SHORT_COUNT
         while True:
             count = self.history.count
-            self._round(MOST_SAMPLES if self._sustained else stopping.wanted() if count else SHORT_COUNT)
+            self._round(MOST_SAMPLES if self._sustained else stopping.wanted() if count else first_count)
             progress(self.history)
             if stopping.elapsed_s >= settling_s and stopping.done(self.history.count, reached):
                 break

@@ -218,6 +218,7 @@ TABLES: dict[str, Table] = {
         kernel=LABEL,
         kind=LABEL,
         **_LAUNCH,
+        graph=_I64,
         local_bytes=_I64,
         occupancy=_F64,
         occupancy_limit=LABEL,

@@ -21,7 +21,7 @@ FIRST_LOOK = 8
 # samples and in time may stop only if it is far quieter than was asked, and then not at once.
 SHORT_COUNT = 128
 _SHORT_S = 0.02
-_FIRST_LOOK_IF_SHORT = 32
+FIRST_LOOK_IF_SHORT = 32
 _QUIETER_IF_SHORT = 3
 
 
@@ -68,7 +68,7 @@ class Stopping:
         last = count >= self._max_samples or elapsed >= self._timeout
         if count >= self._look or (last and count >= FIRST_LOOK):
             short = count < SHORT_COUNT and elapsed < _SHORT_S
-            if not (short and count < _FIRST_LOOK_IF_SHORT):
+            if not (short and count < FIRST_LOOK_IF_SHORT):
                 self.converged = reached(self._precision / (_QUIETER_IF_SHORT if short else 1))
             self._look = 2 * count
         return self.converged or last

@@ -9,7 +9,7 @@ import pytest
 
 import gpugauge as gg
 from gpugauge.analysis.kernels.costs import theoretical_occupancy
-from gpugauge.analysis.kernels.explanation import explained, worth_explaining
+from gpugauge.analysis.kernels.explanation import explained, needs_counts, worth_explaining
 from gpugauge.analysis.kernels.verdicts import verdicts
 from gpugauge.model.causes import CAUSES
 from tests.analysis.kernels.record_profiles import load
@@ -115,6 +115,13 @@ def test_samples_alone_as_in_a_graph_give_a_verdict_and_accuse_no_twin(name):
         assert slow.causes[0].kind == kind
 
 
+def test_counts_are_asked_for_only_where_they_could_change_the_first_cause():
+    sampled = {name: explain(d, replace(p, counts=None), sm) for name, (_, _, (d, p, sm), _) in CASES.items()}
+    sure = {name for name, kernel in sampled.items() if not needs_counts(kernel)}
+    assert {"state", "total", "literal"} <= sure
+    assert all(sampled[name].causes[0].kind == CASES[name][0] for name in sure)
+
+
 def test_among_many_names_only_those_that_take_time_are_explained():
     kernel = CASES["field"][2][0]
     many = [kernel, *(replace(kernel, name=f"tiny{at}", time=exactly(100)) for at in range(20))]
@@ -139,7 +146,7 @@ class Denying(Simulated):
     def profiler(self, *_):
         yield self
 
-    def sample(self, time_ns):
+    def sample(self, timed):
         self.catalogue()
 
     def profiles(self, kernels):

@@ -89,6 +89,6 @@ def test_causes_and_hot_lines_are_shown_with_their_text_live_and_from_a_capture(
         "v = load(x + 8 * i)",
         "Swap the indices",
         "DRAM at 89% of peak",
-        "sm_count",
+        "gpu__compute_memory_throughput",
     ):
         assert words in summary

@@ -23,6 +23,8 @@ from gpugauge.model.names import short_name
 _LEAST_LINE_SHARE = 0.001
 # The rare paths of sinf and the like have up to 40 bytes.
 _LEAST_LOCAL_BYTES = 64
+# One of these causes that saves this much leaves no room for a larger one.
+_SEEN_IN_SAMPLES, _MOST_OF_THE_TIME = ("spills", "atomics", "double_precision"), 2 / 3
 _ALIKE = 1.1  # the ratio of times
 # Among more names than these, one needs this share of the time to be explained.
 _FEW_NAMES, _LEAST_TIME = 10, 0.005
@@ -39,9 +41,15 @@ def worth_explaining(dispatches: Sequence[Dispatch]) -> list[Dispatch]:
 
 
 def needs_counts(kernel: Dispatch) -> bool:
-    """Whether a cause that only counts for each instruction can show is still possible."""
+    """Whether counts for each instruction could change what an explained kernel is found to suffer from."""
     at_roof = busy_shares(kernel).get("tensor cores", 0.0) >= ATTAINABLE * (1 - LEAST_SHARE)
-    return not (at_roof or kernel.graph or kernel.time.value < 2 * LEAST_NS)
+    is_sure = any(
+        cause.kind in _SEEN_IN_SAMPLES and (cause.at_stake_ns or 0) >= _MOST_OF_THE_TIME * kernel.time.value
+        for cause in kernel.causes
+    )
+    return bool(kernel.stalls) and not (
+        at_roof or is_sure or kernel.graph or kernel.time.value < 2 * LEAST_NS
+    )
 
 
 def explained(

@@ -51,7 +51,7 @@ class CUDA:
 
     @contextmanager
     def collector(self, names: Sequence[str]) -> Iterator[Collector]:
-        from gpugauge.backends.cuda.code.sampling import introducing
+        from gpugauge.backends.cuda.code.known_kernels import introducing
         from gpugauge.backends.cuda.counters.collector import RangeCollector
 
         with ExitStack() as resources:

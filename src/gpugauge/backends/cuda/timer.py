@@ -24,8 +24,8 @@ _NO_MARKS: Ints = np.empty(0, np.int64)
 # The cycles of a call are counted between two stamps, which add about 10 µs around it. In a shorter call
 # those would drown its own.
 _SHORTEST_COUNTED_NS = 20_000
-# Where the device is to be kept busy, stamps come only after this much work.
-_BACK_TO_BACK_STAMP_NS = 1_000_000
+# One call is stamped for each so much work, in a burst and where the device is to be kept busy.
+_STAMP_NS = {False: 150_000, True: 1_000_000}
 
 
 class CudaTimer:
@@ -135,7 +135,7 @@ class CudaTimer:
         self._queues_ahead = self._back_to_back or most_dispatches <= 1
         self._stamp_every = 0
         if longest_ns >= _SHORTEST_COUNTED_NS and has_barriers():
-            self._stamp_every = _BACK_TO_BACK_STAMP_NS // longest_ns + 1 if self._back_to_back else 1
+            self._stamp_every = _STAMP_NS[self._back_to_back] // longest_ns + 1
         self._start_round()
 
     def _clocks(self, busy_ns: Ints) -> Floats | None:
@@ -148,8 +148,10 @@ class CudaTimer:
         busy = np.where(
             busy_ns[submission] >= np.maximum(ns / 2, _SHORTEST_COUNTED_NS), busy_ns[submission], np.nan
         )
+        # That reading lags, so it can be too low. Idle is never slower than the mean.
+        idle_mhz = np.maximum(told.mhz if told else 0, 1e3 * cycles / ns)
         mhz = np.full(len(busy_ns), np.nan)
-        mhz[submission] = (1e3 * cycles - (ns - busy) * (told.mhz if told else 1e3 * cycles / ns)) / busy
+        mhz[submission] = (1e3 * cycles - (ns - busy) * idle_mhz) / busy
         return mhz
 
     def _marks(self, work: RecordArray, submit: Ints) -> Ints:

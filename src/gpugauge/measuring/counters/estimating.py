@@ -9,6 +9,7 @@ import numpy as np
 from gpugauge.columns.arrays import Floats
 from gpugauge.measuring.counters.merging import Round, why_missing, with_derived
 from gpugauge.measuring.counters.request import Request
+from gpugauge.model.counters import Counter
 from gpugauge.model.derived import TIME
 from gpugauge.model.measurement import Estimate, Missing
 from gpugauge.stats.estimates import estimate_columns
@@ -62,7 +63,7 @@ def _estimate(
     floors = _floors(request, rounds[-1], name, precision)[:count][delivered]
     estimates = iter(estimate_columns(samples[:, delivered], precision, floors) if delivered.any() else ())
     return [
-        _noting_near_zero(next(estimates), precision)
+        _noting_near_zero(next(estimates), precision, request.native.get(name))
         if has_value
         else Missing(why_missing(request, rounds[-1], name, place))
         for place, has_value in enumerate(delivered)
@@ -77,13 +78,21 @@ def _floors(request: Request, done: Round, name: str, precision: float) -> Float
         return peaks
     if name in done.readings.capacities:
         peaks = np.nan_to_num(done.places.reduce(np.add, done.readings.capacities[name]))
-    elif counter.combine == "ratio" and counter.range is not None and counter.range[1] <= 100:
-        peaks += counter.range[1]  # a share; other ranges tell only the width of the register
+    elif scale := _scale_of_share(counter):
+        return peaks + precision * scale
     return np.maximum(precision * _NEAR_ZERO * peaks, _HALF_A_COUNT if name in done.exact else 0.0)
 
 
-def _noting_near_zero(found: Estimate, precision: float) -> Estimate:
-    if found.converged and found.half_width > precision * abs(found.value):
+def _scale_of_share(counter: Counter | None) -> float | None:
+    """100 for a percentage. Larger ranges tell only the width of the register."""
+    if counter and counter.combine == "ratio" and counter.range and counter.range[1] <= 100:
+        return counter.range[1]
+    return None
+
+
+def _noting_near_zero(found: Estimate, precision: float, counter: Counter | None) -> Estimate:
+    is_large_share = (scale := _scale_of_share(counter)) and found.value > _NEAR_ZERO * scale
+    if found.converged and found.half_width > precision * abs(found.value) and not is_large_share:
         return replace(found, note=_NEAR_ZERO_NOTE)
     return found
 

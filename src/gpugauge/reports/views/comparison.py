@@ -22,7 +22,7 @@ from gpugauge.reports.document import (
     text,
     time,
 )
-from gpugauge.reports.views.counters import number_cell, side_by_side
+from gpugauge.reports.views.counters import number_cell, side_by_side, worth_showing
 from gpugauge.reports.views.kernels import advice, verdict_table
 from gpugauge.reports.views.measurement import convergence, interval_text, rates, setting_text, time_text
 
@@ -128,7 +128,11 @@ def stored_blocks(measurements: Sequence[MeasurementSummary]) -> list[Block]:
         for title, one in titled.items()
         for group in one.kernels
     ]
-    counters = {title: one.counters for title, one in titled.items() if one.counters}
+    counters = {
+        title: shown
+        for title, one in titled.items()
+        if (shown := worth_showing(one.counters, any(group.stalls for group in one.kernels)))
+    }
     return [
         *advice(named, None),
         verdict_table(sorted(named, key=lambda pair: -pair[1].time_ns), "Kernel", linked=False),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from gpugauge.model.counters import (
     ACHIEVED_OCCUPANCY,
@@ -17,6 +17,8 @@ from gpugauge.model.measurement import Estimate, Figures, Missing
 from gpugauge.model.units import UNKNOWN, counted, percent, quantity
 from gpugauge.reports.document import Block, Cell, Column, Table, text
 from gpugauge.reports.text import printable
+
+T = TypeVar("T")
 
 _NAME_WIDTH = 70
 _OF_BOUNDS = {
@@ -50,15 +52,19 @@ def catalogue_text(counters: Sequence[Counter], passes: int | None, presets: Seq
 def counter_blocks(figures: Figures, described: Mapping[str, Counter]) -> list[Block]:
     """The counters of the workload and of its scopes."""
     heading = "Counter" if figures.passes is None else f"Counter ({_passes(figures.passes)})"
-    # What the counters that `explain` reads have to say is in its verdicts and causes.
-    hidden = _OF_BOUNDS if figures.explained else ()
-    whole = [_Reading(name, None, value) for name, value in figures.counters.items() if name not in hidden]
+    shown = worth_showing(figures.counters, figures.explained)
+    whole = [_Reading(name, None, value) for name, value in shown.items()]
     return [
         Table("Counters", whole, _reading_columns(heading, described), whole=True),
         Table(
             "Counters of each scope", _of_scopes(figures), _reading_columns("Counter", described), minor=True
         ),
     ]
+
+
+def worth_showing(counters: Mapping[str, T], explained: bool) -> dict[str, T]:
+    """Without those that `explain` reads by itself, since its verdicts and causes say what they show."""
+    return {name: value for name, value in counters.items() if not (explained and name in _OF_BOUNDS)}
 
 
 def _passes(count: int) -> str:

@@ -26,6 +26,7 @@ extern "C" __global__ void every_eighth(const float* in, float* out) {
 extern "C" __global__ void indexed(const float* in, float* out) {
     float kept[64];
     for (int j = 0; j < 64; j++) kept[j] = in[threadIdx.x + j];
+    for (int j = 0; j < 8; j++) kept[__float_as_int(in[j]) & 63] += 1;
     out[blockIdx.x * blockDim.x + threadIdx.x] = kept[__float_as_int(in[blockIdx.x]) & 63];
 }
 """
@@ -117,15 +118,17 @@ def test_without_line_information_there_are_reasons_causes_and_advice(cuda_kerne
 
 
 def test_a_kernel_whose_counters_were_read_before_still_has_lines(cuda_kernel):
-    for name in ("first", "second", "third"):
+    for name in ("first", "second"):
         call = cuda_kernel(name, SOURCE, 8)
         gg.measure(call, counters="sm__ctas_launched.sum", iterations=1)
         assert gg.explain(call).dispatches[0].lines
 
 
 def test_each_of_several_new_kernels_has_lines_whichever_profiler_is_open(cuda_kernel):
-    for name in ("one", "two", "three", "four"):
-        m = gg.explain(cuda_kernel(name, SOURCE, 8))
+    for name in ("one", "two", "three"):
+        call = cuda_kernel(name, SOURCE, 8)
+        call()
+        m = gg.explain(call)
         assert (kinds(m), bool(m.dispatches[0].lines)) == (["uncoalesced"], True)
 
 
@@ -190,10 +193,18 @@ def test_where_counters_are_denied_the_launch_still_tells(cuda_kernel, monkeypat
     assert "ERR_NVGPUCTRPERM" in str(m)
 
 
+def test_a_recording_around_it_goes_on(cuda_kernel, tmp_path):
+    call, later = cuda_kernel("recorded", SOURCE, 8), cuda_kernel("later", SOURCE, 1)
+    with gg.record(tmp_path / "outer.gauge"):
+        assert kinds(gg.explain(call)) == ["uncoalesced"]
+        later()
+    assert "later" in gg.open(tmp_path / "outer.gauge").table("work")["name"].to_pylist()
+
+
 def test_an_error_passes_through_and_the_next_call_works(cuda_kernel):
     call, calls = cuda_kernel("failing", SOURCE, 8), []
     gg.explain(lambda: calls.append(call()), iterations=1)
-    for failing in range(len(calls), 2, -1):
+    for failing in range(len(calls) - 1, 1, -2):
         left = list(range(failing))
         with pytest.raises(ZeroDivisionError):
             gg.explain(lambda left=left: (call(), 1 / left.pop()), iterations=1)

@@ -28,7 +28,7 @@ METRICS = {
 
 
 @functools.cache
-def _configure(index: int) -> list[int]:
+def configure(index: int) -> list[int]:
     """Gives the metrics' ids. It is done once, since CUPTI refuses a configuration after one was removed."""
     chip = chip_of(index).encode()
     names = (f"smsp__sass_{name}".encode() for name in METRICS.values())
@@ -50,7 +50,7 @@ def counting(index: int, context: c_void_p, tally: Tally) -> Iterator[None]:
     """Add the counts of the work inside to `tally`, whose columns are `METRICS`."""
     driver.synchronise_all()
     with explaining_refusals():
-        ids = _configure(index)
+        ids = configure(index)
         invoke("cuptiSassMetricsEnable", ctx=context, enableLazyPatching=1)
     try:
         yield

@@ -9,9 +9,10 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 import numpy as np
 
 from gpugauge.backends.cuda import driver
-from gpugauge.backends.cuda.activity import listen
+from gpugauge.backends.cuda.activity import Listener, listen
 from gpugauge.backends.cuda.code import patching
 from gpugauge.backends.cuda.code.cubin import Cubin
+from gpugauge.backends.cuda.code.known_kernels import restart_cupti
 from gpugauge.backends.cuda.code.profiles import kernel_profile
 from gpugauge.backends.cuda.code.sampling import Sampler, cubin_crc
 from gpugauge.backends.cuda.code.tally import Function, Tally
@@ -21,18 +22,20 @@ from gpugauge.backends.cuda.names import demangled, text_at
 from gpugauge.backends.cuda.records import KERNEL
 from gpugauge.model.errors import UnavailableError
 from gpugauge.model.instructions import KernelProfile, SmLimits
-from gpugauge.model.measurement import Dispatch
+from gpugauge.model.measurement import Dispatch, Figures
 
 _SHORTEST_PERIOD_EXPONENT = 9
-# The first gives shares to a third of a point. CUPTI takes 20 ms to decode the second.
-_ENOUGH_SAMPLES, _MOST_SAMPLES = 20_000, 500_000
+# The first gives shares to a third of a point. CUPTI takes 10 ms to decode the second.
+_ENOUGH_SAMPLES, _MOST_SAMPLES = 20_000, 200_000
 _MOST_CALLS = 8
 _CYCLES_IN_NS = 2.0  # roughly
-_MOST_DROPPED = 0.2
+_MOST_DROPPED, _MOST_MISSED = 0.2, 0.01
 
 
 class CudaProfiler:
     """What it acquires is released by `resources`."""
+
+    _has_restarted = False
 
     def __init__(
         self,
@@ -63,34 +66,49 @@ class CudaProfiler:
     def counters_are_open(self) -> bool:
         return session_cache.kept() is not None
 
-    def sample(self, time_ns: float) -> None:
+    def sample(self, timed: Figures) -> None:
+        # A program that has loaded kernels between two explanations is likely to go on doing so.
+        is_fresh = CudaProfiler._has_restarted and restart_cupti()
+        sampler = self._sample(timed.time.value)
+        seen = {demangled(function.name) for function in self._functions}
+        missed_ns = sum(d.time.value for d in timed.dispatches if d.kind == "kernel" and d.name not in seen)
+        if (
+            sampler.unplaced
+            and missed_ns > _MOST_MISSED * timed.time.value
+            and not is_fresh
+            and restart_cupti()
+        ):
+            CudaProfiler._has_restarted = True
+            sampler = self._sample(timed.time.value)
+        if (dropped := sampler.dropped / max(sampler.total, 1)) > _MOST_DROPPED:
+            self.notes.append(f"The GPU dropped {dropped:.0%} of its samples, so shares by line are rough.")
+        if sampler.total and not self._cubins:
+            self.notes.append(
+                "CUPTI did not hand over the kernels' code, as happens once torch.profiler has run in a "
+                "process. So there are no lines, and fewer causes."
+            )
+
+    def _sample(self, time_ns: float) -> Sampler:
         cycles = max(_CYCLES_IN_NS * time_ns * self.limits.count, 1)
         exponent = max(_SHORTEST_PERIOD_EXPONENT, math.ceil(math.log2(cycles / _MOST_SAMPLES)))
         calls = min(math.ceil(_ENOUGH_SAMPLES * 2**exponent / cycles), _MOST_CALLS)
-        context, losses = self._context.handle, list[float]()
-        with ExitStack() as resources:
+        context = self._context.handle
+        with listen(serial=True, cubins=True) as listener, ExitStack() as resources:
             try:
                 sampler = resources.enter_context(
                     session_cache.holding(None, lambda: Sampler(context, exponent), keep=False)
                 )
             except UnavailableError:
-                self._find_code()
+                self._find_code(listener)
                 raise
-            listener = resources.enter_context(listen(serial=True, cubins=True))
             listener.want_kernels(False)
             self._samples = Tally(sampler.reasons)
             for _ in range(calls):
-                self._run(sampler.sampling(self._samples, losses))
+                self._run(sampler.sampling(self._samples))
             listener.take(wait=True)
-            self._cubins = {cubin_crc(image): Cubin(image) for image in listener.cubins}
+        self._cubins = {cubin_crc(image): Cubin(image) for image in listener.cubins}
         self._functions = self._samples.functions()
-        if (dropped := max(losses)) > _MOST_DROPPED:
-            self.notes.append(f"The GPU dropped {dropped:.0%} of its samples, so shares by line are rough.")
-        if self._samples.functions() and not self._cubins:
-            self.notes.append(
-                "CUPTI did not hand over the kernels' code, as happens once torch.profiler has run in a "
-                "process. So there are no lines, and few causes."
-            )
+        return sampler
 
     def count_instructions(self) -> None:
         with listen(serial=True) as listener:
@@ -114,11 +132,10 @@ class CudaProfiler:
         cubin = self._cubins.get(function.crc)
         return abs((cubin.registers(function.name) if cubin else 0) - registers)
 
-    def _find_code(self) -> None:
+    def _find_code(self, listener: Listener) -> None:
         """The kernels' code is to be had even where samples are denied."""
-        with listen(serial=True, cubins=True) as listener:
-            self._run(nullcontext())
-            work = listener.take(wait=True).work
+        self._run(nullcontext())
+        work = listener.take(wait=True).work
         self._cubins = dict(enumerate(map(Cubin, listener.cubins)))
         names = {text_at(key) for key in np.unique(work["name"][work["kind"] == KERNEL]).tolist()}
         self._functions = [

@@ -2,14 +2,13 @@
 
 import ctypes
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from ctypes import addressof, c_size_t, c_uint32, c_void_p
 from typing import Any
 
 import numpy as np
 
 from gpugauge.backends.cuda import driver
-from gpugauge.backends.cuda.activity import listen
 from gpugauge.backends.cuda.code.tally import Tally
 from gpugauge.backends.cuda.counters.native import (
     ATTRIBUTE,
@@ -20,23 +19,24 @@ from gpugauge.backends.cuda.counters.native import (
     invoke,
 )
 from gpugauge.backends.cuda.library import cupti
-from gpugauge.model.errors import DeviceError, UnavailableError
+from gpugauge.model.errors import DeviceError
 
 _CONTINUOUS = 1  # kernels overlap as they would unsampled, and a launch costs nothing
 _HARDWARE_BUFFER_BYTES = 16 << 20
 _RECORDS_AT_ONCE = 4096
-_LONGEST_PERIOD_EXPONENT = 31
 _REASON_BYTES = 128
 
 
 class Sampler:
     """The sampler's hold on a context. An SM takes a sample every `2 ** period_exponent` cycles.
 
-    Once it has started, neither the range profiler nor serial tracing works until it is closed.
+    Until it is closed, neither the range profiler nor concurrent tracing can start.
     """
 
     def __init__(self, context: c_void_p, period_exponent: int) -> None:
-        self._context = context
+        self._context, self._context_id = context, driver.context_id(context)
+        # Counts of samples: all, those that the GPU had no room for, and those of no known kernel.
+        self.total = self.dropped = self.unplaced = 0
         with explaining_refusals():
             self._call("Enable")
         try:
@@ -63,7 +63,9 @@ class Sampler:
         self._pairs = np.zeros((_RECORDS_AT_ONCE, count.value, 2), np.uint32)  # a reason and its samples
         self._records = np.zeros(_RECORDS_AT_ONCE, PC_DATA)
         self._records["size"] = PC_DATA.itemsize
-        self._records["stallReason"] = [row.ctypes.data for row in self._pairs]
+        self._records["stallReason"] = self._pairs.ctypes.data + self._pairs.strides[0] * np.arange(
+            _RECORDS_AT_ONCE
+        )
         self._data = np.zeros(1, PC_SAMPLES)
         self._data[["size", "collectNumPcs", "pPcData"]] = (
             PC_SAMPLES.itemsize,
@@ -91,8 +93,8 @@ class Sampler:
             )
 
     @contextmanager
-    def sampling(self, tally: Tally, losses: list[float]) -> Iterator[None]:
-        """Add the samples of the work inside to `tally`, and the share that was dropped to `losses`."""
+    def sampling(self, tally: Tally) -> Iterator[None]:
+        """Add the samples of the work inside to `tally`."""
         driver.synchronise_all()
         with explaining_refusals():
             self._call("Start")
@@ -100,10 +102,12 @@ class Sampler:
         driver.synchronise_all()
         # Stopping fills the buffer once, and asking for data fills it with the rest.
         self._call("Stop")
-        data, total, dropped = self._data[0], 0, 0
+        data = self._data[0]
         while True:
             count = int(data["totalNumPcs"])
-            total, dropped = total + int(data["totalSamples"]), dropped + int(data["droppedSamples"])
+            self.total += int(data["totalSamples"])
+            self.dropped += int(data["droppedSamples"])
+            self.unplaced += int(data["nonUsrKernelsTotalSamples"])
             records = self._records[:count]
             owner, place = np.nonzero(np.arange(self._pairs.shape[1]) < records["stallReasonCount"][:, None])
             reason, samples = self._pairs[owner, place].T
@@ -111,11 +115,12 @@ class Sampler:
             self._call("GetData", pcSamplingData=self._data.ctypes.data)
             if not data["totalNumPcs"]:
                 break
-        losses.append(dropped / max(total, 1))
 
     def close(self) -> None:
-        with suppress(DeviceError):  # after a fault in the workload, every call fails
-            self._call("Disable")
+        # The program may have destroyed the context, or a fault may have made every call on it fail.
+        with suppress(DeviceError):
+            if driver.context_id(self._context) == self._context_id:
+                self._call("Disable")
 
     def _call(self, name: str, **fields: object) -> Any:
         with driver.made_current(self._context):
@@ -127,17 +132,3 @@ def cubin_crc(image: bytes) -> int:
     parameters = np.array([32, len(image), np.frombuffer(image, np.uint8).ctypes.data, 0], np.uint64)
     cupti().call("cuptiGetCubinCrc", c_void_p(parameters.ctypes.data))
     return int(parameters[-1])
-
-
-@contextmanager
-def introducing(context: c_void_p) -> Iterator[None]:
-    """Make the kernels that are launched inside known to the sampler, without sampling them.
-
-    CUPTI notes a kernel's addresses only the first time that any of its profilers meets it, and only if the
-    sampler is enabled then. Samples of a kernel that the counters met first are thrown away, for good.
-    """
-    with ExitStack() as resources:
-        with suppress(UnavailableError):
-            resources.callback(Sampler(context, _LONGEST_PERIOD_EXPONENT).close)
-            resources.enter_context(listen(serial=True, cubins=True))
-        yield

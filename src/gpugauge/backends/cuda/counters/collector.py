@@ -28,7 +28,6 @@ class RangeCollector:
 
     _first: DryRun
     _session: Session
-    _most_calls: int
 
     def __init__(
         self,
@@ -46,7 +45,7 @@ class RangeCollector:
         self._has_run = self._cold = False
         self._marking = threading.Lock()
         self._mark = 0
-        self._calls = 1  # in each pass
+        self._calls = self._most_calls = 0  # in each pass
         self._call_edges_ns: list[int] = []  # when each call of these passes began and ended
         self._unread: list[Readings] = []
 
@@ -63,14 +62,17 @@ class RangeCollector:
             seen = dry_run(workload, self._listener, self._index)
         refuse_collectives(seen.names)
         self._first, self._has_run = seen, True
-        mode, ranges = (AUTO_RANGE, len(seen.names)) if seen.by_kernel else (USER_RANGE, 2 * seen.scopes + 1)
-        # CUPTI drops ranges beyond its room without a word. One to spare shows that there were more.
-        self._most_calls = max((RANGES_KEPT - 1) // ranges, 1) if seen.by_kernel else 1
-        self._session = self._resources.enter_context(
-            session(self._context.handle, self._configuration, mode, self._most_calls * ranges + 1)
-        )
 
     def batch(self, rounds: int) -> int:
+        seen = self._first
+        mode, ranges = (AUTO_RANGE, len(seen.names)) if seen.by_kernel else (USER_RANGE, 2 * seen.scopes + 1)
+        # CUPTI drops ranges beyond its room without a word. One to spare shows that there were more.
+        if not self._most_calls:
+            room = max(min(rounds, (RANGES_KEPT - 1) // ranges), 1) * ranges + 1
+            self._session = self._resources.enter_context(
+                session(self._context.handle, self._configuration, mode, room)
+            )
+            self._most_calls = (self._session.terms.capacity - 1) // ranges if seen.by_kernel else 1
         self._calls = min(rounds, self._most_calls)
         return self._calls
 

@@ -19,6 +19,8 @@ from gpugauge.model.errors import DeviceError, InputError
 
 # Each range takes about 1 MB of GPU memory. A session with more than these is not kept.
 RANGES_KEPT = 32
+# And about 1 ms to open, so one call of a few kernels gets a smaller session.
+_FEW_RANGES = 8
 
 
 @functools.cache
@@ -52,6 +54,7 @@ class Session:
         # CUPTI keeps a pointer to the image of the last round, even after `make_room` has made another.
         self._lent = self._data
         with explaining_refusals(), driver.made_current(context):
+            invoke("cuptiProfilerInitialize")  # CUPTI may have been restarted
             self._handle = invoke("cuptiRangeProfilerEnable", ctx=context).pRangeProfilerObject
 
     def prime(self) -> None:
@@ -137,9 +140,10 @@ def session(
     context: c_void_p, configuration: Configuration, range_mode: int, ranges: int
 ) -> Iterator[Session]:
     """A session with room for `ranges`: the kept one if it fits."""
-    terms = _Terms(driver.context_id(context), configuration, range_mode, max(ranges, RANGES_KEPT))
-    with holding(terms, lambda: Session(context, terms), keep=terms.capacity == RANGES_KEPT) as held:
-        held.make_room(ranges)
+    capacity = _FEW_RANGES if ranges <= _FEW_RANGES else max(ranges, RANGES_KEPT)
+    terms = _Terms(driver.context_id(context), configuration, range_mode, capacity)
+    with holding(terms, lambda: Session(context, terms), keep=capacity <= RANGES_KEPT) as held:
+        held.make_room(capacity)
         yield held
 
 
