@@ -2,10 +2,9 @@
 
 Each case runs in a process of its own, forked before CUDA starts.
 Arguments choose among the sections: cost, samples, finish, training, replays.
-ROUNDS sets how often cost runs, and KERNELS the length of replays.
+KERNELS sets the length of replays.
 """
 
-import itertools
 import json
 import multiprocessing
 import os
@@ -13,7 +12,7 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -28,18 +27,17 @@ from gpugauge.probe.protocol import Want
 from gpugauge.timeline.intervals import busy
 
 LAUNCHES, REPLAYED_KERNELS = 200_000, int(os.environ.get("KERNELS", 50_000_000))
-COST_ROUNDS, TRAINING_ROUNDS = int(os.environ.get("ROUNDS", 3)), 5
+COST_TURNS, TRAINING_ROUNDS = 16, 5
 STEPS = 40
 CUDA_ONLY = [torch.profiler.ProfilerActivity.CUDA]
 
 
-def apart(steps, *arguments, most=None):
-    """What a generator yields in a process of its own, which is ended after the first `most`."""
+def apart(steps, *arguments):
+    """What a generator yields in a process of its own."""
     ours, theirs = multiprocessing.Pipe()
 
     def child(folder):
-        going = steps(folder, *arguments)
-        theirs.send(list(itertools.islice(going, most)))
+        theirs.send(list(steps(folder, *arguments)))
         os._exit(0)
 
     with tempfile.TemporaryDirectory() as folder:
@@ -130,13 +128,8 @@ def host_bound_step():
     return step
 
 
-def quickest(function, times):
-    """The lower quartile, since the host's own noise only ever adds."""
-    return np.quantile([seconds(function) for _ in range(times)], 0.25)
-
-
-def cost(folder, name):
-    """Untraced and traced: µs for a launch from one thread and two, ms for a step and the longest stall."""
+def take_turns(folder, name, pipe):
+    """Each time that it is asked: µs for a launch from one thread and from two, ms for a step and a stall."""
     launch, step = launcher(), host_bound_step()
 
     def two_threads():
@@ -146,35 +139,43 @@ def cost(folder, name):
         for each in threads:
             each.join()
 
-    def figures():
-        with on_one_core():
-            ends = np.array([launch(1) or time.perf_counter() for _ in range(30_001)])
-            step_s = quickest(step, 12)
-        one_s, two_s = np.quantile(np.diff(ends[::1000]), 0.25), quickest(two_threads, 10)
-        return np.array([one_s * 1e3, two_s * 500, step_s * 1e3, np.diff(ends).max() * 1e3])
-
-    untraced = figures()
-    with TRACERS[name](folder):
-        traced = figures()
-        if not name.startswith("gg"):  # their processing takes long. Our collector must not outlive the case.
-            yield untraced, traced
-    yield untraced, traced
+    with TRACERS[name](folder) if name in TRACERS else nullcontext():
+        while pipe.recv():
+            with on_one_core():
+                step_s = min(seconds(step) for _ in range(2))
+                ends = np.array([launch(1) or time.perf_counter() for _ in range(3001)])
+            one_s, two_s = (ends[-1] - ends[0]) / 3000, seconds(two_threads) / 2000
+            pipe.send([one_s * 1e6, two_s * 1e6, step_s * 1e3, np.diff(ends).max() * 1e3])
+        if not name.startswith("gg"):  # their processing takes long
+            os._exit(0)
+    os._exit(0)
 
 
-def cost_rows():
-    """The tracers take turns, since the host's speed drifts."""
-    names = [name for name in TRACERS if not name.startswith("Proton")]
-    turns = [[apart(cost, name, most=1)[0] for name in names] for _ in range(COST_ROUNDS)]
-    for name, *runs in zip(names, *turns, strict=True):
-        untraced, traced = np.array(runs).transpose(1, 2, 0)
-        added = (
-            f"{np.median(each):.2f} ({each.min():.2f} to {each.max():.2f})" for each in traced - untraced
-        )
-        yield [name, *itertools.islice(added, 3), f"{traced[3].max():.2f}"]
+def cost_rows(names):
+    """The host's speed drifts by more than is measured. So all are alive at once, and take short turns."""
+    pipes = [multiprocessing.Pipe() for _ in range(len(names) + 1)]
+    with tempfile.TemporaryDirectory() as folder:
+        fork, tasks = multiprocessing.get_context("fork"), zip(["untraced", *names], pipes, strict=True)
+        workers = [fork.Process(target=take_turns, args=(f"{folder}/{n}", n, pipe[1])) for n, pipe in tasks]
+        for worker in workers:
+            worker.start()
+        turns = [[ours.send(True) or ours.recv() for ours, _ in pipes] for _ in range(COST_TURNS + 1)]
+        for ours, _ in pipes:
+            ours.send(False)
+        for worker in workers:
+            worker.join()
+    untraced, *traced = np.array(turns[1:]).transpose(1, 2, 0)
     yield [
         "untraced, in all",
-        *(f"{each:.2f}" for each in np.median([run[0] for turn in turns for run in turn], 0)),
+        *(f"{each:.2f}" for each in np.median(untraced[:3], 1)),
+        f"{untraced[3].max():.2f}",
     ]
+    for name, figures in zip(names, traced, strict=True):
+        added = (
+            "{1:.2f} ({0:.2f} to {2:.2f})".format(*np.quantile(each, [0.25, 0.5, 0.75]))
+            for each in figures[:3] - untraced[:3]
+        )
+        yield [name, *added, f"{figures[3].max():.2f}"]
 
 
 def sample_cost(_folder):
@@ -281,7 +282,10 @@ if __name__ == "__main__":
     sections = sys.argv[1:] or ["cost", "samples", "finish", "training", "replays"]
     if "cost" in sections:
         added = ["added to a launch, µs", "with two threads, µs", "to a step, ms"]
-        print_table(["tracer", *added, "longest stall, ms"], cost_rows())
+        print_table(
+            ["tracer", *added, "longest stall, ms"],
+            cost_rows([name for name in TRACERS if not name.startswith("Proton")]),
+        )
     if "samples" in sections:
         print_table(["sampling adds to a step", "standard error", "rows"], apart(sample_cost))
     if "finish" in sections:

@@ -26,6 +26,31 @@ def test_ordinary_endings_lose_nothing(tmp_path, ending, status):
     assert [(source.complete, source.lost) for source in run.capture.sources] == [(True, 0)]
 
 
+def test_an_interrupt_during_a_collection_still_reaches_the_program(tmp_path):
+    code = """
+        import ctypes, functools, gc, pickle, weakref
+        class Cycle: pass
+        add(); assert pickle.loads(pickle.dumps(os._exit)) is os._exit
+        garbage = Cycle(); garbage.own = garbage
+        interrupt = ctypes.PyDLL(None)["raise"]; interrupt.argtypes = (ctypes.c_int, ctypes.py_object)
+        import signal; signal.signal(2, signal.default_int_handler)
+        kept = weakref.ref(garbage, functools.partial(interrupt, 2)); del garbage
+        gc.collect()
+        print("went on")
+    """
+    run = recorded(tmp_path, code)
+    assert (run.status, run.out) == (128 + signal.SIGINT, ""), run.err
+
+
+def test_a_killed_worker_keeps_a_rank_that_it_learnt_late(tmp_path):
+    code = """
+        import gc
+        add(); os.environ.update(RANK="3", WORLD_SIZE="4")
+        time.sleep(0.25); gc.collect(); os.kill(os.getpid(), 9)
+    """
+    assert [source.rank for source in recorded(tmp_path, code).capture.sources] == [3]
+
+
 def test_workers_that_are_forked_spawned_or_terminated_lose_nothing(tmp_path):
     code = """
         import multiprocessing, os, gpu

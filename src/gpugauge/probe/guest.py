@@ -11,7 +11,6 @@ import ctypes
 import gc
 import os
 import sys
-import time
 
 TYPE_CHECKING = False  # importing `typing` would slow the start of every process
 if TYPE_CHECKING:
@@ -40,7 +39,6 @@ RANK_VARIABLES = (
 )
 # Where NVIDIA's wheels put CUPTI, by its major release.
 _CUPTI_WHEELS = {13: "nvidia/cu13/lib/libcupti.so.13", 12: "nvidia/cuda_cupti/lib/libcupti.so.12"}
-_DESCRIBE_EVERY_S = 0.5
 _torch_facts: dict[str, str] = {}
 
 
@@ -67,15 +65,22 @@ class Guest:
         self._probe = probe
         # These calls keep the GIL. Giving it up would let other threads in at every collection.
         self._quick = ctypes.PyDLL(probe._name)
+        # A callback in Python would swallow a Ctrl+C that came during a collection.
+        self._on_collection = self._quick.gg_on_collection
+        self._on_collection.argtypes, self._on_collection.restype = (ctypes.py_object,) * 2, None
+        self._reminder = ctypes.CFUNCTYPE(None)(self.describe)
+        self._reminded = ctypes.c_void_p.in_dll(probe, "gg_remind")
         self._replaced: dict[str, tuple[Any, Any]] = {}
         self._description = ""
-        self._described_at = 0.0
         self._finder = _TorchFinder()
         self._allocator: Follower | None = None
 
     def install(self) -> None:
         self.describe()
-        gc.callbacks.append(self._on_collection)
+        if not self._reminded.value:  # else a recording around this one has done both
+            self._reminded.value = ctypes.cast(self._reminder, ctypes.c_void_p).value
+            gc.callbacks.append(self._on_collection)
+            atexit.register(self._ignore_collections)
         atexit.register(self._save)  # after Ctrl+C, Python ends by a signal, and C's exit handlers do not run
         # These end the process without its exit handlers. Every other `os.exec` function calls one of them.
         for name in ("_exit", "execv", "execve"):
@@ -89,8 +94,8 @@ class Guest:
             sys.meta_path.remove(self._finder)
         if self._allocator is not None:
             self._allocator.stop()
-        if self._on_collection in gc.callbacks:
-            gc.callbacks.remove(self._on_collection)
+        atexit.unregister(self._ignore_collections)
+        self._ignore_collections()
         for name, (original, ours) in self._replaced.items():
             if getattr(os, name) is ours:
                 setattr(os, name, original)
@@ -124,17 +129,15 @@ class Guest:
 
     def describe(self) -> None:
         """Tell the collector `own_facts`, if they have changed."""
-        self._described_at = time.monotonic()
         description = "\n".join(f"{name}={value}" for name, value in {**own_facts(), **_torch_facts}.items())
         if description != self._description:
             self._description = description
             self._quick.gg_describe(description.encode(errors="replace"))
 
-    def _on_collection(self, phase: str, _info: object) -> None:
-        self._quick.gg_set_state(phase == "start")
-        # Collections come often in any running program, which saves us a thread.
-        if phase == "stop" and time.monotonic() - self._described_at > _DESCRIBE_EVERY_S:
-            self.describe()
+    def _ignore_collections(self) -> None:
+        if self._on_collection in gc.callbacks:
+            gc.callbacks.remove(self._on_collection)
+            self._reminded.value = None
 
     def _save(self) -> None:
         self.describe()
@@ -150,6 +153,8 @@ class Guest:
             finally:
                 self._probe.gg_finish(PATIENCE_MS, GOING_ON)
 
+        # Pickle finds a function by these, as when one is sent to a worker.
+        save_and_end.__module__, save_and_end.__qualname__ = "os", end.__qualname__
         return save_and_end
 
 

@@ -202,12 +202,20 @@ void start_stacks(void) {
 
 static int is_sampled(void) { return own_slot && LOAD(own_slot->thread) == thread_id(); }
 
-// The garbage collector's callback says when it starts and stops.
-EXPORT void gg_set_state(uint32_t state) {
+// Python's garbage collector calls this with the GIL held, as it starts and stops. Collections come often in
+// any running program, so this is also where Python is reminded to describe itself, which saves a thread.
+EXPORT void (*gg_remind)(void);
+EXPORT void gg_on_collection(uintptr_t phase) {
+    static int64_t reminded_ns;
+    uint32_t starts = word(NULL, phase + LENGTH, 8) == strlen("start");
+    if (starts && gg_remind && gg_wanted() && now_ns() - reminded_ns > 200 * MS) {
+        reminded_ns = now_ns();
+        gg_remind();
+    }
     if (!is_sampled() || !(gg_wanted() & WANT_STACKS)) return;
-    STORE(own_slot->state, state);
+    STORE(own_slot->state, starts);
     STORE(own_slot->last, UINT64_MAX);
-    put_sample(thread_id(), now_ns(), own_stack(), state);
+    put_sample(thread_id(), now_ns(), own_stack(), starts);
 }
 
 // With more threads than slots, the one that came first gives up its slot until it next calls CUDA.

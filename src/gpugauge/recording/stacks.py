@@ -80,7 +80,7 @@ class Stacks:
 
     def _python_frame(self, code_key: int, offset: int, module: bytes | None) -> Frame | None:
         code = self._keys.codes.get(code_key)
-        # Left out: our callback of the garbage collector, and the frame that Python 3.13 puts under __init__.
+        # Left out: our own hooks, and the frame that Python 3.13 puts under __init__.
         if code is None or code.file.endswith(f"probe{os.sep}guest.py") or code.file == "__init__":
             return None
         file, user, file_checksum = self.file(code.file)
