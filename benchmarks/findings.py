@@ -23,6 +23,7 @@ FAULTS = Path(__file__).parent / "faults"
 # Starting takes far longer than running, so this many processes start together and then take turns.
 TOGETHER = 27
 PATIENCE_S = 90
+WAYS = ("traced", "faulty", "mended")
 
 
 class Process:
@@ -52,7 +53,7 @@ def run_all(programs, folder):
     runs = [
         (program, way)
         for program in programs
-        for way in ("traced", "faulty", "mended")[: 3 if planted_line(program) else 1]
+        for way in WAYS[: 3 if planted_line(program) else 1]
         if not (folder / f"{program.stem}.{way}.done").exists()
     ]
     if runs:
@@ -90,11 +91,12 @@ def judge(program, folder):
         return [program.stem, found, first is None, "", "", ""], first is None, None
     place = first and first.location
     right = bool(place) and (place.file, place.line) == (program.name, line)
-    faulty_ns, mended_ns = (
-        json.loads((folder / f"{program.stem}.{way}.done").read_text())["step_ns"]
-        for way in ("faulty", "mended")
+    traced_ns, faulty_ns, mended_ns = (
+        json.loads((folder / f"{program.stem}.{way}.done").read_text())["step_ns"] for way in WAYS
     )
-    promised_ns, gain_ns = (first and first.step_at_stake_ns) or 0, faulty_ns - mended_ns
+    # The step that gpugauge finds need not be the program's: one that calls a layer twice repeats twice.
+    turns = max(1, round(traced_ns / summary.steady.time_ns)) if summary.steady else 0
+    promised_ns, gain_ns = turns * ((first and first.step_at_stake_ns) or 0), faulty_ns - mended_ns
     error = promised_ns / gain_ns - 1
     figures = [f"{promised_ns / 1e6:.3f}", f"{gain_ns / 1e6:.3f}", f"{error:+.0%}"]
     return [program.stem, found, right, *figures], right, error

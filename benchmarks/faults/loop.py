@@ -31,7 +31,8 @@ def steps(count, wait):
     result = json.dumps({"step_ns": (time.perf_counter_ns() - began) / (count - WARM_UP)})
     print(result, flush=True)
     if turn := os.environ.get("TURN"):
-        Path(f"{turn}.done").write_text(result)
+        if os.environ.get("RANK", "0") == "0":
+            Path(f"{turn}.done").write_text(result)
         _await(f"{turn}.exit")
 
 
