@@ -235,3 +235,18 @@ def test_small_copies_from_pageable_memory_are_not_called_reads(tmp_path):
 
     (found,) = summary(run(step).save(tmp_path)).findings
     assert (found.title, found.location.line) == ("Copies use memory that is not pinned", PLANTED)
+
+
+@pytest.mark.parametrize(
+    "inner", [["jax/_src/array.py:ArrayImpl._value"], []], ids=["float", "block_until_ready"]
+)
+def test_a_wait_in_jax_makes_no_call_and_is_found_from_samples(tmp_path, inner):
+    def step(program, _):
+        program.host(at(10, "jax/_src/pjit.py:call"), 330)
+        for name in ("dot", "fusion", "reduce"):
+            program.launch(at(10, "jax/_src/pjit.py:call"), 1_300, name)
+        program.host(at(PLANTED, *inner), (program.gpu_free_ns - program.now_ns) / US + 200)
+
+    (found,) = summary(run(step, 60).save(tmp_path)).findings
+    assert (found.kind, found.location.line) == ("synchronisation", PLANTED)
+    assert found.step_at_stake_ns == pytest.approx(540 * US, rel=0.05)

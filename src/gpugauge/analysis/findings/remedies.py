@@ -39,7 +39,8 @@ WAIT = {
     "scaler, or an optimizer with fused=True.",
     r":synchronize$|:block_until_ready$": "Remove the wait, or wait only every so many steps.",
     r"torch/optim/": "The optimizer reads from the GPU. Give it fused=True or capturable=True.",
-    _JAX: "Keep the result on the GPU, and read it (float, print, np.asarray) only every so many steps.",
+    _JAX: "Keep the result on the GPU, and read it (float, print, np.asarray) or call block_until_ready() "
+    "only every so many steps.",
     _CUPY: "Keep the result on the GPU, and read it (float, if, .get()) only every so many steps.",
     "": "Keep results on the GPU and read them less often. .item(), .cpu(), printing a tensor, `if tensor` "
     "and indexing with a mask all wait.",

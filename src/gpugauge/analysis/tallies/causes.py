@@ -123,7 +123,11 @@ class Causes:
         for_copy = uploads[calls["of"]] & (calls["part"] == Part.WAIT.value)
         part = np.where(for_copy, Part.COPY_WAIT.value, calls["part"])
         found = [_pieces(calls["of"], calls["end"] - calls["start"], part, calls["stack"])]
-        wide = np.flatnonzero(end - start >= _SHORTEST_SAMPLED_NS)
+        # A thread of the runtime reads results back for JAX, and only samples can say for which line.
+        for_whom = (gaps["to_host"] & (gaps["stack"] == ROOT)) | (
+            gaps["earlier_to_host"] & (gaps["earlier_stack"] == ROOT)
+        )
+        wide = np.flatnonzero((end - start >= _SHORTEST_SAMPLED_NS) | for_whom)
         if len(wide) and len(self._host.samples["start"]):
             samples = self._host.sampled(start[wide], end[wide], gaps["thread"][wide])
             in_calls = IntervalSet(calls["start"], calls["end"]).within(samples["start"], samples["end"])
@@ -157,6 +161,9 @@ class Causes:
         stalls = take(pieces, ~pieces["paced"] & (pieces["ns"] > 0))
         stalls = take(stalls, np.argsort(stalls["ns"], kind="stable"))
         part[stalls["of"]], stack[stalls["of"]] = stalls["part"], stalls["stack"]
+        if self._host.stacks.hides_waits:
+            hidden, waiting = self._hidden_waits(gaps, since, part < 0)
+            part[hidden], stack[hidden] = Part.WAIT.value, waiting
         # A wait comes before that, since the host could not have been ahead whatever else it did.
         waits = take(self._host.calls, self._host.calls["part"] == Part.WAIT.value)
         if len(waits["end"]):
@@ -176,6 +183,18 @@ class Causes:
         part[gaps["after_peers"]] = -1  # Gloo's own threads wait, and not the program
         lead = ran_dry - since
         return {"lead": lead * ((part >= 0) & (lead > _PROMPT_NS)), "part": part, "stack": stack}
+
+    def _hidden_waits(self, gaps: Rows, since: Ints, unexplained: Bools) -> tuple[Ints, Ints]:
+        """The gaps before which the host was in a wait that made no call, and its stack in each.
+
+        It was on a line that launches nothing while the GPU worked, and left it just after the GPU finished.
+        """
+        after_lead = np.flatnonzero(unexplained & (since < gaps["from"] - _PROMPT_NS))
+        midway = (since + gaps["from"])[after_lead] // 2
+        samples = self._host.sampled(midway, midway + 1, gaps["thread"][after_lead])
+        plain = (samples["part"] == Part.HOST.value) & ~self._host.launches_from(samples["stack"])
+        samples = take(samples, plain | (samples["part"] == Part.WAIT.value))
+        return after_lead[samples["of"]], samples["stack"]
 
     def _waiting_stack(self, waits: Rows, gaps: Rows) -> Ints:
         """The wait's own stack or, where a thread of the runtime waited, the program's sample."""

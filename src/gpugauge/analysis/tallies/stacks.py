@@ -24,6 +24,7 @@ _IN_LIBRARY = {
     r"|triton/compiler/|triton/runtime/autotuner.*bench|cupy/cuda/compiler|numba.*/compiler"
     r"|jax/_src/(compiler|interpreters/mlir|interpreters/partial_eval.*trace_to)"
     r"|jax/_src/(interpreters/pxla|stages).*(compil|lower)",
+    Part.WAIT: r"jax/_src/array.py:.*\b_value$|jax/_src/api.py:_?(block_until_ready|device_get)",
     Part.PEERS: r"torch/distributed/distributed_c10d",
 }
 _LIBRARY_PATTERN = re.compile("|".join(f"(?P<{part.name}>{text})" for part, text in _IN_LIBRARY.items()))
@@ -67,6 +68,8 @@ class Stacks:
         for node, parent in enumerate(self.tree.parents):
             activities[node] = activities[parent] or activities[node]
         self.activity = np.array([part or Part.HOST for part in activities], np.int8)
+        # JAX waits for the GPU on a lock of its own, so no call into the driver shows it.
+        self.hides_waits = any((frame.file or "").startswith("jax/") for frame in self.tree.names)
         in_backward = np.array([bool(_BACKWARD.match(frame.file or "")) for frame in self.tree.names])
         self.backward = self.tree.nearest(in_backward) != ROOT
 
