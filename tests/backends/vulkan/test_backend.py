@@ -14,7 +14,7 @@ from gpugauge.backends.counting import Counting
 from gpugauge.backends.protocols import Backend
 from gpugauge.backends.tracing import Marking
 from gpugauge.backends.vulkan import demo
-from gpugauge.backends.vulkan.clock import Clock
+from gpugauge.backends.vulkan.timer import Clock
 from tests.backends.vulkan.rig import Program, spans, submit_timed
 from tests.mesa import ANV, LAVAPIPE, under
 

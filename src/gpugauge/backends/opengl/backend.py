@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING, Self
 
-from gpugauge.backends.opengl.context import DEADLINE_S, Context
+from gpugauge.backends.opengl.context import DEADLINE_S, Context, describe
 
 if TYPE_CHECKING:
     from gpugauge.backends.opengl.catalogue import Catalogue
@@ -67,8 +67,6 @@ class OpenGL:
         return f"<OpenGL: {self.context.renderer}, {self.context.version_text}>"
 
     def describe(self) -> "Device":
-        from gpugauge.backends.opengl.description import describe
-
         return describe(self.context)
 
     def api(self) -> tuple[str, str | None]:

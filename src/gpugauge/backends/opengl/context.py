@@ -1,15 +1,17 @@
-"""One OpenGL context: what it offers, whether it is current, and waiting for it up to a deadline."""
+"""One OpenGL context: its device, what it offers, whether it is current, and waits with a deadline."""
 
 import re
 import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from ctypes import byref, c_int, c_uint, c_uint64
+from ctypes import byref, c_int, c_uint, c_uint64, create_string_buffer
 from functools import cached_property
 
 from gpugauge.backends.opengl import errors, native
 from gpugauge.backends.opengl.loader import Functions, WindowSystem, current_window_system
 from gpugauge.model.errors import DeviceError, InputError, UnavailableError
+from gpugauge.model.source import VENDORS, Device
 
 # Kernels reset a GPU that is stuck for about ten seconds, so work that is still running after this is lost.
 DEADLINE_S = 120.0
@@ -21,6 +23,10 @@ _LONGEST_WAIT_NS = 100_000_000
 _NOT_WRITTEN = 2**64 - 1
 
 Version = tuple[int, int]
+
+_SOFTWARE = re.compile(r"llvmpipe|softpipe|SwiftShader|Basic Render Driver|GDI Generic", re.IGNORECASE)
+# OpenGL gives no PCI ids, only names.
+_VENDOR_IDS = {name: number for number, name in VENDORS.items()} | {"ATI": 0x1002, "freedreno": 0x5143}
 
 
 class Context:
@@ -204,3 +210,37 @@ class Context:
         finally:
             if bound:
                 self.gl.glBindBuffer(native.GL_QUERY_BUFFER, bound)
+
+
+def describe(context: Context) -> Device:
+    """The device and driver behind a context."""
+    vendor_id = _vendor_id(context)
+    # The version is followed by the profile, if any, and then by the driver's own name and number.
+    driver = re.sub(r"^\D*[\d.]+\s*(\(\w+ Profile\))?[\s-]*", "", context.version_text)
+    return Device(
+        name=context.renderer,
+        uuid=_uuid(context),
+        vendor=VENDORS[vendor_id] if vendor_id else context.vendor,
+        vendor_id=vendor_id,
+        driver=driver or None,
+        software=bool(_SOFTWARE.search(context.renderer)),
+    )
+
+
+def _vendor_id(context: Context) -> int | None:
+    # The renderer comes first: a layer such as zink is its own vendor, and names the hardware there.
+    for text in (context.renderer, context.vendor):
+        words = set(re.findall(r"[a-z]+", text.lower()))
+        named = [number for name, number in _VENDOR_IDS.items() if name.lower() in words]
+        if named:
+            return min(named, key=lambda number: VENDORS[number] == "Mesa")
+    return None
+
+
+def _uuid(context: Context) -> str | None:
+    if not context.has("GL_EXT_memory_object"):
+        return None
+    context.require_current()
+    raw = create_string_buffer(16)
+    context.gl.glGetUnsignedBytei_vEXT(native.GL_DEVICE_UUID_EXT, 0, raw)
+    return str(uuid.UUID(bytes=raw.raw)) if any(raw.raw) else None

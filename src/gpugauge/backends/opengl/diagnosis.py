@@ -3,8 +3,8 @@
 import ctypes
 from collections.abc import Iterator
 
+from gpugauge.backends.graphics import loaded_path
 from gpugauge.backends.graphics.counters import INTEL_CYCLES
-from gpugauge.backends.library_paths import loaded_path
 from gpugauge.backends.opengl import headless, intel, statistics
 from gpugauge.backends.opengl.backend import OpenGL
 from gpugauge.backends.opengl.loader import EGL_LIBRARY

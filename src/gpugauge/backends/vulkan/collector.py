@@ -1,10 +1,12 @@
 """Runs the passes of a set of counters, with a query for each range between two marks."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from ctypes import CFUNCTYPE, c_uint32, c_void_p, cast
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from threading import get_ident
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +18,18 @@ from gpugauge.backends.vulkan.handles import address_of
 from gpugauge.backends.vulkan.intel import IntelPerformanceQuery
 from gpugauge.backends.vulkan.khr import KhrPerformanceQuery
 from gpugauge.backends.vulkan.queries import CountingPool, PipelineStatistics, Values
-from gpugauge.backends.vulkan.secondaries import without_secondaries
 from gpugauge.model.errors import InputError
 
 # A command buffer may use only one pool of hardware counters, so the pool cannot grow.
 MOST_RANGES = 2048
+
+_EXECUTE = "vkCmdExecuteCommands"
+_EXECUTE_TYPE = CFUNCTYPE(None, c_void_p, c_uint32, c_void_p)
+# The loader's table of a device's functions begins with the functions of Vulkan 1.0.
+_CORE_FUNCTIONS = 122
+
+# The command buffers that are guarded, each with the calls that it was spared.
+_guarded: dict[int, list[int]] = {}
 
 
 @dataclass(frozen=True)
@@ -93,7 +102,7 @@ class VulkanCollector:
         else:
             self._commands.barrier()
         if not isinstance(self._pools[0], PipelineStatistics):
-            self._dropped = self._guard.enter_context(without_secondaries(self._on, self._commands.handle))
+            self._dropped = self._guard.enter_context(_without_secondaries(self._on, self._commands.handle))
         self._range = 0
         self._counting = self._pools if self._pass == self._stage.passes[0] else self._pools[:1]
         self._begin_range()
@@ -163,3 +172,38 @@ class VulkanCollector:
         if self._stage is not None:
             self._stage = None
             self._on.release(self._held.pop_all())
+
+
+@cache  # another thread may still be inside it when the table is put back
+def _guard_for(address: int) -> Any:
+    execute = _EXECUTE_TYPE(address)
+
+    def guard(commands: int, count: int, secondaries: int) -> None:
+        if commands in _guarded:
+            _guarded[commands].append(count)
+        else:
+            execute(commands, count, secondaries)
+
+    return _EXECUTE_TYPE(guard)
+
+
+@contextmanager
+def _without_secondaries(on: LogicalDevice, commands: int) -> Iterator[list[int]]:
+    """Drops each vkCmdExecuteCommands on `commands`, and gives a list that gets an item for each.
+
+    Vulkan forbids that call while hardware counters run (VUID-vkCmdExecuteCommands-commandBuffer-07594).
+    The workload makes it itself, so it is caught in the loader's table of the device's functions. A program
+    that has looked up its own pointer to the function goes round that table.
+    """
+    address = on.vk.address(_EXECUTE)
+    table = (c_void_p * _CORE_FUNCTIONS).from_address(c_void_p.from_address(commands).value or 0)
+    places = [place for place, function in enumerate(table) if function == address]
+    dropped = _guarded[commands] = []
+    for place in places:
+        table[place] = cast(_guard_for(address), c_void_p).value
+    try:
+        yield dropped
+    finally:
+        for place in places:
+            table[place] = address
+        del _guarded[commands]

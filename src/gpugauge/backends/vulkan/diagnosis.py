@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 
-from gpugauge.backends.library_paths import loaded_path
+from gpugauge.backends.graphics import loaded_path
 from gpugauge.backends.protocols import Check
 from gpugauge.backends.vulkan import creation
 from gpugauge.backends.vulkan.backend import Vulkan

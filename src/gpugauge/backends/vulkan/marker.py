@@ -15,13 +15,13 @@ import numpy as np
 
 from gpugauge.backends.graphics.ticks import joined
 from gpugauge.backends.protocols import Timings
-from gpugauge.backends.vulkan.clock import Clock
 from gpugauge.backends.vulkan.commands import CommandBuffer
 from gpugauge.backends.vulkan.device import LogicalDevice
 from gpugauge.backends.vulkan.handles import address_of
 from gpugauge.backends.vulkan.native import constants as c
 from gpugauge.backends.vulkan.native.loader import bare_argument
 from gpugauge.backends.vulkan.slots import Slots
+from gpugauge.backends.vulkan.timer import Clock
 from gpugauge.backends.vulkan.timestamps import STAGE, WITH_AVAILABILITY, Timestamps
 from gpugauge.columns.arrays import Ints
 from gpugauge.model.source import ClockPair

@@ -7,19 +7,52 @@ from time import perf_counter_ns
 
 import numpy as np
 
-from gpugauge.backends.graphics.ticks import Ticks, joined
+from gpugauge.backends.graphics.ticks import TickAxis, Ticks, joined
 from gpugauge.backends.protocols import Timings
-from gpugauge.backends.vulkan.clock import Clock
 from gpugauge.backends.vulkan.commands import CommandBuffer
 from gpugauge.backends.vulkan.device import LogicalDevice
 from gpugauge.backends.vulkan.handles import address_of
 from gpugauge.backends.vulkan.native.loader import bare_argument
-from gpugauge.backends.vulkan.timestamps import STAGE, Timestamps
+from gpugauge.backends.vulkan.timestamps import STAGE, Timestamps, check_timestamps
 from gpugauge.columns.arrays import Ints
 from gpugauge.model.errors import DeviceError, InputError
+from gpugauge.model.source import ClockPair
+from gpugauge.timeline.clocks import read_pair
 
 _FIRST_POOL_MARKS = 64
 _BACK_TO_BACK_DEPTH = 4
+
+
+class Clock:
+    """Reads a queue's clock beside the host's. Its `axis` converts the queue's ticks to nanoseconds."""
+
+    def __init__(self, on: LogicalDevice) -> None:
+        check_timestamps(on)
+        self._on = on
+        self.reads_directly = on.can_read_clock()  # otherwise a reading has to wait for the queue
+        origin = self._read_ticks()
+        self.axis = TickAxis(on.queue_family.timestamp_bits, on.physical.tick_ns, origin)
+        self.latest = ClockPair(origin.host_ns, 0, origin.error_ns)
+
+    def calibrate(self) -> ClockPair:
+        self.latest = self.axis.pair_in_ns(self._read_ticks())
+        return self.latest
+
+    def _read_ticks(self) -> ClockPair:
+        if self.reads_directly:
+            return read_pair(self._on.read_tick)
+        with Timestamps(self._on, 1) as pool, self._on.holding() as owned:
+            commands = CommandBuffer(self._on, owned)
+
+            def stamped_tick() -> int:
+                commands.begin()
+                pool.record_reset(commands.handle)
+                pool.write(commands.handle, 0)
+                commands.submit()
+                commands.wait()
+                return int(pool.ticks()[0])
+
+            return read_pair(stamped_tick)
 
 
 class _Submission:

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 from gpugauge.backends.opengl import native
 from gpugauge.backends.opengl.compute_watch import runs_compute_apart
-from gpugauge.backends.opengl.context import Context
-from gpugauge.backends.opengl.description import describe
+from gpugauge.backends.opengl.context import Context, describe
 from gpugauge.backends.opengl.loader import WindowSystem
 from gpugauge.backends.opengl.timestamp_queries import TimestampQueries
 from gpugauge.layers import records as r

@@ -11,7 +11,7 @@ from ctypes import CFUNCTYPE, PYFUNCTYPE, c_char_p, c_int, c_uint32, c_void_p
 from pathlib import Path
 from typing import Any
 
-from gpugauge.backends.library_paths import loaded_path
+from gpugauge.backends.graphics import loaded_path
 from gpugauge.backends.opengl.loader import WindowSystem
 from gpugauge.layers import hooks
 from gpugauge.layers.hooks import Hook, set_word, word
