@@ -48,13 +48,12 @@ class Log:
     """The records of this process. Any thread may `add` to it, and they leave at the next `flush`."""
 
     def __init__(self) -> None:
-        self._rings: list[
-            r.Ring
-        ] = []  # freeing one would close a descriptor that may be the program's by then
+        # Freeing a ring would close a descriptor that may be the program's by then.
+        self._rings: list[r.Ring] = []
         self.reset()
 
     def reset(self) -> None:
-        """Also for the child of a fork, which writes to a ring of its own."""
+        """Starts afresh. The child of a fork calls it, and then writes to a ring of its own."""
         self.thread, self.numbers, self.lost = _Thread(), itertools.count(), 0
         self._records: list[r.Record] = []
         self.add = self._records.append
@@ -107,7 +106,7 @@ class Log:
         self.add((r.CALL, name, kind, thread.id, began_ns, now_ns))
 
     def warn(self, text: str) -> None:
-        """Each text is stored once."""
+        """Stores a warning in the source, unless the same text is already there."""
         if text not in self._warnings and len(self._warnings) < _MOST_WARNINGS:
             self._warnings.add(text)
             self.add((r.WARNING, text))

@@ -1,4 +1,7 @@
-"""The scopes of a graphics recording, each edge with the host's time and a mark on the device."""
+"""Logs the scopes of a graphics recording, with the host's time and a mark at each end.
+
+A mark is the number of a timestamp that the back end has written into the program's commands.
+"""
 
 import threading
 from collections.abc import Callable
@@ -22,10 +25,11 @@ class _Thread(threading.local):
 
 
 class MarkLog(Listener):
-    """A `ScopeLog` would take two more calls for each edge, and leave three objects for each scope.
+    """Listens to scopes on the program's threads, and calls `mark` at both ends of each.
 
-    If `mark` raises, `refuse` is told and the program is not. `catch_up` is called once `scopes_left` has
-    run out, before a scope begins, so that its time counts against no scope but those around it.
+    If `mark` raises, `refuse` gets the error and the program does not. `catch_up` is called once
+    `scopes_left` has run out, before a scope begins, so that its time counts only against the scopes around
+    it. The fields are kept in one flat list, since objects for each scope would cost more.
     """
 
     def __init__(
@@ -77,7 +81,10 @@ class MarkLog(Listener):
         return lambda first, last: self._closed.extend((path, thread, start_ns, first, PASS, last))
 
     def suspend(self, paused: Scope) -> tuple[int, int] | None:
-        """A scope with a command buffer of its own needs no marks at a pause, and may not be given any."""
+        """Ends a stretch of a scope when its task pauses.
+
+        A scope with a command buffer of its own needs no mark for that, and may not be given one.
+        """
         thread, stack = self._local.own
         if (at := place_in(stack, paused)) is None:
             return None

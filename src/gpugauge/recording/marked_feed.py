@@ -47,7 +47,11 @@ class MarkingBackend(Backend, Marking, Protocol):
 
 
 class MarkedFeed:
-    """The program's threads call the marker, and leave what it gives in queues for the recorder's thread."""
+    """Gives the rows of a graphics recording to a `Recorder`.
+
+    Only the program's threads call the device. They leave the timestamps in queues, which the recorder's
+    thread turns into rows.
+    """
 
     def __init__(self, on: MarkingBackend) -> None:
         self._on = on

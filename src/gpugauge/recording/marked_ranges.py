@@ -24,6 +24,8 @@ _MOST_STRAY_MARKS = _MOST_STRAY_NAMES = 4096
 
 
 class MarkedRanges:
+    """Holds closed scopes until their marks arrive. A scope runs again each time its command buffer does."""
+
     def __init__(self) -> None:
         self.lost = self.added = self.marked = 0  # counts of scopes
         self._tree, self._nodes_kept = ScopeTree(), 0
@@ -67,7 +69,10 @@ class MarkedRanges:
         return names | self._tree.columns(inside, "scope")
 
     def runs(self, arrived: Sequence[Ints], open_marks: Sequence[int]) -> tuple[Ints, Ints, Ints]:
-        """For each run that is now whole: its scope, and the arrivals of its first mark and of its last."""
+        """Takes marks that have arrived, and finds the runs of scopes that now have both ends.
+
+        Gives three arrays with a column for each run: its scope, its first mark's arrival and its last's.
+        """
         waited = self._waiting.shape[1]
         arrivals = np.concatenate([self._waiting, *arrived], axis=1)
         marks = arrivals[MARK]
@@ -111,7 +116,7 @@ class MarkedRanges:
 
 
 def _places(values: Ints, rising: Ints) -> Ints:
-    """The index of each value, or -1."""
+    """The index of each value in the sorted array `rising`, or -1."""
     at = np.searchsorted(rising, values)
     return np.where(np.append(rising, -1)[at] == values, at, -1)
 

@@ -25,19 +25,19 @@ class Feed(Protocol):
     """Where a recording's rows come from. Times are on the clock of `time.perf_counter_ns`."""
 
     def start(self) -> None:
-        """On the user's thread. If it raises, it holds nothing."""
+        """Begins to listen. Called on the user's thread. If it raises, it has released everything."""
 
     def stop(self) -> None:
-        """On the user's thread, before the final `collect`: listen to the program no longer."""
+        """Stops listening. Called on the user's thread, before the final `collect`."""
 
     def collect(self, source: Source, final: bool) -> Iterable[Batch]:
-        """On the recorder's thread: the rows that are ready. It keeps `source` and its `lost` up to date."""
+        """Gives the rows that are ready, and updates `source`. Called on the recorder's thread."""
 
     def covered_ns(self) -> int:
-        """Until when the rows so far are complete; at first, when it started."""
+        """The time up to which the rows so far are complete. At first, that at which it started."""
 
     def release(self) -> None:
-        """On the recorder's thread, last of all, and also after a fault, when `stop` may not have come."""
+        """Frees what it holds. Called last, on the recorder's thread, even if a fault has skipped `stop`."""
 
 
 class Recorder:

@@ -164,4 +164,4 @@ def test_handles_that_never_come_again_do_not_use_up_the_slots():
     for mark in range(5000):
         slot = slots.free.pop()
         slots.buffers[slot], slots.marks[slot] = 4096 + mark, mark
-        assert slots.sight(np.arange(slots.extent()) == slot)[1].tolist() == [mark]
+        assert slots.note_written(np.arange(slots.count_used()) == slot)[1].tolist() == [mark]

@@ -30,7 +30,7 @@ _LONGEST_NAME = 1023
 
 
 class MonitorCounter(NamedTuple):
-    """`id` means something only inside the group."""
+    """One counter of a group. Its `id` is unique only inside that group."""
 
     group: int
     id: int
@@ -60,7 +60,7 @@ def groups(context: Context | None = None) -> list[Group]:
 
 
 def setting(context: Context, group: int, name: str) -> Hashable | None:
-    """What a group needs of hardware that all groups share. Groups that need different things cannot mix."""
+    """The state of shared hardware that a group needs. Groups with different ones cannot share a pass."""
     if "Intel" in context.vendor:
         # A group is a metric set. iris takes two without an error, and reads both from the first.
         return group
@@ -70,7 +70,7 @@ def setting(context: Context, group: int, name: str) -> Hashable | None:
 
 
 def _about(context: Context, group: int) -> tuple[str, int, int]:
-    """Its name, its number of counters, and how many of them can be active."""
+    """A group's name, its number of counters, and how many of them can be active at once."""
     name, count, max_active = create_string_buffer(_LONGEST_NAME + 1), c_int(), c_int()
     context.gl.glGetPerfMonitorGroupStringAMD(group, _LONGEST_NAME, None, name)
     context.gl.glGetPerfMonitorCountersAMD(group, byref(count), byref(max_active), 0, None)
@@ -98,7 +98,7 @@ def _group(context: Context, group: int) -> Group:
 
 
 def decode(result: bytes, selected: Iterable[MonitorCounter]) -> dict[MonitorCounter, int | float]:
-    """A result is records of group, counter and value: in any order, of mixed sizes, without padding."""
+    """Parses a monitor's result: records of group, counter and value, in any order and without padding."""
     by_id = {(counter.group, counter.id): counter for counter in selected}
     values, at = {}, 0
     try:
@@ -143,7 +143,7 @@ class Monitor(RangeQuery[MonitorCounter]):
         self._switch(False, counters)
 
     def _check_fit(self, counters: Iterable[MonitorCounter]) -> None:
-        """The driver would object only at `begin`, or not at all."""
+        """Refuses counters that cannot be read together. The driver objects only at `begin`, or never."""
         settings = {}
         for group, members in _by_group(counters).items():
             with self.context.checked(

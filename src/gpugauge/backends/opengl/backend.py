@@ -1,4 +1,7 @@
-"""`gg.OpenGL`. Every `measure` imports this to ask for the current context, so the rest is imported late."""
+"""`gg.OpenGL`, the OpenGL back end as users pass it to `on=`.
+
+Every `measure` imports this module to ask for the current context, so it imports the others only on use.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -79,7 +82,7 @@ class OpenGL:
 
     @contextmanager
     def timer(self, *, back_to_back: bool = False) -> Iterator["Timer"]:
-        """Each submission is flushed and none is waited for, so they run back to back in any case."""
+        """Ignores `back_to_back`: submissions are flushed and never waited for, so they always are."""
         from gpugauge.backends.opengl.timestamps import Timer, Timestamps
 
         with Timestamps(self.context, may_stall=True) as timestamps:

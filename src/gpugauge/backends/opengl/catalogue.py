@@ -12,6 +12,8 @@ from gpugauge.model.errors import InputError
 
 
 class Catalogue:
+    """Lists, finds and plans a context's counters. `extension` chooses the vendor extension."""
+
     def __init__(self, context: Context, extension: str | None = None) -> None:
         if extension is not None and extension not in VENDORS:
             raise InputError(f"extension is {' or '.join(map(repr, VENDORS))}; got {extension!r}.")
@@ -47,7 +49,7 @@ class Catalogue:
         return len(passes) or int(alongside is not None)
 
     def plan(self, names: Sequence[str]) -> tuple[Selection | None, list[Selection]]:
-        """The statistics, which fit alongside any pass, and the vendor's counters of each pass."""
+        """Splits counters into the statistics, which fit beside any pass, and one selection for each pass."""
         counted: list[str] = []
         others: list[str] = []
         for name in dict.fromkeys(names):

@@ -41,14 +41,17 @@ def watching(context: Context) -> Iterator["ComputeWatch"]:
             watch.close()
 
 
-def make_way(context: Context) -> None:
-    """Frees the query of compute invocations for another use, until the next mark."""
+def release_query(context: Context) -> None:
+    """Pauses the watch until the next mark, so that its query of compute invocations is free."""
     if context.handle in _watches:
         _watches[context.handle].pause()
 
 
 class ComputeWatch:
-    """Times are the host's. No dispatch came before `clear_until_ns`, and one is known since `seen_ns`."""
+    """Finds out whether a context has run a compute shader.
+
+    On the host's clock, no dispatch came before `clear_until_ns`, and one has been known since `seen_ns`.
+    """
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -109,7 +112,7 @@ class ComputeWatch:
         self.seen_ns = perf_counter_ns()
 
     def _look_for_programs(self) -> None:
-        """OpenGL ES has no statistics. There, a linked program without outputs is taken as the sign."""
+        """For OpenGL ES, which has no statistics: takes a linked program without outputs as compute work."""
         gl, linked, outputs = self._context.gl, c_int(), c_int()
         name = last_found = 0
         while (name := name + 1) < last_found + _LONGEST_GAP:

@@ -89,7 +89,7 @@ class Context:
         return self.system.current_context() == self.handle
 
     def forget(self) -> None:
-        """The context is being destroyed, and a later one may get its handle."""
+        """Call it before the context is destroyed, since a later one may get the same handle."""
         self.handle = -1
 
     def require_current(self) -> None:
@@ -131,8 +131,8 @@ class Context:
         for call in put_off:
             call()
 
-    def unless_stuck(self, call: Callable[[], None]) -> None:
-        """Makes a call that blocks on the GPU: now, or after a missed deadline once the GPU answers again."""
+    def call_when_responsive(self, call: Callable[[], None]) -> None:
+        """Makes a call that blocks on the GPU. After a missed deadline, that waits until the GPU answers."""
         if self._put_off is None:
             call()
         else:
@@ -163,7 +163,7 @@ class Context:
             time.sleep(0.0002)
 
     def target_state(self, target: int, what: int) -> int:
-        """Of one kind of query: its width in bits, or which one is active."""
+        """Asks about one kind of query: how many bits it has, or which query is active."""
         answer = c_int()
         self.gl.glGetQueryiv(target, what, byref(answer))
         return answer.value
@@ -183,7 +183,7 @@ class Context:
         return bool(available)
 
     def query_results(self, names: Sequence[int]) -> list[int]:
-        """Of queries that are available."""
+        """The 64-bit results of some queries, all of which must be available."""
         read, value = self.gl.glGetQueryObjectui64v, c_uint64()
         where, results = byref(value), []
         with self._no_query_buffer():
@@ -200,7 +200,7 @@ class Context:
 
     @contextmanager
     def _no_query_buffer(self) -> Iterator[None]:
-        """With a buffer bound there, the driver would take a result's address for an offset into it."""
+        """Unbinds the query buffer for a while, or the driver would take an address for an offset in it."""
         can_bind = self.has("GL_ARB_query_buffer_object", (4, 4))
         bound = self.integer(native.GL_QUERY_BUFFER_BINDING) if can_bind else 0
         if bound:

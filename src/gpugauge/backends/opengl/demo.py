@@ -32,7 +32,7 @@ void main() {
 
 @contextmanager
 def workloads(context: Context) -> Iterator[Mapping[str, Callable[..., object]]]:
-    """They draw into the context's framebuffer, so the context should be gpugauge's own."""
+    """Workloads by name. They draw into the context's framebuffer, so it should be a headless one."""
     gl, vertices = context.gl, c_uint()
     with ExitStack() as made:
         gl.glGenVertexArrays(1, byref(vertices))
@@ -51,7 +51,7 @@ def workloads(context: Context) -> Iterator[Mapping[str, Callable[..., object]]]
 
 
 def link(context: Context, sources: Mapping[int, str]) -> int:
-    """A program of the sources for these stages."""
+    """Compiles a shader for each stage, and links them into a program."""
     gl, linked = context.gl, c_int()
     program: int = gl.glCreateProgram()
     for stage, source in sources.items():

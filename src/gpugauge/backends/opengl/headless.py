@@ -137,7 +137,7 @@ def _config(egl: Functions, display: int | None, es: bool) -> c_void_p:
 
 
 def _context(egl: Functions, display: int | None, config: c_void_p, es: bool) -> Any:
-    """Drivers give their newest version that is compatible with the one asked for."""
+    """Makes a context. Drivers give their newest version that is compatible with the one asked for."""
     _call(egl, "eglBindAPI", native.EGL_OPENGL_ES_API if es else native.EGL_OPENGL_API)
     major = (native.EGL_CONTEXT_MAJOR_VERSION, 3)
     if es:

@@ -48,7 +48,7 @@ class QueryCounter:
 
 @dataclass(frozen=True)
 class MetricSet:
-    """What the extension calls a query type."""
+    """A fixed set of counters that are read together. The extension calls it a query type."""
 
     id: int
     name: str
@@ -145,7 +145,7 @@ class PerformanceQuery(RangeQuery[str]):
             self.context.gl.glEndPerfQueryINTEL(self._handle)
 
     def _available(self) -> bool:
-        """The extension cannot ask without reading. Its own wait has no deadline, so it is not used."""
+        """Tries to read the result, the only way to ask for it. The extension's wait has no deadline."""
         if not self._result:
             data, written = create_string_buffer(self.metric_set.data_bytes), c_uint()
             with self.context.checked("glGetPerfQueryDataINTEL", _REFUSED):
@@ -160,4 +160,4 @@ class PerformanceQuery(RangeQuery[str]):
 
     def _delete(self) -> None:
         # Mesa waits here for a query that is still running.
-        self.context.unless_stuck(lambda: self.context.gl.glDeletePerfQueryINTEL(self._handle))
+        self.context.call_when_responsive(lambda: self.context.gl.glDeletePerfQueryINTEL(self._handle))

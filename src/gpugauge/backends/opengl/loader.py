@@ -31,6 +31,8 @@ _INTERFACES = (
 
 @dataclass(frozen=True)
 class WindowSystem:
+    """EGL, GLX or WGL: how to find the current context, and the address of an OpenGL function."""
+
     name: str
     library: ctypes.CDLL | None
     current_context: Callable[[], int | None]
@@ -61,7 +63,7 @@ class Functions:
         return function
 
     def unconverted(self, name: str) -> Callable[..., None]:
-        """For 32-bit integers and `byref` only. It skips conversions that cost more than the call."""
+        """A function that takes only 32-bit integers and `byref`, without ctypes' costly conversions."""
         return prototype(None)(ctypes.cast(getattr(self, name), c_void_p).value)  # type: ignore[arg-type]
 
 
@@ -69,7 +71,7 @@ _found: dict[str, WindowSystem] = {}
 
 
 def current_window_system() -> WindowSystem | None:
-    """The one with a context on this thread. A library that nobody has loaded has none, so none is loaded."""
+    """EGL, GLX or WGL, whichever has a context on this thread, or None. It loads no library."""
     for interface in _INTERFACES:
         system = _window_system(*interface)
         if system is not None and system.current_context():

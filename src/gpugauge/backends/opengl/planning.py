@@ -17,9 +17,10 @@ class Demand:
 
 
 def pack_groups(demands: Sequence[Demand]) -> list[list[str]]:
-    """Each setting has a run of passes to itself, and groups without one go alongside.
+    """Plans the fewest passes for GL_AMD_performance_monitor.
 
-    No plan is shorter, since every group needs its own number of passes and settings cannot overlap.
+    Each setting gets passes of its own, and groups without one go beside those. No plan is shorter, since
+    every group needs its own number of passes and settings cannot overlap.
     """
     lengths: dict[Hashable, int] = {}
     for demand in demands:
@@ -38,19 +39,25 @@ def pack_groups(demands: Sequence[Demand]) -> list[list[str]]:
     return passes
 
 
-def cover(homes: Mapping[str, Collection[Set]]) -> dict[Set, list[str]]:
-    """Given the sets that hold each counter: the fewest that hold all, and what to take from each."""
-    choices = sorted(dict.fromkeys(map(tuple, homes.values())), key=len)
+def cover(sets_of: Mapping[str, Collection[Set]]) -> dict[Set, list[str]]:
+    """Chooses the fewest metric sets that hold all counters, and gives the counters to take from each.
+
+    `sets_of` has, for each counter, the sets that hold it.
+    """
+    choices = sorted(dict.fromkeys(map(tuple, sets_of.values())), key=len)
     chosen = _fewest(choices, len(choices))
     assert chosen is not None  # one set for each choice always does
     taken: dict[Set, list[str]] = {one: [] for one in chosen}
-    for name, sets in homes.items():
+    for name, sets in sets_of.items():
         taken[next(one for one in chosen if one in sets)].append(name)
     return taken
 
 
 def _fewest(choices: Sequence[tuple[Set, ...]], most: int) -> list[Set] | None:
-    """Branches on the counter with the fewest homes. Most have one, so the search stays small."""
+    """At most `most` sets that include one of each choice, or None.
+
+    It branches on the choice with the fewest sets. Most have one, so the search stays small.
+    """
     if not choices:
         return []
     best = None

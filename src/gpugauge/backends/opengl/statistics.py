@@ -79,7 +79,7 @@ class Statistics(RangeQuery[str]):
 
     def _begin(self) -> None:
         if DISPATCHED in self._targets:
-            compute_watch.make_way(self.context)
+            compute_watch.release_query(self.context)
         try:
             for name, target in self._targets.items():
                 with self.context.checked(f"glBeginQuery for {name}", _ONE_AT_A_TIME):

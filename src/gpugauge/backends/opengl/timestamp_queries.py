@@ -16,7 +16,7 @@ _MANY_UNREAD = 8192
 
 
 def timestamp_bits(context: Context) -> int:
-    """The width of the device's clock, or an UnavailableError."""
+    """The width of the device's clock. Raises UnavailableError if the context has no timestamps."""
     if context.es:
         context.require("GL_EXT_disjoint_timer_query")
     else:
@@ -74,7 +74,7 @@ class TimestampQueries:
         return now.value % 2**64
 
     def collect(self, wait: bool = False) -> None:
-        """With `wait`, it waits for all, up to the context's deadline."""
+        """Moves timestamps that have run to `arrived`. With `wait`, it waits for all, up to the deadline."""
         if wait and self.unread:
             self._context.wait_for(
                 lambda: self._available() == len(self.unread), "a timestamp", progress=self._available

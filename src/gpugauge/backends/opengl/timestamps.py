@@ -77,7 +77,7 @@ class Timestamps:
         return self._deliver()
 
     def calibrate(self) -> ClockPair:
-        """The host's clock and the device's at one moment. It does not wait for the GPU's work."""
+        """Reads the host's clock and the device's at one moment, without waiting for the GPU's work."""
         if self._context.is_current():
             self._pair = self._axis.pair_in_ns(read_pair(self._queries.read_clock, tries=3))
         return self._pair
@@ -116,7 +116,7 @@ class Timestamps:
         return timings
 
     def _clock_jumped(self) -> bool:
-        """Only OpenGL ES tells. Reading the flag clears it."""
+        """Reads and clears OpenGL ES's disjoint flag. Desktop OpenGL has none, and gives False."""
         return self._context.es and bool(self._context.integer(native.GL_GPU_DISJOINT_EXT))
 
 

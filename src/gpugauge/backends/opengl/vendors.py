@@ -32,7 +32,7 @@ class Vendor(Protocol):
 
 
 def _radeon(block: str, event: int) -> tuple[str, str]:
-    """radeonsi names a counter by its block and event, with three digits or, in newer releases, four."""
+    """radeonsi's names for a block's event: with three digits or, in newer releases, four."""
     return f"{block}_{event:03}", f"{block}_{event:04}"
 
 
@@ -49,7 +49,7 @@ _RADEON_MEANINGS = {
 
 
 class Monitors:
-    """Through GL_AMD_performance_monitor. A name that several groups have is given as GROUP/NAME."""
+    """The counters of GL_AMD_performance_monitor. A name that several groups have becomes GROUP/NAME."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -96,7 +96,7 @@ class Monitors:
 
 
 class MetricSets:
-    """Through GL_INTEL_performance_query. A counter of several sets is listed once, under the first."""
+    """The counters of GL_INTEL_performance_query. One that several sets have is listed under the first."""
 
     def __init__(self, context: Context) -> None:
         self._context = context

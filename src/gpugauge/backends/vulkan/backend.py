@@ -77,7 +77,7 @@ class Vulkan(LogicalDevice):
     @staticmethod
     def requirements(instance: object, physical_device: object) -> Requirements:
         """The extensions and features to enable in vkCreateDevice, of those that this device offers."""
-        return PhysicalDevice.among(instance, physical_device).requirements()
+        return PhysicalDevice.from_handles(instance, physical_device).requirements()
 
     def describe(self) -> Device:
         self.check_open()
@@ -123,7 +123,7 @@ class Vulkan(LogicalDevice):
 
 
 def current() -> None:
-    """Vulkan has no current context."""
+    """Always None, since Vulkan has no current context."""
 
 
 def opened() -> Vulkan:

@@ -43,7 +43,7 @@ class Request:
 
     @property
     def passes(self) -> int:
-        """Statistics ride along with any pass. The two extensions cannot share one."""
+        """The number of passes. Statistics fit beside any, but the two extensions cannot share one."""
         return max(self.hardware_passes + self.report, 1)
 
 

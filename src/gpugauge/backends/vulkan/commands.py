@@ -23,7 +23,7 @@ class Queue(Protocol):
     vk: Functions
     handle: int
     family: int
-    present: Callable[[int], object]
+    as_users_handle: Callable[[int], object]
 
     def make(self, owned: ExitStack, info: Any) -> int: ...
 
@@ -43,7 +43,7 @@ class CommandBuffer:
         pool = on.make(owned, s.CommandPoolCreateInfo(flags=flags, queueFamilyIndex=on.family))
         info = s.CommandBufferAllocateInfo(commandPool=pool, commandBufferCount=1)
         self.handle: int = filled(c_void_p, on.vk.vkAllocateCommandBuffers, on.handle, info).value
-        self.argument = on.present(self.handle)  # as the user's code takes it
+        self.argument = on.as_users_handle(self.handle)  # as the user's code takes it
         self._fence = on.make(owned, s.FenceCreateInfo())
 
     def begin(self, *, once: bool = True) -> None:

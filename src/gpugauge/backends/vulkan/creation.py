@@ -44,7 +44,7 @@ def create_instance(owned: ExitStack) -> tuple[int, list[PhysicalDevice]]:
 
 
 def choose_device(devices: Sequence[PhysicalDevice], wanted: int | str | None) -> PhysicalDevice:
-    """By index or by part of its name; left open, the best."""
+    """Picks a physical device by its index or by part of its name. Without either, it picks the best."""
     if isinstance(wanted, str):
         matches = [device for device in devices if wanted.lower() in device.name.lower()]
     else:

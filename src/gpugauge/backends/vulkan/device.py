@@ -8,7 +8,7 @@ from ctypes import c_uint32, c_uint64, c_void_p, pointer
 from typing import Any
 
 from gpugauge.backends.vulkan.commands import CommandBuffer
-from gpugauge.backends.vulkan.handles import address_of, presenter
+from gpugauge.backends.vulkan.handles import address_of, handle_converter
 from gpugauge.backends.vulkan.native import constants as c
 from gpugauge.backends.vulkan.native import structs as s
 from gpugauge.backends.vulkan.native.loader import Functions, VulkanError, filled, listed
@@ -38,7 +38,10 @@ _TELLTALES = {
 
 
 class LogicalDevice:
-    """Handles that someone has made. `features` names those that they enabled, which Vulkan cannot tell."""
+    """A VkDevice and one of its queues, whoever made them.
+
+    `features` names the features that are enabled, since Vulkan cannot be asked.
+    """
 
     def __init__(
         self,
@@ -59,7 +62,7 @@ class LogicalDevice:
             raise InputError(f"deadline must be a positive number of seconds, not {deadline!r}.")
         self.deadline = deadline
         self.features = frozenset([features] if isinstance(features, str) else features)
-        self.present = presenter(device)
+        self.as_users_handle = handle_converter(device)
         self._kept: list[ExitStack] = []
         self._closed = False
         self._overdue = False
@@ -68,7 +71,7 @@ class LogicalDevice:
 
     def _load(self, family: int) -> tuple[PhysicalDevice, Functions, Family]:
         """Asks the Vulkan loader for the physical device, the device's functions and the queue family."""
-        physical = PhysicalDevice.among(self.instance, self.physical_device)
+        physical = PhysicalDevice.from_handles(self.instance, self.physical_device)
         return physical, Functions.of_device(self.handle), physical.family(family)
 
     def check_open(self) -> None:
@@ -80,14 +83,14 @@ class LogicalDevice:
         return extension in self.physical.extensions and bool(self.vk.address(_TELLTALES[extension]))
 
     def can_read_clock(self) -> bool:
-        """The extension does not promise the device's own clock among those that it reads."""
+        """Whether VK_EXT_calibrated_timestamps is enabled, and offers the device's own clock."""
         if not self.has(CALIBRATION):
             return False
         domains = self.physical.vk.vkGetPhysicalDeviceCalibrateableTimeDomainsEXT
         return c.TIME_DOMAIN_DEVICE_EXT in listed(c_uint32, domains, self.physical.handle)
 
     def read_tick(self) -> int:
-        """The device's present tick, where it `can_read_clock`."""
+        """The device's clock now, in ticks. It needs `can_read_clock`."""
         tick, deviation = c_uint64(), c_uint64()
         domain = s.CalibratedTimestampInfoEXT(timeDomain=c.TIME_DOMAIN_DEVICE_EXT)
         self.vk.vkGetCalibratedTimestampsEXT(self.handle, 1, domain, tick, deviation)
@@ -109,7 +112,7 @@ class LogicalDevice:
             )
 
     def claim_counters(self, owned: ExitStack) -> None:
-        """Drivers keep one counter stream for a device, and a second user would silently take it over."""
+        """Reserves the device's one stream of hardware counters, which a second user would take over."""
         if self._counters_claimed:
             raise InputError("Another performance query is open on this Vulkan device. Close that one first.")
         self._counters_claimed = True
@@ -198,7 +201,7 @@ class LogicalDevice:
 
     @contextmanager
     def holding(self) -> Iterator[ExitStack]:
-        """For objects that submitted work will use."""
+        """Gives an ExitStack for objects that submitted work uses. It is closed once the queue is idle."""
         owned = ExitStack()
         try:
             yield owned

@@ -44,8 +44,8 @@ def as_object(kind: str, address: int) -> object:
         raise UnavailableError("The vulkan package is not installed. Run: pip install vulkan") from None
 
 
-def presenter(device: object) -> Callable[[int], object]:
-    """Gives command buffers to users in the form in which they hold their device."""
+def handle_converter(device: object) -> Callable[[int], object]:
+    """Gives a function that turns a command buffer's address into the form that `device` has."""
     ffi = getattr(sys.modules.get("vulkan"), "ffi", None)
     if ffi is not None and isinstance(device, ffi.CData) and ffi.typeof(device) is ffi.typeof("VkDevice"):
         return functools.partial(as_object, "VkCommandBuffer")

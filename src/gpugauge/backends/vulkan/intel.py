@@ -96,12 +96,12 @@ class IntelPerformanceQuery(CountingPool):
                 return text(value.data.valueString or b"")
 
     def set_marker(self, commands: object, marker: int) -> None:
-        """A number that the reports of later queries in this command buffer carry."""
+        """Sets a number that the reports of later queries in this command buffer carry."""
         info = s.PerformanceMarkerInfoINTEL(marker=_fitted(marker, 64))
         self.on.vk.vkCmdSetPerformanceMarkerINTEL(address_of(commands, "VkCommandBuffer"), info)
 
     def set_stream_marker(self, commands: object, marker: int) -> None:
-        """A number for the stream of reports that Metrics Discovery samples."""
+        """Sets a number in the stream of reports that Metrics Discovery samples."""
         bits = int(self.parameter("stream_marker_valid_bits"))
         info = s.PerformanceStreamMarkerInfoINTEL(marker=_fitted(marker, bits))
         self.on.vk.vkCmdSetPerformanceStreamMarkerINTEL(address_of(commands, "VkCommandBuffer"), info)

@@ -43,7 +43,7 @@ class KhrCounter:
 
 
 def list_counters(on: LogicalDevice) -> dict[str, KhrCounter]:
-    """By name. Where several share one, each has "#" and its index added."""
+    """A queue family's counters by name. Where several share a name, each has "#" and its index added."""
     physical = on.physical
     if KHR_COUNTERS not in physical.extensions:
         return {}
@@ -125,7 +125,7 @@ class KhrPerformanceQuery(CountingPool):
             self.on.finish()
 
     def record_reset(self, commands: object, count: int | None = None) -> None:
-        """It must not share a command buffer with `begin`."""
+        """Records the reset of the queries. It may not go into the same command buffer as `begin`."""
         super().record_reset(commands, count)
         self._submitted.clear()
 

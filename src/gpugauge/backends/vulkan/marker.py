@@ -33,7 +33,10 @@ _MOST_HANDLES_KEPT = 1024
 
 
 class MarkPool:
-    """Lasts until the back end is closed, because command buffers that outlive a recording still use it."""
+    """The timestamp queries of a device's recordings.
+
+    It lasts until the back end is closed, because command buffers that outlive a recording still use it.
+    """
 
     def __init__(self, on: LogicalDevice) -> None:
         self.timestamps = Timestamps(on, MOST_LIVE_MARKS)
@@ -86,8 +89,8 @@ class VulkanMarker:
         self._polled_ns = perf_counter_ns()
         self._lost = 0
         pool.slots.forget_marks()
-        if extent := pool.slots.extent():
-            pool.timestamps.reset(extent)
+        if used := pool.slots.count_used():
+            pool.timestamps.reset(used)
         # For `mark`, the hot path.
         self._write = pool.timestamps.bare_write
         self._timestamps, self._spacing = bare_argument(pool.timestamps.handle), pool.timestamps.spacing
@@ -136,21 +139,21 @@ class VulkanMarker:
         return Timings(marks, times_ns, lost=lost, sent_after_ns=sent_after_ns)
 
     def _take_snapshot(self) -> None:
-        extent = self._pool.slots.extent()
+        used = self._pool.slots.count_used()
         earliest_ns, self._polled_ns = self._polled_ns, perf_counter_ns()
-        if not extent:
+        if not used:
             return
-        self._spare = [snapshot for snapshot in self._spare if snapshot.room >= extent]
-        room = max(256, 2 * extent)
+        self._spare = [snapshot for snapshot in self._spare if snapshot.room >= used]
+        room = max(256, 2 * used)
         snapshot = self._spare.pop() if self._spare else _Snapshot(self._on, self._owned, room, self._spacing)
-        snapshot.take(self._pool.timestamps, extent, earliest_ns)
+        snapshot.take(self._pool.timestamps, used, earliest_ns)
         self._running.append(snapshot)
 
     def _read_oldest(self) -> tuple[Ints, ...]:
         """The marks of the oldest snapshot, their times, and a time before each was submitted."""
         snapshot = self._running.popleft()
         self._spare.append(snapshot)
-        slots, marks = self._pool.slots.sight(snapshot.rows[:, 1] != 0)
+        slots, marks = self._pool.slots.note_written(snapshot.rows[:, 1] != 0)
         bounds_ns = snapshot.earliest_ns, perf_counter_ns()
         if self._clock.axis.is_ambiguous(*bounds_ns):
             self._lost += len(marks)

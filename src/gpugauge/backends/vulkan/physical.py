@@ -74,8 +74,8 @@ class PhysicalDevice:
         self.families = [_family(index, family) for index, family in enumerate(families)]
 
     @classmethod
-    def among(cls, instance: object, physical_device: object) -> "PhysicalDevice":
-        """From the user's handles."""
+    def from_handles(cls, instance: object, physical_device: object) -> "PhysicalDevice":
+        """Takes the user's handles, in any of the forms that `address_of` knows."""
         owner, handle = address_of(instance, "VkInstance"), address_of(physical_device, "VkPhysicalDevice")
         vk = Functions.of_instance(owner)
         if handle not in listed(c_void_p, vk.vkEnumeratePhysicalDevices, owner):
@@ -112,7 +112,10 @@ class PhysicalDevice:
         return _dotted(self.properties.apiVersion)
 
     def describe(self, properties_2: str | None) -> Device:
-        """`properties_2` names the instance's function for extended properties, which give the UUID."""
+        """The device as a capture stores it.
+
+        `properties_2` names the instance's function for extended properties, which give the UUID.
+        """
         found = self.properties
         driver = s.PhysicalDeviceDriverProperties()
         identity = s.PhysicalDeviceIDProperties(driver if found.apiVersion >= c.API_VERSION_1_2 else None)
@@ -142,7 +145,7 @@ def _dotted(version: int) -> str:
 
 
 def _driver_version(vendor_id: int, version: int) -> str:
-    """Each vendor packs it in a way of its own."""
+    """The driver's version as text. Each vendor packs it into the number in a way of its own."""
     if VENDORS.get(vendor_id) == "NVIDIA":
         return f"{version >> 22}.{version >> 14 & 0xFF:02}.{version >> 6 & 0xFF:02}"
     if VENDORS.get(vendor_id) == "Intel" and sys.platform == "win32":

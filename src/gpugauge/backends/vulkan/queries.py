@@ -72,7 +72,7 @@ class QueryPool:
         self.on.execute(lambda commands: self.record_reset(commands, count))
 
     def record_reset(self, commands: object, count: int | None = None) -> None:
-        """The same as a command, which must stand outside a render pass."""
+        """Records `reset` as a command, which must stand outside a render pass."""
         queries = self._first(count) * self._spacing
         self.on.vk.vkCmdResetQueryPool(address_of(commands, "VkCommandBuffer"), self.handle, 0, queries)
 
@@ -185,7 +185,7 @@ class PipelineStatistics(CountingPool):
 
     @staticmethod
     def offered(on: LogicalDevice) -> list[str]:
-        """A queue can count only the stages that it runs."""
+        """The names of the statistics that a queue can count: those of the stages that it runs."""
         family = on.queue_family
         return [name for name in STATISTICS if (family.compute if "compute" in name else family.graphics)]
 

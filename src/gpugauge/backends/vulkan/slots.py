@@ -1,4 +1,4 @@
-"""Which mark owns which timestamp, when users may run a command buffer again or record over it unseen."""
+"""Lends timestamp slots to marks, and takes them back once their command buffers cannot run again."""
 
 import numpy as np
 
@@ -24,8 +24,8 @@ class Slots:
         self.marks = np.full(count, _NOBODY, np.int64)
         self._idle_frames = np.zeros(count, np.int64)
 
-    def extent(self) -> int:
-        """No slot from here on has been used."""
+    def count_used(self) -> int:
+        """How many slots, counted from the first, include all that were ever used."""
         used = np.flatnonzero(self.buffers != 0)  # a slot keeps its last command buffer when it is freed
         return int(used[-1]) + 1 if len(used) else 0
 
@@ -33,8 +33,11 @@ class Slots:
         """Keep the slots taken, but do not report their marks any more."""
         self.marks[self.marks != _NOBODY] = _EARLIER
 
-    def sight(self, written: Bools) -> tuple[Ints, Ints]:
-        """Take note of the slots that were written in one frame. Gives them and their marks, by mark."""
+    def note_written(self, written: Bools) -> tuple[Ints, Ints]:
+        """Takes a flag for each slot: whether it was written in one frame. Frees those that are finished.
+
+        Gives the written slots and their marks, in the order of the marks.
+        """
         marks = self.marks[: len(written)].copy()
         ran, idle = (np.flatnonzero(which & (marks != _NOBODY)) for which in (written, ~written))
         ran = ran[np.argsort(marks[ran])]
@@ -54,7 +57,7 @@ class Slots:
         self._free(idle[(buffers[at] == self.buffers[idle]) & (self.marks[idle] < newest_marks[at])])
 
     def _free_stalest(self) -> None:
-        """For programs that keep freeing command buffers and never meet the same handle again."""
+        """Frees the slots that have not run for longest, for programs that never use a handle twice."""
         stale = np.flatnonzero(self._idle_frames > _STALE_FRAMES)
         self._free(stale[np.argsort(-self._idle_frames[stale])[: len(self.marks) // 4]])
 

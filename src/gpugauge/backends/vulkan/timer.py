@@ -93,8 +93,10 @@ class _Submission:
 
 
 class VulkanTimer:
-    """Unless `back_to_back`, each submission has ended before the next is recorded, so that a workload and
-    its setup may change descriptors and mapped memory.
+    """The timer of a measurement.
+
+    Unless `back_to_back`, each submission has ended before the next is recorded, so that a workload and its
+    setup may change descriptors and mapped memory.
     """
 
     def __init__(self, on: LogicalDevice, owned: ExitStack, *, back_to_back: bool) -> None:
@@ -128,7 +130,7 @@ class VulkanTimer:
         raise InputError("Vulkan has no way to clear a device's cache.")
 
     def between_calls(self) -> None:
-        """Calls that share a command buffer would otherwise overlap."""
+        """Records a barrier, without which calls that share a command buffer would overlap."""
         assert self._open is not None
         self._open.commands.barrier()
 

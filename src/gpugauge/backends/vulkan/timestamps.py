@@ -40,7 +40,7 @@ def check_timestamps(on: LogicalDevice) -> None:
 
 
 class Timestamps(QueryPool):
-    """Places for `count` timestamps."""
+    """A pool of `count` timestamp queries."""
 
     spacing = _VIEWS
 

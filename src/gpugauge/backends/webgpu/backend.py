@@ -1,4 +1,4 @@
-"""`gg.WebGPU`."""
+"""`gg.WebGPU`, the WebGPU back end as users pass it to `on=`."""
 
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
@@ -46,7 +46,7 @@ class WebGPU:
 
     @classmethod
     def create(cls, features: Iterable[str] = (), limits: Mapping[str, int] | None = None) -> Self:
-        """On the best adapter at hand, with any more features and limits that the workload needs."""
+        """Makes a device on the best adapter, with any more features and limits that the workload needs."""
         adapter = native.adapters()[0]
         wanted = [*cls.features(adapter), *features]
         return cls(adapter.request_device_sync(required_features=wanted, required_limits=dict(limits or {})))
@@ -84,6 +84,6 @@ class WebGPU:
 
 
 def current() -> WebGPU | None:
-    """WebGPU has no current context. But if the program holds just one device, that is the one."""
+    """The program's `gg.WebGPU` if it has just one device, and else None."""
     by_device = {id(each.device): each for each in _live}
     return next(iter(by_device.values())) if len(by_device) == 1 else None

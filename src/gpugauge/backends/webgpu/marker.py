@@ -41,8 +41,11 @@ class _Track:
 
 
 class WebGPUMarker:
-    """Where only passes can be timed, a mark shares the timestamp at the end of the pass before it, or else
-    the one at the beginning of the encoder's first."""
+    """Writes a recording's marks into the program's encoders and passes.
+
+    On Metal, only passes can be timed. There a mark shares the timestamp at the end of the pass before it, or
+    else the one at the beginning of the encoder's first pass.
+    """
 
     def __init__(self, device: Any) -> None:
         self._device = device
@@ -71,13 +74,13 @@ class WebGPUMarker:
             return -1
         slot = track.slot
         if track.write is None or slot == track.block_end:
-            return self._mark_with_care(track)
+            return self._mark_slow_path(track)
         track.write(track.target, track.queries, slot % SLOTS_IN_SET)
         track.slot = slot + 1
         self._marks[slot] = number = next(self._numbers)
         return number
 
-    def _mark_with_care(self, track: _Track) -> int:
+    def _mark_slow_path(self, track: _Track) -> int:
         if track.final_mark is not None:
             return track.final_mark
         if self._writer.needs_passes and track.open_pass is None:
@@ -190,7 +193,7 @@ class WebGPUMarker:
         return Timings(marks, times_ns, lost=lost, sent_after_ns=sent_after_ns)
 
     def calibrate(self) -> ClockPair:
-        """WebGPU cannot read the device's clock. Running a timestamp tells it, if the device is idle."""
+        """Compares the clocks by running a timestamp. If the device is busy, it gives the last pair again."""
         native.check_alive(self._device)
         if native.is_idle(self._device):
             self._pair = self._read_clocks()

@@ -42,7 +42,7 @@ def package() -> Any:
 
 
 def adapters() -> list[Any]:
-    """Those that can write timestamps, the best first. wgpu's OpenGL adapters are left out."""
+    """The adapters that can write timestamps, the best first. wgpu's OpenGL adapters are left out."""
     wgpu = package()
     # Mesa complains on stderr when it looks for a window system without this, as in a container.
     unset = sys.platform == "linux" and "XDG_RUNTIME_DIR" not in os.environ
@@ -72,7 +72,7 @@ def is_metal(device: Any) -> bool:
 
 
 def timestamp_period_ns(device: Any) -> float:
-    """WebGPU promises nanoseconds, but wgpu gives the device's ticks: 52 ns each on some Intel GPUs."""
+    """The length of a tick. WebGPU promises 1 ns, but wgpu gives the device's: 52 ns on some Intel GPUs."""
     from wgpu.backends.wgpu_native._ffi import lib
 
     return float(lib.wgpuQueueGetTimestampPeriod(handle(device.queue)))
@@ -103,7 +103,7 @@ def device_of(commands: Any) -> Any:
 
 
 def check_alive(device: Any) -> None:
-    """wgpu ends the process if a destroyed device is given work."""
+    """Raises DeviceError for a destroyed device. wgpu would end the process if that were given work."""
     if device._poller is None:
         raise DeviceError("The wgpu device has been destroyed. Destroy it after measuring or recording ends.")
 

@@ -36,6 +36,8 @@ class _Snapshot:
 
 
 class Readback:
+    """Lends blocks of timestamp slots to encoders, and gives back the timestamps that have run."""
+
     def __init__(self, device: Any) -> None:
         self.marks = np.zeros(MOST_SLOTS, np.int64)  # by slot
         self.more_marks: dict[int, list[int]] = {}  # those that share a slot with the one in `marks`
@@ -50,7 +52,7 @@ class Readback:
         self._taken_ns = perf_counter_ns()
 
     def claim(self, owner: object) -> int | None:
-        """The first slot of a block, which is the owner's until it has run or the owner is gone."""
+        """Lends a block until it has run or its owner is gone. Gives its first slot, or None if full."""
         try:
             block = self._free.pop()
         except IndexError:

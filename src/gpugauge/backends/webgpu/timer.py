@@ -24,8 +24,11 @@ _TRANSFERS = {
 
 
 class WebGPUTimer:
-    """Where only passes can be timed, a mark has the time at which the pass before it ended. One that comes
-    before all passes of its submission has the time at which the first began."""
+    """The timer of a measurement.
+
+    On Metal, only passes can be timed. There a mark has the time at which the pass before it ended, or else
+    that at which its submission's first pass began.
+    """
 
     def __init__(self, device: Any, back_to_back: bool) -> None:
         self._device = device
@@ -118,7 +121,7 @@ class WebGPUTimer:
         return self._slots.used - 1
 
     def _timed_pass(self, begin_pass: Callable[..., Any], name: str, **options: Any) -> Any:
-        from_outside = self._writer.lags or options.get("timestamp_writes") is not None
+        from_outside = self._writer.stamps_late or options.get("timestamp_writes") is not None
         if from_outside and self._writer.needs_passes:
             raise InputError(
                 "On Metal a pass is timed by its timestamp_writes, so it cannot have your own too."

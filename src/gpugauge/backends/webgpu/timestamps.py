@@ -32,15 +32,15 @@ class Writer:
         # Once it has drawn anything, lavapipe leaves timestamps to its rasteriser's threads, which take them
         # at any time during a later dispatch. So each is followed by two writes of one that nobody reads:
         # wgpu resets that query between the two, and the reset waits for those threads.
-        self.lags = native.is_lavapipe(device) and not self.needs_passes
-        self._unread = device.create_query_set(type="timestamp", count=1) if self.lags else None
+        self.stamps_late = native.is_lavapipe(device) and not self.needs_passes
+        self._unread = device.create_query_set(type="timestamp", count=1) if self.stamps_late else None
 
     def needs_one_call(self, commands: Any) -> bool:
-        return not self.lags and self._has_feature(commands)
+        return not self.stamps_late and self._has_feature(commands)
 
     def write(self, commands: Any, slot: Slot) -> None:
         self._write(commands, slot)
-        if self.lags and not hasattr(commands, "draw"):  # a render pass may write each query only once
+        if self.stamps_late and not hasattr(commands, "draw"):  # a render pass may write each query only once
             self._write(commands, (self._unread, 0))
             self._write(commands, (self._unread, 0))
 
@@ -83,7 +83,7 @@ def pass_writes(query_set: Any, first: int) -> dict[str, Any]:
 
 
 def tick_axis(device: Any) -> TickAxis:
-    """wgpu gives the device's own ticks, and does not tell how many bits they have."""
+    """The converter of a device's ticks. wgpu does not tell how many bits they have."""
     return TickAxis(None, native.timestamp_period_ns(device))
 
 
@@ -108,7 +108,7 @@ class Slots:
         return (self.used + 1) % self._slots_in_set != 0
 
     def read(self) -> Ticks:
-        """Wait for every slot's ticks, and clear."""
+        """Waits for the ticks of all slots, gives them, and frees the slots."""
         count, self.used = self.used, 0
         ticks = np.frombuffer(native.read_queries(self._device, self._sets, count), np.uint64)
         if not ticks.all():

@@ -23,7 +23,7 @@ class Watcher(Protocol):
     def ended_pass(self, ended: Any) -> None: ...
 
     def finishing(self, encoder: Any) -> object:
-        """What it gives lives as long as the command buffer."""
+        """Called before an encoder's `finish`. What it gives is kept alive as long as the command buffer."""
 
 
 _watchers: dict[Any, Watcher] = {}  # by device

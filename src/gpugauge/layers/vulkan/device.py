@@ -80,9 +80,7 @@ class Device:
         self.names: dict[tuple[int, int], str] = {}  # by type and handle
         self.views: dict[int, int] = {}  # by render pass, for those with multiview
         self.swapchains: dict[int, tuple[str, int]] = {}  # the name of each one's stream, and sync interval
-        self.streams: dict[
-            int, str
-        ] = {}  # by surface, since a window gets a new swapchain when it is resized
+        self.streams: dict[int, str] = {}  # by surface, since a resized window gets a new swapchain
         self.statistics_pools: set[int] = set()  # the program's own
         self.turn = 0  # counts its frames, or its submissions until it has one
         self.suspends = False  # whether it has ever suspended a render pass

@@ -24,7 +24,7 @@ _ENOUGH_SPARE = 24
 
 
 class Batch(NamedTuple):
-    """One that is on its way. The fields after the first two are those of its `Run`."""
+    """A batch that was submitted and is not yet read. The fields after the first two are its `Run`'s."""
 
     carrier: Carrier
     counters: CounterRun | None

@@ -68,7 +68,7 @@ def _appended(base: Mapping[str, str], variable: str, folder: Path, usual: str =
 
 
 def _vulkan(folder: Path, probe: Path, base: Mapping[str, str]) -> dict[str, str]:
-    """An implicit layer lies above the explicit ones, so the validation layer checks all that ours adds."""
+    """Registers an implicit layer. That lies above the validation layer, which thus checks all it adds."""
     layer = {
         "name": "VK_LAYER_GPUGAUGE_record",
         "type": "GLOBAL",
@@ -84,7 +84,10 @@ def _vulkan(folder: Path, probe: Path, base: Mapping[str, str]) -> dict[str, str
 
 
 def _glx(folder: Path, probe: Path, base: Mapping[str, str]) -> dict[str, str]:
-    """libglvnd would load the vendor of __GLX_VENDOR_LIBRARY_NAME into all that merely links libGL."""
+    """Makes the probe the vendor of screen 0.
+
+    With __GLX_VENDOR_LIBRARY_NAME, libglvnd would load it into every program that merely links libGL.
+    """
     forced = "__GLX_FORCE_VENDOR_LIBRARY_0"
     if base.get(forced, "gpugauge") != "gpugauge":
         return {}
@@ -115,7 +118,7 @@ def _egl(probe: Path, base: Mapping[str, str]) -> dict[str, str]:
 
 
 def _keep_copy(probe: Path, copy: Path) -> Path:
-    """Other runs may be doing the same, or be using the files."""
+    """Makes or updates a copy of the probe and its manifest, atomically, since other runs may use them."""
     manifest, partial = copy.with_suffix(".json"), copy.with_suffix(f".{os.getpid()}")
     if not manifest.exists():
         partial.write_text(json.dumps({"file_format_version": "1.0.0", "ICD": {"library_path": str(copy)}}))

@@ -183,7 +183,7 @@ def _batch(table: str, columns: Sequence[str], rows: Sequence[r.Record]) -> Batc
 
 
 def _column(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
-    """`pa.array` would import pandas, while the program is running."""
+    """An Arrow array of Python values. `pa.array` would import pandas, and slow the running program."""
     missing = np.array([value is None for value in values], np.bool_)
     if missing.all():
         return pa.nulls(len(values), kind)

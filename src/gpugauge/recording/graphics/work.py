@@ -83,7 +83,7 @@ class Submission(NamedTuple):
 
 @dataclass
 class Work:
-    """That of one frame, or one submission outside frames. Its names are numbered by `layouts`."""
+    """The submissions of one frame, or one submission outside frames. `layouts` numbers its names."""
 
     layouts: Layouts
     submissions: list[Submission]
