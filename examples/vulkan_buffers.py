@@ -16,9 +16,11 @@ family = next(index for index, found in enumerate(families) if found.queueFlags 
 needs = gg.Vulkan.requirements(instance, physical)
 print("Enabling", needs)
 counter_pools = vk.VkPhysicalDevicePerformanceQueryFeaturesKHR(performanceCounterQueryPools=True)
+# The vulkan package copies a structure into a list, but frees what it points to along with the original.
+queue_info = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=family, pQueuePriorities=[1])
 device_info = vk.VkDeviceCreateInfo(
     pNext=counter_pools if "performanceCounterQueryPools" in needs.features else None,
-    pQueueCreateInfos=[vk.VkDeviceQueueCreateInfo(queueFamilyIndex=family, pQueuePriorities=[1])],
+    pQueueCreateInfos=[queue_info],
     ppEnabledExtensionNames=list(needs.extensions),
     pEnabledFeatures=vk.VkPhysicalDeviceFeatures(
         pipelineStatisticsQuery="pipelineStatisticsQuery" in needs.features

@@ -71,9 +71,10 @@ class Program(ExitStack):
         self.callback(vk.vkDestroyInstance, self.instance, None)
         self.physical = vk.vkEnumeratePhysicalDevices(self.instance)[0]
         views = vk.VkPhysicalDeviceMultiviewFeatures(multiview=True)
+        queue = vk.VkDeviceQueueCreateInfo(pQueuePriorities=[1])  # a list's copy would not keep those alive
         info = vk.VkDeviceCreateInfo(
             pNext=views if multiview else None,
-            pQueueCreateInfos=[vk.VkDeviceQueueCreateInfo(pQueuePriorities=[1])],
+            pQueueCreateInfos=[queue],
             ppEnabledExtensionNames=list(extensions),
             pEnabledFeatures=vk.VkPhysicalDeviceFeatures(pipelineStatisticsQuery=statistics),
         )
@@ -136,6 +137,4 @@ class Frame:
     def submit(self):
         self.wait()
         vk.vkResetFences(self.program.device, 1, [self.fence])
-        vk.vkQueueSubmit(
-            self.program.queue, 1, [vk.VkSubmitInfo(pCommandBuffers=[self.commands])], self.fence
-        )
+        vk.vkQueueSubmit(self.program.queue, 1, vk.VkSubmitInfo(pCommandBuffers=[self.commands]), self.fence)
