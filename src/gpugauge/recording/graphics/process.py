@@ -192,4 +192,5 @@ def _column(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
         return labels(np.array([-1 if text is None else texts.number(text) for text in values]), texts.keys)
     if pa.types.is_binary(kind):
         return pa.array(values, kind)
-    return column(np.array([value or 0 for value in values], kind.to_pandas_dtype()), missing)
+    dtype = "float64" if pa.types.is_floating(kind) else str(kind)  # numpy knows the others by Arrow's names
+    return column(np.array([value or 0 for value in values], dtype), missing)
