@@ -39,7 +39,8 @@ def devices(summary: Summary) -> Table:
     talks = any(device.comm_ns for device in summary.devices)
     copies = any(device.copy_ns for device in summary.devices)
     # Share and idle time are of the window, so it is shown where the span would not explain them.
-    differs = any(abs(d.window_ns - d.span_ns) > d.span_ns / 100 for d in summary.devices)
+    judged = [device for device in summary.devices if device.idle_ns is not None]
+    differs = any(abs(d.window_ns - d.span_ns) > d.span_ns / 100 for d in judged)
     columns = [
         Column("Device", lambda d: text(f"{d.label}: {d.name}" if d.name else d.label)),
         Column("Work", lambda d: number(d.work_count)),
