@@ -73,10 +73,11 @@ def accuracy():
     print_table(["API", "Work", "True (µs)", "Read (µs)"], rows)
 
 
-def frame(count=3000):
+def frame(count=3000, pause_us=500):
+    """The program sleeps while the GPU works, since a driver that spins in a wait would count as CPU time."""
     cases = {
-        "Vulkan": (vulkan("frames", count, 1, 20, 0, 0, 0, window=WINDOW), list(PEERS) * WINDOW),
-        "OpenGL": (opengl("frames", count, 20), []),
+        "Vulkan": (vulkan("frames", count, 1, 20, 0, 0, 0, pause_us, window=WINDOW), list(PEERS) * WINDOW),
+        "OpenGL": (opengl("frames", count, 20, pause_us), []),
     }
     rows = []
     for api, (command, peers) in cases.items():

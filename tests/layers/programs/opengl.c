@@ -189,14 +189,15 @@ static void compute(void) {
     if (numbers[0]) printf("%.1f\n", shortest_us("twice", 2) - once_us);
 }
 
-// frames FRAMES GROUPS: prints a frame's mean time and this thread's CPU time, in microseconds.
+// frames FRAMES GROUPS PAUSE_US: prints a frame's mean time and this thread's CPU time, in microseconds.
 static void frames(void) {
     draw(1), glFinish();
     double began_us = microseconds(CLOCK_MONOTONIC), began_cpu_us = microseconds(CLOCK_THREAD_CPUTIME_ID);
     for (int n = 0; n < numbers[0]; n++) {
         for (int pass = 0; pass < numbers[1]; pass++) group("pass", 1);
         eglSwapBuffers(display, surface);
-        glFinish();
+        if (numbers[2]) glFlush(), usleep(numbers[2]);
+        else glFinish();
     }
     printf("%.1f %.1f\n", (microseconds(CLOCK_MONOTONIC) - began_us) / numbers[0],
            (microseconds(CLOCK_THREAD_CPUTIME_ID) - began_cpu_us) / numbers[0]);

@@ -322,9 +322,9 @@ static void spin(void) {
     for (int n = 0; n < 50; n++) run_on(queues[0], 1, &commands);
 }
 
-// frames FRAMES THREADS PASSES LABELS DISPATCHES HOST_US: each thread records that much in each frame, and
-// then computes for HOST_US. It prints a frame's mean time and CPU time on these threads, in microseconds, and
-// its memory.
+// frames FRAMES THREADS PASSES LABELS DISPATCHES HOST_US PAUSE_US: each thread records that much in each frame,
+// and then computes for HOST_US. The first pauses before it waits for the GPU. It prints a frame's mean time and
+// CPU time on these threads, in microseconds, and its memory.
 static VkRenderPassBeginInfo frame_pass;
 static pthread_barrier_t barrier;
 static double cpu_us[16];
@@ -398,6 +398,7 @@ static void frames(void) {
         pthread_barrier_wait(&barrier);
         CHECK(vkQueueSubmit(queues[0], 1, &(VkSubmitInfo){S(SUBMIT_INFO), .commandBufferCount = threads, recorded}, done));
         present();
+        if (numbers[6]) usleep(numbers[6]);
         vkWaitForFences(device, 1, &done, 1, UINT64_MAX);
         vkResetFences(device, 1, &done);
     }

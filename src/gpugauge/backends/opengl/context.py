@@ -3,8 +3,9 @@
 import re
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from ctypes import byref, c_int, c_uint, c_uint64, create_string_buffer
 from functools import cached_property
 
@@ -177,19 +178,32 @@ class Context:
         self.gl.glDeleteQueries(len(names), (c_uint * len(names))(*names))
 
     def query_available(self, name: int) -> bool:
-        available = c_uint()
-        with self._no_query_buffer():
-            self.gl.glGetQueryObjectuiv(name, native.GL_QUERY_RESULT_AVAILABLE, byref(available))
-        return bool(available)
+        return self.count_available([name]) == 1
+
+    def count_available(self, names: Sequence[int]) -> int:
+        """How many of some queries have results, where those arrive in order."""
+        ask, answer = self._get_query, c_uint()
+        where = byref(answer)
+
+        def missing(name: int) -> bool:
+            ask(name, native.GL_QUERY_RESULT_AVAILABLE, where)
+            return not answer.value
+
+        with _NoQueryBuffer(self):
+            if not names or not missing(names[-1]):
+                return len(names)
+            if len(names) == 1 or missing(names[0]):
+                return 0
+            return bisect_left(names, True, 1, len(names) - 1, key=missing)
 
     def query_results(self, names: Sequence[int]) -> list[int]:
         """The 64-bit results of some queries, all of which must be available."""
-        read, value = self.gl.glGetQueryObjectui64v, c_uint64()
+        read, what, value = self._get_query_64, native.GL_QUERY_RESULT, c_uint64()
         where, results = byref(value), []
-        with self._no_query_buffer():
+        with _NoQueryBuffer(self):
             for name in names:
                 value.value = _NOT_WRITTEN
-                read(name, native.GL_QUERY_RESULT, where)
+                read(name, what, where)
                 results.append(value.value)
         if _NOT_WRITTEN in results:
             raise DeviceError(
@@ -198,18 +212,29 @@ class Context:
             )
         return results
 
-    @contextmanager
-    def _no_query_buffer(self) -> Iterator[None]:
-        """Unbinds the query buffer for a while, or the driver would take an address for an offset in it."""
-        can_bind = self.has("GL_ARB_query_buffer_object", (4, 4))
-        bound = self.integer(native.GL_QUERY_BUFFER_BINDING) if can_bind else 0
-        if bound:
-            self.gl.glBindBuffer(native.GL_QUERY_BUFFER, 0)
-        try:
-            yield
-        finally:
-            if bound:
-                self.gl.glBindBuffer(native.GL_QUERY_BUFFER, bound)
+    @cached_property
+    def _get_query(self) -> Callable[..., None]:
+        return self.gl.unconverted("glGetQueryObjectuiv")
+
+    @cached_property
+    def _get_query_64(self) -> Callable[..., None]:
+        return self.gl.unconverted("glGetQueryObjectui64v")
+
+
+class _NoQueryBuffer:
+    """Unbinds the query buffer for a while, or the driver would take an address for an offset in it."""
+
+    def __init__(self, context: Context) -> None:
+        can_bind = context.has("GL_ARB_query_buffer_object", (4, 4))
+        self._gl, self._bound = context.gl, context.integer(native.GL_QUERY_BUFFER_BINDING) if can_bind else 0
+
+    def __enter__(self) -> None:
+        if self._bound:
+            self._gl.glBindBuffer(native.GL_QUERY_BUFFER, 0)
+
+    def __exit__(self, *_: object) -> None:
+        if self._bound:
+            self._gl.glBindBuffer(native.GL_QUERY_BUFFER, self._bound)
 
 
 def describe(context: Context) -> Device:

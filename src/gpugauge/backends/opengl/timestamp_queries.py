@@ -1,6 +1,5 @@
 """A context's timestamp queries, from writing them to reading them. The OpenGL layer uses this too."""
 
-from bisect import bisect_left
 from collections.abc import Callable
 from ctypes import byref, c_int64
 from time import perf_counter_ns
@@ -85,10 +84,7 @@ class TimestampQueries:
             del self.unread[:count]
 
     def _available(self) -> int:
-        """How many of the unread queries have arrived. They do so in order."""
-        if not self.unread or self._context.query_available(self.unread[-1]):
-            return len(self.unread)
-        return bisect_left(self.unread, True, key=lambda name: not self._context.query_available(name))
+        return self._context.count_available(self.unread)
 
     def close(self) -> None:
         # In another context these names would be the program's own queries. They go with their context.

@@ -8,7 +8,7 @@ from time import perf_counter_ns
 
 from gpugauge.backends.opengl import native
 from gpugauge.backends.opengl.loader import WindowSystem
-from gpugauge.layers.hooks import Hook, When, mute
+from gpugauge.layers.hooks import MEMORY, Hook, When, mute
 from gpugauge.layers.log import ASKED_COUNTERS, log
 from gpugauge.layers.opengl.submissions import Submissions
 from gpugauge.layers.start import at_exit
@@ -112,13 +112,19 @@ def _set_interval(submissions: Submissions, *arguments: int) -> None:
 # Debug groups, display lists, and the program's own queries
 
 
-def _push_group(submissions: Submissions, _source: int, _number: int, length: int, text: int) -> None:
-    if text:
-        submissions.open_label(ctypes.string_at(text, -1 if length >> 31 else length))
+def _push_group(_source: int, _number: int, length: int, text: int) -> None:
+    if text and (submissions := _current.submissions or _in_use()):
+        name = ctypes.c_char_p(text).value if length >> 31 else MEMORY[text : text + length].tobytes()
+        submissions.open_label(name or b"")
 
 
-def _push_marker(submissions: Submissions, length: int, text: int) -> None:
-    _push_group(submissions, 0, 0, length or 1 << 31, text)
+def _push_marker(length: int, text: int) -> None:
+    _push_group(0, 0, length or 1 << 31, text)
+
+
+def _pop_group() -> None:
+    if submissions := _current.submissions:
+        submissions.close_label()
 
 
 def _begin_list(submissions: Submissions) -> None:
@@ -148,7 +154,7 @@ _DRAWS = """
 """.split()  # noqa: SIM905
 _READS = ("Finish", "ReadPixels", "ReadnPixels", "GetTexImage", "GetTextureImage", "GetBufferSubData")
 _SWAPS = ("glXSwapBuffers", "eglSwapBuffers", "eglSwapBuffersWithDamageKHR", "eglSwapBuffersWithDamageEXT")
-_POP = Hook("", _when_in_use(Submissions.close_label), when=When.WHILE_LABELS)
+_POP = Hook("", _pop_group, when=When.WHILE_LABELS)
 _GL_HOOKS = {
     **dict.fromkeys(_DRAWS, Hook("", _when_in_use(Submissions.open), when=When.UNLESS_MUTED)),
     **dict.fromkeys(
@@ -162,8 +168,8 @@ _GL_HOOKS = {
         for name in ("MapBufferRange", "MapNamedBufferRange")
     },
     "ClientWaitSync": Hook("", after=partial(_waited, "glClientWaitSync")),
-    "PushDebugGroup": Hook("uuup", _when_in_use(_push_group), when=When.WHILE_LABELS),
-    "PushGroupMarker": Hook("up", _when_in_use(_push_marker), when=When.WHILE_LABELS),
+    "PushDebugGroup": Hook("uuup", _push_group, when=When.WHILE_LABELS),
+    "PushGroupMarker": Hook("up", _push_marker, when=When.WHILE_LABELS),
     "PopDebugGroup": _POP,
     "PopGroupMarker": _POP,
     "NewList": Hook("", _when_in_use(_begin_list)),

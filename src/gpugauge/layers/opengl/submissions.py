@@ -100,17 +100,21 @@ class Submissions:
                 self.counting.spoil_hardware()
 
     def open_label(self, name: bytes) -> None:
-        if labels.on and not self.compiling:
+        if not labels.on or self.compiling:
+            return
+        if self._labels_skipped != labels.skipped:
             self._forget_unseen_labels()
+        if not self.is_open:
             self.open()
-            labels.opened += 1
-            if self.is_open:
-                self._mark(r.OPEN_LABEL, name)
+        labels.opened += 1
+        if self.is_open:
+            self._mark(r.OPEN_LABEL, name)
 
     def close_label(self) -> None:
         if not labels.on or self.compiling or not self._queries:
             return
-        self._forget_unseen_labels()
+        if self._labels_skipped != labels.skipped:
+            self._forget_unseen_labels()
         if not self.is_open:  # its time ended with the last submission
             self._events.append((r.CLOSE_LABEL, None, r.UNTIMED))
             return
