@@ -15,7 +15,7 @@ CAUSES = {
     "double_precision": "Double-precision arithmetic",
     "no_tensor_cores": "A matrix product without tensor cores",
     "occupancy": "Low occupancy",
-    "tail": "Idle SMs",
+    "tail": "Too few or uneven blocks",
     "barrier": "Waiting at a barrier",
 }
 

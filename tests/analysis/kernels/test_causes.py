@@ -76,6 +76,13 @@ def test_theoretical_occupancy_on_an_h100(threads, registers, shared_bytes, shar
     assert theoretical_occupancy(kernel, sm).share == share
 
 
+def test_a_block_on_every_sm_can_still_be_too_few():
+    kernel, profile, sm = CASES["rare_path"][2]  # it ran with one block on each SM at a time
+    first = explain(replace(kernel, registers=16, grid=(sm.count, 1, 1)), profile, sm).causes[0]
+    gain_ns = kernel.time.value - CASES["rare_path"][3][0].time.value
+    assert (first.kind, first.at_stake_ns) == ("tail", pytest.approx(gain_ns, rel=0.1))
+
+
 def test_the_next_step_is_in_the_kernels_language():
     assert "threadIdx" in explain(*CASES["field"][2]).causes[0].next_step
     assert "tl.arange" in explain(*CASES["strided"][2]).causes[0].next_step

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -139,6 +140,13 @@ class Launch:
     def _of_reasons(self, samples: Floats, *reasons: str) -> Floats:
         totals: Floats = samples[:, np.isin(self.profile.reasons, reasons)].sum(axis=1)
         return totals
+
+
+class Fault(NamedTuple):
+    saving: float  # as a share of the kernel's time
+    evidence: str
+    blame: Floats | None = None  # by instruction, to find its line; None for a fault of the whole launch
+    variant: str | None = None  # picks the next step, where a kind has several
 
 
 def lines_of(sectors: Floats) -> Floats:

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpugauge.analysis.kernels.causes import LEAST_NS, LEAST_SHARE, Fault, faults
-from gpugauge.analysis.kernels.costs import ATTAINABLE, Launch, theoretical_occupancy
+from gpugauge.analysis.kernels.causes import LEAST_NS, LEAST_SHARE, faults
+from gpugauge.analysis.kernels.costs import ATTAINABLE, Fault, Launch, theoretical_occupancy
 from gpugauge.analysis.kernels.next_steps import next_step
 from gpugauge.analysis.kernels.verdicts import busy_shares
 from gpugauge.columns.arrays import Floats

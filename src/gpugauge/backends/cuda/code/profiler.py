@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
+from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from gpugauge.backends.cuda.code.cubin import Cubin
 from gpugauge.backends.cuda.code.known_kernels import restart_cupti
 from gpugauge.backends.cuda.code.profiles import kernel_profile
 from gpugauge.backends.cuda.code.sampling import Sampler, cubin_crc
+from gpugauge.backends.cuda.code.sources import triton_cubins
 from gpugauge.backends.cuda.code.tally import Function, Tally
 from gpugauge.backends.cuda.context import Context
 from gpugauge.backends.cuda.counters import session_cache
@@ -82,11 +84,14 @@ class CudaProfiler:
             sampler = self._sample(timed.time.value)
         if (dropped := sampler.dropped / max(sampler.total, 1)) > _MOST_DROPPED:
             self.notes.append(f"The GPU dropped {dropped:.0%} of its samples, so shares by line are rough.")
-        if sampler.total and not self._cubins:
-            self.notes.append(
-                "CUPTI did not hand over the kernels' code, as happens once torch.profiler has run in a "
-                "process. So there are no lines, and fewer causes."
-            )
+        if self._functions and not self._cubins:
+            files = (file for name in {each.name for each in self._functions} for file in triton_cubins(name))
+            self._cubins = {cubin_crc(image): Cubin(image) for image in map(Path.read_bytes, files)}
+            if any(each.crc not in self._cubins for each in self._functions):
+                self.notes.append(
+                    "CUPTI did not hand over the kernels' code, as happens once torch.profiler has run in a "
+                    "process. So only Triton's have lines, and others have fewer causes."
+                )
 
     def _sample(self, time_ns: float) -> Sampler:
         cycles = max(_CYCLES_IN_NS * time_ns * self.limits.count, 1)

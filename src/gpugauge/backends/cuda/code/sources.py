@@ -71,11 +71,18 @@ def _with_triton_callers(cubin: Cubin, kernel: str) -> list[SourceLine | None] |
     ]
 
 
-def _triton_ptx(cubin: Cubin, kernel: str) -> str | None:
+def triton_cubins(kernel: str) -> Iterator[Path]:
+    """The files of the kernels of this name in Triton's cache."""
     with suppress(OSError, KeyError, AttributeError):
         for entry in os.scandir(sys.modules["triton"].knobs.cache.dir):
-            file = Path(entry.path, f"{kernel}.cubin")
-            if file.is_file() and file.read_bytes() == cubin.image:
+            if (file := Path(entry.path, f"{kernel}.cubin")).is_file():
+                yield file
+
+
+def _triton_ptx(cubin: Cubin, kernel: str) -> str | None:
+    with suppress(OSError):
+        for file in triton_cubins(kernel):
+            if file.read_bytes() == cubin.image:
                 return file.with_suffix(".ptx").read_text(errors="replace")
     return None
 

@@ -1,0 +1,107 @@
+"""The rules for kernels that leave the GPU idle: too few warps, too few blocks, or warps at barriers."""
+
+import math
+
+from gpugauge.analysis.kernels.costs import ATTAINABLE, Fault, Launch
+from gpugauge.analysis.kernels.verdicts import SATURATED, SHORT_NS, counter_value
+from gpugauge.model.counters import ACHIEVED_OCCUPANCY, ACTIVE_SMS, ATOMIC_UNIT, BUSIEST_SM
+from gpugauge.model.instructions import Op
+
+# Even the SMs of a balanced kernel do not all start and end together.
+_RAMP_NS, _LEAST_IDLE = 1_000, 0.2
+_THIN_GRID = 0.4  # of a wave
+# Tensor cores that are this busy are fed by few warps, which wait for one another by design.
+_TENSOR_PIPELINE = 0.3
+# Without counters, the warps that still work may be keeping DRAM busy, so it takes more.
+_MOSTLY_AT_BARRIERS, _NEARLY_ALWAYS_AT_BARRIERS = 0.4, 0.75
+_LATENCIES = ("long_scoreboard", "short_scoreboard", "wait", "drain")
+
+
+def occupancy(launch: Launch) -> Fault | None:
+    allowed, achieved = launch.occupancy, counter_value(launch.dispatch, ACHIEVED_OCCUPANCY)
+    if not achieved or not _is_unsaturated(launch) or allowed.waves < 1:
+        return None
+    achieved = min(achieved / 100, allowed.share)
+    # Tiny blocks end faster than an SM is given new ones.
+    starved = allowed.warps_per_block <= 2 and achieved < allowed.share / 2
+    if (limit := "block size" if starved else allowed.limit) is None:
+        return None
+    waiting = launch.stalled(*_LATENCIES).sum()
+    saving = _gain_from_more_warps(launch, achieved if starved else allowed.share)
+    kernel = launch.dispatch
+    uses = {
+        "registers": f"{kernel.registers} registers for each thread",
+        "shared memory": f"{kernel.shared_bytes:,} bytes of shared memory for each block",
+        "block size": f"blocks of {math.prod(kernel.block or ())} threads",
+    }
+    return Fault(
+        saving,
+        f"The limit is {limit}: {uses[limit]} allow {allowed.share:.0%} of an SM's warps, and it holds "
+        f"{achieved:.0%}. They wait for {waiting:.0%} of their time, with no unit above "
+        f"{launch.busiest:.0%} of peak.",
+        variant=limit,
+    )
+
+
+def thin_grid(launch: Launch) -> Fault | None:
+    """Every SM may have a block, and still far fewer warps than it needs to hide their waits."""
+    waves, blocks = launch.occupancy.waves, math.prod(launch.dispatch.grid or ())
+    if waves > _THIN_GRID or launch.dispatch.time.value < SHORT_NS or not _is_unsaturated(launch):
+        return None
+    return Fault(
+        _gain_from_more_warps(launch, waves),
+        f"Its {blocks:,} blocks are {waves:.0%} of those that the GPU holds at once. Their warps wait for "
+        f"{launch.stalled(*_LATENCIES).sum():.0%} of their time, with no unit above "
+        f"{launch.busiest:.0%} of peak.",
+        variant="few",
+    )
+
+
+def _is_unsaturated(launch: Launch) -> bool:
+    return launch.has_counters and launch.busiest < SATURATED and not _feeds_tensor_cores(launch)
+
+
+def _gain_from_more_warps(launch: Launch, filled: float) -> float:
+    """With more warps, as many more of their waits overlap, until a unit is full."""
+    return float(launch.stalled(*_LATENCIES).sum() * min(1 - filled, 1 - launch.busiest / ATTAINABLE))
+
+
+def idle_sms(launch: Launch) -> Fault | None:
+    kernel, sms = launch.dispatch, launch.sm.count
+    blocks = math.prod(kernel.grid or ())
+    mean, most = counter_value(kernel, ACTIVE_SMS), counter_value(kernel, BUSIEST_SM)
+    idle = 1 - mean / most if mean and most else 1 - blocks / sms
+    if idle - _RAMP_NS / kernel.time.value < _LEAST_IDLE:
+        return None
+    # The SMs' own units are idle with them. Those that they share are not.
+    shared = max((launch.busy.get(unit, 0.0) for unit in ("DRAM", "L2", ATOMIC_UNIT)), default=0.0)
+    # Equal blocks leave SMs idle if their last round is not full, be it one for each SM or all that fit.
+    unfilled = max(
+        1 - rounds / math.ceil(rounds) for rounds in (blocks / sms, max(launch.occupancy.waves, 1))
+    )
+    why = f"its {blocks:,} blocks take very different times"
+    if unfilled > idle / 2:
+        why = f"its {blocks:,} blocks do not fill {sms} SMs" + (
+            " in their last round" if blocks > sms else ""
+        )
+    return Fault(
+        min(idle, 1 - shared / ATTAINABLE),
+        f"An SM is idle for {idle:.0%} of the time, as {why}.",
+        variant="few" if unfilled > idle / 2 else "uneven",
+    )
+
+
+def barrier(launch: Launch) -> Fault | None:
+    waits = launch.stalled("barrier")
+    least = _MOSTLY_AT_BARRIERS if launch.has_counters else _NEARLY_ALWAYS_AT_BARRIERS
+    if waits.sum() < least or _feeds_tensor_cores(launch):
+        return None
+    return Fault(
+        launch.saving({}, waits.sum()),
+        f"Warps spend {waits.sum():.0%} of their time at a barrier, while a few of their block still work.",
+        waits,
+    )
+
+
+def _feeds_tensor_cores(launch: Launch) -> bool:
+    return launch.busy.get("tensor cores", float(launch.having(Op.TENSOR).any())) >= _TENSOR_PIPELINE
