@@ -112,8 +112,9 @@ class _Process:
         except Exception as error:
             self._failed = True
             cause = str(error) if isinstance(error, GaugeError | OSError) else repr(error)
-            sink.source.warnings.append(f"The recording ended early: {cause}")
             with suppress(Exception):
+                self._describe(sink)
+                sink.source.warnings.append(f"The recording ended early: {cause}")
                 sink.begin()
                 sink.close(self.rows.last_ns, complete=False)
 
