@@ -7,8 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from gpugauge.backends.protocols import Backend
-from gpugauge.backends.tracing import Marking
+from gpugauge.backends.protocols import Backend, Marking
 from gpugauge.capture.host import local_source
 from gpugauge.capture.outputs import Output, Target, live_capture, target_of
 from gpugauge.model.errors import InputError, NoWorkError

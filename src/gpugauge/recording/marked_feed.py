@@ -12,8 +12,7 @@ import pyarrow as pa
 
 from gpugauge.attribution.frames import Frames
 from gpugauge.attribution.ranges import STILL_OPEN
-from gpugauge.backends.protocols import Backend
-from gpugauge.backends.tracing import Marking, SeesPasses
+from gpugauge.backends.protocols import Backend, Marking, SeesPasses
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, integers, same_label
 from gpugauge.model.errors import GaugeError

@@ -12,8 +12,7 @@ import gpugauge as gg
 from gpugauge.backends import opengl
 from gpugauge.backends.counting import Counting
 from gpugauge.backends.opengl import OpenGL, loader
-from gpugauge.backends.protocols import Backend
-from gpugauge.backends.tracing import Marking
+from gpugauge.backends.protocols import Backend, Marking
 from tests.backends.opengl.scenes import Scene, run_round, time_once
 from tests.mesa import IRIS, LLVMPIPE, RADEONSI, run_python, under
 

@@ -11,8 +11,7 @@ import vulkan as vk
 import gpugauge as gg
 from gpugauge.backends import vulkan
 from gpugauge.backends.counting import Counting
-from gpugauge.backends.protocols import Backend
-from gpugauge.backends.tracing import Marking
+from gpugauge.backends.protocols import Backend, Marking
 from gpugauge.backends.vulkan import demo
 from gpugauge.backends.vulkan.timer import Clock
 from tests.backends.vulkan.rig import Program, spans, submit_timed

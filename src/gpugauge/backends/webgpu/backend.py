@@ -6,8 +6,7 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from typing import Any, Self
 
 from gpugauge.backends.counting import Catalogue, Collector
-from gpugauge.backends.protocols import Timer
-from gpugauge.backends.tracing import Marker
+from gpugauge.backends.protocols import Marker, Timer
 from gpugauge.backends.webgpu import native
 from gpugauge.backends.webgpu.marker import WebGPUMarker
 from gpugauge.backends.webgpu.statistics import StatisticsCatalogue, StatisticsCollector

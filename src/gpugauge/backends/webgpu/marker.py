@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpugauge.backends.protocols import Timings
-from gpugauge.backends.tracing import PassListener
+from gpugauge.backends.protocols import PassListener, Timings
 from gpugauge.backends.webgpu import native, timestamps
 from gpugauge.backends.webgpu.readback import BLOCK, SLOTS_IN_SET, Readback
 from gpugauge.backends.webgpu.watching import watching
