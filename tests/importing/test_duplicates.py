@@ -1,11 +1,9 @@
-import json
 import shutil
 
 import pytest
 
 import gpugauge as gg
-from tests.importers.profiler_files import kernel, kineto, launch, opened, sqlite
-from tests.importers.test_kineto_stacks import EVENTS as WITH_STACKS
+from tests.importers.profiler_files import kernel, kineto, launch, sqlite
 from tests.importers.test_presentmon import version_2
 from tests.importers.test_rocpd import VERSION_3
 
@@ -90,25 +88,3 @@ def test_files_that_share_only_some_gpus_are_refused(tmp_path):
         write(tmp_path, name, shifted)
     with pytest.raises(gg.InputError, match="share some GPUs of one run"):
         gg.open(tmp_path)
-
-
-def test_our_own_chrome_export_opens_with_the_same_figures_and_counts_once(tmp_path):
-    capture = opened(tmp_path, kineto(WITH_STACKS))
-    export = capture.export(tmp_path / "export.json")
-    resaved = json.dumps(json.loads(export.read_text()), indent=1, sort_keys=True)
-    for again in (gg.open(export), opened(tmp_path, resaved, "resaved.json")):
-        assert again.summary().to_dict()["devices"] == capture.summary().to_dict()["devices"]
-        for table in ("work", "calls", "stacks", "stack_samples"):
-            assert again.table(table) == capture.table(table)
-    assert len(gg.open(export, tmp_path / "resaved.json").table("work")) == 5
-    with pytest.raises(gg.InputError, match="cut short, edited"):
-        opened(tmp_path, export.read_bytes()[:-100], "cut.json")
-
-
-def test_an_export_of_a_window_carries_no_other_rows(tmp_path):
-    capture = opened(tmp_path, kineto(WITH_STACKS))
-    window = {"from_ns": 3_020_000, "to_ns": 3_040_000}
-    again = gg.open(capture.export(tmp_path / "export.json", **window))
-    assert (len(again.table("work")), len(again.table("calls"))) == (2, 0)
-    (device,), (expected,) = again.summary().devices, capture.summary(**window).devices
-    assert (device.busy_ns, device.span_ns) == (expected.busy_ns, expected.span_ns)

@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from gpugauge.analysis.diff.results import Diff
 
 _PAGE_SUFFIXES = (".html", ".htm")
-# Near the start of an export in Chrome's format, which is also that of PyTorch's traces.
-_OWN_EXPORT = b'"name":"gpugauge"'
 
 
 def write_report(
@@ -125,11 +123,11 @@ def file_target(
 
 def _refuse_outside_trace(path: Path) -> None:
     """Traces end in .json and .csv too, and importers read files beside those that the user names."""
-    from gpugauge.importers.formats import FORMATS, format_of
+    from gpugauge.importers.formats import FORMATS, format_of, is_export
     from gpugauge.importers.plumbing.files import FoundFile
 
     head = FoundFile(path, str(path)).head
-    if _OWN_EXPORT not in head[:200] and (name := format_of(head)):
+    if not is_export(head) and (name := format_of(head)):
         raise InputError(
             f"{path} is another tool's trace ({FORMATS[name]}), or a part of one, "
             "so gpugauge will not replace it. Choose another name."

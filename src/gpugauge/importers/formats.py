@@ -1,10 +1,11 @@
 """The one table of importers. A format is told by a file's first bytes, never by its name."""
 
 import functools
+import re
 from importlib import import_module
 from typing import cast
 
-from gpugauge.importers.protocol import Importer, TraceFile
+from gpugauge.importers.protocol import Importer, TraceFile, head_text
 
 # Each is the module gpugauge.importers.NAME. The first to recognise a file reads it, and the rest are
 # never loaded. Those with a magic number come first, since they cannot mistake a file.
@@ -23,6 +24,8 @@ FORMATS = {
     "presentmon": "PresentMon CSV",
     "ftrace_text": "ftrace text",
 }
+# An export's first key, or the event that it begins with.
+_EXPORT = re.compile(r'^[^[]*"gpugauge"\s*:|"name":\s*"gpugauge",\s*"args":\s*\{\}')
 
 
 @functools.cache
@@ -33,6 +36,11 @@ def importer(name: str) -> Importer:
 def format_of(head: bytes) -> str | None:
     """The name of the importer for a file that begins so."""
     return next((name for name in FORMATS if importer(name).recognises(head)), None)
+
+
+def is_export(head: bytes) -> bool:
+    """Whether a file that begins so is our own Chrome export, which `format_of` takes for PyTorch's."""
+    return bool(_EXPORT.search(head_text(head[:256])))
 
 
 def is_companion(name: str, file: TraceFile) -> bool:

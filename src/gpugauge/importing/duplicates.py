@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpugauge.capture.chrome_keys import HOST_ALIAS
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import UNKNOWN, integers, label_codes
@@ -64,9 +65,10 @@ class Candidate:
 
     def repeats(self, other: "Candidate", times: _Times) -> bool:
         """Whether nothing that both know tells their tracks with these times apart."""
-        facts = [
-            (getattr(self.source, name), getattr(other.source, name)) for name in ("rank", "host", "pid")
-        ]
+        facts = [(getattr(self.source, name), getattr(other.source, name)) for name in ("rank", "pid")]
+        hosts = self.source.host or "", other.source.host or ""
+        if hosts[0].startswith(HOST_ALIAS) == hosts[1].startswith(HOST_ALIAS):
+            facts.append((self.source.host, other.source.host))
         if self.source.format == other.source.format:
             own, others = self.tracks[times], other.tracks[times]
             facts.append((own.names, others.names))

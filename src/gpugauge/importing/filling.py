@@ -10,13 +10,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from gpugauge.capture import embedded, layout
+from gpugauge.capture import layout
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.capture.writer import SourceWriter, copy_source
 from gpugauge.importers import formats
-from gpugauge.importers.plumbing.files import FoundFile, files_in_zip
-from gpugauge.importers.plumbing.json_stream import open_json
 from gpugauge.importing.duplicates import Candidate, without_duplicates
+from gpugauge.importing.exports import read_export
 from gpugauge.importing.inputs import NAMES_SHOWN, Inputs, Trace, ZippedCapture
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
@@ -35,9 +34,12 @@ def fill_capture(root: Path, inputs: Inputs, map: Map) -> None:
     # From here, files reach `root` by a rename.
     with tempfile.TemporaryDirectory(prefix=".", dir=root.absolute(), ignore_cleanup_errors=True) as scratch:
         folders = (Path(scratch, str(number)) for number in itertools.count())
-        zipped = [*inputs.zipped_captures, *(_embedded(file, next(folders)) for file in inputs.exports)]
-        readers = [*in_place, *(_unzip(each, next(folders)) for each in zipped)]
+        readers = [*in_place, *(_unzip(each, next(folders)) for each in inputs.zipped_captures)]
         candidates = [Candidate(reader, source) for reader in readers for source in reader.sources]
+        for reader in (read_export(file, next(folders)) for file in inputs.exports):
+            # An export keeps the ids of its sources, so it adds nothing to its own capture.
+            there = {each.source.id for each in candidates}
+            candidates += [Candidate(reader, source) for source in reader.sources if source.id not in there]
         kept, warnings = without_duplicates([*_import_traces(inputs.traces, next(folders), map), *candidates])
         for each in kept:
             copy_source(
@@ -55,24 +57,6 @@ def fill_capture(root: Path, inputs: Inputs, map: Map) -> None:
 def copy_sources(reader: CaptureReader, root: Path) -> None:
     for source in reader.sources:
         copy_source(reader, source, root)
-
-
-def _embedded(export: FoundFile, archive: Path) -> ZippedCapture:
-    """Write the zip that one of gpugauge's own Chrome exports holds."""
-    read = Source(complete=True)
-    with open_json(export, read) as document, archive.open("wb") as out:
-        for key in document.keys():  # noqa: SIM118
-            if key == embedded.KEY:
-                out.writelines(document.value(bytes) for _ in document.elements())
-            else:
-                document.skip()
-    if not (read.complete and archive.stat().st_size):
-        raise InputError(
-            f"{export.name} is an export of gpugauge's, but was cut short, edited or made by version 0.2: "
-            "it does not end with a copy of its capture. Open the capture, or export it again."
-        )
-    files = files_in_zip(archive, export.name)
-    return ZippedCapture(export.name, {file.place.relative_to(archive): file for file in files})
 
 
 def _unzip(zipped: ZippedCapture, folder: Path) -> CaptureReader:

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-from gpugauge.capture import embedded, layout
+from gpugauge.capture import layout
 from gpugauge.importers import formats, unread
 from gpugauge.importers.plumbing.files import FoundFile, find_files
-from gpugauge.importers.protocol import head_text
 from gpugauge.model.errors import InputError
 from gpugauge.model.units import listed
 
@@ -113,7 +112,7 @@ def _recognise(files: list[FoundFile], inputs: Inputs) -> list[FoundFile]:
         if (identity := (str(file.place).removesuffix(".gz"), hash(head))) in seen:
             continue
         seen.add(identity)
-        if embedded.is_export(head_text(head[:256])):
+        if formats.is_export(head):
             inputs.exports.append(file)
         elif (
             file.place.parent in replays

@@ -1,33 +1,45 @@
 """Chrome's JSON trace format, with a process for each group of tracks and a thread for each lane."""
 
 import binascii
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
-from pathlib import Path
+from collections.abc import Iterator
 from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpugauge.capture.embedded import MARK, write_embedded
+from gpugauge.capture.chrome_keys import OTHER_ROWS, ROW, SOURCES, ExportedSource
 from gpugauge.columns.arrays import Ints
-from gpugauge.reports.exports.events import Events, Lane
+from gpugauge.columns.distinct import compact
+from gpugauge.reports.exports.events import Events, EventStream, Lane
+from gpugauge.reports.exports.excerpt import other_rows, shareable_sources
 from gpugauge.reports.exports.pieces import Chunks, Piece, concatenate, of_cells, optional, write_encoded
 from gpugauge.reports.text import to_json, to_json_each
 
 # Every event starts with a comma, so one that says nothing has to come first.
 _OPENING = b'"displayTimeUnit":"ns","traceEvents":[\n{"ph":"M","pid":0,"name":"gpugauge","args":{}}'
+_ROWS_PER_OBJECT = 1 << 12
 
 
-def write_chrome(stream: Iterable[Events], capture: AbstractContextManager[Path], out: BinaryIO) -> None:
-    """`capture` gives the folder of the same rows, which go into the file too. Viewers pass over them."""
-    out.write(b'{"%b":1,%b' % (MARK.encode(), _OPENING))
-    write_encoded(_encode, stream, out)
-    out.write(b"\n],")
-    with capture as root:
-        write_embedded(root, out)
-    out.write(b"}\n")
+def write_chrome(stream: EventStream, events: Iterator[Events], out: BinaryIO) -> None:
+    """Write the stream's `events`, and around them what else it takes to open the file again."""
+    sources = [
+        ExportedSource(source, member.shift_ns + stream.lift_ns)
+        for member, source in zip(
+            stream.members, shareable_sources(stream.members, stream.window), strict=True
+        )
+    ]
+    out.write(b'{"%b":%b,\n%b' % (SOURCES.encode(), to_json(sources), _OPENING))
+    write_encoded(_encode, events, out)
+    out.write(b'\n],"%b":[' % OTHER_ROWS.encode())
+    objects = (
+        {"source": number, "table": table, "columns": batch.to_pydict()}
+        for number, member in enumerate(stream.members)
+        for table, rows in other_rows(member, stream.window)
+        for batch in rows.to_batches(_ROWS_PER_OBJECT)
+    )
+    out.writelines(b"%b\n%b" % (b"," * (at > 0), to_json(each)) for at, each in enumerate(objects))
+    out.write(b"]}\n")
 
 
 def _encode(events: Events) -> Chunks:
@@ -59,17 +71,21 @@ def _records(events: Events) -> list[Piece]:
     if events.arrow is not None:
         direction = b'","flow_in":true' if events.arrow_ends else b'","flow_out":true'
         pieces += optional([b',"bind_id":"0x', _hexadecimal(events.arrow), direction])
-    return [*pieces, *_arguments(events.details), b"}"]
+    row = {
+        name: values if pa.types.is_primitive(values.type) else compact(values)
+        for name, values in events.row.items()
+    }
+    return [*pieces, *_object("args", events.details), *_object(ROW, row), b"}"]
 
 
-def _arguments(details: dict[str, pa.Array]) -> list[Piece]:
+def _object(key: str, details: dict[str, pa.Array]) -> list[Piece]:
     pieces: list[Piece] = []
     for name, column in details.items():
         if pieces:
             pieces += optional([f',"{name}":'.encode(), _json(column)])
         else:
             # The first is always there, so that all others can start with a comma.
-            pieces += [f',"args":{{"{name}":'.encode(), _json(column).fill_null(b"null")]
+            pieces += [f',"{key}":{{"{name}":'.encode(), _json(column).fill_null(b"null")]
     return [*pieces, b"}"] if pieces else []
 
 

@@ -60,6 +60,8 @@ class Events:
     details: dict[str, pa.Array] = field(default_factory=dict)  # of a counter: "value"
     arrow: pa.Array | None = None  # an id that a launch shares with its work
     arrow_ends: bool = False
+    # The number of the source, and the columns that only the place, the name or the line stands for.
+    row: dict[str, pa.Array] = field(default_factory=dict)
 
 
 class EventStream:
@@ -67,32 +69,32 @@ class EventStream:
 
     def __init__(self, members: list[Member], window: Selection) -> None:
         self._tracks = Tracks()
-        self._members, self._window = members, window
+        self.members, self.window = members, window
         # Perfetto drops what has a negative time.
-        self._lift_ns = -min([0, *map(_earliest_ns, members)])
+        self.lift_ns = -min([0, *map(_earliest_ns, members)])
         self._launches = 0
         self._ids: dict[object, int] = {}
 
     def __iter__(self) -> Iterator[Events]:
-        for number, member in enumerate(self._members):
+        for number, member in enumerate(self.members):
             names = RowNames(member)
             for table in ON_TIMELINE:
-                for rows in rows_by_start(member, table, SCHEMAS[table].names[1:], self._window):
+                for rows in rows_by_start(member, table, SCHEMAS[table].names[1:], self.window):
                     if table == "calls":
                         rows = rows.append_column("arrow", _arrows_from_calls(number, rows))
                     elif table == "work":
-                        rows = rows.append_column(
-                            "arrow", _arrows_to_work(number, member, rows, self._window)
-                        )
+                        rows = rows.append_column("arrow", _arrows_to_work(number, member, rows, self.window))
                     slices, readings = split_readings(table, rows)
                     for batch in filter(len, slices.to_batches(_BATCH_ROWS)):
-                        yield from self._slices(names, table, batch)
+                        yield from self._slices(names, table, batch, _row(number, table, batch))
                     for batch in filter(len, readings.to_batches(_BATCH_ROWS)):
-                        yield self._readings(names, table, batch)
+                        yield replace(self._readings(names, table, batch), row=_row(number, table, batch))
 
-    def _slices(self, names: RowNames, table: str, rows: pa.RecordBatch) -> Iterator[Events]:
+    def _slices(
+        self, names: RowNames, table: str, rows: pa.RecordBatch, row: dict[str, pa.Array]
+    ) -> Iterator[Events]:
         member = names.member
-        start, end = integers(rows["start"]) + self._lift_ns, integers(rows["end"]) + self._lift_ns
+        start, end = integers(rows["start"]) + self.lift_ns, integers(rows["end"]) + self.lift_ns
         track = self._tracks.of_rows(member, table, rows)
         # What happens on one thread nests, and viewers draw it as a stack.
         place = self._tracks.stacked_lanes if "thread" in track_columns(table) else self._tracks.lanes
@@ -107,13 +109,14 @@ class EventStream:
             end,
             names.of_rows(table, rows),
             or_else(rows["kind"], "work") if table == "work" else same_label(row_noun(table), len(rows)),
-            _details(names, table, rows, member.shift_ns + self._lift_ns),
+            _details(names, table, rows, member.shift_ns + self.lift_ns),
             arrow,
             arrow_ends=table == "work",
+            row=row,
         )
 
     def _readings(self, names: RowNames, table: str, rows: pa.RecordBatch) -> Events:
-        at = integers(rows["start"]) + self._lift_ns
+        at = integers(rows["start"]) + self.lift_ns
         places = self._places(self._tracks.of_rows(names.member, table, rows))
         category = same_label(row_noun(table), len(rows))
         return Events(
@@ -142,7 +145,7 @@ class EventStream:
         own_id = pa.array(np.arange(1, len(work) + 1, dtype=np.uint64) + np.uint64(self._launches))
         self._launches += len(work)
         rows = work.select([*track_columns(LAUNCHES), "submit_ns"]).filter(marked)
-        at = times(member, rows["submit_ns"]) + self._lift_ns
+        at = times(member, rows["submit_ns"]) + self.lift_ns
         places = self._places(self._tracks.of_rows(member, LAUNCHES, rows))
         name = same_label("launch", len(rows))
         marks = Events("instant", places, at, at, name, name, arrow=own_id.filter(marked))
@@ -176,6 +179,12 @@ def _details(names: RowNames, table: str, rows: pa.RecordBatch, shift_ns: int) -
         else:
             details[name] = values if pa.types.is_primitive(values.type) else compact(values)
     return details
+
+
+def _row(source_number: int, table: str, rows: pa.RecordBatch) -> dict[str, pa.Array]:
+    names = {*track_columns(table), "stack", "scope_levels"} - {"name"}
+    known = [name for name in rows.schema.names if name in names and rows[name].null_count < len(rows)]
+    return {"source": column(np.full(len(rows), source_number)), **{name: rows[name] for name in known}}
 
 
 def _arrows_from_calls(source_number: int, calls: pa.Table) -> pa.Array:

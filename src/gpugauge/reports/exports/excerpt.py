@@ -1,54 +1,70 @@
-"""The part of a capture that a timeline export shows, as a capture of its own."""
+"""What a Chrome export needs to open again: its sources, and the rows that are no events."""
 
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from copy import deepcopy
-from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from gpugauge.capture import layout
+from gpugauge.capture.chrome_keys import HOST_ALIAS
 from gpugauge.capture.parts import read_parts
-from gpugauge.capture.reader import CaptureReader
-from gpugauge.capture.writer import SourceWriter, copy_source
+from gpugauge.columns.arrays import Bools
 from gpugauge.columns.arrow import column
+from gpugauge.columns.codes import Numbering
+from gpugauge.model.source import Source
 from gpugauge.model.tables import TABLES, Batch
-from gpugauge.query.catalogue import NEVER, times
+from gpugauge.query.catalogue import NEVER, has_times, times
 from gpugauge.query.groups import Member
 from gpugauge.query.selection import Selection
-from gpugauge.query.timed_rows import in_window
+from gpugauge.query.timed_rows import in_window, time_columns
+
+# No figure depends on these.
+_OF_THE_MACHINE = ("locale", "bios_version", "bios_date", "secure_boot", "developer_mode")
 
 
-@contextmanager
-def excerpt(capture: CaptureReader, members: list[Member], window: Selection) -> Iterator[Path]:
-    """The folder of a temporary capture, without measurements and without rows outside the window."""
-    with tempfile.TemporaryDirectory(prefix="gpugauge-") as folder:
-        layout.create_or_join(root := Path(folder))
+def shareable_sources(members: list[Member], window: Selection) -> list[Source]:
+    """Copies of the sources for this window, which do not name their machines."""
+    sources = [deepcopy(member.source) for member in members]
+    hosts, domains = Numbering[str](), Numbering[str]()
+    several_hosts = len({source.host for source in sources}) > 1
+    for member, source in zip(members, sources, strict=True):
+        source.host = (
+            f"{HOST_ALIAS}{hosts.number(source.host) + 1}" if source.host and several_hosts else None
+        )
+        if source.clock and source.clock.domain:
+            # The id keeps it apart from the clocks of other exports.
+            source.clock.domain = f"{members[0].source.id} {domains.number(source.clock.domain)}"
+        for name in (*_OF_THE_MACHINE, "tables", "keep_ns"):
+            setattr(source, name, None)
         if window.has_window:
-            for member in members:
-                _copy_window(member, window, root)
-        else:
-            for source in capture.sources:
-                if source.kind != "measurement":
-                    copy_source(capture, source, root)
-        yield root
+            _narrow(source, window.from_ns - member.shift_ns, window.to_ns - member.shift_ns)
+    return sources
 
 
-def _copy_window(member: Member, window: Selection, root: Path) -> None:
-    source = deepcopy(member.source)
+def other_rows(member: Member, window: Selection) -> Iterator[Batch]:
+    """The rows in the window that no timeline shows, such as stacks, counters and frames without a start."""
+    for name, table in TABLES.items():
+        # A driver's opaque reports are left out.
+        schema = pa.schema(field for field in table.schema if field.name not in ("source", "report"))
+        for part in member.parts[name]:
+            if table.span is None:
+                yield Batch(name, read_parts([part], schema))
+                continue
+            edges = read_parts([part], pa.schema(dict.fromkeys(table.span, pa.int64())))
+            if (wanted := _are_no_events(member, name, edges, window)).any():
+                yield Batch(name, read_parts([part], schema).filter(column(wanted)))
+
+
+def _are_no_events(member: Member, table: str, rows: pa.Table, window: Selection) -> Bools:
+    start, end = (times(member, rows[edge]) for edge in time_columns(table))
+    wanted = in_window(np.where(start == NEVER, end, start), end, window) | (not window.has_window)
+    return wanted & ~has_times({"start": start, "end": end}) if TABLES[table].track else wanted
+
+
+def _narrow(source: Source, from_ns: int, to_ns: int) -> None:
     # With other rows it is another source. The start of the id keeps the order of sources.
-    source.id, source.keep_ns = f"{source.id[:9]}{layout.new_id()}", None
-    from_ns, to_ns = window.from_ns - member.shift_ns, window.to_ns - member.shift_ns
+    source.id = f"{source.id[:9]}{layout.new_id()}"
     if source.window_start_ns is not None and source.window_end_ns is not None:
         source.window_start_ns = min(max(source.window_start_ns, from_ns), source.window_end_ns)
         source.window_end_ns = max(min(source.window_end_ns, to_ns), source.window_start_ns)
-    writer = SourceWriter(root, source)
-    for name, table in TABLES.items():
-        for part in member.parts[name]:
-            rows = read_parts([part], table.schema)
-            if table.span:
-                start, end = (times(member, rows[edge]) for edge in table.span)
-                rows = rows.filter(column(in_window(np.where(start == NEVER, end, start), end, window)))
-            writer.write(Batch(name, rows))
-    writer.close(member.source.complete)

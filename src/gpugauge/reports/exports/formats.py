@@ -16,7 +16,6 @@ from gpugauge.query.selection import select
 from gpugauge.reports.exports.chrome import write_chrome
 from gpugauge.reports.exports.csv import csv_rows, write_csv
 from gpugauge.reports.exports.events import EventStream
-from gpugauge.reports.exports.excerpt import excerpt
 from gpugauge.reports.exports.flames import write_folded, write_speedscope
 from gpugauge.reports.exports.perfetto import write_perfetto
 
@@ -60,9 +59,10 @@ def writer_for(
     if ending in _FLAME_WRITERS:
         stacks = _not_empty(iter(time_by_stack(capture, window, local_map)), capture, "GPU work", limited)
         return partial(_FLAME_WRITERS[ending], stacks)
-    events = _not_empty(iter(EventStream(members, window)), capture, "GPU work or frames", limited)
+    stream = EventStream(members, window)
+    events = _not_empty(iter(stream), capture, "GPU work or frames", limited)
     if ending == ".json":
-        return partial(write_chrome, events, excerpt(capture, members, window))
+        return partial(write_chrome, stream, events)
     return partial(write_perfetto, events)
 
 
