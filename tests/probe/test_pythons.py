@@ -55,7 +55,7 @@ def test_every_launch_has_its_lines_or_none_in_a_python_that_we_do_not_know(tmp_
     run = stand_in.recorded(tmp_path, PROGRAM, python=FOUND[version])
     assert (run.status, run.out) == (0, "[]\n"), run.err
     if f"{version}.".encode() not in [layout.version for layout in PYTHONS]:
-        assert chains(run) == {(): 400}
+        assert (chains(run), "There are no stacks" in run.capture.sources[0].warnings[0]) == ({(): 400}, True)
         return
     assert chains(run) == dict.fromkeys([(16, 7), (16, 4, 9), (17, 13), (17, 14, 14)], 100)
     assert run.sql("select distinct module from stacks where module is not null") == [("Größe",)]

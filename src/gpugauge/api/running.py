@@ -10,8 +10,8 @@ from gpugauge.capture.host import local_source
 from gpugauge.capture.outputs import Output, Target, live_capture
 from gpugauge.model.errors import InputError
 from gpugauge.recording.launching import KILLED, check_environment, run_program
-from gpugauge.recording.process import no_work_reason
 from gpugauge.recording.settings import Options, Window
+from gpugauge.recording.stretch import no_work_reason
 
 
 def run(command: Sequence[str], target: Target, options: Options, window: Window) -> tuple[int, Output]:

@@ -12,18 +12,18 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
 from gpugauge.backends.cuda.control import probe_settings
 from gpugauge.capture import layout
-from gpugauge.model.source import Source
 from gpugauge.probe.channel import Inbox
 from gpugauge.recording.counters import Samplers
-from gpugauge.recording.overhead import Tracing, launch_overhead_ns
-from gpugauge.recording.process import PAUSED, Collection, RecordedProcess, wanted_for
-from gpugauge.recording.settings import Options
+from gpugauge.recording.overhead import Overheads
+from gpugauge.recording.process import RecordedProcess
+from gpugauge.recording.settings import PAUSED, Options
+from gpugauge.recording.stretch import Collection
 
 # The rings hold a tenth of a second of the fastest program.
 _READ_EVERY_S = 0.01
@@ -59,11 +59,10 @@ class Collector:
         self.processes: list[RecordedProcess] = []
         self.pollers: list[Callable[[bool], None]] = []
         self.has_heard = False
-        self._root, self._options, self._folder = root, options, folder
+        self._options, self._folder = options, folder
         self._samplers = Samplers(lambda: sum(bool(each.keys.devices) for each in self.processes))
-        self._collection = Collection(root, options, folder, self._samplers, lazy)
+        self._collection = Collection(root, options, folder, self._samplers, Overheads(), lazy)
         self._inbox = Inbox(folder)
-        self._unmeasured: list[tuple[Source, Tracing]] = []
         self._wake, self._has_read = threading.Event(), threading.Event()
         self._reading = True
         self._pool = ThreadPoolExecutor(_MOST_THREADS, "gpugauge")
@@ -95,19 +94,13 @@ class Collector:
         self.turn(False)
         while not self.has_followed():
             self.poll()
-        for source, tracing in self._unmeasured:
-            source.launch_overhead_ns = launch_overhead_ns(tracing)
-            if source.launch_overhead_ns is None:
-                break
-            with suppress(OSError):  # `--keep` may have dropped the source
-                if (self._root / layout.SOURCES / f"{source.id}.json").exists():
-                    layout.write_source(self._root, source)
+        self._collection.overheads.measure_the_rest(self._collection.root)
 
     def turn(self, on: bool) -> None:
         """Switch the recording on or off, for processes that are yet to come too."""
         self.on = on
         with layout.atomically(self._folder / "settings") as partial:
-            partial.write_bytes(bytes(probe_settings(wanted_for(self._options) if on else PAUSED)))
+            partial.write_bytes(bytes(probe_settings(self._options.wanted if on else PAUSED)))
 
     def has_followed(self) -> bool:
         """Whether every process has followed the last turn. After a stop, their sources are then closed."""
@@ -128,9 +121,6 @@ class Collector:
         behind = len(self.processes) > 1 and any(process.has_backlog for process in self.processes)
         each = self._pool.map if behind else map
         busy = list(each(lambda process: process.advance(self.on), self.processes))
-        for process in self.processes:
-            self._unmeasured += process.unmeasured
-            process.unmeasured.clear()
         self.processes = [process for process in self.processes if not process.done]
         if not self.on and self.has_followed():
             self._samplers.close()

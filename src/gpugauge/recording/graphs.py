@@ -9,6 +9,7 @@ from gpugauge.model.units import duration
 from gpugauge.probe.protocol import ROW, Row
 
 _NOT_YET = 2**62
+_GENERATION = 500_000
 # The nodes of a graph follow one another within a few microseconds.
 _LONG_GAP_NS = 100_000
 
@@ -17,23 +18,33 @@ class GraphNodes:
     """The stack that captured each node of a process's graphs. It outlasts a pause in the recording."""
 
     def __init__(self) -> None:
+        # Some programs make new graphs without end. A node that is not used for two generations is dropped.
         self._stacks: dict[int, int] = {}
+        self._older: dict[int, int] = {}
 
     def add(self, rows: RecordArray) -> None:
         made = chosen(rows, (rows["kind"] == Row.NODE) | (rows["kind"] == Row.CLONE))
         # Instantiating a graph copies its nodes, and CUPTI tells of each copy as a new node first.
         for kind, node, stack, original in made[["kind", "id", "stack", "first"]].tolist():
-            self._stacks[node] = stack if kind == Row.NODE else self._stacks.get(original, 0)
+            self._stacks[node] = stack if kind == Row.NODE else self._stack_of(original) or 0
+        if len(self._stacks) > _GENERATION:
+            self._stacks, self._older = {}, self._stacks
 
     def stacks_of(self, work: RecordArray) -> NDArray[np.uint64]:
         """The key of a stack for each piece of work, or 0."""
         nodes, code = np.unique(work["node"], return_inverse=True)
-        return np.array([self._stacks.get(node, 0) for node in nodes.tolist()], np.uint64)[code]
+        return np.array([self._stack_of(node) or 0 for node in nodes.tolist()], np.uint64)[code]
 
     def were_seen(self, work: RecordArray) -> bool:
         """Whether the graphs of all this work were instantiated while we listened."""
         first_of_graph = np.flatnonzero(np.diff(work["graph"], prepend=0))
-        return all(node in self._stacks for node in np.unique(work["node"][first_of_graph]).tolist() if node)
+        nodes = np.unique(work["node"][first_of_graph]).tolist()
+        return all(self._stack_of(node) is not None for node in nodes if node)
+
+    def _stack_of(self, node: int) -> int | None:
+        if node not in self._stacks and node in self._older:
+            self._stacks[node] = self._older[node]
+        return self._stacks.get(node)
 
 
 class UnexplainedGaps:

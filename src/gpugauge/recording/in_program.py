@@ -29,7 +29,6 @@ from gpugauge.probe.channel import Channel, functions
 from gpugauge.probe.protocol import Blob, Want
 from gpugauge.recording.collector import private_folder
 from gpugauge.recording.overhead import helper_command
-from gpugauge.recording.process import wanted_for
 from gpugauge.recording.settings import Options
 
 
@@ -51,7 +50,7 @@ def recording_into(root: Path, options: Options) -> Iterator[None]:
         folder = running.enter_context(private_folder())
         collector = _start_collector(root, options, folder)
         try:
-            channel = Channel.open(probe_settings(wanted_for(options)), folder)
+            channel = Channel.open(probe_settings(options.wanted), folder)
         except BaseException:
             collector.kill()
             collector.wait()
@@ -60,7 +59,7 @@ def recording_into(root: Path, options: Options) -> Iterator[None]:
         while not channel.header.read_ns and collector.poll() is None:
             time.sleep(0.001)
         if _has_started_cuda():
-            switch(channel, wanted_for(options))
+            switch(channel, options.wanted)
         elif driver.is_installed():
             running.enter_context(_injecting())
         route_nvtx()

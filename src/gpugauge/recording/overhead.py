@@ -21,6 +21,7 @@ import numpy as np
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.control import probe_settings, switch
 from gpugauge.capture import layout
+from gpugauge.model.source import Source
 from gpugauge.model.version import VERSION
 from gpugauge.probe.channel import Channel
 from gpugauge.probe.protocol import Want
@@ -35,7 +36,7 @@ _TIMEOUT_S = 20
 
 
 class Tracing(NamedTuple):
-    """All that the figure depends on, besides the machine."""
+    """How and where a source was traced."""
 
     wanted: int
     cupti_path: str
@@ -44,15 +45,43 @@ class Tracing(NamedTuple):
     device_uuid: str
 
 
-def launch_overhead_ns(tracing: Tracing, may_measure: bool = True) -> int | None:
-    """None if it cannot be measured, as on a GPU that another process is using."""
-    setting = (VERSION, platform.node(), platform.release(), int(tracing.wanted), *tracing[2:4])
+class Overheads:
+    """Gives the sources of one collector their `launch_overhead_ns`."""
+
+    def __init__(self) -> None:
+        self._waiting: list[tuple[Source, Tracing]] = []
+
+    def fill_in(self, source: Source, tracing: Tracing) -> None:
+        """With the figure of an earlier run, or else later."""
+        source.launch_overhead_ns = _kept(tracing)
+        if source.launch_overhead_ns is None:
+            self._waiting.append((source, tracing))
+
+    def measure_the_rest(self, root: Path) -> None:
+        """For when the program has ended. While another process uses the GPU, the figure stays unknown."""
+        for source, tracing in self._waiting:
+            source.launch_overhead_ns = _kept(tracing) or _measure_apart(tracing)
+            if source.launch_overhead_ns is None:
+                return
+            with suppress(OSError):
+                if (root / layout.SOURCES / f"{source.id}.json").exists():  # `--keep` may have dropped it
+                    layout.write_source(root, source)
+
+
+def _cache_file(tracing: Tracing) -> Path:
+    setting = VERSION, platform.node(), platform.release(), int(tracing.wanted), *tracing[2:4]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gpugauge")
-    kept = cache / f"launch-overhead-{hashlib.sha256(repr(setting).encode()).hexdigest()[:16]}"
-    with suppress(OSError, ValueError):
-        return int(kept.read_bytes())
-    if not may_measure:
+    return cache / f"launch-overhead-{hashlib.sha256(repr(setting).encode()).hexdigest()[:16]}"
+
+
+def _kept(tracing: Tracing) -> int | None:
+    try:
+        return int(_cache_file(tracing).read_bytes())
+    except (OSError, ValueError, RuntimeError):  # the last for a user without a home
         return None
+
+
+def _measure_apart(tracing: Tracing) -> int | None:
     command, environment = helper_command(__name__, tracing.cupti_path, str(int(tracing.wanted)))
     environment["CUDA_VISIBLE_DEVICES"] = f"GPU-{tracing.device_uuid}"
     try:
@@ -60,8 +89,8 @@ def launch_overhead_ns(tracing: Tracing, may_measure: bool = True) -> int | None
         overhead_ns = int(done.stdout)
     except (OSError, ValueError, subprocess.TimeoutExpired):
         return None
-    with suppress(OSError):
-        cache.mkdir(parents=True, exist_ok=True)
+    with suppress(OSError, RuntimeError):
+        (kept := _cache_file(tracing)).parent.mkdir(parents=True, exist_ok=True)
         with layout.atomically(kept) as partial:
             partial.write_bytes(b"%d\n" % overhead_ns)
     return overhead_ns

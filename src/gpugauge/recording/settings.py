@@ -7,6 +7,10 @@ from datetime import timedelta
 from gpugauge.model.errors import InputError
 from gpugauge.model.names import name_pattern
 from gpugauge.model.units import parse_time
+from gpugauge.probe.protocol import Want
+
+# While a recording is off, graphs are still followed. CUPTI would else miss the turns of their loops.
+PAUSED = Want.NODES
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,13 @@ class Options:
     counter_names: Sequence[str] = ()  # presets and counters of a Vulkan or OpenGL device
     keep_ns: int | None = None
     memory: bool = False
+
+    @property
+    def wanted(self) -> Want:
+        """What the probe is to trace."""
+        work = Want.KERNELS | Want.TRANSFERS | Want.MIGRATIONS
+        host = Want.CALLS | Want.STACKS | Want.RANGES | Want.NODES
+        return work if self.light else work | host | (Want.ALL_CALLS if self.api else Want(0))
 
     @property
     def graphics_counters(self) -> Sequence[str]:

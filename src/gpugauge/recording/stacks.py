@@ -121,8 +121,9 @@ class Stacks:
 
 def program_folders(script: str | None) -> list[str]:
     """Ours, where a summary will look for the files too, and the script's. None gives a home's name away."""
+    home = os.path.expanduser("~")  # noqa: PTH111 - Path.home raises for a user without one, as in containers
     folders = [Path.cwd(), *([Path(script).absolute().parent] if script else [])]
-    return [str(folder) for folder in folders if folder not in Path.home().parents]
+    return [str(folder) for folder in folders if folder not in Path(home).parents]
 
 
 def _without_stubs(frames: list[Frame]) -> list[Frame]:
