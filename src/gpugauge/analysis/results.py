@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from gpugauge.analysis.kernels.groups import KernelGroup
+from gpugauge.analysis.kernels.verdicts import Bound
 from gpugauge.model.locations import Location
 from gpugauge.model.measurement import Conditions, Estimate
 
@@ -28,7 +29,12 @@ FindingKind = Literal[
     "recompilation",
     "garbage_collection",
     "no_tensor_cores",
+    "few_sms",
+    "out_of_memory",
+    "memory_growth",
 ]
+# Sampled counters by name: bytes as totals, and the rest as shares of a peak.
+CounterFigures = dict[str, float | None]
 
 
 class Finding(Struct, frozen=True, kw_only=True):
@@ -61,6 +67,7 @@ class SteadyStep(Struct, frozen=True, kw_only=True):
     time_ns: int
     tracer_ns: int | None  # the part of that time which tracing added, where that was measured
     from_ns: int  # when the first steady step began
+    counters: CounterFigures | None = None
 
 
 class CodeTime(Struct, frozen=True, kw_only=True):
@@ -82,6 +89,7 @@ class LineSummary(CodeTime, frozen=True, kw_only=True):
     shapes: str | None
     dtypes: str | None
     idle_cause: str | None  # of most of its idle time
+    counters: CounterFigures | None = None
 
     @property
     def location(self) -> Location:
@@ -130,6 +138,8 @@ class DeviceSummary(Struct, frozen=True, kw_only=True):
     copy_ns: int
     busy_is_upper_bound: bool
     software: bool | None  # a driver that runs on the CPU
+    counters: CounterFigures | None = None
+    sampled_ns: int | None = None  # the part of the window that they cover
 
 
 class QueueSummary(Struct, frozen=True, kw_only=True):
@@ -167,6 +177,7 @@ class ScopeSummary(Struct, frozen=True, gc=False):
     work_count: int
     busy_ns: int  # of the work that it launched, whenever that ran
     idle_ns: int | None  # how long the GPU ran nothing while it was open
+    counters: CounterFigures | None = None
 
 
 class WorkSummary(Struct, frozen=True, gc=False):
@@ -184,6 +195,39 @@ class WorkSummary(Struct, frozen=True, gc=False):
     p95_ns: int
     p99_ns: int
     max_ns: int
+    counters: CounterFigures | None = None  # None for work that the samples do not resolve
+    bound: Bound | None = None
+    unit: str | None = None  # the busiest, such as "DRAM" or "tensor cores"
+
+
+class MemoryLine(Struct, frozen=True):
+    """What one line had allocated that was still held. Without a `file`, the line is unknown."""
+
+    file: str | None
+    line: int | None
+    function: str | None
+    bytes: int
+    blocks: int
+
+    @property
+    def location(self) -> Location | None:
+        return None if self.file is None else Location(self.file, self.line, self.function)
+
+
+class MemorySummary(Struct, frozen=True, kw_only=True):
+    """The highest peak of GPU memory that any one process reached on one device."""
+
+    peak_bytes: int
+    peak_ns: int
+    lines: list[MemoryLine]  # they add up to the peak, and the largest comes first
+    allocator: str | None
+    device: str
+    pid: int | None
+    rank: int | None
+    reserved_bytes: int | None  # by PyTorch, at the peak
+    peak_reserved_bytes: int | None
+    other_bytes: int | None  # what the process held from CUDA besides, at the peak
+    capacity_bytes: int | None
 
 
 class Contender(Struct, frozen=True, kw_only=True):
@@ -310,4 +354,5 @@ class Summary(Struct, frozen=True, kw_only=True):
     lines: list[LineSummary] = []  # this and the next two: the most time first
     functions: list[FunctionSummary] = []
     modules: list[ModuleSummary] = []
+    memory: MemorySummary | None = None
     checksums: dict[str, str] = {}  # of each source file as it ran

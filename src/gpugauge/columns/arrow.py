@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gpugauge.columns.arrays import Bools, Ints
+from gpugauge.columns.arrays import Bools, Floats, Ints
 
 # Stands for null where -1 is a value like any other: a time, or a kernel address, which is negative as int64.
 UNKNOWN = int(np.iinfo(np.int64).min)
@@ -99,6 +99,12 @@ def integers(values: pa.Array | pa.ChunkedArray, null: int = -1) -> Ints:
     stored = _flags(data, rows.stop) if flags else np.frombuffer(data, str(values.type), rows.stop)
     numbers: Ints = stored[rows].astype(np.int64, copy=False)
     return np.where(_flags(validity, rows.stop)[rows], numbers, null) if values.null_count else numbers
+
+
+def reals(values: pa.ChunkedArray) -> Floats:
+    """A column of floats as float64. A null becomes the integer -1, whose bits are a NaN."""
+    bits, floats = (pa.int32(), np.float32) if values.type == pa.float32() else (pa.int64(), np.float64)
+    return integers(values.combine_chunks().view(bits)).astype(str(bits)).view(floats).astype(np.float64)
 
 
 def searched(pattern: re.Pattern[str], texts: Sequence[str]) -> list[int]:

@@ -9,6 +9,7 @@ from gpugauge.model.errors import InputError
 
 _TIME_UNITS = ((1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1.0, "ns"))
 _PREFIXES = ((1e15, "P"), (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, ""))
+_BYTE_UNITS = ((2.0**40, "TiB"), (2.0**30, "GiB"), (2.0**20, "MiB"), (2.0**10, "KiB"))
 UNKNOWN = "-"
 _UNIT_NS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9}
 _UNIT_NS |= {unit: seconds * 10**9 for unit, seconds in (("min", 60), ("h", 3600), ("d", 86400))}
@@ -48,6 +49,13 @@ def duration(ns: float | None) -> str:
 def quantity(value: float | None, unit: str = "") -> str:
     """Four significant digits with an SI prefix, as in 2.981 TB/s."""
     return UNKNOWN if value is None else f"{_scaled(value, _PREFIXES)}{unit}".rstrip()
+
+
+def size(count: float | None) -> str:
+    """Bytes in the units of PyTorch and nvidia-smi, as in 1.500 GiB."""
+    if count is None:
+        return UNKNOWN
+    return f"{count:.0f} B" if abs(count) < 1024 else _scaled(count, _BYTE_UNITS)
 
 
 def percent(share: float | None) -> str:

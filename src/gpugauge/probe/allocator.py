@@ -14,6 +14,10 @@ import pickle
 import sys
 import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from operator import methodcaller
 from typing import Any
 
 # A snapshot is in a file named by this, its process and its time, with dashes between.
@@ -57,14 +61,10 @@ class Follower:
             collects = gc.isenabled()
             gc.disable()
             try:
-                snapshot = self._torch.cuda.memory._snapshot()
-                self._record("all")
-                self._write(snapshot)
-                return sum(len(segment["blocks"]) for segment in snapshot.pop("segments"))
+                return self._send_snapshot()
             except (RuntimeError, OSError):  # CUDA has faulted, or the disk is full
                 return 0
             finally:
-                snapshot = None
                 if collects:
                     gc.enable()
 
@@ -95,7 +95,7 @@ class Follower:
             return original(*arguments)
 
         original = self._set_history = self._torch._C._cuda_record_memory_history
-        self._record("all")
+        _in_one_go(self._restarts("all"))
         self._torch._C._cuda_record_memory_history = set_history_for_program
         self.send()
         threading.Thread(target=self._keep_sending, name="gpugauge memory", daemon=True).start()
@@ -112,18 +112,31 @@ class Follower:
         with self._lock:
             if self._set_history is None:
                 return False
-            self._record(None)
+            _in_one_go(self._restarts(None))
             self._torch._C._cuda_record_memory_history, self._set_history = self._set_history, None
             return True
 
-    def _record(self, enabled: str | None) -> None:
-        """Empty the history. Stacks are Python's only, and frees have none."""
+    def _restarts(self, enabled: str | None) -> list[Callable[[], object]]:
+        """The calls that empty the history. Its stacks are Python's only, and frees have none."""
         known = inspect.signature(self._torch.cuda.memory._record_memory_history_impl).parameters
         later = {"clear_history": True, "compile_context": False, "global_record_annotations": False}
         options = [value for name, value in {**later, "skip_actions": []}.items() if name in known]
-        if "clear_history" not in known:  # before PyTorch 2.7, only switching it off does
-            self._set_history(None, None, "python", MOST_EVENTS)
-        self._set_history(enabled, enabled and "alloc", "python", MOST_EVENTS, *options)
+        # In older releases, only switching it off empties it.
+        modes = [enabled] if "clear_history" in known else [None, enabled]
+        return [
+            partial(self._set_history, on, on and "alloc", "python", MOST_EVENTS, *options) for on in modes
+        ]
+
+    def _send_snapshot(self) -> int:
+        """It empties the history too, and gives the number of blocks."""
+        native = self._torch._C._cuda_memorySnapshot
+        with _without_imports(self._torch):
+            try:
+                snapshot, *_ = _in_one_go([partial(native, None), *self._restarts("all")])
+            except TypeError:  # older releases take no pool
+                snapshot, *_ = _in_one_go([native, *self._restarts("all")])
+        self._write(snapshot)
+        return sum(len(segment["blocks"]) for segment in snapshot["segments"])
 
     def _keep_sending(self) -> None:
         wait_s = _SHORTEST_WAIT_S
@@ -148,11 +161,11 @@ class Follower:
         now_ns = time.perf_counter_ns()
         snapshot.update(clock_offset_ns=now_ns - time.time_ns(), from_ns=self._sent_ns, taken_ns=now_ns)
         name, self._sent_ns = f"{SNAPSHOT}-{self._pid}-{now_ns}", now_ns
-        partial = os.path.join(self._folder, f".{name}")  # noqa: PTH118
+        hidden = os.path.join(self._folder, f".{name}")  # noqa: PTH118
         try:
-            with open(partial, "wb") as file:  # noqa: PTH123
+            with open(hidden, "wb") as file:  # noqa: PTH123
                 pickle.dump(snapshot, file, 4)
-            os.replace(partial, os.path.join(self._folder, name))  # noqa: PTH105, PTH118
+            os.replace(hidden, os.path.join(self._folder, name))  # noqa: PTH105, PTH118
         except FileNotFoundError:  # the collector has gone
             self._stopped.set()
             self._end_history()
@@ -160,7 +173,27 @@ class Follower:
 
 def _on_out_of_memory(device: int, size: int, _limit: int, free_bytes: int) -> None:
     for follower in _followers:
-        try:  # noqa: SIM105 - the program must get PyTorch's error, and none of ours
+        with suppress(Exception):  # the program must get PyTorch's error, and none of ours
             follower._tell_failure(device, size, free_bytes)
-        except Exception:
-            pass
+
+
+def _in_one_go(calls: list[Callable[[], Any]]) -> list[Any]:
+    """No bytecode runs between these calls, so no other thread gets the GIL there, and allocates."""
+    return list(map(methodcaller("__call__"), calls))
+
+
+@contextmanager
+def _without_imports(torch: Any) -> Iterator[None]:
+    """A snapshot would import `torch._inductor`, which breaks an import of it on another thread."""
+
+    def unless_ours(name: str) -> Any:
+        if threading.get_ident() == ours:
+            raise AttributeError(name)
+        return import_lazily(name)
+
+    ours, import_lazily = threading.get_ident(), torch.__getattr__
+    torch.__getattr__ = unless_ours
+    try:
+        yield
+    finally:
+        torch.__getattr__ = import_lazily

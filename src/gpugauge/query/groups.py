@@ -67,7 +67,8 @@ def plan_groups(capture: CaptureReader, selection: Selection = EVERYTHING) -> li
     groups: defaultdict[int, Group] = defaultdict(list)
     for source, leader in zip(sources, _leaders(sources), strict=True):
         groups[leader].append(_member(capture, source, tags[source.id], shifts[source.id], selection))
-    return [group for group in groups.values() if any(m.parts["work"] or m.parts["frames"] for m in group)]
+    telling = ("work", "frames", "allocations")
+    return [group for group in groups.values() if any(m.parts[table] for m in group for table in telling)]
 
 
 def _member(

@@ -26,8 +26,8 @@ Samples = NDArray[np.void]
 # Each sample costs the host some 50 µs. This still resolves kernels of 100 µs, where they run many times.
 INTERVAL_NS = 250_000
 _START_S, _CATCH_UP_S = 30.0, 1.0
-# About ten seconds' worth, for a process whose first work has not been heard of yet.
-_MOST_DELIVERIES = 200
+# Many seconds' worth, for a process whose first work has not been heard of yet.
+_MOST_DELIVERIES = 256
 # A timeline's curves are means over this long.
 _READING_NS = 10_000_000
 _CURVES = {

@@ -33,7 +33,7 @@ def device_findings(seen: Evidence) -> Iterator[Finding]:
 
 
 def ranked(findings: Iterable[Finding], devices: int) -> list[Finding]:
-    """The worst of each kind, with the most time at stake first."""
+    """The worst of each kind, with the most time at stake first. Running out of memory comes before all."""
     by_kind = defaultdict(list)
     for finding in findings:
         by_kind[finding.kind].append(finding)
@@ -44,7 +44,7 @@ def ranked(findings: Iterable[Finding], devices: int) -> list[Finding]:
             more = f" This affects {len(alike):,} of {devices:,} devices, and that one most."
             finding = replace(finding, evidence=finding.evidence + more)
         worst.append(finding)
-    return sorted(worst, key=_stake, reverse=True)
+    return sorted(worst, key=lambda finding: (finding.kind == "out_of_memory", _stake(finding)), reverse=True)
 
 
 def _stake(finding: Finding) -> int:

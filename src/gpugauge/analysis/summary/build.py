@@ -19,12 +19,14 @@ from gpugauge.analysis.results import (
     FrameCounter,
     FrameSummary,
     MeasurementSummary,
+    MemorySummary,
     ProcessSummary,
     QueueSummary,
     ScopeSummary,
     SteadyStep,
     Summary,
 )
+from gpugauge.analysis.summary.counters import CounterShares
 from gpugauge.analysis.summary.flames import StackTimes
 from gpugauge.analysis.summary.group_figures import GroupFigures, analyse_group
 from gpugauge.analysis.tallies.lines import CodeTimes
@@ -69,7 +71,7 @@ def summarise(
     measurements = [
         _measurement(one) for one in stored if selection.wants(one.source.pid, one.source.program)
     ]
-    if not whole.processes and not measurements:
+    if not (whole.processes or measurements or whole.memory or whole.findings):
         raise NoWorkError(_why_nothing(capture, selection, whole))
 
     if selection.frame_on and not any(stream.origin == "pattern" for stream in whole.frames):
@@ -110,8 +112,8 @@ def summarise(
         devices=whole.devices,
         queues=whole.queues,
         processes=sorted(whole.processes, key=lambda p: (-(p.busy_ns or 0), -(p.frames or 0), p.pid or 0)),
-        scopes=whole.scopes(),
-        work=work,
+        scopes=whole.counters.in_scopes(whole.scopes()),
+        work=whole.counters.in_work(work),
         frames=sorted(whole.frames, key=lambda stream: (-stream.count, stream.pid or 0, stream.stream or "")),
         frame_counters=whole.frame_counters,
         ranks=ranks,
@@ -122,9 +124,10 @@ def summarise(
         measurements=measurements,
         steady=steady,
         budget=budget,
-        lines=whole.code.line_summaries(),
+        lines=whole.counters.in_lines(whole.code.line_summaries()),
         functions=whole.code.function_summaries(),
         modules=whole.code.module_summaries(),
+        memory=max(whole.memory, key=lambda memory: memory.peak_bytes, default=None),
         checksums=whole.code.checksums,
     )
 
@@ -146,6 +149,8 @@ class _Whole:
     work: WorkByName = field(default_factory=WorkByName)
     collectives: Collectives = field(default_factory=Collectives)
     code: CodeTimes = field(default_factory=CodeTimes)
+    counters: CounterShares = field(default_factory=CounterShares)
+    memory: list[MemorySummary] = field(default_factory=list)
     budget: tuple[SteadyStep, list[BudgetPart]] | None = None  # of the first group that has steps
     lines_by_rank: dict[int, dict[Location, int]] = field(default_factory=dict)
     without_times: int = 0
@@ -164,6 +169,8 @@ class _Whole:
         self.notes |= dict.fromkeys(group.notes)
         self.lines_by_rank |= group.lines_by_rank
         self.code.merge(group.code)
+        self.counters.merge(group.counters)
+        self.memory += group.memory
         self.budget = self.budget or group.budget
         if len(self.work.names):
             self.work.merge(group.work)

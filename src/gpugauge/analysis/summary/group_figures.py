@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from gpugauge.analysis.findings.evidence import Evidence
+from gpugauge.analysis.findings.few_sms import few_sms
+from gpugauge.analysis.findings.memory import memory_findings
 from gpugauge.analysis.findings.rules import device_findings
 from gpugauge.analysis.frames.contention import contenders_from_frames, contenders_from_work
 from gpugauge.analysis.frames.counters import frame_counters
@@ -17,14 +19,18 @@ from gpugauge.analysis.results import (
     Finding,
     FrameCounter,
     FrameSummary,
+    MemorySummary,
     ProcessSummary,
     QueueSummary,
     ScopeSummary,
     SteadyStep,
 )
+from gpugauge.analysis.summary.counters import CounterShares, counter_notes
 from gpugauge.analysis.summary.flames import StackTimes, WorkWithoutStack, stack_times
+from gpugauge.analysis.tallies.counters import Counters, DeviceCounters
 from gpugauge.analysis.tallies.ledger import Part, budget
 from gpugauge.analysis.tallies.lines import CodeTimes, code_times
+from gpugauge.analysis.tallies.memory import Memory
 from gpugauge.analysis.tallies.one_pass import Tallies
 from gpugauge.analysis.tallies.top_work import WorkByName
 from gpugauge.columns.codes import sums
@@ -51,6 +57,8 @@ class GroupFigures:
     findings: list[Finding]
     budget: tuple[SteadyStep, list[BudgetPart]] | None
     code: CodeTimes
+    counters: CounterShares
+    memory: list[MemorySummary]  # of each source that has any
     stacks: StackTimes | None
     collectives: dict[int, Rows]  # by rank
     lines_by_rank: dict[int, dict[Location, int]]
@@ -68,9 +76,19 @@ def analyse_group(selection: Selection, several_ranks: bool, by_stack: bool, gro
     # With a scope for each request, a flame graph would take long and show nothing.
     by_stack &= len(tallies.catalogue.scopes) + len(tallies.catalogue.names) < _MOST_NAMES_OF_A_FLAME_GRAPH
     used = [code for code in tallies.catalogue.users if tallies.devices.count[code]]
-    found = [(code, _device(tallies, code)) for code in used]
+    counters = Counters(tallies)
+    found = [(code, _device(tallies, code, counters.devices.get(code))) for code in used]
     devices = dict(sorted(found, key=lambda pair: (pair[1].rank or 0, pair[1].index or 0, pair[1].label)))
     streams = tallies.frames.streams()
+    evidence = [_evidence(tallies, *pair) for pair in devices.items()]
+    memories = [
+        Memory(member, tallies.stacks, tallies.steady, selection)
+        for member in group
+        if member.parts["allocations"] and selection.wants(member.source.pid, member.source.program)
+    ]
+    sampled = [
+        (device, counters.devices[code]) for code, device in devices.items() if code in counters.devices
+    ]
     return GroupFigures(
         devices=list(devices.values()),
         queues=_queues(tallies, devices),
@@ -79,8 +97,14 @@ def analyse_group(selection: Selection, several_ranks: bool, by_stack: bool, gro
         work=tallies.work,
         frames=_frames(tallies, streams),
         frame_counters=frame_counters(group, selection),
-        findings=[one for pair in devices.items() for one in device_findings(_evidence(tallies, *pair))],
-        budget=_budget(tallies, devices),
+        findings=[
+            *(finding for seen in evidence for finding in device_findings(seen)),
+            *filter(None, (few_sms(seen, counters) for seen in evidence)),
+            *(finding for memory in memories for finding in memory_findings(memory)),
+        ],
+        budget=_budget(tallies, devices, counters),
+        counters=CounterShares.of(counters),
+        memory=list(filter(None, (memory.summary() for memory in memories))),
         code=code_times(
             tallies.stacks,
             tallies.sites,
@@ -92,13 +116,13 @@ def analyse_group(selection: Selection, several_ranks: bool, by_stack: bool, gro
         collectives={rank: join(rows) for rank, rows in tallies.collectives.items()},
         lines_by_rank=_lines_by_rank(tallies) if several_ranks else {},
         without_times=tallies.without_times,
-        notes=tallies.frames.notes,
+        notes=[*tallies.frames.notes, *(note for pair in sampled for note in counter_notes(*pair))],
         all_processes=tallies.catalogue.processes.keys,
         edges_ns=_edges(tallies, streams),
     )
 
 
-def _device(tallies: Tallies, code: int) -> DeviceSummary:
+def _device(tallies: Tallies, code: int, sampled: DeviceCounters | None) -> DeviceSummary:
     users, mix = list(tallies.catalogue.users[code].values()), tallies.mix
     member, index = users[0]
     device = member.device(index) or Device()
@@ -122,6 +146,8 @@ def _device(tallies: Tallies, code: int) -> DeviceSummary:
         copy_ns=mix.copy_ns[code],
         busy_is_upper_bound=any(BUSY_IS_UPPER_BOUND in user.source.flags for user, _ in users),
         software=device.software,
+        counters=sampled.whole.figures() if sampled else None,
+        sampled_ns=round(sampled.whole.time_ns) if sampled else None,
     )
 
 
@@ -193,7 +219,7 @@ def _evidence(tallies: Tallies, code: int, device: DeviceSummary) -> Evidence:
 
 
 def _budget(
-    tallies: Tallies, devices: dict[int, DeviceSummary]
+    tallies: Tallies, devices: dict[int, DeviceSummary], counters: Counters
 ) -> tuple[SteadyStep, list[BudgetPart]] | None:
     """That of the busiest device."""
     steady = tallies.steady
@@ -201,13 +227,14 @@ def _budget(
     if not steady.steps or not computing:
         return None
     code = max(computing, key=lambda code: devices[code].busy_ns)
-    accounts = tallies.ledger[code]
+    accounts, sampled = tallies.ledger[code], counters.devices.get(code)
     step = SteadyStep(
         device=devices[code].label,
         count=steady.steps,
         time_ns=steady.window.length // steady.steps,
         tracer_ns=accounts[Part.TRACER].total_ns // steady.steps if tallies.launch_overhead_ns else None,
         from_ns=int(steady.window.start[0]),
+        counters=sampled.steady.figures(steady.window.length / steady.steps) if sampled else None,
     )
     return step, budget(accounts, steady.window.length, steady.steps)
 

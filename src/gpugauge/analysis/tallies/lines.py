@@ -134,8 +134,7 @@ def code_times(
     library, size, sites = catalogue.selection.library, len(stacks), work.sites.keys
     if size == 1:
         return CodeTimes()
-    # A stack without any of the user's code is charged to its innermost frame.
-    line = stacks.own_line if library else np.where(stacks.line > 0, stacks.line, stacks.own_line)
+    line = stacks.charged_line(library)
     places = [stacks.locations.keys[code] for code in line.tolist()]
     found = CodeTimes(has_steps=steps > 0)
 

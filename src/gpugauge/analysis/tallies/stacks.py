@@ -76,6 +76,10 @@ class Stacks:
     def __len__(self) -> int:
         return len(self.tree)
 
+    def charged_line(self, library: bool) -> Ints:
+        """The user's innermost line. With `library`, or without any of the user's, the innermost of all."""
+        return self.own_line if library else np.where(self.line > 0, self.line, self.own_line)
+
     def nodes(self, member: Member, rows: pa.Table) -> Ints:
         """The node of each row's `stack`. The column need not have been read if the source has no stacks."""
         ids = self._ids.get(member.source.id)

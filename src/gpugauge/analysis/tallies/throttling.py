@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
-from gpugauge.columns.arrays import Floats
-from gpugauge.columns.arrow import integers
+from gpugauge.columns.arrow import reals
 from gpugauge.columns.codes import map_rows, rows_of_each
 from gpugauge.columns.rows import Rows, by_start, join, take
 from gpugauge.model import throttle
@@ -37,7 +35,7 @@ def read_readings(group: Group, catalogue: Catalogue) -> dict[int, Rows]:
         table = read_columns(member.parts["telemetry"], "telemetry", ["device", "time_ns", "name", "value"])
         rows: Rows = {
             "start": times(member, table["time_ns"]),
-            "value": _floats(table["value"]),
+            "value": reals(table["value"]),
             "reading": map_rows(lambda name: _READINGS.get(name, -1), table["name"]),
             "device": map_rows(partial(catalogue.device, member), table["device"]),
         }
@@ -45,11 +43,6 @@ def read_readings(group: Group, catalogue: Catalogue) -> dict[int, Rows]:
         for device, own in rows_of_each(rows["device"]):
             pieces[device].append(take(rows, own))
     return {device: by_start(join(rows)) for device, rows in pieces.items()}
-
-
-def _floats(values: pa.ChunkedArray) -> Floats:
-    """A null becomes the integer -1, whose bits are a NaN."""
-    return integers(values.combine_chunks().view(pa.int64())).view(np.float64)
 
 
 def throttling(readings: Rows, window: IntervalSet) -> Throttling | None:

@@ -12,6 +12,7 @@ from gpugauge.reports.views.comparison import stored_blocks
 from gpugauge.reports.views.frame_counters import frame_counters
 from gpugauge.reports.views.kernels import source_of
 from gpugauge.reports.views.summary_code import budget, code_tables
+from gpugauge.reports.views.summary_hardware import counters, memory
 
 
 def summary_document(summary: Summary, folders: Sequence[Path] = ()) -> Document:
@@ -28,6 +29,8 @@ def summary_document(summary: Summary, folders: Sequence[Path] = ()) -> Document
         Section("budget", "Budget", budget(summary)),
         Section("findings", "Findings", _findings(summary)),
         Section("lines", "Lines", code_tables(summary)),
+        Section("memory", "Memory", memory(summary)),
+        Section("counters", "Counters", counters(summary)),
         Section("measurements", "Measurements", measurements),
         Section("ranks", "Ranks", [tables.ranks(summary)]),
         Section("devices", "Devices", devices),
@@ -73,6 +76,7 @@ def _contents(summary: Summary) -> list[str]:
         frames and counted(frames, "frame"),
         # Ranks take each step together.
         steps and counted(max(steps) if summary.ranks else sum(steps), "step"),
+        summary.memory and not summary.work_count and "GPU memory",
         summary.measurements and counted(len(summary.measurements), "measurement"),
     ]
     chosen = [

@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,8 +59,9 @@ _METRICS: dict[str, tuple[float, *tuple[str, ...]]] = {
 }
 # Times are on the clock of `time.perf_counter_ns`. A counter that the GPU does not give is NaN.
 SAMPLE = np.dtype([("start_ns", "i8"), ("end_ns", "i8"), *((name, "f8") for name in SAMPLED_COUNTERS)])
-_SEND_EVERY_S = 0.05
-_BUFFER_BYTES, _IMAGE_SAMPLES = 64 << 20, 256
+_SEND_EVERY_S = 0.1
+# The buffer is in the host's memory, and holds some seconds of samples.
+_BUFFER_BYTES, _IMAGE_SAMPLES = 256 << 20, 640
 
 
 def one_pass(chip: str) -> tuple[Configuration, list[str]]:
@@ -154,8 +155,9 @@ def sampling(interval_ns: int) -> Iterator[Sampling]:
             started = Sampling(handle, chip, interval_ns)
             invoke("cuptiPmSamplingStart", pPmSamplingObject=handle)
         yield started
-        invoke("cuptiPmSamplingStop", pPmSamplingObject=handle)
     finally:
+        with suppress(CuptiError):  # it may not have started
+            invoke("cuptiPmSamplingStop", pPmSamplingObject=handle)
         invoke("cuptiPmSamplingDisable", pPmSamplingObject=handle)
 
 
@@ -182,11 +184,23 @@ def _serve(interval_ns: int, cupti_path: str) -> None:
     driver.initialise()
     if driver.device_count() != 1:
         raise UnavailableError("The sampler was not told which GPU to read.")
-    with sampling(interval_ns) as samples:
-        print(json.dumps({"uuid": driver.device_uuid(0)}), flush=True)
-        while not ended.wait(_SEND_EVERY_S):
-            out.write(samples.take().tobytes())
-            out.flush()
+    greeting = json.dumps({"uuid": driver.device_uuid(0)}).encode() + b"\n"
+    while not ended.is_set():
+        try:
+            with sampling(interval_ns) as samples:
+                out.write(greeting)
+                out.flush()
+                greeting = b""
+                while not ended.wait(_SEND_EVERY_S):
+                    out.write(samples.take().tobytes())
+                    out.flush()
+        except GaugeError as error:
+            if greeting:
+                raise
+            # After a long stall of this process the buffer has overflowed, and sampling must begin again.
+            if not (isinstance(error, CuptiError) and error.result.endswith("OUT_OF_MEMORY")):
+                print(f"gpugauge: counters are sampled no further. {error}", file=sys.stderr)
+                return
 
 
 if __name__ == "__main__":
@@ -196,4 +210,4 @@ if __name__ == "__main__":
         pass
     except (GaugeError, OSError) as error:
         print(json.dumps({"error": str(error)}), flush=True)
-    os._exit(0)
+    os._exit(0)  # a thread is still reading our input

@@ -1,0 +1,83 @@
+"""Puts sampled counters into a summary's kernels, lines and scopes, and says what they miss."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Self
+
+from msgspec.structs import replace
+
+from gpugauge.analysis.kernels.verdicts import SATURATED, Bound, busiest, saturated_side
+from gpugauge.analysis.results import DeviceSummary, LineSummary, ScopeSummary, WorkSummary
+from gpugauge.analysis.tallies.counters import Amounts, Counters, DeviceCounters
+from gpugauge.model.units import duration, percent
+
+# The unit of `measure`'s verdicts that each sampled counter tells of.
+_UNITS = {
+    "DRAM": "dram_active",
+    "L2": "l2_active",
+    "L1": "l1_active",
+    "instruction issue": "issue_active",
+    "tensor cores": "tensor_active",
+}
+# Filling and draining the GPU would be much of a shorter kernel, even of one that runs again and again.
+_SHORTEST_NS = 30_000
+_ENOUGH_SAMPLED = 0.98
+
+
+@dataclass
+class CounterShares:
+    """Counters by the keys of a summary's rows, in a form that can be added up over groups."""
+
+    names: dict[Hashable, Amounts] = field(default_factory=dict)
+    lines: dict[Hashable, Amounts] = field(default_factory=dict)
+    scopes: dict[Hashable, Amounts] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, counters: Counters) -> Self:
+        return cls(counters.by_name(), counters.by_line(), counters.by_scope())
+
+    def merge(self, other: "CounterShares") -> None:
+        for own, more in zip(vars(self).values(), vars(other).values(), strict=True):
+            own.update({key: own.get(key, Amounts()).plus(amounts) for key, amounts in more.items()})
+
+    def in_work(self, work: list[WorkSummary]) -> list[WorkSummary]:
+        return [self._judged(named) for named in work] if self.names else work
+
+    def in_lines(self, lines: list[LineSummary]) -> list[LineSummary]:
+        return [replace(line, counters=_figures(self.lines, line.location)) for line in lines]
+
+    def in_scopes(self, scopes: list[ScopeSummary]) -> list[ScopeSummary]:
+        if not self.scopes:
+            return scopes
+        return [replace(scope, counters=_figures(self.scopes, scope.levels)) for scope in scopes]
+
+    def _judged(self, work: WorkSummary) -> WorkSummary:
+        figures = _figures(self.names, (work.name, work.kind))
+        if figures is None or work.mean_ns < _SHORTEST_NS:
+            return work
+        bound, unit = _bound(figures) if work.kind == "kernel" else (None, None)
+        return replace(work, counters=figures, bound=bound, unit=unit)
+
+
+def counter_notes(device: DeviceSummary, counters: DeviceCounters) -> Iterator[str]:
+    if counters.is_shared:
+        yield (
+            f"Another process ran on {device.label}, for at least {duration(counters.foreign_ns)}. The "
+            "device's counters include its work, so none are given for kernels, lines or scopes."
+        )
+    if (share := counters.whole.time_ns / max(device.window_ns, 1)) < _ENOUGH_SAMPLED:
+        yield f"The counters of {device.label}, with their totals, cover only {percent(share)} of its time."
+
+
+def _figures(amounts: dict[Hashable, Amounts], key: Hashable) -> dict[str, float | None] | None:
+    return amounts[key].figures() if key in amounts else None
+
+
+def _bound(figures: dict[str, float | None]) -> tuple[Bound | None, str | None]:
+    """The limit of a kernel, by the rule of `measure`, and its busiest unit."""
+    busy = {unit: share for unit, name in _UNITS.items() if (share := figures[name]) is not None}
+    if side := saturated_side(busy):
+        return side, busiest(busy)
+    if len(busy) < len(_UNITS) or (active := figures["sm_active"]) is None:
+        return None, None
+    return "too small" if active < SATURATED else "latency", busiest(busy)

@@ -1,0 +1,226 @@
+"""Sampled counters of each device and of a step, and their parts for each kernel, line and scope."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gpugauge.analysis.tallies.one_pass import Tallies
+from gpugauge.columns.arrays import Floats, Ints
+from gpugauge.columns.arrow import column, reals
+from gpugauge.columns.codes import Numbering, Totals, map_rows, rows_of_each
+from gpugauge.columns.distinct import distinct_rows
+from gpugauge.columns.rows import Rows, take
+from gpugauge.model.tables import SAMPLED_COUNTERS
+from gpugauge.model.trees import ROOT
+from gpugauge.query.catalogue import TIMES, WORK_COLUMNS, Role, has_times, intervals
+from gpugauge.query.sweep import Bundle, Chunk, Sweep, bundles, read_columns
+from gpugauge.stats.mixtures import Mixtures
+from gpugauge.timeline.intervals import IntervalSet
+
+_IS_SHARE = np.array([name.endswith("_active") for name in SAMPLED_COUNTERS])
+_SM = SAMPLED_COUNTERS.index("sm_active")
+# The fit takes time with the square of the kinds of work. Those with least time are fitted as one.
+_MOST_KINDS, _MOST_SCOPES, _MOST_FITTED_SAMPLES = 768, 256, 200_000
+# Work of one name and stack is of one kind if its durations are alike. Below this, they all are.
+_SHORT_NS = 16_000
+# Active SMs this far from any recorded work are another process's.
+_APART_NS, _ACTIVE = 1_000_000, 0.005
+_TOLERATED_FOREIGN = 0.02
+
+
+class Amounts(NamedTuple):
+    """Counters over some time: bytes, and shares times nanoseconds. They add up, and NaN is unknown."""
+
+    time_ns: float = 0.0
+    amounts: Floats = np.zeros(len(SAMPLED_COUNTERS))
+
+    def plus(self, other: "Amounts") -> "Amounts":
+        return Amounts(self.time_ns + other.time_ns, self.amounts + other.amounts)
+
+    def figures(self, over_ns: float | None = None) -> dict[str, float | None] | None:
+        """Shares as means, and bytes as totals: over its own time, or at the same rate over `over_ns`."""
+        if not self.time_ns or not np.isfinite(self.amounts).any():
+            return None
+        rates = self.amounts / self.time_ns
+        values = np.where(_IS_SHARE, rates.clip(0, 1).round(4), rates * (over_ns or self.time_ns))
+        found = dict(zip(SAMPLED_COUNTERS, values.tolist(), strict=True))
+        for link in ("dram", "pcie", "nvlink"):
+            found[f"{link}_bytes"] = found[f"{link}_read_bytes"] + found[f"{link}_write_bytes"]
+        return {
+            name: None if not np.isfinite(value) else round(value) if name.endswith("_bytes") else value
+            for name, value in found.items()
+        }
+
+
+class Kind(NamedTuple):
+    """Work that is taken to use the GPU at one rate."""
+
+    device: int
+    process: int
+    name: int
+    role: int
+    stack: int
+    scope: int
+    length: int  # the logarithm of its duration
+
+
+@dataclass
+class DeviceCounters:
+    whole: Amounts = field(default_factory=Amounts)
+    steady: Amounts = field(default_factory=Amounts)
+    foreign_ns: int = 0  # in which SMs were active, away from all recorded work
+
+    @property
+    def is_shared(self) -> bool:
+        return self.foreign_ns > _TOLERATED_FOREIGN * self.whole.time_ns
+
+
+class Counters:
+    """Reads a group's samples, and its work twice more: to find the kinds of work, and to fit their rates."""
+
+    def __init__(self, tallies: Tallies) -> None:
+        self.devices: defaultdict[int, DeviceCounters] = defaultdict(DeviceCounters)
+        self.kinds: Numbering[Kind] = Numbering()
+        self._tallies, self._samples = tallies, bundles(tallies.group, "device_counters")
+        self.time_ns = self.steady_ns = self._column = np.zeros(0, np.int64)
+        self._fits: dict[int, Mixtures] = {}
+        if self._samples and tallies.bundles:
+            self._choose_kinds()
+            self._read_samples()
+
+    def by_name(self) -> dict[Hashable, Amounts]:
+        """By name and kind of work."""
+        return self._amounts(lambda kind: [self._tallies.catalogue.names.keys[kind.name]])
+
+    def by_line(self) -> dict[Hashable, Amounts]:
+        stacks = self._tallies.stacks
+        line = stacks.charged_line(self._tallies.selection.library)
+        return self._amounts(lambda kind: filter(None, [stacks.locations.keys[line[kind.stack]]]))
+
+    def by_scope(self) -> dict[Hashable, Amounts]:
+        """By the names in a scope's path, with the scopes inside it."""
+        scopes = self._tallies.catalogue.scopes
+        return self._amounts(lambda kind: map(scopes.chain, scopes.lineage(kind.scope)))
+
+    def sm_shares(self, device: int) -> Iterator[tuple[int, float]]:
+        """Each kind of compute work on the device, with a rough share of the SMs that it keeps active."""
+        if fit := self._fits.get(device):
+            for code, kind in enumerate(self.kinds.keys):
+                if kind.device == device and kind.role == Role.COMPUTE:
+                    yield code, float(fit.rates[self._column[code], _SM].clip(0, 1))
+
+    def _amounts(self, keys_of: Callable[[Kind], Iterable[Hashable]]) -> dict[Hashable, Amounts]:
+        members: defaultdict[tuple[Hashable, int], list[int]] = defaultdict(list)
+        wanted = self._tallies.catalogue.wanted_processes()
+        for code, kind in enumerate(self.kinds.keys):
+            for key in keys_of(kind) if wanted[kind.process] and self.time_ns[code] else ():
+                members[key, kind.device].append(code)
+        found: defaultdict[Hashable, Amounts] = defaultdict(Amounts)
+        for (key, device), codes in members.items():
+            by_column = np.bincount(self._column[codes], self.time_ns[codes]).astype(np.float64)
+            time_ns, columns, rates = by_column.sum(), np.flatnonzero(by_column), None
+            # Column 0 is a mixture of all the rest, and says little about any one of them.
+            if device in self._fits and by_column[0] <= 0.1 * time_ns:
+                rates = self._fits[device].mean(columns, by_column[columns])
+            unknown = np.full(len(SAMPLED_COUNTERS), np.nan)
+            found[key] = found[key].plus(Amounts(time_ns, unknown if rates is None else rates * time_ns))
+        return dict(found)
+
+    def _work(self) -> Iterator[Chunk]:
+        selection = self._tallies.selection
+        chunks = Sweep(self._tallies.bundles, self._load_work).chunks()
+        return filter(None, (chunk.cut(selection.from_ns, selection.to_ns) for chunk in chunks))
+
+    def _load_work(self, bundle: Bundle) -> Rows:
+        member, catalogue = bundle.member, self._tallies.catalogue
+        work = read_columns(bundle.parts, "work", [*WORK_COLUMNS, "stack"])
+        rows = catalogue.encode_work(member, work) | {"stack": self._tallies.stacks.nodes(member, work)}
+        rows = take(rows, has_times(rows) & (rows["role"] < Role.SCHEDULED.value))
+        rows["length"] = np.log2(np.maximum(rows["end"] - rows["start"], _SHORT_NS) / _SHORT_NS).astype(
+            np.int8
+        )
+        if len(catalogue.scopes) > _MOST_SCOPES:
+            rows["scope"] = np.full_like(rows["scope"], ROOT)
+        which, first = distinct_rows([column(rows[name]) for name in Kind._fields], len(rows["start"]))
+        kinds = map(Kind, *(rows[name][first].tolist() for name in Kind._fields))
+        rows["kind"] = np.array(list(map(self.kinds.number, kinds)), np.int64)[which]
+        return {name: rows[name] for name in ("start", "end", "device", "kind")}
+
+    def _choose_kinds(self) -> None:
+        time_ns, steady_ns = Totals(), Totals()
+        for chunk in self._work():
+            start, end = chunk.times()
+            time_ns.add_rows(chunk.rows["kind"], end - start)
+            steady_ns.add_rows(chunk.rows["kind"], self._tallies.steady.window.within(start, end))
+        self.time_ns, self.steady_ns = time_ns.array(len(self.kinds)), steady_ns.array(len(self.kinds))
+        self._column = np.zeros(len(self.kinds), np.int64)
+        for device, own in rows_of_each(np.array([kind.device for kind in self.kinds.keys], np.int64)):
+            codes = np.arange(len(self.kinds))[own]
+            longest = codes[np.argsort(-self.time_ns[codes], kind="stable")[:_MOST_KINDS]]
+            self._column[longest] = np.arange(len(longest)) + 1
+            self._fits[device] = Mixtures(len(longest) + 1, len(_IS_SHARE), int(_IS_SHARE.sum()))
+
+    def _load_samples(self, bundle: Bundle) -> Rows:
+        table = read_columns(bundle.parts, "device_counters", ["device", *TIMES, *SAMPLED_COUNTERS])
+        rows = intervals(bundle.member, table)
+        rows["device"] = map_rows(partial(self._tallies.catalogue.device, bundle.member), table["device"])
+        rows["rates"] = np.column_stack([reals(table[name]) for name in SAMPLED_COUNTERS])
+        rows = take(rows, has_times(rows) & (rows["end"] > rows["start"]))
+        rows["rates"][:, ~_IS_SHARE] /= (rows["end"] - rows["start"])[:, None]
+        return rows
+
+    def _read_samples(self) -> None:
+        sweep, selection = Sweep(self._samples, self._load_samples), self._tallies.selection
+        stride = -(-sum(bundle.rows for bundle in self._samples) // _MOST_FITTED_SAMPLES)
+        for work in self._work():
+            for whole in sweep.chunks(work.hi):
+                if chunk := whole.cut(selection.from_ns, selection.to_ns):
+                    for device, own in rows_of_each(chunk.rows["device"]):
+                        samples = Chunk(chunk.lo, chunk.hi, take(chunk.rows, own), chunk.fresh[own])
+                        self._add(device, samples, work.where(work.rows["device"] == device), stride)
+        self._fits = {
+            device: fit
+            for device, fit in self._fits.items()
+            if device in self.devices and not self.devices[device].is_shared
+        }
+        for fit in self._fits.values():
+            fit.solve()
+
+    def _add(self, device: int, samples: Chunk, work: Chunk, stride: int) -> None:
+        counters, rates = self.devices[device], samples.rows["rates"]
+        active_ns = self._tallies.active.within(*samples.times())
+        steady_ns = self._tallies.steady.window.within(*samples.times())
+        # The first and the last work lie in only part of a sample, but all its bytes are theirs.
+        lasting_ns = np.where(active_ns > 0, self._tallies.window.within(*samples.times()), 0)
+        counters.whole = counters.whole.plus(Amounts(float(active_ns.sum()), _sum(rates, lasting_ns)))
+        counters.steady = counters.steady.plus(Amounts(float(steady_ns.sum()), _sum(rates, steady_ns)))
+
+        # Beyond its chunk, it is not known which work ran.
+        start, end = samples.rows["start"] - _APART_NS, samples.rows["end"] + _APART_NS
+        known = (start >= work.lo) & (end <= work.hi) & samples.fresh
+        alone = IntervalSet(*work.times()).within(start, end) == 0
+        counters.foreign_ns += int(active_ns[known & alone & (rates[:, _SM] > _ACTIVE)].sum())
+        if device in self._fits:
+            fitted = take(samples.rows, np.flatnonzero(known)[::stride])
+            piece, sample, share = _overlaps(work.rows, fitted)
+            self._fits[device].add(fitted["rates"], sample, self._column[work.rows["kind"][piece]], share)
+
+
+def _sum(rates: Floats, times_ns: Ints) -> Floats:
+    amounts: Floats = times_ns[times_ns > 0] @ rates[times_ns > 0]
+    return amounts
+
+
+def _overlaps(work: Rows, samples: Rows) -> tuple[Ints, Ints, Floats]:
+    """Each piece of work with each sample that it reaches into, and its share of that sample."""
+    first = np.searchsorted(samples["end"], work["start"], side="right")
+    count = (np.searchsorted(samples["start"], work["end"]) - first).clip(0)
+    piece = np.repeat(np.arange(len(first)), count)
+    sample = np.arange(len(piece)) - np.repeat(np.cumsum(count) - count - first, count)
+    start, end = samples["start"][sample], samples["end"][sample]
+    inside_ns = np.minimum(end, work["end"][piece]) - np.maximum(start, work["start"][piece])
+    return piece, sample, inside_ns.clip(0) / (end - start)

@@ -1,0 +1,183 @@
+"""Who held a process's GPU memory: at its peak, when an allocation failed, and between its steps."""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+
+from gpugauge.analysis.results import MemoryLine, MemorySummary
+from gpugauge.analysis.tallies.stacks import Stacks
+from gpugauge.analysis.tallies.steady import Steady
+from gpugauge.attribution.allocations import FAILED, NONE, RESERVED, USED
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrow import integers
+from gpugauge.columns.codes import Numbering, map_rows, rows_of_each, sums
+from gpugauge.columns.rows import Rows, take
+from gpugauge.model.locations import Location
+from gpugauge.model.tables import ALLOCATION_KINDS
+from gpugauge.query.catalogue import TIMES, has_times, intervals
+from gpugauge.query.groups import Member
+from gpugauge.query.selection import Selection
+from gpugauge.query.sweep import Bundle, Chunk, Sweep, bundles, read_columns
+
+_COLUMNS = ("device", "allocator", "kind", "bytes", "stack", "free_bytes", *TIMES)
+# The steady steps are cut into this many stretches, to see whether the lowest point of each is higher.
+_STRETCHES = 8
+
+
+@dataclass(frozen=True)
+class Held:
+    """What one allocator held at one moment."""
+
+    time_ns: int
+    used_bytes: int
+    reserved_bytes: int | None
+    of_cuda_bytes: int  # all that the process held from CUDA, on any device
+    line: Ints  # for each block, its code in `Stacks.locations`
+    size: Ints
+
+    def by_line(self, lines: int) -> Ints:
+        return np.append(totals := sums(self.line, self.size), np.zeros(lines - len(totals), np.int64))
+
+
+@dataclass(frozen=True)
+class Failure:
+    asked_bytes: int | None
+    free_bytes: int | None
+    line: int
+    held: Held
+
+
+@dataclass
+class Pool:
+    """One allocator of one process, on one device."""
+
+    member: Member
+    allocator: str | None
+    device: int | None
+    peak: Held | None = None
+    peak_reserved_bytes: int | None = None
+    failures: int = 0
+    failure: Failure | None = None  # the last
+    floors: dict[int, Held] = field(default_factory=dict)  # the lowest point, by stretch of steps
+
+    @property
+    def label(self) -> str:
+        one_device = self.device is not None or len(self.member.source.devices) < 2
+        return self.member.device_label(self.member.device_index(self.device)) if one_device else "its GPUs"
+
+    @property
+    def capacity_bytes(self) -> int | None:
+        device = self.member.device(self.member.device_index(self.device))
+        return device.memory_bytes if device else None
+
+
+class Memory:
+    """Reads the allocations of one source. `pools` are PyTorch's if it has any, or else CUDA's."""
+
+    def __init__(self, member: Member, stacks: Stacks, steady: Steady, selection: Selection) -> None:
+        self.stacks = stacks
+        ends = steady.step_ends_ns[steady.window.within(steady.step_ends_ns - 1, steady.step_ends_ns) > 0]
+        self.steps_in_stretch = max((len(ends) - 1) // _STRETCHES, 1)
+        self._edges_ns = ends[:: self.steps_in_stretch].tolist()
+        self._line = stacks.charged_line(selection.library)
+        self._keys: Numbering[tuple[str | None, int | None]] = Numbering()
+        found: dict[int, Pool] = {}
+        for whole in Sweep(bundles([member], "allocations"), self._load).chunks():
+            if chunk := whole.cut(selection.from_ns, selection.to_ns):
+                for code, own in rows_of_each(chunk.rows["pool"]):
+                    pool = found.setdefault(code, Pool(member, *self._keys.keys[code]))
+                    self._add(pool, take(chunk.rows, own), chunk)
+        of_torch = [pool for pool in found.values() if pool.allocator == "pytorch"]
+        self.pools = [pool for pool in of_torch if pool.peak] or [p for p in found.values() if p.peak]
+        # PyTorch's error follows from CUDA's, and says more.
+        self.failed = [pool for pool in of_torch if pool.failure] or [p for p in found.values() if p.failure]
+
+    def summary(self) -> MemorySummary | None:
+        """Of the device with the highest peak."""
+        peaks = [(pool, pool.peak) for pool in self.pools if pool.peak]
+        if not peaks:
+            return None
+        pool, peak = max(peaks, key=lambda pair: pair[1].used_bytes)
+        beside = peak.reserved_bytes is not None and len(peaks) == 1 and peak.of_cuda_bytes
+        return MemorySummary(
+            peak_bytes=peak.used_bytes,
+            peak_ns=peak.time_ns,
+            lines=self.lines(peak),
+            allocator=pool.allocator,
+            device=pool.label,
+            pid=pool.member.source.pid,
+            rank=pool.member.source.rank,
+            reserved_bytes=peak.reserved_bytes,
+            peak_reserved_bytes=pool.peak_reserved_bytes,
+            other_bytes=max(peak.of_cuda_bytes - (peak.reserved_bytes or 0), 0) if beside else None,
+            capacity_bytes=pool.capacity_bytes,
+        )
+
+    def lines(self, held: Held) -> list[MemoryLine]:
+        """The largest first."""
+        size, blocks = sums(held.line, held.size), np.bincount(held.line)
+        found = []
+        for code in np.argsort(-size, kind="stable")[: np.count_nonzero(size)].tolist():
+            place: Location | None = self.stacks.locations.keys[code]
+            file, line, function = (place.file, place.line, place.function) if place else (None, None, None)
+            found.append(MemoryLine(file, line, function, int(size[code]), int(blocks[code])))
+        return found
+
+    def _load(self, bundle: Bundle) -> Rows:
+        table = read_columns(bundle.parts, "allocations", _COLUMNS)
+        kinds = {name: code for code, name in enumerate(ALLOCATION_KINDS)}
+        rows = intervals(bundle.member, table) | {
+            "pool": map_rows(lambda *key: self._keys.number(key), table["allocator"], table["device"]),
+            "of_cuda": map_rows(lambda name: name == "cuda", table["allocator"]) == 1,
+            "kind": map_rows(lambda name: kinds.get(name, -1), table["kind"]),
+            "size": integers(table["bytes"], NONE),
+            "free": integers(table["free_bytes"], NONE),
+            "line": self._line[self.stacks.nodes(bundle.member, table)],
+        }
+        return take(rows, has_times(rows) & ((rows["size"] >= 0) | (rows["kind"] == FAILED)))
+
+    def _add(self, pool: Pool, rows: Rows, chunk: Chunk) -> None:
+        """`rows` are the pool's own in `chunk`."""
+        used, reserved, failed = (take(rows, rows["kind"] == kind) for kind in (USED, RESERVED, FAILED))
+
+        def held(time_ns: int) -> Held:
+            blocks, total = _at(used, time_ns), _at(reserved, time_ns)["size"]
+            of_cuda = _at(take(chunk.rows, chunk.rows["of_cuda"]), time_ns)["size"]
+            totals = int(blocks["size"].sum()), int(total[0]) if len(total) else None, int(of_cuda.sum())
+            return Held(time_ns, *totals, blocks["line"], blocks["size"])
+
+        if len(reserved["size"]):
+            pool.peak_reserved_bytes = max(pool.peak_reserved_bytes or 0, int(reserved["size"].max()))
+        if count := len(failed["size"]):
+            asked, free, line, time_ns = (int(failed[name][-1]) for name in ("size", "free", "line", "start"))
+            pool.failures += count
+            pool.failure = Failure(
+                asked if asked >= 0 else None, free if free >= 0 else None, line, held(time_ns)
+            )
+        times_ns, level = _levels(used, chunk)
+        if not len(level):
+            return
+        if level.max() > (pool.peak.used_bytes if pool.peak else 0):
+            pool.peak = held(int(times_ns[level.argmax()]))
+        for stretch, (from_ns, to_ns) in enumerate(pairwise(self._edges_ns)):
+            if max(from_ns, chunk.lo) < min(to_ns, chunk.hi):
+                first, last = np.searchsorted(times_ns, [from_ns + 1, to_ns]).tolist()
+                first = max(first - 1, 0)
+                lowest = first + int(level[first : max(last, first + 1)].argmin())
+                if stretch not in pool.floors or level[lowest] < pool.floors[stretch].used_bytes:
+                    pool.floors[stretch] = held(int(times_ns[lowest]))
+
+
+def _at(rows: Rows, time_ns: int) -> Rows:
+    return take(rows, (rows["start"] <= time_ns) & (rows["end"] > time_ns))
+
+
+def _levels(blocks: Rows, chunk: Chunk) -> tuple[Ints, Ints]:
+    """Each moment in the chunk at which the total changes, and the total from then on."""
+    ending = blocks["end"] < chunk.hi
+    times_ns = np.concatenate([np.maximum(blocks["start"], chunk.lo), blocks["end"][ending]])
+    order = np.argsort(times_ns, kind="stable")
+    level = np.cumsum(np.concatenate([blocks["size"], -blocks["size"][ending]])[order])
+    lasts = np.diff(times_ns[order], append=chunk.hi) > 0
+    return times_ns[order][lasts], level[lasts]
