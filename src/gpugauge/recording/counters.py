@@ -6,7 +6,7 @@ import subprocess
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from gpugauge.backends.cuda import driver, nvml
 from gpugauge.backends.cuda.counters import sampler
+from gpugauge.columns.arrays import Floats
 from gpugauge.columns.arrow import column, labels
 from gpugauge.model.tables import SAMPLED_COUNTERS, Batch
 from gpugauge.probe.keys import CudaDevice
@@ -28,16 +29,17 @@ INTERVAL_NS = 250_000
 _START_S, _CATCH_UP_S = 30.0, 1.0
 # Many seconds' worth, for a process whose first work has not been heard of yet.
 _MOST_DELIVERIES = 256
-# A timeline's curves are means over this long.
-_READING_NS = 10_000_000
-_CURVES = {
-    **{name: (name,) for name in ("sm_active", "tensor_active", "issue_active", "warps_active")},
+# Each reading, and the counters that it adds up.
+RATES: dict[str, Sequence[str]] = {
     "l2_bytes_per_s": ("l2_bytes",),
     **{
         f"{link}_bytes_per_s": (f"{link}_read_bytes", f"{link}_write_bytes")
         for link in ("dram", "pcie", "nvlink")
     },
 }
+_CURVES = {**{f"{unit}_active": [f"{unit}_active"] for unit in ("sm", "tensor", "issue", "warps")}, **RATES}
+# A timeline's curves are means over this long.
+_READING_NS = 10_000_000
 
 
 class Sampler:
@@ -160,7 +162,7 @@ def counter_rows(samples: Samples, device: int) -> Iterator[Batch]:
     yield Batch("device_counters", pa.table({**rows, "device": _same(device, len(samples))}))
 
     first = np.flatnonzero(np.diff(samples["start_ns"] // _READING_NS, prepend=-1))
-    means = np.array(list(mean_readings(samples, first).values()))
+    means = np.array(list(mean_readings(samples, first, _CURVES).values()))
     curve, reading = np.nonzero(np.isfinite(means))
     curves = {
         "device": _same(device, len(curve)),
@@ -171,11 +173,13 @@ def counter_rows(samples: Samples, device: int) -> Iterator[Batch]:
     yield Batch("telemetry", pa.table(curves))
 
 
-def mean_readings(samples: Samples, first: NDArray[np.intp]) -> dict[str, NDArray[np.float64]]:
+def mean_readings(
+    samples: Samples, first: NDArray[np.intp], wanted: Mapping[str, Sequence[str]]
+) -> dict[str, Floats]:
     """Shares and bytes a second, for each run of samples that begins at one of `first`."""
     seconds = (samples["end_ns"] - samples["start_ns"]) / 1e9
     readings = {}
-    for name, counters in _CURVES.items():
+    for name, counters in wanted.items():
         amounts = sum(samples[counter] for counter in counters) * (1 if name.endswith("_per_s") else seconds)
         readings[name] = np.add.reduceat(amounts, first) / np.add.reduceat(seconds, first)
     return readings

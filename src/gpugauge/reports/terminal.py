@@ -3,10 +3,12 @@
 import io
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from rich import box
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
 from rich.padding import Padding
 from rich.table import Table as RichTable
 from rich.text import Text
@@ -49,6 +51,16 @@ def show(*blocks: Block, most_rows: int = MOST_BRIEF_ROWS) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     for part in _parts(blocks, most_rows, None):
         console.print(part)
+
+
+@contextmanager
+def redrawing() -> Iterator[Callable[[Sequence[Block]], None]]:
+    """Gives a function that draws in place of what it drew before. Off a terminal, it prints below that."""
+    if not sys.stdout.isatty():
+        yield lambda blocks: print(render(*blocks), end="\n\n", flush=True)
+        return
+    with Live(console=Console(markup=False, highlight=False, emoji=False), auto_refresh=False) as live:
+        yield lambda blocks: live.update(Group(*_parts(blocks, MOST_BRIEF_ROWS, None)), refresh=True)
 
 
 def render(*blocks: Block, most_rows: int = MOST_BRIEF_ROWS) -> str:

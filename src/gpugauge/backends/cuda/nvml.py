@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from pathlib import PurePath
 from typing import Any, TypeVar
 
 import pynvml
@@ -105,6 +106,12 @@ def processes(uuid: str) -> dict[int, int | None]:
     """The memory of each process that has a context on the device. In a container, ids may be the host's."""
     listings = (pynvml.nvmlDeviceGetComputeRunningProcesses, pynvml.nvmlDeviceGetGraphicsRunningProcesses)
     return {each.pid: each.usedGpuMemory for listing in listings for each in _ask(uuid, listing) or ()}
+
+
+def process_name(uuid: str, pid: int) -> str | None:
+    """Without its folder, and without the arguments that some programs put into their names."""
+    name = _ask(uuid, lambda _: pynvml.nvmlSystemGetProcessName(pid))
+    return PurePath(name.partition(" -")[0]).name if name else None
 
 
 def read_all(uuid: str) -> dict[str, float]:

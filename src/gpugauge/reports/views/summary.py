@@ -47,10 +47,10 @@ def _findings(summary: Summary) -> list[Block]:
     judged = summary.work_count or any(stream.stream != STEPS for stream in summary.frames)
     if judged and not summary.findings:
         blocks.append(Paragraph("No findings."))
-    return [*blocks, *map(_advice, summary.findings)]
+    return [*blocks, *map(advice, summary.findings)]
 
 
-def _advice(finding: Finding) -> Advice:
+def advice(finding: Finding) -> Advice:
     place = Place(
         location=finding.location, start_ns=finding.start_ns, end_ns=finding.end_ns, rank=finding.rank
     )

@@ -1,9 +1,9 @@
 """A summary's sampled counters, and its GPU memory by line."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gpugauge.analysis.results import MemoryLine, Summary
+from gpugauge.analysis.results import DeviceSummary, MemoryLine, SteadyStep, Summary
 from gpugauge.model.names import process_name
 from gpugauge.model.units import duration, quantity, size
 from gpugauge.reports.document import (
@@ -58,16 +58,16 @@ def rate_cell(bytes_per_s: float | None) -> Cell:
     return Cell(quantity(bytes_per_s, "B/s"), bytes_per_s)
 
 
+def device_counters(devices: Sequence[DeviceSummary], steady: SteadyStep | None = None) -> Table:
+    rows = [Counted(d.label, d.counters, d.sampled_ns or 0) for d in devices if d.counters]
+    if steady and steady.counters:
+        rows.insert(0, Counted("a steady step", steady.counters, steady.time_ns))
+    return _table("Counters of", rows, of_work=False)
+
+
 def counters(summary: Summary) -> list[Block]:
-    whole = [
-        Counted(device.label, device.counters, device.sampled_ns or 0)
-        for device in summary.devices
-        if device.counters
-    ]
-    if not whole:
+    if not any(device.counters for device in summary.devices):
         return []
-    if summary.steady and summary.steady.counters:
-        whole.append(Counted("a steady step", summary.steady.counters, summary.steady.time_ns))
     kernels = [
         Counted(
             work.short_name,
@@ -91,7 +91,11 @@ def counters(summary: Summary) -> list[Block]:
         for scope in summary.scopes
         if scope.counters
     ]
-    tables = [_table("Counters of", whole, False), _table("Kernel", kernels), _table("Line", lines)]
+    tables = [
+        device_counters(summary.devices, summary.steady),
+        _table("Kernel", kernels),
+        _table("Line", lines),
+    ]
     unresolved = "Kernels, lines and scopes that are too short or too rare to resolve have no counters."
     return [
         *tables,

@@ -1,0 +1,63 @@
+"""`gpugauge top`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+# The sampler delivers ten times a second.
+_SHORTEST_NS = 200_000_000
+
+
+def command(
+    capture: Annotated[
+        Path | None, typer.Argument(metavar="[CAPTURE]", help="A capture that is being written.")
+    ] = None,
+    interval: Annotated[str, typer.Option(metavar="DURATION", help="How often to read.")] = "1s",
+    count: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Stop after so many readings.")
+    ] = None,
+    counters: Annotated[
+        bool, typer.Option(help="Hold the GPUs' counters, which serve one process at a time.")
+    ] = True,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each reading.")] = False,
+) -> None:
+    """Show live how well each GPU is used, and how a recording is going."""
+    import itertools
+    import time
+    from contextlib import ExitStack, suppress
+
+    from gpugauge.model.errors import InputError, UnavailableError
+    from gpugauge.model.units import parse_time
+    from gpugauge.recording.gpus import Gpus
+    from gpugauge.reports.text import to_json
+
+    if (interval_ns := parse_time("--interval", interval)) < _SHORTEST_NS:
+        raise InputError(f"--interval {interval} is too short. Give 200ms or more.")
+    follower = gpus = note = None
+    if capture is not None:
+        from gpugauge.analysis.summary.recent import Follower
+
+        follower = Follower(capture)
+    with suppress(KeyboardInterrupt), ExitStack() as watching:
+        try:
+            gpus = watching.enter_context(Gpus(counters and not (follower and follower.has_counters)))
+        except UnavailableError as error:
+            if follower is None:
+                raise
+            note = str(error)  # the capture may be on shared storage, and its GPUs elsewhere
+        if not as_json:
+            from gpugauge.reports.terminal import redrawing
+            from gpugauge.reports.views.top import top_blocks
+
+            draw = watching.enter_context(redrawing())
+        due_ns = time.monotonic_ns() + _SHORTEST_NS
+        for _ in range(count) if count else itertools.count():
+            time.sleep(max(due_ns - time.monotonic_ns(), 0) / 1e9)
+            due_ns = time.monotonic_ns() + interval_ns
+            states, recent = gpus.read() if gpus else [], follower.read() if follower else None
+            if as_json:
+                reading = {"unix_ns": time.time_ns(), "devices": states, "capture": recent}
+                print(to_json(reading).decode(), flush=True)
+            else:
+                draw(top_blocks(states, recent, note))
