@@ -153,6 +153,8 @@ def _figures(rows: list[Row]) -> Figures:
     """Raises KeyError, with the name of what is missing."""
     places: dict[tuple[str, str | None, int | None], tuple[Row, dict[str, Any]]] = {}
     for row in rows:
+        if not 0 <= row.get("calls", 0) < 1 << 63:
+            raise KeyError("calls")
         values = places.setdefault((row["level"], row.get("path"), row.get("dispatch")), (row, {}))[1]
         values[row["counter"]] = _estimate(row)
     scopes, dispatches = {}, []
@@ -245,4 +247,7 @@ def _pick(kind: Any, row: Row) -> Any:
 
 
 def _frozen(value: Any) -> Any:
-    return tuple(value) if isinstance(value, list) else value
+    """A grid or a block as a tuple, which is unknown unless it has all three sizes."""
+    if not isinstance(value, list):
+        return value
+    return tuple(value) if len(value) == 3 and None not in value else None
