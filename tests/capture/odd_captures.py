@@ -1,4 +1,4 @@
-"""Copies of the stored capture, with something changed."""
+"""Copies of a stored capture, with something changed."""
 
 import json
 import shutil
@@ -10,11 +10,12 @@ import pyarrow.parquet as pq
 from gpugauge.model.tables import SCHEMAS, conform, plain
 
 STORED = Path(__file__).with_name("versions") / "1.gauge"
+WITH_STACKS = STORED.with_name("1-with-stacks.gauge")
 RECORDING = "0000000000000001"
 
 
-def copy(folder):
-    return shutil.copytree(STORED, folder / "odd.gauge")
+def copy(folder, stored=STORED):
+    return shutil.copytree(stored, folder / "odd.gauge")
 
 
 def part_of(root, table):

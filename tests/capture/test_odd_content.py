@@ -11,9 +11,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import gpugauge as gg
-from gpugauge.capture.measurements import params_text
+from gpugauge.capture.measurements import params_text, read_measurements
 from gpugauge.model.tables import SCHEMAS, plain
-from tests.capture.odd_captures import STORED, copy, part_of, set_column, set_fields
+from tests.capture.odd_captures import STORED, WITH_STACKS, copy, part_of, set_column, set_fields
 
 
 @pytest.fixture
@@ -26,13 +26,14 @@ def odd_values(kind):
         return [None, 0, -1, 77, np.iinfo(str(kind)).min, np.iinfo(str(kind)).max]
     if pa.types.is_list(kind):
         return [None, [], [None]]
-    return {pa.float64(): [None, 0, -1, math.nan, math.inf], pa.string(): [None, ""]}.get(kind, [None])
+    if pa.types.is_floating(kind):
+        return [None, 0, -1, math.nan, math.inf]
+    return {pa.string(): [None, ""], pa.bool_(): [None, True]}.get(kind, [None])
 
 
 CHANGES = [
     (table, field.name, value)
     for table, schema in SCHEMAS.items()
-    if (STORED / table).exists()
     for field in plain(schema)
     for value in odd_values(field.type)
 ]
@@ -42,12 +43,14 @@ CHANGES = [
 @given(st.randoms(use_true_random=True))
 def test_no_command_ends_in_a_traceback(cli, tmp_path_factory, random):
     folder = tmp_path_factory.mktemp("odd")
-    root = copy(folder)
-    for change in random.sample(CHANGES, 4):
+    root = copy(folder, WITH_STACKS)
+    for change in random.sample(CHANGES, 6):
         set_column(root, *change)
-    exports = [("export", root, "-o", folder / f"out.{suffix}") for suffix in ("pftrace", "json", "csv")]
+    exports = [
+        ("export", root, "-o", folder / f"out.{suffix}") for suffix in ("pftrace", "json", "csv", "folded")
+    ]
     report = ("report", root, "-o", folder / "out.html")
-    for command in (("info", root), ("summary", root), ("diff", STORED, root), report, *exports):
+    for command in (("info", root), ("summary", root), ("diff", WITH_STACKS, root), report, *exports):
         done = cli(*command)
         assert done.status == 0 or (done.status == 2 and "error: " in done.err)
 
@@ -80,6 +83,7 @@ def test_a_device_that_no_source_lists_has_its_work_and_no_name(root):
         ("value", None, "time"),
         ("value", math.inf, "time"),
         ("value", pa.array([1e300] + [None] * 9), "time"),
+        ("calls", math.nan, "calls"),
         ("params", "[1]", "params"),
         ("params", "[" * 5000, "params"),
         *(
@@ -100,6 +104,11 @@ def test_an_interval_that_cannot_be_right_is_unknown(root, low):
     set_column(root, "measurements", "low", low)
     time = gg.open(root).summary().measurements[0].time
     assert (time.value, time.low, time.high, time.converged) == (1000, -math.inf, math.inf, False)
+
+
+def test_a_grid_without_its_sizes_is_unknown(root):
+    set_column(root, "measurements", "grid", [None])
+    assert read_measurements(gg.open(root).reader)[0].figures.dispatches[0].grid is None
 
 
 def test_numpy_parameters_are_spelt_as_plain_ones():
