@@ -39,7 +39,19 @@ LARGEST_PAGE_BYTES = 15_000_000
 # The rest of the page is rendered once, and the timeline is given the room that is left.
 _PLACE_OF_TIMELINE = Markup("<!--timeline-->")
 # The order of the sections, in which "*" stands for any other.
-_ORDER = ["about", "budget", "findings", "timeline", "lines", "flame", "*", "kernels", "frames", "ranks"]
+_ORDER = [
+    "about",
+    "budget",
+    "findings",
+    "timeline",
+    "lines",
+    "flame",
+    "memory",
+    "*",
+    "kernels",
+    "frames",
+    "ranks",
+]
 _ORDER += ["scopes", "devices", "measurements"]
 # The details of all measurements share the room of a few long tables.
 _MOST_DETAILED, _ROWS_OF_ALL_DETAILS = 200, 4000

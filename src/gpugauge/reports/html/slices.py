@@ -115,6 +115,9 @@ class Curves:
         self._points: dict[int, tuple[Ints, Floats]] = {}
         self._run: dict[int, int] = {}  # how many readings a point stands for
 
+    def times(self) -> list[Ints]:
+        return [time for time, _ in self._points.values()]
+
     def __contains__(self, track: int) -> bool:
         return track in self._points
 

@@ -13,6 +13,7 @@ from gpugauge.columns.arrow import integers
 from gpugauge.columns.rows import Rows
 from gpugauge.model.stacks import StackTree
 from gpugauge.model.tables import SCHEMAS, STEPS
+from gpugauge.query.curves import derived_readings
 from gpugauge.query.groups import Member
 from gpugauge.query.selection import Selection
 from gpugauge.query.sweep import CHUNK_ROWS
@@ -54,11 +55,13 @@ class Timeline:
                     del rows  # It would keep a whole part in memory while the next is read.
             for rows in launches(member, window):
                 self._add(names, tables["calls"], LAUNCHES, rows)
+            for rows in derived_readings(member, window):
+                self._add(names, tables["telemetry"], "telemetry", rows)
             self._member_of_track += [number] * (len(self._tracks.all) - len(self._member_of_track))
         self._tables = {table: slices for table, slices in tables.items() if len(slices.pile)}
 
     def __bool__(self) -> bool:
-        return bool(self._tables)
+        return bool(self._tables or self._curves.times())
 
     def _add(self, names: RowNames, slices: Slices, table: str, batch: pa.Table) -> None:
         """`table` names the rows' tracks, and is that of `slices` unless it is LAUNCHES."""
@@ -79,10 +82,7 @@ class Timeline:
         """The timeline as HTML."""
         short_names = {work.name: work.short_name for work in summary.work if work.name}
         pa.default_memory_pool().release_unused()
-        contents = [slices.pile.contents() for slices in self._tables.values()]
-        origin_ns = min(int(own["start"].min()) for own in contents)
-        last_ns = max(int(own["end"].max()) for own in contents)
-        del contents
+        origin_ns, last_ns = self._extent()
         header = pack_json(
             {
                 "origin": origin_ns,
@@ -110,6 +110,12 @@ class Timeline:
             if len(section) <= room_bytes or not (shrunk := self._shrink(packed, len(section), room_bytes)):
                 return section
             packed[shrunk] = self._tables[shrunk].packed(origin_ns, short_names, source)
+
+    def _extent(self) -> tuple[int, int]:
+        """The first and last moment of the slices or, in a capture of only memory, of the curves."""
+        contents = [slices.pile.contents() for slices in self._tables.values()]
+        moments = [own[edge] for own in contents for edge in ("start", "end")] or self._curves.times()
+        return min(int(own.min()) for own in moments), max(int(own.max()) for own in moments)
 
     def _shrink(self, packed: Mapping[str, str], size_bytes: int, room_bytes: int) -> str | None:
         """Gives up some detail of one table, and names it. Work comes last, and first loses its moments."""

@@ -43,6 +43,7 @@ const UNITS_BY_ENDING = { _mhz: " MHz", _w: " W", _c: " °C" };
 function valueOfField(name, value) {
   if (name.endsWith("_ns")) return duration(value);
   if (name.endsWith("bytes")) return quantity(value, "B", 1024, ["", "Ki", "Mi", "Gi", "Ti"]);
+  if (name.endsWith("_active")) return percent(value);
   if (name.endsWith("bytes_per_s")) return quantity(value, "B/s");
   const unit = Object.entries(UNITS_BY_ENDING).find(([ending]) => name.endsWith(ending))?.[1] ?? "";
   return `${Number.isInteger(value) ? count(value) : Number(value.toPrecision(4))}${unit}`;

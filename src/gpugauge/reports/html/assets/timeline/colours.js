@@ -3,6 +3,8 @@
 
 const MOST_IN_LEGEND = 8;
 const MOST_HOST_LINES = 2;
+// Stands for the main table in a timeline that has only curves.
+const NO_SLICES = { descriptions: 0, description: [], values: {} };
 // For each mode, what identifies a description's colour.
 const COLOUR_MODES = {
   process: (table, description) => table.value(description, "process"),
@@ -19,7 +21,7 @@ class Colours {
   constructor(tracks) {
     this.tracks = tracks;
     // Where there are only frames, they stand in for work.
-    this.main = tracks.tables.find(({ name }) => name === "work") ?? tracks.tables[0];
+    this.main = tracks.tables.find(({ name }) => name === "work") ?? tracks.tables[0] ?? NO_SLICES;
     this.timeOfDescription = new Float64Array(this.main.descriptions);
     for (let at = 0; at < this.main.description.length; at++)
       this.timeOfDescription[this.main.description[at]] += 1 + this.main.busyNs(at);

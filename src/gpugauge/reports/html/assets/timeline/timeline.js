@@ -1,7 +1,6 @@
 // The timeline: what is in view, marked and selected, and everything that follows from it.
 
 const SHORTEST_VIEW_NS = 20;
-const VIEW_OF_AN_INSTANT_NS = 100_000;
 const HOVER_SLACK_PIXELS = 3;
 // A slice that is gone to is zoomed in on if it is thinner than this, and then takes this share of the view.
 const THINNEST_GONE_TO_PIXELS = 3;
@@ -127,7 +126,8 @@ class Timeline {
   }
 
   zoomTo(selection) {
-    this.centre(selection, (selection.end - selection.start) / SHARE_OF_GONE_TO || VIEW_OF_AN_INSTANT_NS);
+    const aroundAnInstant = (this.view.to - this.view.from) * SHARE_OF_GONE_TO;
+    this.centre(selection, (selection.end - selection.start) / SHARE_OF_GONE_TO || aroundAnInstant);
   }
 
   centre({ start, end }, span) {
@@ -139,7 +139,9 @@ class Timeline {
   }
 
   fitSelection() {
-    if (this.view.selection) this.fit(this.view.selection.start, this.view.selection.end);
+    const { selection } = this.view;
+    if (selection && selection.end > selection.start) this.fit(selection.start, selection.end);
+    else if (selection) this.zoomTo(selection);
   }
 
   /** What stays in its place is the pointer, or else a selection in view, or else the middle. */
