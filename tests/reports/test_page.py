@@ -147,6 +147,16 @@ def test_frames_alone_make_a_page_and_a_spike_survives_thinning(show, tmp_path):
     assert "3,000 of 9,000 are shown" in seen.page.inner_text("#frames")
 
 
+def test_memory_alone_makes_a_timeline(show, tmp_path):
+    held = {"device": 0, "allocator": "pytorch", "kind": "used"}
+    blocks = [between(0, 100, bytes=1 << 30, **held), between(40, 60, bytes=2 << 30, **held)]
+    seen = show(add_source(tmp_path / "memory.gauge", allocations=blocks))
+    assert seen.point_at("used by pytorch", 0.5).startswith("used by pytorch: 3 GiB")
+    seen.click_at("used by pytorch", 0.5)
+    seen.press("ArrowRight", "g", "n", "w")
+    assert "memory" in seen.sections()
+
+
 def test_steps_get_their_gpu_time_from_their_work(show, tmp_path):
     edges = [0, 9_000, 10_000, 11_000, 12_000]
     frames = [between(a, b, stream="steps") for a, b in pairwise(edges)]

@@ -127,6 +127,26 @@ def test_stacks_are_given_as_lines_of_the_user_s_code(tmp_path, suffix):
     assert sorted(lines) == sorted([["gemm", "step (train.py:8)"], ["relu", "step (train.py:9)"]] * 20)
 
 
+@FORMATS
+def test_counters_and_memory_are_curves_and_no_rows_when_opened_again(tmp_path, suffix):
+    root = add_source(
+        tmp_path / "in.gauge",
+        work=[kernel(0, 9)],
+        device_counters=[between(0, 9, device=0, sm_active=0.5)],
+        allocations=[between(-2, 5, device=0, allocator="pytorch", kind="used", bytes=64)],
+    )
+    path = export(open_reader(root), tmp_path / f"out{suffix}")
+    [readings] = ask(path, ("ts, value", "counter"))
+    assert sorted(readings) == [[0, 64], [2000, 0.5], [7000, 0]]
+    if suffix == ".json":
+        again = open_reader(path)
+        assert [len(again.table(name)) for name in ("telemetry", "device_counters", "allocations")] == [
+            0,
+            1,
+            1,
+        ]
+
+
 def test_many_processes_each_get_their_track(tmp_path):
     """With a slot for each pair of process and thread, this would take 20 GB."""
     work = [kernel(n, n + 1, n, pid=n, thread=n) for n in range(50_000)]

@@ -12,8 +12,9 @@ from gpugauge.capture.parts import read_parts
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, integers, same_label
 from gpugauge.columns.distinct import compact, distinct_rows
-from gpugauge.model.tables import SCHEMAS, TABLES
+from gpugauge.model.tables import SCHEMAS, TABLES, TIMED
 from gpugauge.query.catalogue import NEVER, times
+from gpugauge.query.curves import derived_readings
 from gpugauge.query.groups import Member
 from gpugauge.query.selection import Selection
 from gpugauge.query.timed_rows import is_instant, rows_by_start, split_readings, time_columns
@@ -89,6 +90,10 @@ class EventStream:
                         yield from self._slices(names, table, batch, _row(number, table, batch))
                     for batch in filter(len, readings.to_batches(_BATCH_ROWS)):
                         yield replace(self._readings(names, table, batch), row=_row(number, table, batch))
+            # These stand for no stored row, so they have no `row` and a reader passes over them.
+            for rows in derived_readings(member, self.window):
+                for batch in filter(len, split_readings("telemetry", rows)[1].to_batches(_BATCH_ROWS)):
+                    yield self._readings(names, "telemetry", batch)
 
     def _slices(
         self, names: RowNames, table: str, rows: pa.RecordBatch, row: dict[str, pa.Array]
@@ -154,7 +159,7 @@ class EventStream:
 
 def _earliest_ns(member: Member) -> int:
     earliest = 0
-    for table in ON_TIMELINE:
+    for table in TIMED:
         names = [time_columns(table)[0], *(["submit_ns"] if table == "work" else [])]
         for part in (part for part in member.parts[table] if part.submitted_ns + member.shift_ns < 0):
             for values in read_parts([part], pa.schema(dict.fromkeys(names, pa.int64()))).columns:
