@@ -122,6 +122,37 @@ def test_a_start_up_that_now_lasts_much_of_the_run_is_judged(gate):
     assert not gate(stalled(100, 0), stalled(100, 20_000, *range(40))).gate.passed
 
 
+@pytest.mark.parametrize(
+    ("marked", "places"), [(True, (1,)), (True, (2,)), (False, (2,)), (False, (1, 2, 3))]
+)
+def test_a_stall_in_the_first_steps_is_no_start_up(gate, marked, places):
+    assert reasons(gate(stalled(100, 0), stalled(100, 5e5, *places), marked=marked)) == ["slower"]
+
+
+def test_start_up_may_move_to_another_step(gate):
+    found = gate(stalled(100, 5e6, 0), stalled(30, 3e6, 0, 2))
+    assert (reasons(found), found.warnings) == ([], [])
+
+
+def test_a_far_longer_first_step_passes_with_a_warning(gate):
+    found = gate(stalled(100, 1e6, 0), stalled(30, 2e7, 0))
+    (warning,) = found.warnings
+    assert (reasons(found), warning.startswith("Start-up took")) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("update", "reason"), [([("backward", 900)] * 9 + ADAM, "slower"), (ADAM, "uncertain"), ([], "uncertain")]
+)
+@pytest.mark.parametrize("every", [2, 3])
+def test_more_frequent_evaluation_is_not_taken_for_shorter_steps(gate, update, reason, every):
+    def run(every):
+        batch = [("embed", 500), *LAYER * 4, ("head", 900)]
+        step = [("Memcpy HtoD", 50), *batch, *update]
+        return [step + batch * 5 * (n % every == every - 1) for n in range(40)]
+
+    assert reason in reasons(gate(run(10), run(every), marked=False))
+
+
 def test_an_incomplete_side_fails(tmp_path):
     whole, lossy = (write(tmp_path / str(n), [LAYER] * 9, source=Source(records=27, lost=n)) for n in (0, 3))
     cut = write(tmp_path / "cut", [LAYER] * 9)

@@ -7,10 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from gpugauge.analysis.frames.loops import Loop
-from gpugauge.analysis.frames.steps import start_up_steps
+from gpugauge.analysis.frames.steps import Steps, start_up_steps
 from gpugauge.analysis.frames.streams import Frames, Stream
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.columns.rows import take
+from gpugauge.model.units import duration
 from gpugauge.query.catalogue import Catalogue
 from gpugauge.query.groups import Group, plan_groups
 from gpugauge.query.selection import Selection
@@ -79,8 +80,14 @@ def paces_of(old: CaptureReader | None, new: CaptureReader | None, selection: Se
         paces = max((pair for pair in options if _same_loop(*pair)), key=_how_telling, default=without)
     before, after = paces
     if before.lead and before.lead.steps:
-        latest = int(before.lead.steps.steady.argmax()) + _MORE_START_UP_STEPS
-        after = _with_streams(after, lambda stream: _steady_by(stream, latest))
+        baseline = before.lead.steps
+        after = _with_streams(after, lambda stream: _with_start_up_like(baseline, stream))
+        steps = after.lead and after.lead.steps
+        if steps and _start_up_ns(steps) > _allowed_start_up_ns(baseline):
+            took, was = (duration(_start_up_ns(side)) for side in (steps, baseline))
+            notes.append(
+                f"Start-up took {took}, against {was} in the old run. Only steady steps are compared."
+            )
     return before, replace(after, notes=[*after.notes, *notes])
 
 
@@ -125,9 +132,24 @@ def _with_streams(pace: Pace, change: Callable[[Stream], Stream | None]) -> Pace
     return replace(pace, groups=groups)
 
 
-def _steady_by(stream: Stream, latest: int) -> Stream:
+def _with_start_up_like(baseline: Steps, stream: Stream) -> Stream:
+    """After its first step, a run may start up about as long as the baseline did. The rest is judged."""
     if stream.steps is None:
         return stream
-    steady = stream.steps.steady.copy()
-    steady[latest : steady.argmax()] = True
-    return replace(stream, steps=replace(stream.steps, steady=steady))
+    steps = stream.steps
+    # The first turn that is found is often just a part of the program's first step, which compiles.
+    first = 2 if steps.loop else 1
+    spent_ns = np.cumsum((steps.end_ns - steps.start_ns)[first:])
+    within = first + int(np.searchsorted(spent_ns, _allowed_start_up_ns(baseline), side="right"))
+    steady = steps.steady.copy()
+    steady[min(within, int(baseline.steady.argmax()) + _MORE_START_UP_STEPS) : steady.argmax()] = True
+    return replace(stream, steps=replace(steps, steady=steady))
+
+
+def _start_up_ns(steps: Steps) -> int:
+    return int((steps.end_ns - steps.start_ns)[: steps.steady.argmax()].sum())
+
+
+def _allowed_start_up_ns(baseline: Steps) -> float:
+    usual_ns = float(np.median(baseline.end_ns - baseline.start_ns))
+    return 2 * _start_up_ns(baseline) + _MORE_START_UP_STEPS * usual_ns

@@ -16,6 +16,7 @@ from gpugauge.analysis.diff.profile import Names, Profile, profile_of, scope_pat
 from gpugauge.analysis.diff.ratios import Intervals, change_of, ratios_of, scaled, verdicts_of
 from gpugauge.analysis.diff.results import KINDS, OUTCOMES, Batch, Change, Difference, Length, batch_of
 from gpugauge.analysis.diff.series import compare_steps
+from gpugauge.analysis.frames.loops import is_regular
 from gpugauge.columns.arrays import Floats, Ints
 from gpugauge.columns.rows import Rows, join
 from gpugauge.model.measurement import Estimate
@@ -70,14 +71,17 @@ def _length(old: Profile, new: Profile, old_pace: Pace, new_pace: Pace) -> Lengt
         return Length(ratio=ratio, by="frames")
     # A run may end anywhere in a step, or in the evaluation after it.
     allowed_ns = old.unjudged_ns + 2 * max(old.busy_ns.max(), new.busy_ns.max())
-    unjudged = max(0.0, new.unjudged_ns - allowed_ns) / max(1.0, new.busy_ns.sum())
+    unjudged = float(max(0.0, new.unjudged_ns - allowed_ns) / max(1.0, new.busy_ns.sum()))
     shared = min(len(old.scopes.calls), len(new.scopes.calls))
     once_a_step = [
         np.abs(side.scopes.calls[:shared] - side.count) <= min(2, side.count // 4) for side in (old, new)
     ]
     if (once_a_step[0] & once_a_step[1]).any():
         return Length(ratio=ratio, by="scopes", unjudged=unjudged)
-    confirmed = old_pace.loop.confirmed and new_pace.loop.confirmed
+    before, after = old_pace.loop, new_pace.loop
+    # A turn with fewer copies and other work may hold fewer batches, as those between two evaluations.
+    regrouped = after.transfers < before.transfers and not is_regular(after.period, before.period)
+    confirmed = before.confirmed and after.confirmed and not regrouped
     return Length(ratio=ratio, by="kernels", confirmed=confirmed, unjudged=unjudged)
 
 

@@ -24,6 +24,7 @@ WIDTHS = (1, 4)
 # Inputs of other shapes bring other kernels, and streams interleave differently each time.
 _GAP_TOLERANCE = 0.2
 _LEAST_REGULAR = 0.7  # of an anchor's gaps; evaluation and start-up make the others
+_LEAST_REGULAR_UPDATES = 0.45  # of an optimiser's, which ends a step even if every other one evaluates
 # Shares of the rows or of the GPU's time. Tuning can outweigh a whole short run, so less will do for a loop
 # that makes up most of what follows its beginning.
 _LEAST_COVERAGE, _LEAST_COVERAGE_TO_THE_END = 0.2, 0.02
@@ -60,6 +61,8 @@ class Loop:
     others: frozenset[Anchor]  # every anchor of the same level, to recognise the loop in another trace
     # Whether each turn is known to be a whole step of the program, and not just some part that repeats.
     confirmed: bool
+    period: int  # in rows
+    transfers: int  # the usual number of copies to or from the host in a turn
 
 
 class _Recurrence(NamedTuple):
@@ -146,7 +149,9 @@ def find_loop(rows: Rows, whole: bool, like: Loop | None = None) -> Loop | None:
         return None
     optimises, samples, transfers = (level.holds(rows["purpose"] == purpose) for purpose in list(Purpose)[1:])
     confirmed = optimises or samples or (transfers and _has_layers(level, levels))
-    return Loop(level.anchors[0], _offset(level, rows, whole), frozenset(level.anchors), confirmed)
+    copies = int(np.median(level.counts(rows["purpose"] == Purpose.TRANSFER)))
+    offset = _offset(level, rows, whole)
+    return Loop(level.anchors[0], offset, frozenset(level.anchors), confirmed, level.period, copies)
 
 
 def _levels(rows: Rows, fewest: int) -> list[_Level]:
@@ -190,7 +195,9 @@ def _anchors(tokens: Ints, width: int, rows: Rows, fewest: int) -> Iterator[_Rec
     np.minimum.at(first, code[regular], begin[regular])
     np.maximum.at(last, code[regular], end[regular])
     coverage, fills = np.maximum(by_rows, by_time), 2 * by_rows >= 1 - first / len(tokens)
-    good = (turns >= fewest - 1) & (turns >= _LEAST_REGULAR * count)
+    updates = np.bincount(code, rows["purpose"][end] == Purpose.OPTIMISER, len(distinct)) > 0
+    least = np.where(updates & (turns > 3), _LEAST_REGULAR_UPDATES, _LEAST_REGULAR)
+    good = (turns >= fewest - 1) & (turns >= least * count)
     good &= (coverage >= _LEAST_COVERAGE) | (fills & (coverage >= _LEAST_COVERAGE_TO_THE_END) & (turns > 3))
     # Between equals, a single kernel is the safer anchor.
     figures = (2 * turns - count - (width > 1) / 2, distinct, period, coverage, fills, first, last)
