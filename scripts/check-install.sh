@@ -31,12 +31,19 @@ gpugauge run -o run.gauge -- python -c 'import gpugauge as gg; gg.scope("step")(
     { cat run.log >&2; exit 1; }
 expect "from scopes where path = 'step'" run.gauge
 
+# The Vulkan layer starts a Python of its own, which must find the package. It needs a shared libpython.
+if [ "$(uname)" = Linux ]; then
+    gpugauge run -o layer.gauge -- python -c 'import gpugauge as gg
+with gg.Vulkan.create() as on: on.execute(id)' &>run.log
+    grep -q libpython run.log || expect "from work where kind = 'submission'" layer.gauge
+fi
+
 echo '{"traceEvents": [{"ph": "X", "cat": "kernel", "name": "gemm", "ts": 0, "dur": 40,
     "args": {"device": 0, "stream": 7}}]}' | gzip >trace.json.gz
 gpugauge summary trace.json.gz | grep gemm >/dev/null
 gpugauge export trace.json.gz -o trace.pftrace >/dev/null
 
-# Every module must import, but for pytest's plugin, whose users bring pytest.
+# Every module must import, but for pytest's plugin, whose users bring pytest, and the layers, which need a run.
 python - <<'END'
 import importlib
 import importlib.resources
@@ -46,7 +53,8 @@ import gpugauge
 
 assert (importlib.resources.files("gpugauge.backends.cuda") / "demo.ptx").is_file()
 for module in pkgutil.walk_packages(gpugauge.__path__, "gpugauge."):
-    if module.name.split(".")[1] not in ("__main__", "pytest_plugin", "testing"):
+    is_c_library = module.name.endswith(".libgpugauge_probe")
+    if module.name.split(".")[1] not in ("__main__", "layers", "pytest_plugin", "testing") and not is_c_library:
         importlib.import_module(module.name)
 END
 echo "${2##*/} works on $(python --version)."
