@@ -137,7 +137,7 @@ def test_start_up_may_move_to_another_step(gate):
 def test_a_far_longer_first_step_passes_with_a_warning(gate):
     found = gate(stalled(100, 1e6, 0), stalled(30, 2e7, 0))
     (warning,) = found.warnings
-    assert (reasons(found), warning.startswith("Start-up took")) == ([], True)
+    assert (reasons(found), "Start-up took 20" in warning) == ([], True)
 
 
 @pytest.mark.parametrize(
