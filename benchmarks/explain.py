@@ -21,8 +21,8 @@ from benchmarks.harness import print_table, run
 from benchmarks.planted.cases import HELD_BACK, cases, planted_lines
 
 TIMED = ("transpose", "tile", "state", "product", "strided", "big_tile", "wide_activation", "ieee")
-# Shares by line are compared where ncu has this much of a kernel in the kernel's own file. It leaves what
-# was inlined from a library in that library's file, and gpugauge moves it to the calling line.
+# Shares by line are compared where ncu has this much of a kernel in the kernel's own file. It leaves
+# tl.sum and the like in Triton's files, and gpugauge moves them to the calling line.
 OWN_FILE = 0.98
 
 
@@ -116,30 +116,34 @@ def ncu_first_rules(folder):
 
 
 def ncu_samples(folder):
-    """For each kernel, its samples by file and line. A kernel has a section for each of its files."""
+    """For each kernel, each instruction's samples and lines. A kernel has a section for each of its files."""
     kernels, files, function = [], set(), None
     for row in csv.reader((folder / "source.csv").read_text().splitlines()):
         if row[0] == "File Path":
             file = Path(row[1]).name
         elif row[0] == "Function Name":
             if row[1] != function or file in files:
-                kernels.append(Counter())
+                kernels.append({})
                 function, files = row[1], set()
             files.add(file)
         elif row[0].isdecimal():
-            kernels[-1][file, int(row[0])] += int(row[4]) if row[4].isdecimal() else 0
+            line = int(row[0])
+        elif row[2].startswith("0x"):
+            kernels[-1].setdefault(row[2], (int(row[4]), []))[1].append((file, line))
     return kernels
 
 
-def largest_gap(ours, samples):
+def largest_gap(ours, instructions):
     """In points, between our share of any line and ncu's."""
-    theirs = {
-        line: count / samples.total() for (file, line), count in samples.items() if file == ours["file"]
-    }
-    if sum(theirs.values()) < OWN_FILE:
+    total, theirs = sum(samples for samples, _ in instructions.values()), Counter()
+    for samples, places in instructions.values():
+        # ncu lists an inlined instruction on its callers' lines too. Those come later in these files.
+        if lines := [line for file, line in places if file == ours["file"]]:
+            theirs[min(lines)] += samples / total
+    if theirs.total() < OWN_FILE:
         return None
-    own = {int(line): share for line, share in ours["shares"].items()}
-    return 100 * max(abs(own.get(line, 0) - theirs.get(line, 0)) for line in own | theirs)
+    own = Counter({int(line): share for line, share in ours["shares"].items()})
+    return 100 * max(abs(own[line] - theirs[line]) for line in own | theirs)
 
 
 def speed():

@@ -11,7 +11,6 @@ from ctypes import byref, c_void_p
 
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.activity import listen
-from gpugauge.backends.cuda.code import patching
 from gpugauge.backends.cuda.code.sampling import Sampler
 from gpugauge.backends.cuda.context import own_streams
 from gpugauge.backends.cuda.counters import session_cache
@@ -46,6 +45,5 @@ def restart_cupti() -> bool:
     library.call("cuptiUnsubscribe", subscriber)
     session_cache.release()
     library.call("cuptiFinalize")
-    patching.configure.cache_clear()
     own_streams.clear()  # CUPTI may give their numbers to other streams
     return True

@@ -1,6 +1,5 @@
 """Exact counts for each instruction, from kernels that CUPTI patches for one call. Graphs are not patched."""
 
-import functools
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from ctypes import c_void_p
@@ -11,6 +10,7 @@ from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.code.tally import Tally
 from gpugauge.backends.cuda.counters.native import SASS_DATA, explaining_refusals, invoke
 from gpugauge.backends.cuda.counters.session import chip_of
+from gpugauge.backends.cuda.library import CuptiError
 from gpugauge.model.errors import DeviceError
 
 # CUPTI's metric for each field of `Counts`.
@@ -27,21 +27,24 @@ METRICS = {
 }
 
 
-@functools.cache
-def configure(index: int) -> list[int]:
-    """Gives the metrics' ids. It is done once, since CUPTI refuses a configuration after one was removed."""
+def _configure(index: int) -> list[int]:
+    """Gives the metrics' ids. The configuration stays, since CUPTI refuses one after one was removed."""
     chip = chip_of(index).encode()
     names = (f"smsp__sass_{name}".encode() for name in METRICS.values())
     ids = [
         invoke("cuptiSassMetricsGetProperties", pChipName=chip, pMetricName=name).metric[0] for name in names
     ]
     configs = np.array([(each, 0) for each in ids], np.uint64)  # 0 adds up the whole GPU
-    invoke(
-        "cuptiSassMetricsSetConfig",
-        numOfMetricConfig=len(ids),
-        pConfigs=configs.ctypes.data,
-        deviceIndex=index,
-    )
+    try:
+        invoke(
+            "cuptiSassMetricsSetConfig",
+            numOfMetricConfig=len(ids),
+            pConfigs=configs.ctypes.data,
+            deviceIndex=index,
+        )
+    except CuptiError as error:
+        if error.result != "CUPTI_ERROR_INVALID_OPERATION":  # it is set already
+            raise
     return ids
 
 
@@ -50,7 +53,7 @@ def counting(index: int, context: c_void_p, tally: Tally) -> Iterator[None]:
     """Add the counts of the work inside to `tally`, whose columns are `METRICS`."""
     driver.synchronise_all()
     with explaining_refusals():
-        ids = configure(index)
+        ids = _configure(index)
         invoke("cuptiSassMetricsEnable", ctx=context, enableLazyPatching=1)
     try:
         yield
