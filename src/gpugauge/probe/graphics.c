@@ -53,7 +53,9 @@ static void prepare_thread(void) {
     thread.known = 1;
 }
 
-// Takes Python's lock, which also guards `gpugauge_shared.calls`.
+// Takes Python's lock, which also guards `gpugauge_shared.calls`. To sleep on it would take far longer than
+// most hooks do, so a thread first spins while another is in Python. `occupied` is only a hint.
+static int occupied;
 static int enter(void) {
     if (!thread.known) { // making a thread state costs 7 microseconds, so one is kept until `end_thread`
         prepare_thread();
@@ -61,6 +63,8 @@ static int enter(void) {
         PY(void *, PyEval_SaveThread, void)();
         pthread_setspecific(exit_key, &thread);
     }
+    for (int64_t until_ns = 0; __atomic_exchange_n(&occupied, 1, __ATOMIC_RELAXED) && !thread.depth;)
+        if (now_ns() > (until_ns = until_ns ?: now_ns() + 50000)) break;
     thread.depth++;
     int state = PY(int, PyGILState_Ensure, void)();
     gpugauge_shared.calls += thread.calls;
@@ -70,6 +74,7 @@ static int enter(void) {
 
 static void leave(int state) {
     PY(void, PyGILState_Release, int)(state);
+    __atomic_store_n(&occupied, 0, __ATOMIC_RELAXED);
     thread.depth--;
 }
 
