@@ -73,8 +73,8 @@ def accuracy():
     print_table(["API", "Work", "True (µs)", "Read (µs)"], rows)
 
 
-def frame(count=3000, pause_us=500):
-    """The program sleeps while the GPU works, since a driver that spins in a wait would count as CPU time."""
+def frame(count=3000, pause_us=300):
+    """The program computes while the GPU works, or a driver that spins in a wait would count as ours."""
     cases = {
         "Vulkan": (vulkan("frames", count, 1, 20, 0, 0, 0, pause_us, window=WINDOW), list(PEERS) * WINDOW),
         "OpenGL": (opengl("frames", count, 20, pause_us), []),
@@ -93,7 +93,7 @@ def frame(count=3000, pause_us=500):
     )
 
 
-def labels(count=400, threads=4, each=1000, host_us=4000):
+def labels(count=2000, threads=4, each=1000, host_us=4000):
     found = best(vulkan("frames", count, threads, 5, each, 1, host_us), ["none", "gpugauge"])
     (bare_us, bare_cpu_us, *_), (time_us, cpu_us, *_) = found.values()
     row = [

@@ -189,18 +189,22 @@ static void compute(void) {
     if (numbers[0]) printf("%.1f\n", shortest_us("twice", 2) - once_us);
 }
 
-// frames FRAMES GROUPS PAUSE_US: prints a frame's mean time and this thread's CPU time, in microseconds.
+// frames FRAMES GROUPS PAUSE_US: it computes for PAUSE_US, or else waits for the GPU. It prints a frame's mean
+// time and this thread's CPU time, in microseconds, without the first tenth.
 static void frames(void) {
-    draw(1), glFinish();
-    double began_us = microseconds(CLOCK_MONOTONIC), began_cpu_us = microseconds(CLOCK_THREAD_CPUTIME_ID);
-    for (int n = 0; n < numbers[0]; n++) {
+    double began_us = 0, began_cpu_us = 0;
+    int count = numbers[0];
+    for (int n = 0; n < count; n++) {
+        if (n == count / 10) began_us = microseconds(CLOCK_MONOTONIC), began_cpu_us = microseconds(CLOCK_THREAD_CPUTIME_ID);
         for (int pass = 0; pass < numbers[1]; pass++) group("pass", 1);
         eglSwapBuffers(display, surface);
-        if (numbers[2]) glFlush(), usleep(numbers[2]);
-        else glFinish();
+        numbers[2] ? glFlush() : glFinish();
+        double until = microseconds(CLOCK_THREAD_CPUTIME_ID) + numbers[2];
+        while (microseconds(CLOCK_THREAD_CPUTIME_ID) < until) {}
     }
-    printf("%.1f %.1f\n", (microseconds(CLOCK_MONOTONIC) - began_us) / numbers[0],
-           (microseconds(CLOCK_THREAD_CPUTIME_ID) - began_cpu_us) / numbers[0]);
+    count -= count / 10;
+    printf("%.1f %.1f\n", (microseconds(CLOCK_MONOTONIC) - began_us) / count,
+           (microseconds(CLOCK_THREAD_CPUTIME_ID) - began_cpu_us) / count);
 }
 
 int main(int count, char **arguments) {

@@ -323,12 +323,16 @@ static void spin(void) {
 }
 
 // frames FRAMES THREADS PASSES LABELS DISPATCHES HOST_US PAUSE_US: each thread records that much in each frame,
-// and then computes for HOST_US. The first pauses before it waits for the GPU. It prints a frame's mean time and
-// CPU time on these threads, in microseconds, and its memory.
+// and then computes for HOST_US. The first computes for PAUSE_US more before it waits for the GPU. It prints a
+// frame's mean time and CPU time on these threads, in microseconds, without the first tenth, and its memory.
 static VkRenderPassBeginInfo frame_pass;
 static pthread_barrier_t barrier;
 static double cpu_us[16];
 static VkCommandBuffer recorded[16];
+
+static void compute_for(int us) {
+    for (double until = microseconds(CLOCK_THREAD_CPUTIME_ID) + us; microseconds(CLOCK_THREAD_CPUTIME_ID) < until;) {}
+}
 
 static void record_frame(long thread) {
     VkCommandBuffer commands = begin(recorded[thread], 0, NULL);
@@ -338,16 +342,17 @@ static void record_frame(long thread) {
     }
     for (int n = 0; n < numbers[3]; n++) job(commands, "object", numbers[4]);
     vkEndCommandBuffer(commands);
-    for (double until = microseconds(CLOCK_THREAD_CPUTIME_ID) + numbers[5]; microseconds(CLOCK_THREAD_CPUTIME_ID) < until;) {}
+    compute_for(numbers[5]);
 }
 
 static void *worker(void *thread) {
     for (int n = 0; n < numbers[0]; n++) {
+        if (n == numbers[0] / 10) cpu_us[(long)thread] = microseconds(CLOCK_THREAD_CPUTIME_ID);
         pthread_barrier_wait(&barrier);
         record_frame((long)thread);
         pthread_barrier_wait(&barrier);
     }
-    cpu_us[(long)thread] = microseconds(CLOCK_THREAD_CPUTIME_ID);
+    cpu_us[(long)thread] = microseconds(CLOCK_THREAD_CPUTIME_ID) - cpu_us[(long)thread];
     return NULL;
 }
 
@@ -391,19 +396,21 @@ static void frames(void) {
     pthread_barrier_init(&barrier, NULL, threads);
     for (long n = 0; n < threads; n++) recorded[n] = allocate(0, 0, NULL);
     for (long n = 1; n < threads; n++) pthread_create(&workers[n], NULL, worker, (void *)n);
-    double began_us = microseconds(CLOCK_MONOTONIC), began_cpu_us = microseconds(CLOCK_THREAD_CPUTIME_ID);
+    double began_us = 0, began_cpu_us = 0;
     for (int n = 0; n < count; n++) {
+        if (n == count / 10) began_us = microseconds(CLOCK_MONOTONIC), began_cpu_us = microseconds(CLOCK_THREAD_CPUTIME_ID);
         pthread_barrier_wait(&barrier);
         record_frame(0);
         pthread_barrier_wait(&barrier);
         CHECK(vkQueueSubmit(queues[0], 1, &(VkSubmitInfo){S(SUBMIT_INFO), .commandBufferCount = threads, recorded}, done));
         present();
-        if (numbers[6]) usleep(numbers[6]);
+        compute_for(numbers[6]);
         vkWaitForFences(device, 1, &done, 1, UINT64_MAX);
         vkResetFences(device, 1, &done);
     }
     double time_us = microseconds(CLOCK_MONOTONIC) - began_us, all_us = microseconds(CLOCK_THREAD_CPUTIME_ID) - began_cpu_us;
     for (int n = 1; n < threads; n++) pthread_join(workers[n], NULL), all_us += cpu_us[n];
+    count -= count / 10;
     printf("%.1f %.1f %ld\n", time_us / count, all_us / count, resident_kib());
 }
 
