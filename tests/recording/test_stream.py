@@ -231,10 +231,10 @@ def test_a_loop_that_cupti_cannot_see_in_a_graph_from_before_the_recording_is_po
     code = """
         import gpugauge as gg
         gpu.begin_capture(); add(); add(); plain = gpu.end_capture()
-        gpu.begin_capture(); gpu.kernel("", us=50_000)(); add(); looping = gpu.end_capture()
+        gpu.begin_capture(); gpu.kernel("", us=10_000)(); add(); looping = gpu.end_capture()
         for graph in (plain, looping):
             with gg.record("t.gauge", append=True):
-                for _ in range(3): gpu.replay(graph); gpu.synchronize()
+                for _ in range(8): gpu.replay(graph)
     """
     run = alone(tmp_path, code)
     assert [["WHILE node" in text for text in each.warnings] for each in run.capture.sources] == [[], [True]]

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpugauge.backends.cuda.records import RecordArray, chosen, concatenated
+from gpugauge.backends.cuda.unrecorded import gaps_beside_graphs
 from gpugauge.columns.arrays import Ints
 from gpugauge.model.units import duration
 from gpugauge.probe.protocol import ROW, Row
@@ -54,23 +55,19 @@ class UnexplainedGaps:
     """
 
     def __init__(self) -> None:
-        self._idle_ns = self._busy_ns = self._gaps = self._replays = self._last_end_ns = 0
+        self._idle_ns = self._busy_ns = self._gaps = self._replays = 0
 
     def add(self, work: RecordArray, launched_ns: Ints) -> None:
         """Take all work of a round, with the time at which each one's launch returned."""
-        order = np.argsort(work["start"], kind="stable")
-        start, end, of_graph = work["start"][order], work["end"][order], work["graph"][order] != 0
-        free_ns = np.maximum.accumulate(np.append(self._last_end_ns, end))
-        idle_ns = (start - np.maximum(free_ns[:-1], launched_ns[order]))[of_graph]
-        long = idle_ns > _LONG_GAP_NS
-        self._idle_ns += int(idle_ns[long].sum())
-        self._busy_ns += int((end - start)[of_graph].sum())
-        self._gaps += len(np.unique(work["correlation"][order][of_graph][long]))
-        self._replays += len(np.unique(work["correlation"][work["graph"] != 0]))
-        self._last_end_ns = int(free_ns[-1])
+        beside, start, end = gaps_beside_graphs(work, launched_ns, _LONG_GAP_NS)
+        replayed = chosen(work, work["graph"] != 0)
+        self._idle_ns += int((end - start).sum())
+        self._busy_ns += int((replayed["end"] - replayed["start"]).sum())
+        self._gaps += len(np.unique(work["correlation"][beside]))
+        self._replays += len(np.unique(replayed["correlation"]))
 
     def warning(self) -> str | None:
-        if 2 * self._gaps <= self._replays or 4 * self._idle_ns < self._busy_ns:
+        if not self._gaps or 2 * self._gaps < self._replays or 4 * self._idle_ns < self._busy_ns:
             return None
         return (
             f"{duration(self._idle_ns)} inside the replays of a graph have no record of any work. If it has "

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from gpugauge.backends.cuda.records import CALL, WORK
+from gpugauge.backends.cuda.activity import CALL
+from gpugauge.backends.cuda.records import WORK
 from gpugauge.backends.cuda.unrecorded import unrecorded_work
 
 
