@@ -1,4 +1,5 @@
 import ctypes
+import functools
 import shutil
 import subprocess
 import threading
@@ -101,6 +102,11 @@ def test_every_turn_of_a_while_node_counts(spin_ns, tmp_path):
     m = gg.measure(library.replay, iterations=8)
     assert m.time.value == pytest.approx(20 * spin_ns, rel=0.08)
     assert "WHILE" in str(m)
+
+    # CUPTI does record every turn of a graph that is instantiated while it traces.
+    instantiate = functools.cache(library.instantiate)
+    m = gg.measure(lambda: (instantiate(10, CYCLES), library.replay()), iterations=8)
+    assert (m.time.minimum, m.time.maximum) == pytest.approx((10 * spin_ns,) * 2, rel=0.08)
 
 
 def test_the_clock_is_that_of_the_kernels_own_cycles(torch):

@@ -109,7 +109,13 @@ class CudaTimer:
             clock_mhz=self._clocks(busy_ns),
             ranges=self._listener.closed_ranges(),
         )
-        self._plan_round(np.bincount(submission).max(initial=0), int(busy_ns.max()))
+        # A host that queues ahead of the device hides the gaps between its launches from the span. A lone
+        # dispatch has none, and is sampled about twice as fast that way. Work that is placed by when it ran
+        # must end before the next call begins.
+        is_lone = np.bincount(submission).max(initial=0) <= 1
+        self._queues_ahead = bool((self._back_to_back or is_lone) and counted["correlation"].all())
+        self._plan_stamps(int(busy_ns.max()))
+        self._start_round()
         return timings
 
     def _lead_in(self) -> None:
@@ -118,7 +124,7 @@ class CudaTimer:
         if context is None:
             driver.synchronise_all()
             return
-        if self._queues_ahead or self._hold_ns:
+        if self._queues_ahead:
             context.barrier()
         else:
             context.synchronise()
@@ -129,14 +135,10 @@ class CudaTimer:
             self._stamped.append([number, context.stamp()])
             context.barrier()
 
-    def _plan_round(self, most_dispatches: int, longest_ns: int) -> None:
-        # A host that queues ahead of the device hides the gaps between its launches from the span. A lone
-        # dispatch has none, and is sampled about twice as fast that way.
-        self._queues_ahead = self._back_to_back or most_dispatches <= 1
+    def _plan_stamps(self, longest_ns: int) -> None:
         self._stamp_every = 0
         if longest_ns >= _SHORTEST_COUNTED_NS and has_barriers():
             self._stamp_every = _STAMP_NS[self._back_to_back] // longest_ns + 1
-        self._start_round()
 
     def _clocks(self, busy_ns: Ints) -> Floats | None:
         """The clock of each stamped submission while it was busy. An idle GPU runs as NVML tells."""
@@ -158,7 +160,8 @@ class CudaTimer:
         if (submit >= 0).all():
             return submit
         # Work that no traced call launched, such as a copy of the driver's own, is placed by when it ran.
-        ran = latest_submits(work, submit)
+        # The turns of a WHILE node have no correlation id, and so no place among the launches either.
+        ran = np.where(work["correlation"] == 0, work["start"], latest_submits(work, submit))
         last = np.array([self._firsts[0], *self._lasts])[np.searchsorted(self._firsts, ran, side="right")]
         return np.where(submit < 0, np.minimum(ran, last - 1), submit)
 
