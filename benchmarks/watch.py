@@ -109,7 +109,9 @@ def counters():
 
 def under_ncu():
     step = training(1024, 12, 16, 1024)
+    first = torch.ones(1, device="cuda")
     torch.cuda.profiler.start()
+    repeat(first.neg, 1)  # so that ncu's own start is not counted
     print("seconds", repeat(step, 1))
     torch.cuda.profiler.stop()
 
@@ -122,7 +124,7 @@ def bounds(most_kernels=100_000):
     kernels = [work for work in summary.work if work.kind == "kernel"]
     count = sum(work.count for work in kernels) // steps
     judged = sum(work.total_ns for work in kernels if work.bound) / sum(work.total_ns for work in kernels)
-    options = "--profile-from-start=off", "--section=SpeedOfLight", f"--launch-count={most_kernels}"
+    options = "--profile-from-start=off", "--section=SpeedOfLight", f"--launch-count={int(most_kernels) + 1}"
     lines = run("ncu", *options, "--clock-control=none", sys.executable, "-m", __spec__.name, "ncu").out
     read_s = next(float(line.split()[1]) for line in lines.splitlines() if line.startswith("seconds"))
     read = min(count, int(most_kernels))

@@ -24,8 +24,8 @@ from gpugauge.recording.sink import Sink
 
 Samples = NDArray[np.void]
 
-# Each sample costs the host some 50 µs. This still resolves kernels of 100 µs, where they run many times.
-INTERVAL_NS = 250_000
+# Each sample costs the host some 80 µs. This still resolves kernels of 100 µs, where they run many times.
+INTERVAL_NS = 400_000
 _START_S, _CATCH_UP_S = 30.0, 1.0
 # Many seconds' worth, for a process whose first work has not been heard of yet.
 _MOST_DELIVERIES = 256

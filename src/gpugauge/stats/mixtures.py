@@ -8,7 +8,7 @@ from gpugauge.columns.arrays import Floats, Ints
 _SPREAD, _LEAST_NOISE = 0.3, 0.02
 # A mixture is resolved if it is known to this share of a peak, and if it fills this much of the samples that
 # it touches. Shorter work would take on its neighbours' figures, however often it was repeated.
-_MOST_ERROR, _LEAST_FILL = 0.03, 0.2
+_MOST_ERROR, _LEAST_FILL = 0.03, 0.17
 _BLOCK_SAMPLES = 2048
 
 

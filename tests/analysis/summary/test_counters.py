@@ -109,6 +109,6 @@ def test_another_process_is_told_from_idle_time(tmp_path):
 
 
 def test_missing_samples_are_said(tmp_path):
-    found = write(tmp_path, sampled=slice(278, None))
-    assert found.warnings == ["The counters of GPU 0, with their totals, cover only 49.9% of its time."]
+    found = write(tmp_path, sampled=slice(174, None))
+    assert found.warnings == ["The counters of GPU 0, with their totals, cover only 49.8% of its time."]
     assert found.work[0].counters["dram_bytes"] == pytest.approx(200 * 400e3 * 0.05 * 3000, rel=0.05)

@@ -22,7 +22,6 @@ AUTO_RANGE = 1  # CUPTI_AutoRange: a range for each kernel
 USER_RANGE = 2  # CUPTI_UserRange: ranges are pushed and popped
 USER_REPLAY = 3  # CUPTI_UserReplay: the caller runs the work again for each pass
 GPU_TIME_INTERVAL = 1  # CUpti_PmSampling_TriggerMode: the interval is in nanoseconds
-DATA_FULL = 1  # CUpti_PmSampling_DecodeStopReason: more samples are waiting
 
 
 _DENIED = (

@@ -20,7 +20,6 @@ from numpy.typing import NDArray
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.counters.catalogue import Configuration, chips
 from gpugauge.backends.cuda.counters.native import (
-    DATA_FULL,
     GPU_TIME_INTERVAL,
     PM_SAMPLING,
     explaining_refusals,
@@ -61,7 +60,8 @@ _METRICS: dict[str, tuple[float, *tuple[str, ...]]] = {
 SAMPLE = np.dtype([("start_ns", "i8"), ("end_ns", "i8"), *((name, "f8") for name in SAMPLED_COUNTERS)])
 _SEND_EVERY_S = 0.1
 # The buffer is in the host's memory, and holds some seconds of samples.
-_BUFFER_BYTES, _IMAGE_SAMPLES = 256 << 20, 640
+_BUFFER_BYTES, _MOST_SAMPLES = 256 << 20, 8192
+_SPARE_NS = 50_000_000
 
 
 def one_pass(chip: str) -> tuple[Configuration, list[str]]:
@@ -96,25 +96,23 @@ class Sampling:
             triggerMode=GPU_TIME_INTERVAL,
             **self._of,
         )
+        self._image = np.empty(0, np.uint8)
+        self._interval_ns, self._taken_ns = interval_ns, time.perf_counter_ns()
+
+    def take(self) -> NDArray[np.void]:
+        """The samples that the GPU has made since the last call."""
+        # CUPTI drops the samples for which the image has no room, and clearing a large one takes long.
+        before_ns, self._taken_ns = self._taken_ns, time.perf_counter_ns()
         size = invoke(
             "cuptiPmSamplingGetCounterDataSize",
             pMetricNames=self._configuration.names,
             numMetrics=len(self._columns),
-            maxSamples=_IMAGE_SAMPLES,
+            maxSamples=min((self._taken_ns - before_ns + _SPARE_NS) // self._interval_ns + 2, _MOST_SAMPLES),
             **self._of,
         ).counterDataSize
-        self._image = np.zeros(size, np.uint8)
-
-    def take(self) -> NDArray[np.void]:
-        """The samples that the GPU has made since the last call."""
-        taken, full = [], True
-        while full:
-            samples, full = self._decode()
-            taken.append(samples)
-        return np.concatenate(taken)
-
-    def _decode(self) -> tuple[NDArray[np.void], bool]:
-        address, size = self._image.ctypes.data, len(self._image)
+        if not size <= len(self._image) < 4 * size:
+            self._image = np.empty(2 * size, np.uint8)
+        data, address = self._image[:size], self._image.ctypes.data
         image = {"pCounterDataImage": address, "counterDataImageSize": size}
         invoke(
             "cuptiPmSamplingCounterDataImageInitialize",
@@ -122,7 +120,7 @@ class Sampling:
             counterDataSize=size,
             **self._of,
         )
-        decoded = invoke("cuptiPmSamplingDecodeData", **self._of, **image)
+        invoke("cuptiPmSamplingDecodeData", **self._of, **image)
         # No sample counts as completed where one metric is absent, as NVLink's can be, yet they are good.
         count = invoke("cuptiPmSamplingGetCounterDataInfo", **image).numPopulatedSamples
         samples = np.zeros(count, SAMPLE)
@@ -134,12 +132,10 @@ class Sampling:
             -1, 2
         )
         samples["start_ns"], samples["end_ns"] = spans.T + _to_our_clock_ns()
-        values = dict(
-            zip(self._columns, self._configuration.evaluate(self._image, count).values(), strict=True)
-        )
+        values = dict(zip(self._columns, self._configuration.evaluate(data, count).values(), strict=True))
         for name, (factor, *_) in _METRICS.items():
             samples[name] = values.get(name, np.nan) * factor
-        return samples, decoded.decodeStopReason == DATA_FULL
+        return samples
 
 
 @contextmanager
