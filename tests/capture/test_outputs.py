@@ -49,6 +49,16 @@ def recorded(path, name="new", **options):
     return recording
 
 
+def test_the_users_files_stay_even_if_named_like_parts_and_sources(old, cli):
+    mine = [old / "work/backup-20240101.parquet", old / "sources/config.json"]
+    for file in mine:
+        file.write_text("{}")
+    cli("import", trace("t.json"), "-o", old, "--force")
+    for file in mine:
+        file.unlink()
+    assert names(old) == ["new"]
+
+
 @pytest.mark.parametrize("how", ["import", "save", "record", "run"])
 def test_replacing_a_capture_keeps_the_users_files_in_it(old, cli, python, how):
     mine = [

@@ -23,6 +23,7 @@ from gpugauge.model.tables import SCHEMAS
 # Telemetry and samples of stacks are there even if the program fails before it does anything.
 _RESULTS = ("work", "frames", "scopes", "measurements")
 _PART = re.compile(r".+-\d{5,}(_\d{5,})?\.parquet|\.[0-9a-f]{16}\.partial")
+_RANDOM_ID = re.compile(r"\.?[0-9a-f]{16}")
 # The names of the lock files in a capture begin so.
 _WRITER, _SUCCESSOR = ".writer-", ".writer-of-successor-"
 
@@ -261,8 +262,21 @@ def _own_files(root: Path) -> list[Path]:
     folders = [root / name for name in (layout.SOURCES, *SCHEMAS)]
     if link := next((folder for folder in folders if folder.is_symlink()), None):
         raise InputError(f"{link} is a link, so the capture will not be replaced. Choose another name.")
-    files = [root / layout.HEADER, *(file for folder in folders for file in folder.glob("*"))]
-    return [file.relative_to(root) for file in files if _belongs(file, root)]
+    files = [file for folder in folders for file in folder.glob("*") if _belongs(file, root)]
+    ids = {file.stem for file in files if file.suffix == ".json" and _describes_itself(file)}
+    # The user's own files can be named like parts and sources, as "backup-20240101.parquet" is.
+    own = (file for file in files if _RANDOM_ID.match(file.name) or _source_id(file) in ids)
+    return [Path(layout.HEADER), *(file.relative_to(root) for file in own)]
+
+
+def _source_id(file: Path) -> str:
+    return file.stem if file.suffix == ".json" else file.stem.rpartition("-")[0]
+
+
+def _describes_itself(file: Path) -> bool:
+    with suppress(InputError, OSError):
+        return layout.read_json(file, Source).id == file.stem
+    return False
 
 
 def _belongs(file: Path, root: Path) -> bool:
