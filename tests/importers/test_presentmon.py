@@ -138,3 +138,7 @@ def test_what_would_give_wrong_figures_is_refused(tmp_path, text, message):
 )
 def test_damaged_bytes_give_rows_or_an_input_error(data):
     gives_rows_or_an_input_error(presentmon, data)
+
+
+def test_a_whole_frame_log_has_no_warning(shared):
+    assert gg.open(shared / "traces/presentmon/case0_v2.csv").summary().warnings == []

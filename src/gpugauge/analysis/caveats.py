@@ -43,7 +43,8 @@ def no_work_warnings(capture: CaptureReader) -> Iterator[str]:
     any_work, tags = bool(capture.parts("work")), source_tags(capture.sources)
     about: defaultdict[str, list[str]] = defaultdict(list)
     for source in capture.sources:
-        excused = any_work and source.kind == "recording"
+        # A frame log is whole without any.
+        excused = (any_work and source.kind == "recording") or source.format == "presentmon"
         if source.no_work_reason and not excused and not capture.parts("work", source.id):
             about[source.no_work_reason] += filter(None, [tags[source.id]])
     for reason, names in list(about.items())[:_MOST_FROM_SOURCES]:
