@@ -198,6 +198,13 @@ def test_an_impossible_duration_on_amd_is_clipped_and_told(tmp_path, call, secon
     assert any("clipped" in warning for warning in capture.sources[0].warnings) == (end_ns == 100_000)
 
 
+@pytest.mark.parametrize(("wait", "end_ns"), [(2, 230_000), (0, 2 * 10**9)])
+def test_the_last_kernel_on_amd_cannot_outlast_a_later_wait_for_the_device(tmp_path, wait, end_ns):
+    waiting = launch(130, wait, "hipDeviceSynchronize") | {"dur": 100}
+    capture = opened(tmp_path, kineto([launch(0, 1, "hipLaunchKernel"), kernel("late", 0, 2e6, 1), waiting]))
+    assert rows(capture, "work", "end_ns") == [(end_ns,)]
+
+
 def reordered(value):
     return {key: reordered(value[key]) for key in reversed(value)} if isinstance(value, dict) else value
 

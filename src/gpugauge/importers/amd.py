@@ -24,6 +24,7 @@ _NO_WORK = (
 _TRANSFER = re.compile(r"(MEMORY_COPY_|__amd_rocclr_(copy|(?P<fill>fill))).*")
 # Neighbours on a queue do overlap, by some microseconds.
 _OVERRUN_NS = 1_000_000
+_DEVICE_WAIT = re.compile("hipDeviceSynchronize")
 _DESCRIPTOR_SUFFIX = re.compile(r"(\.kd| \[clone \.kd\]| \(\.kd\))$")
 
 
@@ -102,7 +103,9 @@ def direction_of(operation: str) -> str | None:
 def mend(records: Records, source: Source) -> None:
     """Tell ROCm's own copy and fill kernels from the program's, and clip impossible durations."""
     if len(work := records.take_work()):
-        records.add("work", _without_overruns(with_transfers(work), source))
+        records.add(
+            "work", _without_overruns(with_transfers(work), records.calls_named(_DEVICE_WAIT), source)
+        )
 
 
 def batches(records: Records, source: Source) -> Iterator[Batch]:
@@ -127,11 +130,12 @@ def with_transfers(work: pa.Table) -> pa.Table:
     )
 
 
-def _without_overruns(work: pa.Table, source: Source) -> pa.Table:
+def _without_overruns(work: pa.Table, waits: pa.Table, source: Source) -> pa.Table:
     """The work with each impossible duration cut at the start of the next kernel on its queue.
 
     ROCm sometimes stamps a kernel's end late, by up to seconds. A queue runs its launches in order, so a
-    kernel cannot be running long after the next launch has ended.
+    kernel cannot be running long after the next launch has ended, or after a later one of the `waits`
+    for the whole device has. The latter cuts the last kernel of a queue.
     """
     kinds, names = label_codes(work["kind"])
     kernels = np.flatnonzero(np.array([name == "kernel" for name in names])[kinds])
@@ -142,16 +146,35 @@ def _without_overruns(work: pa.Table, source: Source) -> pa.Table:
     late = (queue[:, this] == queue[:, following]).all(axis=0) & (end[this] - end[following] > _OVERRUN_NS)
     # The branches of one graph launch do run side by side.
     late &= (launch[this] != launch[following]) | (launch[this] < 0)
-    if not late.any():
+    limit = np.minimum(end, _ends_of_waits(work, waits))
+    limit = np.where(end - limit > _OVERRUN_NS, limit, end)
+    limit[this[late]] = np.minimum(limit[this[late]], start[following[late]])
+    if not len(this := np.flatnonzero(limit < end)):
         return work
-    this, following, end = this[late], following[late], end.copy()
     source.details["clipped_durations"] = len(this)
     source.warnings.append(
         f"{source.file} has kernels of an impossible length, up to {duration((end - start)[this].max())}: "
-        f"they outlast later ones on their own queue. They were clipped to the next start: {len(this):,}."
+        f"they outlast later ones on their queue, or a wait for the GPU. They were clipped: {len(this):,}."
     )
-    end[this] = start[following]
-    return with_columns(work, end_ns=column(end))
+    return with_columns(work, end_ns=column(limit))
+
+
+def _ends_of_waits(work: pa.Table, waits: pa.Table) -> Ints:
+    """For each row, when the first wait after its launch ended, or else its own end.
+
+    A wait does not say which GPU it is for, so it tells nothing where there are several.
+    """
+    start, end, launch = (integers(work[name]) for name in ("start_ns", "end_ns", "correlation"))
+    if (
+        not len(waits)
+        or len(waits["pid"].unique()) > 1
+        or any(len(work[by].unique()) > 1 for by in ("device", "pid"))
+    ):
+        return end
+    waits = waits.sort_by("correlation")
+    following = np.searchsorted(integers(waits["correlation"].drop_null()), launch, side="right")
+    waited = np.append(integers(waits["end_ns"].filter(waits["correlation"].is_valid())), -1)[following]
+    return np.where((launch > 0) & (waited > start), waited, end)
 
 
 def _kind(name: str | None, kind: str) -> str:

@@ -1,5 +1,6 @@
 """The rows of a profiler's trace. They come in no useful order, so they wait here to be joined."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
@@ -13,7 +14,7 @@ from gpugauge.attribution.ranges import STILL_OPEN, joined, only
 from gpugauge.columns.arrays import Bools
 from gpugauge.columns.arrow import UNKNOWN, column, integers, integers_of, label_codes, nullable, with_columns
 from gpugauge.columns.codes import Totals, map_rows, rows_by_key
-from gpugauge.columns.labelling import label_rows
+from gpugauge.columns.labelling import label_rows, named
 from gpugauge.importers.spool import Spool
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Clock, Device, Process, Source
@@ -76,6 +77,15 @@ class Records:
     def take_work(self) -> pa.Table:
         """Remove and return all work, to be mended as a whole and added again. Not for a `bounded` trace."""
         return joined([_EMPTY["work"], *self._spool.held.pop("work", [])]).unify_dictionaries()
+
+    def calls_named(self, pattern: re.Pattern[str]) -> pa.Table:
+        """The calls whose names match. Not for a `bounded` trace."""
+        return joined(
+            [
+                _EMPTY["calls"],
+                *(only(rows, named(rows, pattern)) for rows in self._spool.held.get("calls", [])),
+            ]
+        )
 
     def devices(self) -> list[int]:
         """The indices of the devices that have work."""
