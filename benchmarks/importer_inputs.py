@@ -87,7 +87,9 @@ def rocpd(original, path, megabytes):
     """The arguments of calls are not repeated: they would be most of the file, and nobody reads them."""
     with closing(sqlite3.connect(f"file:{original}?immutable=1", uri=True)) as database:
         (suffix,) = database.execute("SELECT value FROM rocpd_metadata WHERE tag = 'uuid'").fetchone()
-    strides = {"start": LATER, "end": LATER, **dict.fromkeys(("id", "event_id", "stack_id"), 1000)}
+        # Events are numbered without gaps, as in real files.
+        (events,) = database.execute("SELECT max(id) FROM rocpd_event").fetchone()
+    strides = {"start": LATER, "end": LATER, **dict.fromkeys(("id", "event_id", "stack_id"), events)}
     tables = [f"rocpd_{name}{suffix}" for name in ("event", "region", "kernel_dispatch")]
     _repeat_tables(original, path, megabytes, dict.fromkeys(tables, strides))
 

@@ -33,10 +33,13 @@ HEADINGS = [
     "CPU s",
     "Peak, MB",
     "Ratio",
+    "By CPU",
+    "By CPU, without start-up",
 ]
 
 
-def timed(name, path, size_bytes):
+def timed(name, path, size_bytes, start_up):
+    """`start_up` holds each side's CPU seconds on the first, small file."""
     with tempfile.TemporaryDirectory() as folder:
         stored = harness.gpugauge(
             "import", path, "-o", Path(folder, "a.gauge"), "--force", "--quiet", repeats=2
@@ -50,25 +53,32 @@ def timed(name, path, size_bytes):
     ]
     cells += [f"{stored.peak_mb:,.0f}", f"{ours.seconds:.2f}", f"{ours.cpu_seconds:.2f}"]
     if not hasattr(importer_peers, name):
-        return [*cells, *[""] * 4]
+        return [*cells, *[""] * 6]
     peer = harness.run(sys.executable, "-m", "benchmarks.importer_peers", name, path, repeats=2)
     assert json.loads(peer.out)["busy_ns"] == [
         device["busy_ns"] for device in json.loads(ours.out)["devices"]
     ]
     figures = [f"{peer.seconds:.2f}", f"{peer.cpu_seconds:.2f}", f"{peer.peak_mb:,.0f}"]
-    return [*cells, *figures, f"{peer.seconds / ours.seconds:.1f}"]
+    ratios = [peer.seconds / ours.seconds, peer.cpu_seconds / ours.cpu_seconds]
+    if start_up:
+        ratios.append((peer.cpu_seconds - start_up["peer"]) / (ours.cpu_seconds - start_up["ours"]))
+    else:
+        start_up.update(peer=peer.cpu_seconds, ours=ours.cpu_seconds)
+    return [*cells, *figures, *(f"{ratio:.1f}" for ratio in ratios), *[""] * (3 - len(ratios))]
 
 
 def rows(names, sizes):
     for name in names:
         small = harness.TRACES.parent / FILES[name]
-        yield timed(name, small, small.stat().st_size)
+        yield timed(name, small, small.stat().st_size, start_up := {})
         for megabytes in sizes:
             with tempfile.TemporaryDirectory() as folder:
                 large = Path(folder, small.name.removesuffix(".gz"))
                 with ProcessPoolExecutor(1) as maker:
                     maker.submit(getattr(importer_inputs, name), small, large, megabytes).result()
-                yield timed(name, large, sum(file.stat().st_size for file in Path(folder).iterdir()))
+                yield timed(
+                    name, large, sum(file.stat().st_size for file in Path(folder).iterdir()), start_up
+                )
 
 
 if __name__ == "__main__":

@@ -1,3 +1,6 @@
+import sqlite3
+from contextlib import closing
+
 import pytest
 from hypothesis import given, settings
 
@@ -93,3 +96,13 @@ def test_files_from_the_field(shared, name, count, busy_ns):
 @given(data=damaged(sqlite(VERSION_4), keep_length=True))
 def test_damaged_bytes_give_rows_or_an_input_error(tmp_path_factory, data):
     gives_rows_or_an_input_error(rocpd, data, tmp_path_factory.getbasetemp() / "damaged.db")
+
+
+def test_rows_left_in_a_write_ahead_log_are_read_and_nothing_is_changed(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "run.db")) as writer:
+        writer.executescript(f"{VERSION_3}; PRAGMA journal_mode = WAL")
+        writer.executescript("INSERT INTO rocpd_memory_copy_G VALUES (1, 1, 1700, 1800, 5, 0, 5, 99)")
+        before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+        for path in (tmp_path / "run.db", tmp_path):
+            assert rows(gg.open(path), "work", "bytes")[2:] == [(64,), (99,)]
+        assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before

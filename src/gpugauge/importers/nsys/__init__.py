@@ -32,13 +32,14 @@ def is_companion(file: TraceFile) -> bool:
 
 def read(file: TraceFile, source: Source) -> Iterator[Batch]:
     from gpugauge.importers.nsys.activities import read_database
+    from gpugauge.importers.plumbing.sqlite import with_log_applied
 
-    with file.on_disk() as path:
-        if not file.head.startswith(_REPORT):
-            yield from read_database(path, file.name, source)
-            return
-        with tempfile.TemporaryDirectory(prefix="gpugauge-") as folder:
+    if file.head.startswith(_REPORT):
+        with file.on_disk() as path, tempfile.TemporaryDirectory(prefix="gpugauge-") as folder:
             yield from read_database(_exported(path, file.name, Path(folder)), file.name, source)
+    else:
+        with with_log_applied(file) as path:
+            yield from read_database(path, file.name, source)
 
 
 def _run(file: TraceFile) -> str:

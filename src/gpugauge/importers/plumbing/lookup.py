@@ -26,6 +26,9 @@ class Lookup:
         if last < 0:
             return np.full(len(wanted), -1)
         dense = int(self._keys[-1]) - int(self._keys[0]) == last
+        if dense and len(wanted) and self._keys[0] <= wanted.min() and wanted.max() <= self._keys[-1]:
+            within: Ints = wanted - self._keys[0]
+            return within
         place = (wanted - self._keys[0] if dense else np.searchsorted(self._keys, wanted)).clip(0, last)
         return np.where(self._keys[place] == wanted, place, -1)
 

@@ -1,9 +1,11 @@
 """Reads stored columns from an SQLite file that is not trusted: nothing in it runs, and it is not changed."""
 
+import shutil
 import sqlite3
+import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import count, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,8 +17,10 @@ from gpugauge.columns.arrow import column
 from gpugauge.importers.plumbing.byte_arrays import as_strings, slices
 from gpugauge.importers.plumbing.decimals import LARGEST
 from gpugauge.importers.plumbing.sqlite_pages import FIRST_BLOB, NULL, ONE, REAL, TableReader, Values
+from gpugauge.importers.protocol import TraceFile
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
+from gpugauge.model.tables import conform
 
 # Listing the tables takes SQLite a few steps for each. A damaged file can chain its pages into a loop.
 _STEPS_PER_CHECK, _MOST_CHECKS = 1 << 16, 1 << 8
@@ -24,12 +28,42 @@ _LONGEST_STATEMENT_BYTES = 1 << 24
 # writable_schema writes nothing here. It lets SQLite open a file that was cut short.
 _SETTINGS = ("trusted_schema=OFF", "cell_size_check=ON", "writable_schema=ON")
 _ROWID, _VIRTUAL = -1, 2
+_WAL_MODE_AT, _WAL_MODE = 18, b"\2"
 _TIMES = ("start", "end", "timestamp")
 
 
 class Table(NamedTuple):
     root_page: int
     places: dict[str, int]  # of each column in a record, or _ROWID
+
+
+@contextmanager
+def with_log_applied(file: TraceFile) -> Iterator[Path]:
+    """The database on disk or, if rows were left in a write-ahead log beside it, a copy with them too."""
+    has_log = file.head.startswith(_WAL_MODE, _WAL_MODE_AT)
+    logs = (
+        [other for other in file.neighbours() if Path(other.name).name == f"{Path(file.name).name}-wal"]
+        if has_log
+        else []
+    )
+    if not (logs and logs[0].head):
+        with file.on_disk() as path:
+            yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="gpugauge-") as folder:
+        for each, name in ((file, "copy"), (logs[0], "copy-wal")):
+            with each.open() as stream, Path(folder, name).open("wb") as out:
+                shutil.copyfileobj(stream, out)
+        try:
+            with closing(sqlite3.connect(Path(folder, "copy"))) as library:
+                _restrict(library)
+                library.execute("PRAGMA wal_checkpoint")
+        except (sqlite3.Error, UnicodeDecodeError, MemoryError) as error:
+            raise InputError(
+                f"{logs[0].name} cannot be applied to its database: {error}. "
+                "Wait for the program that writes them to end, or move it away to read the rest."
+            ) from None
+        yield Path(folder, "copy")
 
 
 class Database:
@@ -94,19 +128,16 @@ class Database:
         with self._path.open("rb", buffering=0) as file:
             reader = TableReader(file, root_page)
             for rowid, found in reader.batches({places[name] for name in types if name in places}):
-                columns = {}
+                columns = {"": column(rowid)}  # so that the table has its length without any column
                 for name, to in types.items():
                     if (place := places.get(name)) is None:
-                        columns[name] = pa.nulls(len(rowid), to)
-                    elif to == pa.int64():
-                        columns[name] = (
-                            column(rowid) if place == _ROWID else self._numbers(found[place], table, name)
-                        )
-                    else:
-                        columns[name] = (
-                            pa.nulls(len(rowid), to) if place == _ROWID else _texts(found[place], to)
-                        )
-                yield pa.table(columns)
+                        continue
+                    if to == pa.int64():
+                        is_rowid = place == _ROWID
+                        columns[name] = columns[""] if is_rowid else self._numbers(found[place], table, name)
+                    elif place != _ROWID:
+                        columns[name] = _texts(found[place], to)
+                yield conform(pa.table(columns), pa.schema(types))
         if reader.damaged:
             self._damaged.add(table)
 
@@ -114,6 +145,7 @@ class Database:
         numbers, missing = values.integers(), values.kind == NULL
         wrong = values.kind.max(initial=0) > ONE
         if (real := values.kind == REAL).any():
+            real = np.broadcast_to(real, len(numbers))
             floats = numbers[real].view(np.float64)
             wrong |= not ((np.abs(floats) < LARGEST) & (floats == np.floor(floats))).all()
             numbers[real] = 0 if wrong else floats
@@ -121,10 +153,10 @@ class Database:
             raise self.refusal(f"{table} holds values of the wrong type in its column {name}")
         if name in _TIMES and (((numbers >= LARGEST) | (numbers <= -LARGEST)) & ~missing).any():
             raise self.refusal(f"{table} holds times that no clock gives")
-        return column(numbers, missing)
+        return column(numbers, np.broadcast_to(missing, len(numbers)) if missing.any() else None)
 
 
-def _stored_tables(library: sqlite3.Connection) -> dict[str, Table]:
+def _restrict(library: sqlite3.Connection) -> None:
     checks = count()
     library.text_factory = lambda data: data.decode(errors="replace")
     library.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LONGEST_STATEMENT_BYTES)
@@ -132,6 +164,10 @@ def _stored_tables(library: sqlite3.Connection) -> dict[str, Table]:
     library.set_authorizer(_only_reading)
     for setting in _SETTINGS:
         library.execute(f"PRAGMA {setting}")
+
+
+def _stored_tables(library: sqlite3.Connection) -> dict[str, Table]:
+    _restrict(library)
     if library.execute("PRAGMA encoding").fetchone() != ("UTF-8",):
         raise sqlite3.DataError("its text is not UTF-8")
     tables = {}

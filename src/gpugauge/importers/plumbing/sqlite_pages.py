@@ -26,7 +26,10 @@ _SHIFTS = (64 - 8 * _SIZES[:FIRST_BLOB]).clip(max=63)
 
 @dataclass(frozen=True)
 class Values:
-    """One column of some rows: each value's serial type, and where it lies in `data`."""
+    """One column of some rows: each value's serial type, and where it lies in `data`.
+
+    `kind` has just one item if all rows have the same.
+    """
 
     data: Bytes
     kind: Ints
@@ -37,7 +40,7 @@ class Values:
         """Right for the rows whose kind is an integer's. A double gives its bits."""
         least, most = self.kind.min(initial=ZERO), self.kind.max(initial=NULL)
         if least >= ZERO or most == NULL:
-            return self.kind - ZERO
+            return np.broadcast_to(self.kind, len(self.start)) - ZERO
         stored: Ints = words(self.data, "<i8")[self.start].byteswap()
         stored >>= _SHIFTS.take(least if least == most else self.kind, mode="clip")
         return stored if most < ZERO else np.where(self.kind >= ZERO, self.kind - ZERO, stored)
@@ -120,6 +123,8 @@ class TableReader:
         """A record is a header of serial types and then the values. Columns added later may be absent."""
         header_bytes, at = _varints(data, start)
         value = header_end = np.minimum(start + header_bytes.clip(0, len(data)), end)
+        if (found := _plain_values(data, at, header_end, end, columns)) is not None:
+            return found
         found = {}
         for place in range(max(columns, default=-1) + 1):
             absent = at >= header_end
@@ -153,6 +158,36 @@ class TableReader:
             content = self._file.read(usable)
             page, record[len(record) :] = int.from_bytes(content[:4]), content[4:]
         return bytes(data.data[start : start + local]) + record[: size - local] if record else b""
+
+
+def _plain_values(
+    data: Bytes, at: Ints, header_end: Ints, end: Ints, columns: Collection[int]
+) -> dict[int, Values] | None:
+    """The quick way, for whole records whose serial types each take one byte. None if there are others.
+
+    Most columns have one type in all rows, and then cost nothing to pass over.
+    """
+    count = max(columns, default=-1) + 1
+    if not len(at) or (header_end - at).min() < count:
+        return None
+    found, value, passed = {}, header_end, 0
+    for first in range(0, count, 8):
+        eight = words(data, "<u8")[at + first]
+        kinds = eight.view(np.uint8).reshape(-1, 8)
+        set_in_any, set_in_all = (int(bits.reduce(eight)) for bits in (np.bitwise_or, np.bitwise_and))
+        for at_byte in range(min(8, count - first)):
+            if (most := set_in_any >> 8 * at_byte & 0xFF) >= 0x80:
+                return None
+            same = most == set_in_all >> 8 * at_byte & 0xFF
+            if same and first + at_byte not in columns:
+                passed += int(_SIZES[most])
+                continue
+            kind = kinds[: 1 if same else None, at_byte].astype(np.int64)
+            start = value + passed if passed else value
+            value, passed = start + _SIZES.take(kind), 0
+            if first + at_byte in columns:
+                found[first + at_byte] = Values(data, kind, start, value)
+    return None if (value > end).any() else found
 
 
 def _varints(data: Bytes, at: Ints) -> tuple[Ints, Ints]:

@@ -16,7 +16,7 @@ from gpugauge.columns.arrow import column, integers, label_codes, same_label, wi
 from gpugauge.columns.labelling import relabelled
 from gpugauge.importers import amd
 from gpugauge.importers.plumbing.lookup import Lookup
-from gpugauge.importers.plumbing.sqlite import Database
+from gpugauge.importers.plumbing.sqlite import Database, with_log_applied
 from gpugauge.importers.protocol import TraceFile
 from gpugauge.importers.records import Records
 from gpugauge.model.source import Device, Source
@@ -34,7 +34,7 @@ class _Marker(msgspec.Struct):
 
 
 def read_database(file: TraceFile, source: Source) -> Iterator[Batch | Source]:
-    with file.on_disk() as path:
+    with with_log_applied(file) as path:
         database = Database(path, file.name, "a rocpd database of rocprofv3", _REMEDY)
         suffixes = [
             table.removeprefix(_DISPATCHES) for table in database.tables if table.startswith(_DISPATCHES)
