@@ -15,6 +15,7 @@ from tests.importers import (
     test_presentmon,
     test_rocpd,
     test_rocprof,
+    test_torch_snapshot,
     test_xctrace,
     test_xplane,
     xctrace_files,
@@ -100,6 +101,10 @@ def nsys():
 
 def rocpd():
     return [sqlite(test_rocpd.VERSION_3), sqlite(test_rocpd.VERSION_4)]
+
+
+def torch_snapshot():
+    return [test_torch_snapshot.CLEAN]
 
 
 def xplane():

@@ -62,6 +62,13 @@ def test_the_peak_counts_blocks_as_pytorch_does(tmp_path, content):
     assert by_line(summary(tmp_path, content)) == [("models/net.py", 3, 16), ("models/net.py", 2, 4)]
 
 
+def test_a_real_snapshot_has_the_peak_that_pytorch_counted():
+    """One training step of a transformer on an H100, under PyTorch 2.11, with shortened paths."""
+    memory = gg.open(Path(__file__).with_name("torch_snapshot.pickle.gz")).summary().memory
+    assert (memory.peak_bytes, memory.peak_reserved_bytes) == (737_386_496, 794_820_608)
+    assert (str(memory.lines[0].location), memory.lines[0].bytes) == ("train.py:7", 462_579_712)
+
+
 def test_the_allocators_settings_change_its_blocks(tmp_path):
     expandable = snapshot([("segment_map", *EVENTS[0][1:]), *EVENTS[1:]], BLOCKS)
     assert summary(tmp_path, expandable).memory.peak_bytes == 19.5 * MIB

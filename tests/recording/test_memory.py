@@ -39,7 +39,7 @@ def test_cudas_own_allocations_have_a_peak_by_line(tmp_path):
     assert (summary.memory.allocator, summary.memory.peak_bytes) == ("cuda", 8 * MIB)
     assert by_line(summary) == [(4, 5, 2), (2, 3, 1)]
     assert "peaked at 8.000 MiB" in run.err
-    assert run.sql("select max(value) from telemetry where name = 'cuda_used_bytes'") == [(8 * MIB,)]
+    assert run.sql("select count(distinct address) from allocations") == [(12,)]
 
 
 def test_an_error_says_what_was_asked_for_and_who_held_the_rest(tmp_path):

@@ -62,8 +62,7 @@ def _batches(snapshot: Record, source: Source) -> list[Batch]:
         )
     if not memory.devices:
         source.no_work_reason = "It is a memory snapshot of a process that had allocated nothing."
-    rows = [batch for held in memory.devices.values() for batch in held.take()]
-    return [Batch("stacks", tree.new_rows()), *rows]
+    return [Batch("stacks", tree.new_rows()), *(held.take() for held in memory.devices.values())]
 
 
 def _program_folder(records: list[Record]) -> str | None:

@@ -22,11 +22,12 @@ FOREVER = (1 << 62) - 1
 # The `stream` of frames that are a program's steps, and not a swap chain's presents.
 STEPS = "steps"
 ALLOCATION_KINDS = ("used", "reserved", "failed")
+LINKS = ("dram", "pcie", "nvlink")  # whose bytes are counted both ways
 # What is sampled of a whole GPU: shares of a unit's peak, and bytes.
 SAMPLED_COUNTERS = (
     *(f"{unit}_active" for unit in ("gpu", "sm", "tensor", "issue", "warps", "l1", "l2", "dram")),
     "l2_bytes",
-    *(f"{link}_{way}_bytes" for link in ("dram", "pcie", "nvlink") for way in ("read", "write")),
+    *(f"{link}_{way}_bytes" for link in LINKS for way in ("read", "write")),
 )
 
 

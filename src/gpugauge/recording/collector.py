@@ -60,7 +60,7 @@ class Collector:
         self.pollers: list[Callable[[bool], None]] = []
         self.has_heard = False
         self._options, self._folder = options, folder
-        self._samplers = Samplers(lambda: sum(bool(each.keys.devices) for each in self.processes))
+        self._samplers = Samplers(lambda: sum(bool(p.channel.header.cupti_version) for p in self.processes))
         self._collection = Collection(root, options, folder, self._samplers, Overheads(), lazy)
         self._inbox = Inbox(folder)
         self._wake, self._has_read = threading.Event(), threading.Event()
@@ -71,7 +71,7 @@ class Collector:
 
     def __enter__(self) -> Self:
         if self.on and self._options.counters:
-            self._samplers.start_early()
+            self._samplers.start_early(self._options.gpus_in_use)
         self._reader.start()
         return self
 

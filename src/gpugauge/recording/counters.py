@@ -6,7 +6,7 @@ import subprocess
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from gpugauge.backends.cuda import driver, nvml
 from gpugauge.backends.cuda.counters import sampler
-from gpugauge.columns.arrays import Floats
-from gpugauge.columns.arrow import column, labels
+from gpugauge.columns.arrow import column
+from gpugauge.model.errors import UnavailableError
 from gpugauge.model.tables import SAMPLED_COUNTERS, Batch
 from gpugauge.probe.keys import CudaDevice
 from gpugauge.recording.overhead import helper_command
@@ -29,17 +29,6 @@ INTERVAL_NS = 400_000
 _START_S, _CATCH_UP_S = 30.0, 1.0
 # Many seconds' worth, for a process whose first work has not been heard of yet.
 _MOST_DELIVERIES = 256
-# Each reading, and the counters that it adds up.
-RATES: dict[str, Sequence[str]] = {
-    "l2_bytes_per_s": ("l2_bytes",),
-    **{
-        f"{link}_bytes_per_s": (f"{link}_read_bytes", f"{link}_write_bytes")
-        for link in ("dram", "pcie", "nvlink")
-    },
-}
-_CURVES = {**{f"{unit}_active": [f"{unit}_active"] for unit in ("sm", "tensor", "issue", "warps")}, **RATES}
-# A timeline's curves are means over this long.
-_READING_NS = 10_000_000
 
 
 class Sampler:
@@ -115,19 +104,18 @@ class Samplers:
     def __init__(self, count_own: Callable[[], int]) -> None:
         """`count_own` gives the number of recorded processes that have started CUDA."""
         self._of_gpu: dict[str, Sampler] = {}
-        self._count_own = count_own
+        self._count_own, self._most_own = count_own, 0
         self._lock = threading.Lock()
 
-    def start_early(self) -> None:
-        """If there is only one GPU, sample it from before the program starts.
+    def start_early(self, uuids: Sequence[str]) -> None:
+        """Sample these GPUs from before the program's first work or, without any, the only GPU that there is.
 
         Among several, those that the program leaves alone must keep their counters for other users.
         """
-        if driver.is_installed() and "," not in os.environ.get("CUDA_VISIBLE_DEVICES", ""):
-            early = Sampler(None)
+        for early in [Sampler(uuid) for uuid in uuids or [None] * _has_one_gpu()]:
             if early.wait_until_started() and early.uuid:
                 self._of_gpu[early.uuid] = early
-            else:  # it is tried again with the program's GPU and its CUPTI
+            else:  # it is tried again with the program's CUPTI
                 early.close()
 
     def store(self, device: CudaDevice, cupti_path: str | None, sink: Sink, until_ns: int | None) -> set[str]:
@@ -137,11 +125,12 @@ class Samplers:
                 self._of_gpu[device.uuid] = Sampler(device.uuid, INTERVAL_NS, cupti_path)
             own = self._of_gpu[device.uuid]
             samples = own.take(until_ns)
-        for batch in counter_rows(samples[samples["start_ns"] >= sink.origin_ns], device.index):
-            sink.write(batch)
+        sink.write(counter_rows(samples[samples["start_ns"] >= sink.origin_ns], device.index))
         if own.error:
             return {f"The counters of GPU {device.index} are missing. {own.error}"}
-        if until_ns is None and len(nvml.processes(device.uuid).keys() - {own.pid}) > self._count_own():
+        # NVML's ids may be those of another namespace, and it lists a process until its memory is freed.
+        listed, self._most_own = len(nvml.processes(device.uuid)), max(self._most_own, self._count_own())
+        if listed > self._most_own:
             return {f"Another process had GPU {device.index} open. Its counters include whatever that ran."}
         return set()
 
@@ -150,40 +139,18 @@ class Samplers:
             self._of_gpu.popitem()[1].close()
 
 
-def counter_rows(samples: Samples, device: int) -> Iterator[Batch]:
-    """The samples for `device_counters`, and their means for the curves in `telemetry`."""
-    if not len(samples):
-        return
+def _has_one_gpu() -> bool:
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    with suppress(UnavailableError):
+        return len(nvml.uuids() if chosen is None else chosen.split(",")) == 1 and driver.is_installed()
+    return False
+
+
+def counter_rows(samples: Samples, device: int) -> Batch:
     rows = {name: column(samples[name]) for name in ("start_ns", "end_ns")}
+    rows["device"] = column(np.full(len(samples), device, np.int32))
     for name in SAMPLED_COUNTERS:
         # Digits beyond the counters' precision would take most of the room on disk.
         values = np.round(samples[name], -3 if name.endswith("_bytes") else 3).astype(np.float32)
         rows[name] = column(values, ~np.isfinite(values))
-    yield Batch("device_counters", pa.table({**rows, "device": _same(device, len(samples))}))
-
-    first = np.flatnonzero(np.diff(samples["start_ns"] // _READING_NS, prepend=-1))
-    means = np.array(list(mean_readings(samples, first, _CURVES).values()))
-    curve, reading = np.nonzero(np.isfinite(means))
-    curves = {
-        "device": _same(device, len(curve)),
-        "time_ns": column(samples["start_ns"][first][reading]),
-        "name": labels(curve, list(_CURVES)),
-        "value": column(means[curve, reading]),
-    }
-    yield Batch("telemetry", pa.table(curves))
-
-
-def mean_readings(
-    samples: Samples, first: NDArray[np.intp], wanted: Mapping[str, Sequence[str]]
-) -> dict[str, Floats]:
-    """Shares and bytes a second, for each run of samples that begins at one of `first`."""
-    seconds = (samples["end_ns"] - samples["start_ns"]) / 1e9
-    readings = {}
-    for name, counters in wanted.items():
-        amounts = sum(samples[counter] for counter in counters) * (1 if name.endswith("_per_s") else seconds)
-        readings[name] = np.add.reduceat(amounts, first) / np.add.reduceat(seconds, first)
-    return readings
-
-
-def _same(device: int, rows: int) -> pa.Array:
-    return column(np.full(rows, device, np.int32))
+    return Batch("device_counters", pa.table(rows))

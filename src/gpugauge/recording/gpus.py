@@ -7,13 +7,12 @@ import numpy as np
 from msgspec import Struct
 
 from gpugauge.backends.cuda import nvml
-from gpugauge.model.tables import SAMPLED_COUNTERS
+from gpugauge.model.tables import LINKS, SAMPLED_COUNTERS
 from gpugauge.model.throttle import SLOWING, reasons
-from gpugauge.recording.counters import RATES, Sampler, mean_readings
+from gpugauge.recording.counters import Sampler, Samples
 
 # Only means over about a second are shown, so a few samples do.
 _INTERVAL_NS = 5_000_000
-_SHOWN = {**{name: (name,) for name in SAMPLED_COUNTERS if name.endswith("_active")}, **RATES}
 
 
 class GpuProcess(Struct, frozen=True):
@@ -65,12 +64,9 @@ class Gpus:
         readings: dict[str, Any] = {**nvml.read_all(uuid), **nvml.read_use(uuid)}
         sampler, counters = self._samplers.get(uuid), None
         if sampler and len(samples := sampler.take()):
-            means = mean_readings(samples, np.zeros(1, np.intp), _SHOWN)
-            counters = {
-                name: float(mean[0]) if np.isfinite(mean[0]) else None for name, mean in means.items()
-            }
+            counters = _means(samples)
         throttle = reasons(int(readings.pop("throttle", 0)) & SLOWING)
-        held = sorted(nvml.processes(uuid).items(), key=lambda pair: -(pair[1] or 0))
+        held = sorted(nvml.processes(uuid, graphics=True).items(), key=lambda pair: -(pair[1] or 0))
         return GpuState(
             index=index,
             uuid=uuid,
@@ -80,3 +76,13 @@ class Gpus:
             counters_error=sampler.error if sampler else None,
             **readings,
         )
+
+
+def _means(samples: Samples) -> dict[str, float | None]:
+    seconds = (samples["end_ns"] - samples["start_ns"]) / 1e9
+    means = {name: samples[name].mean() for name in SAMPLED_COUNTERS if name.endswith("_active")}
+    means["l2_bytes_per_s"] = samples["l2_bytes"].sum() / seconds.sum()
+    for link in LINKS:
+        moved = samples[f"{link}_read_bytes"].sum() + samples[f"{link}_write_bytes"].sum()
+        means[f"{link}_bytes_per_s"] = moved / seconds.sum()
+    return {name: float(value) if np.isfinite(value) else None for name, value in means.items()}

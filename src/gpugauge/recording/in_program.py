@@ -46,6 +46,9 @@ def check_cuda() -> None:
 def recording_into(root: Path, options: Options) -> Iterator[None]:
     """Record this process's CUDA work, scopes and frames. Leaving waits for the work that was launched."""
     owner = os.getpid()
+    if options.counters and _has_started_cuda():
+        in_use = [driver.device_uuid(index) for index in driver.devices_in_use()]
+        options = dataclasses.replace(options, gpus_in_use=in_use)
     with ExitStack() as running:
         folder = running.enter_context(private_folder())
         collector = _start_collector(root, options, folder)

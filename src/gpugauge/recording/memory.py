@@ -26,8 +26,8 @@ _RETRY_NS = 2_000_000_000
 # What is still held is stored this often, for live readers and `--keep`. Many blocks make it rarer.
 _CUT_EVERY_NS, _CUT_FOR_A_BLOCK_NS = 2_000_000_000, 1_000_000
 _OWN_HISTORY = (
-    "The program keeps PyTorch's memory history itself, so from then on only CUDA's allocations were "
-    "recorded. Open its snapshot with `gpugauge summary`, or leave out _record_memory_history."
+    "The program keeps PyTorch's memory history itself, so its tensors were recorded only until "
+    "then. Open its snapshot with `gpugauge summary`, or leave out _record_memory_history."
 )
 _OVERFLOW = "PyTorch allocated faster than its history was read, so the peak of memory may be too low."
 
@@ -63,6 +63,9 @@ class Memory:
             snapshot = load_snapshot(file)
         if snapshot.get("declined"):
             self.warnings.add(_OWN_HISTORY)
+            for held in self._torch.devices.values():
+                held.cut(snapshot["taken_ns"])
+                held.live.clear()
         if any(len(trace) >= MOST_EVENTS for trace in snapshot.get("device_traces", ())):
             self.warnings.add(_OVERFLOW)
         self._torch.add(snapshot, snapshot["from_ns"], snapshot["clock_offset_ns"])
@@ -97,13 +100,11 @@ class Memory:
             self._cut_ns = until_ns
             for held, known_ns in known:
                 held.cut(known_ns)
-        of_torch = (batch for held, _ in known[1:] for batch in held.take(self._from_ns))
-        return [*self._cuda.take(self._from_ns), *map(self._with_backward, of_torch)]
+        of_torch = (held.take(self._from_ns) for held in self._torch.devices.values())
+        return [self._cuda.take(self._from_ns), *map(self._with_backward, of_torch)]
 
     def _with_backward(self, batch: Batch) -> Batch:
         """Autograd's threads have no Python stack, and allocate for the `backward` that waits for them."""
-        if batch.table != "allocations":
-            return batch
         stack, time_ns = integers(batch.rows["stack"], ROOT), integers(batch.rows["allocated_ns"])
         stack = np.where((stack == ROOT) & (time_ns >= 0), self._samples.backward_at(time_ns), stack)
         return Batch(batch.table, with_columns(batch.rows, stack=stack_column(stack)))

@@ -23,6 +23,7 @@ class Options:
     counter_names: Sequence[str] = ()  # presets and counters of a Vulkan or OpenGL device
     keep_ns: int | None = None
     memory: bool = False
+    gpus_in_use: Sequence[str] = ()  # by UUID, where that is known as the recording starts
 
     @property
     def wanted(self) -> Want:

@@ -44,7 +44,7 @@ class Training:
             work = {**steps, "name": ["gemm"] * len(self.ends), "frame": range(len(self.ends))}
             writer.write(Batch("work", pa.table(work)))
             writer.write(Batch("frames", pa.table({**steps, "stream": ["steps"] * len(self.ends)})))
-            for batch in [Batch("stacks", self.tree.new_rows()), *self.held.take()]:
+            for batch in [Batch("stacks", self.tree.new_rows()), self.held.take()]:
                 writer.write(batch)
         return self.root
 

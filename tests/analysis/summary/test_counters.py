@@ -55,8 +55,7 @@ def write(root, step=STEP, steps=200, sampled=slice(None)):
     with SourceWriter(root, Source(kind="recording")) as writer:
         writer.write(Batch("stacks", tree.new_rows()))
         writer.write(Batch("work", pa.table(work).filter(~np.isin(names, UNRECORDED))))
-        for batch in counter_rows(samples[sampled], 0):
-            writer.write(batch)
+        writer.write(counter_rows(samples[sampled], 0))
     return summary(root)
 
 
@@ -110,5 +109,5 @@ def test_another_process_is_told_from_idle_time(tmp_path):
 
 def test_missing_samples_are_said(tmp_path):
     found = write(tmp_path, sampled=slice(174, None))
-    assert found.warnings == ["The counters of GPU 0, with their totals, cover only 49.8% of its time."]
+    assert found.warnings == ["The counters of GPU 0, with their totals, cover only 50.0% of its time."]
     assert found.work[0].counters["dram_bytes"] == pytest.approx(200 * 400e3 * 0.05 * 3000, rel=0.05)

@@ -14,7 +14,7 @@ from gpugauge.columns.arrow import column, reals
 from gpugauge.columns.codes import Numbering, Totals, map_rows, rows_of_each
 from gpugauge.columns.distinct import distinct_rows
 from gpugauge.columns.rows import Rows, take
-from gpugauge.model.tables import SAMPLED_COUNTERS
+from gpugauge.model.tables import LINKS, SAMPLED_COUNTERS
 from gpugauge.model.trees import ROOT
 from gpugauge.query.catalogue import TIMES, WORK_COLUMNS, Role, has_times, intervals
 from gpugauge.query.sweep import Bundle, Chunk, Sweep, bundles, read_columns
@@ -48,7 +48,7 @@ class Amounts(NamedTuple):
         rates = self.amounts / self.time_ns
         values = np.where(_IS_SHARE, rates.clip(0, 1).round(4), rates * (over_ns or self.time_ns))
         found = dict(zip(SAMPLED_COUNTERS, values.tolist(), strict=True))
-        for link in ("dram", "pcie", "nvlink"):
+        for link in LINKS:
             found[f"{link}_bytes"] = found[f"{link}_read_bytes"] + found[f"{link}_write_bytes"]
         return {
             name: None if not np.isfinite(value) else round(value) if name.endswith("_bytes") else value
@@ -168,7 +168,8 @@ class Counters:
         table = read_columns(bundle.parts, "device_counters", ["device", *TIMES, *SAMPLED_COUNTERS])
         rows = intervals(bundle.member, table)
         rows["device"] = map_rows(partial(self._tallies.catalogue.device, bundle.member), table["device"])
-        rows["rates"] = np.column_stack([reals(table[name]) for name in SAMPLED_COUNTERS])
+        values = np.column_stack([reals(table[name]) for name in SAMPLED_COUNTERS])
+        rows["rates"] = np.where(np.isfinite(values), values, np.nan)
         rows = take(rows, has_times(rows) & (rows["end"] > rows["start"]))
         rows["rates"][:, ~_IS_SHARE] /= (rows["end"] - rows["start"])[:, None]
         return rows

@@ -102,9 +102,10 @@ def read_use(uuid: str) -> dict[str, Any]:
     }
 
 
-def processes(uuid: str) -> dict[int, int | None]:
+def processes(uuid: str, graphics: bool = False) -> dict[int, int | None]:
     """The memory of each process that has a context on the device. In a container, ids may be the host's."""
-    listings = (pynvml.nvmlDeviceGetComputeRunningProcesses, pynvml.nvmlDeviceGetGraphicsRunningProcesses)
+    listings = [pynvml.nvmlDeviceGetComputeRunningProcesses]
+    listings += [pynvml.nvmlDeviceGetGraphicsRunningProcesses] * graphics
     return {each.pid: each.usedGpuMemory for listing in listings for each in _ask(uuid, listing) or ()}
 
 

@@ -157,4 +157,8 @@ def memory(summary: Summary) -> list[Block]:
 
 
 def _place(line: MemoryLine) -> Cell:
-    return text(line.location, line.function) if line.location else Cell("before the recording, or unknown")
+    return (
+        text(line.location, line.function)
+        if line.location
+        else Cell("before the recording, or without a stack")
+    )

@@ -128,10 +128,8 @@ class Sampling:
             invoke("cuptiPmSamplingCounterDataGetSampleInfo", sampleIndex=index, **self._of, **image)
             for index in range(count)
         )
-        spans = np.array([(each.startTimestamp, each.endTimestamp) for each in times], np.int64).reshape(
-            -1, 2
-        )
-        samples["start_ns"], samples["end_ns"] = spans.T + _to_our_clock_ns()
+        spans = np.array([(each.startTimestamp, each.endTimestamp) for each in times], np.int64)
+        samples["start_ns"], samples["end_ns"] = spans.reshape(-1, 2).T + _to_our_clock_ns()
         values = dict(zip(self._columns, self._configuration.evaluate(data, count).values(), strict=True))
         for name, (factor, *_) in _METRICS.items():
             samples[name] = values.get(name, np.nan) * factor
@@ -170,7 +168,7 @@ def _to_our_clock_ns() -> int:
 
 def _serve(interval_ns: int, cupti_path: str) -> None:
     def wait_for_end() -> None:
-        sys.stdin.buffer.read()
+        os.read(sys.stdin.fileno(), 1)
         ended.set()
 
     ended, out = threading.Event(), sys.stdout.buffer
@@ -206,4 +204,4 @@ if __name__ == "__main__":
         pass
     except (GaugeError, OSError) as error:
         print(json.dumps({"error": str(error)}), flush=True)
-    os._exit(0)  # a thread is still reading our input
+    os._exit(0)  # the collector is waiting, and nothing is left to clean up

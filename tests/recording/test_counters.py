@@ -1,0 +1,64 @@
+import sys
+
+import pytest
+
+from gpugauge.capture.host import local_source
+from gpugauge.capture.reader import CaptureReader
+from gpugauge.probe.keys import CudaDevice
+from gpugauge.recording import counters
+from gpugauge.recording.sink import Sink
+from tests.probe import stand_in
+
+# In place of the sampler: 100 samples in two writes that split one, after a first that began long before.
+SAMPLES = """
+import os, sys, numpy as np
+from gpugauge.backends.cuda.counters.sampler import SAMPLE
+print('{"uuid": "%s"}' % os.environ["CUDA_VISIBLE_DEVICES"][4:], flush=True)
+samples, interval_ns = np.zeros(101, SAMPLE), int(sys.argv[1])
+samples["end_ns"] = 10**9 + interval_ns * np.arange(101)
+samples["start_ns"][1:] = samples["end_ns"][:-1]
+samples["sm_active"], samples["dram_read_bytes"], samples["nvlink_read_bytes"] = 0.5, 2 * interval_ns, np.nan
+for piece in (samples.tobytes()[:1000], samples.tobytes()[1000:]):
+    os.write(1, piece)
+sys.stdin.read()
+"""
+LAST_NS = 10**9 + 100 * counters.INTERVAL_NS
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """The commands of the samplers that were started."""
+    commands, real = [], counters.helper_command
+
+    def command(module, *arguments):
+        commands.append([sys.executable, "-c", SAMPLES, *arguments])
+        return commands[-1], real(module)[1]
+
+    monkeypatch.setattr(counters, "helper_command", command)
+    return commands
+
+
+def test_ranks_on_one_gpu_share_a_sampler_and_no_sample_is_stored_twice(tmp_path, started):
+    samplers = counters.Samplers(lambda: 2)
+    for index in (0, 3):
+        sink = Sink(tmp_path, local_source("recording", 1))
+        assert samplers.store(CudaDevice(index, "H100", "same", 0), None, sink, LAST_NS) == set()
+        sink.close(LAST_NS, complete=True)
+    samplers.close()
+    rows = CaptureReader(tmp_path).table("device_counters").to_pydict()
+    assert (len(started), rows["sm_active"], set(rows["nvlink_read_bytes"])) == (1, [0.5] * 100, {None})
+
+
+def test_more_processes_on_the_gpu_than_are_recorded_give_a_warning(tmp_path, started, monkeypatch):
+    samplers, sink = counters.Samplers(lambda: 1), Sink(tmp_path, local_source("recording", 1))
+    for processes, expected in (({7: 0}, 0), ({7: 0, 8: 0}, 1)):
+        monkeypatch.setattr(counters.nvml, "processes", lambda _, found=processes: found)
+        assert len(samplers.store(CudaDevice(0, "H100", "a", 0), None, sink, None)) == expected
+    samplers.close()
+
+
+def test_without_counters_the_recording_goes_on_and_says_why(tmp_path):
+    run = stand_in.recorded(tmp_path, "for _ in range(10): add()", "--counters")
+    summary = run.capture.summary()
+    assert (run.status, summary.work_count, summary.devices[0].counters) == (0, 10, None)
+    assert "The counters of GPU 0 are missing. Counters need CUPTI 12.6 or later" in summary.warnings[0]
