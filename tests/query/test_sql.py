@@ -1,7 +1,4 @@
 import json
-import os
-import signal
-import threading
 
 import duckdb
 import pyarrow as pa
@@ -61,9 +58,20 @@ def test_times_that_python_cannot_hold_are_printed_whole(python, value, shown):
     assert shown in json.dumps(json.loads(done.out))
 
 
-def test_ctrl_c_stops_a_query():
-    threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
-    with pytest.raises(KeyboardInterrupt):
-        gg.open(STORED).sql(
-            "select hash(range) as h from range(1e15::bigint), work where h % 1e18::bigint = 7"
-        )
+INTERRUPTED = """
+import os, signal, sys, threading
+import gpugauge as gg
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
+capture = gg.open(sys.argv[1])
+capture.sql("from work")
+try:
+    threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+    capture.sql("select hash(range) as h from range(1e15::bigint), work where h % 1e18::bigint = 7")
+except KeyboardInterrupt:
+    print(capture.sql("from work").num_rows)
+"""
+
+
+def test_ctrl_c_stops_a_query(python):
+    done = python("-c", INTERRUPTED, STORED, timeout=60)
+    assert (done.status, done.out) == (0, "5\n"), done.err

@@ -5,6 +5,7 @@ import sys
 import tempfile
 import threading
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -33,6 +34,7 @@ _SCALARS = {
 }
 _CONFIG = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
 _RUN_ROWS = 1 << 16
+_JOINED_FILES_KEPT = 8
 # Earlier ones crash on the empty dictionary of a label that is always null. They get text, which is slower.
 _TAKES_DICTIONARIES = [*map(int, re.findall(r"\d+", duckdb.__version__))] >= [1, 5, 1]
 # A look at a table's first rows. Arrow would read on to the end after DuckDB has had enough.
@@ -85,6 +87,7 @@ class _Files(fs.FileSystemHandler):  # type: ignore[misc]
         self.fault: InputError | None = None
         self._capture, self._scratch, self._most_rows = capture, scratch, most_rows
         self._runs: list[tuple[list[Part], pa.Schema]] = []
+        self._joined: deque[Path] = deque()
         self._reading = threading.Lock()
 
     def paths(self, table: str, columns: set[str]) -> list[str]:
@@ -129,10 +132,11 @@ class _Files(fs.FileSystemHandler):  # type: ignore[misc]
             write_statistics=False,
             store_schema=False,
         )
-        file = pa.OSFile(str(joined))
-        with suppress(OSError):  # Windows keeps it until the query ends
-            joined.unlink()
-        return file
+        self._joined.append(joined)
+        if len(self._joined) > _JOINED_FILES_KEPT:
+            with suppress(OSError):  # Windows refuses if a slow scan still has it open
+                self._joined.popleft().unlink()
+        return pa.OSFile(str(joined))
 
 
 _Files.__abstractmethods__ = frozenset()  # a dataset only opens files
