@@ -65,7 +65,7 @@ def cpu_seconds(pid):
 def counters():
     step, plain, sampled, cores = training(1024, 4, 32, 1024), [], [], []
     repeat(step, 30)  # until the clock has settled
-    for _ in range(3):
+    for _ in range(2):
         plain.append(repeat(step, 25))
         with contextlib.closing(Sampler(None)) as sampler:
             while sampler.uuid is None and sampler.error is None:  # an idle GPU would cool down
@@ -97,7 +97,7 @@ def counters():
     ours = {work.name: work for work in recorded("mixed", mixed, 300, counters=True).work}
     rows = []
     for kernel in gg.measure(mixed, counters=[READ, WRITTEN], precision=0.05).dispatches:
-        if work := ours.get(kernel.name):
+        if kernel.kind == "kernel" and (work := ours.get(kernel.name)):
             measured = kernel.counters[READ].value + kernel.counters[WRITTEN].value
             each = work.counters and work.counters["dram_bytes"] / work.count
             off = f"{each / measured - 1:+.1%}" if each else "not resolved"
@@ -145,7 +145,7 @@ def history():
 
 def memory():
     """The step waits for the host, so all that a tool adds there shows."""
-    step, count = training(64, 3, 2, 100, torch.float32), 300
+    step, count = training(64, 3, 2, 100, torch.float32), 200
     ways = {
         "nothing": contextlib.nullcontext,
         "_record_memory_history": history,

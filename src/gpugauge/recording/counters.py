@@ -112,7 +112,7 @@ class Samplers:
 
         Among several, those that the program leaves alone must keep their counters for other users.
         """
-        for early in [Sampler(uuid) for uuid in uuids or [None] * _has_one_gpu()]:
+        for early in [Sampler(None)] if not uuids and _has_one_gpu() else list(map(Sampler, uuids)):
             if early.wait_until_started() and early.uuid:
                 self._of_gpu[early.uuid] = early
             else:  # it is tried again with the program's CUPTI
