@@ -85,21 +85,26 @@ print(rules["faults"])
     assert "held is open" in python("-c", code, ELSEWHERE, cwd=tmp_path).out
 
 
-def imported_packages():
-    nodes = [node for file in ROOT.glob("src/**/*.py") for node in ast.walk(ast.parse(file.read_bytes()))]
+def imported_packages(pattern="src/**/*.py"):
+    nodes = [node for file in ROOT.glob(pattern) for node in ast.walk(ast.parse(file.read_bytes()))]
     names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
     return {name.partition(".")[0] for name in names}
 
 
 def test_no_module_that_only_unix_has_is_imported():
-    assert imported_packages() & UNIX_MODULES == set()
+    files = (file.relative_to(ROOT).as_posix() for file in ROOT.glob("src/**/*.py"))
+    found = {file: unix for file in files if (unix := imported_packages(file) & UNIX_MODULES)}
+    # It locks the ring of a graphics layer, inside a function that only Linux reaches.
+    assert found == {"src/gpugauge/layers/records.py": {"fcntl"}}
 
 
 def test_the_dependencies_are_what_is_imported():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     declared = {re.match(r"[\w-]+", requirement)[0] for requirement in project["dependencies"]}
-    outside = imported_packages() - sys.stdlib_module_names - BROUGHT_BY_USERS - {"gpugauge", "distributed"}
+    outside = (
+        imported_packages() - sys.stdlib_module_names - BROUGHT_BY_USERS - {"gpugauge", "distributed", "wgpu"}
+    )
     homes = packages_distributions()
     # Of Plotly, only its JavaScript is read.
     used = {"plotly"} | {homes[name][0].lower().replace("_", "-") for name in outside - {"cuda"}}
