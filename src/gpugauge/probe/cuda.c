@@ -5,7 +5,7 @@
 
 // Numbers and structs from CUPTI's headers. A test checks them against every release.
 enum { DRIVER = 1, RUNTIME = 2, RESOURCE = 3, MODULE_PROFILED = 8, NODE_CREATED = 13, NODE_CLONED = 20 };
-enum { SERIAL_KERNEL = 3, MIGRATION = 25, ZEROED_BUFFERS = 5, FORCED = 1 };
+enum { SERIAL_KERNEL = 3, MIGRATION = 25, ZEROED_BUFFERS = 5, FORCED = 1, OUT_OF_MEMORY = 2 };
 
 typedef struct {
     uint32_t is_exit;
@@ -204,6 +204,7 @@ static void hear_call(int domain, uint32_t id, const Call *call) {
         row.kind = ROW_EXIT;
         row.start_ns = *call->start_ns;
         if (error) {
+            row.first = error == OUT_OF_MEMORY && flags & CALL_ALLOCATES ? call->arguments[1] : 0;
             row.second = UINT64_MAX;
         } else if (flags & CALL_ALLOCATES) {
             row.first = *(uint64_t *)call->arguments[0];

@@ -13,7 +13,7 @@ import numpy as np
 from gpugauge.probe.guest import VERSION as VERSION
 
 RECORD_BYTES = 160
-# The `second` of an EXIT row whose call gave an error.
+# The `second` of an EXIT row whose call gave an error. If memory ran out, `first` is the size asked for.
 FAILED = 2**64 - 1
 # Set in the stack key of a thread that runs no Python of its own accord, as autograd's do.
 HELPER = 1
