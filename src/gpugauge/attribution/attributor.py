@@ -11,8 +11,7 @@ from gpugauge.attribution.launches import latest_launches_ns, with_kinds, with_l
 from gpugauge.attribution.ranges import STEP_NAME, HeldRanges, innermost_of, joined, only, thread_keys
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.columns.arrow import UNKNOWN, column, integers, integers_of, label_codes, with_columns
-from gpugauge.columns.codes import paired_rows
-from gpugauge.columns.labelling import named
+from gpugauge.columns.codes import named, paired_rows
 from gpugauge.model.tables import LABEL, STEPS, Batch
 from gpugauge.model.trees import ROOT, ScopeTree
 from gpugauge.timeline.assign import assign_scopes

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.columns.arrow import column, integers, integers_of, with_columns
-from gpugauge.columns.labelling import named, relabelled
+from gpugauge.columns.codes import named, relabelled
 from gpugauge.model.tables import LABEL
 from gpugauge.timeline.assign import innermost_by_key
 

@@ -1,6 +1,7 @@
-"""Small integers in place of names, and totals for each."""
+"""Small integers in place of names, with labels and totals that are worked out once for each."""
 
 import math
+import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -8,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gpugauge.columns.arrays import Ints
-from gpugauge.columns.arrow import integers, label_codes
+from gpugauge.columns.arrays import Bools, Ints
+from gpugauge.columns.arrow import integers, label_codes, labels_from
 
 Key = TypeVar("Key", bound=Hashable)
 Codes = NDArray[np.integer[Any]]
@@ -122,3 +123,25 @@ def paired_rows(key: Ints, other_key: Ints) -> Iterator[tuple[Ints, Ints]]:
     """For each key that both sides have, its rows on either."""
     others = rows_by_key(other_key)
     return ((rows, others[value]) for value, rows in rows_by_key(key).items() if value in others)
+
+
+def relabelled(column: pa.Array | pa.ChunkedArray, label: Callable[[Any], str | None]) -> pa.DictionaryArray:
+    """`label(value)` for each value of a column. Null stays null."""
+    codes, values = label_codes(column)
+    return labels_from(codes, map(label, values))
+
+
+def label_rows(label: Callable[..., str | None], *columns: pa.ChunkedArray) -> pa.DictionaryArray:
+    """`label` of each row's values, with None for null. It is called once for each combination."""
+    texts: Numbering[str | None] = Numbering()
+    return labels_from(map_rows(lambda *values: texts.number(label(*values)), *columns), texts.keys)
+
+
+def stream_names(streams: pa.Array | pa.ChunkedArray) -> pa.DictionaryArray:
+    return relabelled(streams, "stream {}".format)
+
+
+def named(rows: pa.Table, wanted: re.Pattern[str]) -> Bools:
+    """Which rows have a name that matches in full."""
+    codes, names = label_codes(rows["name"])
+    return np.array([bool(wanted.fullmatch(name)) for name in names] + [False])[codes]

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, integers, label_codes, same_label, triples, with_columns
-from gpugauge.columns.labelling import label_rows, named, relabelled
+from gpugauge.columns.codes import label_rows, named, relabelled
 from gpugauge.importers.records import Records
 from gpugauge.model.source import VENDORS, Device, Source
 from gpugauge.model.tables import Batch

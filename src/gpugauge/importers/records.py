@@ -13,8 +13,7 @@ from gpugauge.attribution.launches import with_kinds, with_launches
 from gpugauge.attribution.ranges import STILL_OPEN, joined, only
 from gpugauge.columns.arrays import Bools
 from gpugauge.columns.arrow import UNKNOWN, column, integers, integers_of, label_codes, nullable, with_columns
-from gpugauge.columns.codes import Totals, map_rows, rows_by_key
-from gpugauge.columns.labelling import label_rows, named
+from gpugauge.columns.codes import Totals, label_rows, map_rows, named, rows_by_key
 from gpugauge.importers.spool import Spool
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Clock, Device, Process, Source

@@ -13,8 +13,7 @@ from gpugauge.analysis.diff.pace import Pace, PacedGroup
 from gpugauge.analysis.frames.streams import Stream
 from gpugauge.columns.arrays import Bools, Floats, Ints
 from gpugauge.columns.arrow import column, labels_from, with_columns
-from gpugauge.columns.codes import Numbering, map_rows, rows_of_each, sums
-from gpugauge.columns.labelling import relabelled
+from gpugauge.columns.codes import Numbering, map_rows, relabelled, rows_of_each, sums
 from gpugauge.columns.rows import Rows, take
 from gpugauge.model.source import LABELS_SAMPLED
 from gpugauge.model.tables import LABEL, STEPS

@@ -12,8 +12,7 @@ import pyarrow as pa
 
 from gpugauge.attribution.ranges import joined, only
 from gpugauge.columns.arrow import column, integers, label_codes, same_label, with_columns
-from gpugauge.columns.codes import rows_by_key
-from gpugauge.columns.labelling import label_rows, named, relabelled, stream_names
+from gpugauge.columns.codes import label_rows, named, relabelled, rows_by_key, stream_names
 from gpugauge.importers import amd
 from gpugauge.importers.kineto import fields
 from gpugauge.importers.kineto.fields import CallArgs, Event, Fields, WorkArgs

@@ -10,8 +10,7 @@ import pyarrow as pa
 from gpugauge.attribution.launches import find_launches
 from gpugauge.attribution.ranges import is_operator_name, joined, only
 from gpugauge.columns.arrow import UNKNOWN, column, integers, label_codes, labels_by, with_columns
-from gpugauge.columns.codes import map_rows
-from gpugauge.columns.labelling import named
+from gpugauge.columns.codes import map_rows, named
 from gpugauge.importers import amd
 from gpugauge.importers.kineto.events import Tables
 from gpugauge.importers.records import Records

@@ -9,8 +9,7 @@ import pyarrow as pa
 from gpugauge.attribution.ranges import innermost_of, joined, only, thread_keys
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, integers, integers_of, label_codes
-from gpugauge.columns.codes import Numbering, rows_by_key
-from gpugauge.columns.labelling import named
+from gpugauge.columns.codes import Numbering, named, rows_by_key
 from gpugauge.model.locations import stored_name
 from gpugauge.model.stacks import Frame, StackTree, stack_column
 from gpugauge.model.trees import ROOT

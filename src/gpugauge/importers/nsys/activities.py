@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from gpugauge.attribution.ranges import from_nvtx, joined, only
 from gpugauge.columns.arrow import column, integers, same_label, triples, with_columns
-from gpugauge.columns.labelling import relabelled, stream_names
+from gpugauge.columns.codes import relabelled, stream_names
 from gpugauge.importers.nsys import nvprof
 from gpugauge.importers.nsys.machine import GpuNumbers, describe
 from gpugauge.importers.nsys.nvprof import ACTIVITY

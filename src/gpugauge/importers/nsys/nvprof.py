@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from gpugauge.attribution.ranges import only
 from gpugauge.columns.arrow import column, integers
-from gpugauge.columns.labelling import relabelled
+from gpugauge.columns.codes import relabelled
 from gpugauge.importers.nsys.machine import nvidia_gpu
 from gpugauge.importers.plumbing.lookup import Lookup
 from gpugauge.importers.plumbing.sqlite import Database

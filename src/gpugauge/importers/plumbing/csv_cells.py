@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from gpugauge.columns.arrays import Floats
 from gpugauge.columns.arrow import integers
-from gpugauge.columns.labelling import relabelled
+from gpugauge.columns.codes import relabelled
 from gpugauge.importers.plumbing.decimals import LARGEST, scaled
 from gpugauge.model.errors import InputError
 

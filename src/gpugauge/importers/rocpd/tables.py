@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from gpugauge.attribution.ranges import joined, only
 from gpugauge.columns.arrays import Bools
 from gpugauge.columns.arrow import column, integers, label_codes, same_label, with_columns
-from gpugauge.columns.labelling import relabelled
+from gpugauge.columns.codes import relabelled
 from gpugauge.importers import amd
 from gpugauge.importers.plumbing.lookup import Lookup
 from gpugauge.importers.plumbing.sqlite import Database, with_log_applied

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import integers, label_codes, same_label
-from gpugauge.columns.labelling import relabelled
+from gpugauge.columns.codes import relabelled
 from gpugauge.importers import amd
 from gpugauge.importers.plumbing.csv_cells import Cells, Header
 from gpugauge.importers.plumbing.csv_table import read_cells

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import integers, label_codes, same_label
-from gpugauge.columns.labelling import relabelled
+from gpugauge.columns.codes import relabelled
 from gpugauge.importers import amd
 from gpugauge.importers.plumbing.json_stream import JsonStream, open_json
 from gpugauge.importers.protocol import TraceFile

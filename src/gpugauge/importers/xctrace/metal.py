@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 from gpugauge.attribution.launches import find_launches
 from gpugauge.attribution.ranges import only
 from gpugauge.columns.arrow import UNKNOWN, column, integers, nullable, same_label, with_columns
-from gpugauge.columns.codes import Numbering, map_rows
-from gpugauge.columns.labelling import label_rows
+from gpugauge.columns.codes import Numbering, label_rows, map_rows
 from gpugauge.importers.plumbing.decimals import LARGEST
 from gpugauge.importers.protocol import TraceFile
 from gpugauge.importers.xctrace import COUNTERS, ENCODERS, HOW_TO_EXPORT, INTERVALS

@@ -13,8 +13,7 @@ import pyarrow.compute as pc
 
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, integers
-from gpugauge.columns.codes import rows_of_each
-from gpugauge.columns.labelling import relabelled
+from gpugauge.columns.codes import relabelled, rows_of_each
 from gpugauge.importers.plumbing.byte_arrays import as_strings, slices
 from gpugauge.importers.plumbing.lookup import Lookup
 from gpugauge.importers.protocol import TraceFile

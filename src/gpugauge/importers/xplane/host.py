@@ -9,7 +9,7 @@ import pyarrow as pa
 from gpugauge.attribution.ranges import joined, only
 from gpugauge.columns.arrays import Bools
 from gpugauge.columns.arrow import column, integers, same_label, with_columns
-from gpugauge.columns.labelling import named, relabelled
+from gpugauge.columns.codes import named, relabelled
 from gpugauge.importers.xplane.planes import Plane
 from gpugauge.model.tables import Batch
 from gpugauge.timeline.intervals import extent_by_group, merge

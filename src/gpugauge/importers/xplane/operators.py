@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, integers, label_codes
-from gpugauge.columns.codes import Numbering, map_rows
-from gpugauge.columns.labelling import named
+from gpugauge.columns.codes import Numbering, map_rows, named
 from gpugauge.importers.plumbing.protobuf import Message
 from gpugauge.importers.xplane.planes import Plane
 from gpugauge.timeline.nesting import DEEPEST

@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from gpugauge.attribution.ranges import joined
 from gpugauge.columns.arrow import column, integers, label_codes, same_label, triples, with_columns
-from gpugauge.columns.codes import map_rows
-from gpugauge.columns.labelling import label_rows, relabelled
+from gpugauge.columns.codes import label_rows, map_rows, relabelled
 from gpugauge.importers import amd
 from gpugauge.importers.plumbing.decimals import LARGEST
 from gpugauge.importers.plumbing.protobuf import CutShortError, Message, WireError
