@@ -230,6 +230,7 @@ uint64_t stand_in_allocate(uint64_t bytes) {
     Call call;
     uint64_t address, arguments[] = {(uint64_t)&address, bytes};
     enter(&call, ALLOCATE, NULL, arguments), address = next, next += bytes;
+    if (bytes >> 40) call.status = 2;  // out of memory
     return leave(&call), address;
 }
 

@@ -42,6 +42,20 @@ def test_cudas_own_allocations_have_a_peak_by_line(tmp_path):
     assert run.sql("select count(distinct address) from allocations") == [(12,)]
 
 
+def test_a_refusal_by_cuda_counts_unless_another_try_succeeds(tmp_path):
+    code = """
+        for size in (1 << 41, 1 << 20): gpu.allocate(size)
+        add()
+        if os.environ["REFUSED"]: gpu.allocate(1 << 42)
+    """
+    for folder in ("retried", "refused"):
+        (tmp_path / folder).mkdir()
+    retried = stand_in.recorded(tmp_path / "retried", code, REFUSED="")
+    refused = stand_in.recorded(tmp_path / "refused", code, REFUSED="1")
+    assert (retried.status, "out of memory" in retried.err) == (0, False)
+    assert "program.py:4 asked for 4.000 TiB" in refused.err
+
+
 def test_an_error_says_what_was_asked_for_and_who_held_the_rest(tmp_path):
     run = stand_in.recorded(tmp_path, RUNS_OUT, "--memory", **WITH_TORCH)
     summary = run.capture.summary()

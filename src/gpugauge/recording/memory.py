@@ -84,10 +84,11 @@ class Memory:
             refused = self._refused.pop(thread, None)
             if refused and refused[2] != stack:  # else this is another try
                 self._cuda.fail(*refused)
-            if second == protocol.FAILED:
-                self._refused[thread] = time_ns, min(first, (1 << 63) - 1) or NONE, stack
-            elif self._everything and second:
-                self._cuda.allocate(time_ns, _signed(first), second, stack)
+            if second != protocol.FAILED:
+                if self._everything and second:
+                    self._cuda.allocate(time_ns, _signed(first), second, stack)
+            elif first:  # else the call failed for another reason
+                self._refused[thread] = time_ns, max(_signed(first), NONE), stack
 
     def rows(self, until_ns: int, final: bool) -> list[Batch]:
         """What has ended. Calls are known until `until_ns`, and PyTorch until its last snapshot."""

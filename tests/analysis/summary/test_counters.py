@@ -1,5 +1,7 @@
 """Counters by kernel, from samples that are made from known rates."""
 
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -75,6 +77,20 @@ def test_kernels_that_share_samples_get_their_own_figures_and_a_bound(tmp_path):
     assert forward.counters["tensor_active"] == pytest.approx(0.9 * 170 / 173, abs=0.02)
     assert "compute (tensor cores)" in render(summary_document(found))
     assert (found.warnings, found.findings) == ([], [])
+
+
+def test_real_samples_give_the_bytes_that_kernels_must_read(tmp_path):
+    """A loop of seven kernels on an H100, sampled every 250 µs. Those that read an array do so once."""
+    with np.load(Path(__file__).with_name("samples.npz")) as real, SourceWriter(tmp_path, Source()) as writer:
+        work = {name: real["work"][name] for name in ("name", "start_ns", "end_ns")}
+        same = {"kind": ["kernel"] * len(work["name"]), "device": [0] * len(work["name"])}
+        writer.write(Batch("work", pa.table(work | same)))
+        writer.write(counter_rows(real["samples"], 0))
+    found = {each.name: each for each in summary(tmp_path).work}
+    for name, read in {"add": 1 << 28, "sin": 1 << 27, "softmax": 1 << 28, "sum": 1 << 28}.items():
+        assert found[name].counters["dram_read_bytes"] / found[name].count == pytest.approx(read, rel=0.05)
+        assert found[name].bound == "memory"
+    assert [found[name].bound for name in ("matmul", "sleep", "tiny")] == ["compute", "too small", None]
 
 
 def test_a_device_and_a_step_have_bytes_as_totals_and_the_rest_as_shares(tmp_path):

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gpugauge.analysis.results import DeviceSummary, MemoryLine, SteadyStep, Summary
-from gpugauge.model.names import process_name
 from gpugauge.model.units import duration, quantity, size
 from gpugauge.reports.document import (
     Block,
@@ -128,16 +127,14 @@ def memory(summary: Summary) -> list[Block]:
         return []
     whose = "PyTorch's tensors" if peak.allocator == "pytorch" else "CUDA's allocations"
     if len(summary.processes) > 1:
-        whose += (
-            f" in {process_name(None, peak.pid) if peak.rank is None else f'rank {peak.rank}'}, the fullest,"
-        )
+        whose += f" in process {peak.pid}" if peak.rank is None else f" in rank {peak.rank}"
     of = f" of {size(peak.capacity_bytes)}" if peak.capacity_bytes else ""
     lead = f"{whose} peaked at {size(peak.peak_bytes)}{of} on {peak.device}, at {duration(peak.peak_ns)}."
-    if peak.reserved_bytes is not None:
-        most = size(peak.peak_reserved_bytes)
-        lead += f" PyTorch had reserved {size(peak.reserved_bytes)} then, and {most} at most."
-    if peak.other_bytes:
-        lead += f" Other libraries held {size(peak.other_bytes)}."
+    reserved = f"{size(peak.reserved_bytes)} then, and {size(peak.peak_reserved_bytes)} at most"
+    more = [
+        f"PyTorch had reserved {reserved}." if peak.reserved_bytes is not None else "",
+        f"Other libraries held {size(peak.other_bytes)}." if peak.other_bytes else "",
+    ]
     columns = [
         Column("Allocated at", _place, help="Your innermost line in the stack of the allocation."),
         Column(
@@ -153,7 +150,7 @@ def memory(summary: Summary) -> list[Block]:
         columns,
         link=lambda line: line.location and Place(location=line.location),
     )
-    return [Paragraph(lead), table]
+    return [Paragraph(lead, "heading"), *map(Paragraph, filter(None, more)), table]
 
 
 def _place(line: MemoryLine) -> Cell:
