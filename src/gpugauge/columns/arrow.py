@@ -4,6 +4,7 @@ They go by way of buffers, because `pa.array` and `to_numpy` import pandas where
 takes longer than most commands do.
 """
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -118,7 +119,13 @@ def searched(pattern: re.Pattern[str], texts: Sequence[str]) -> list[int]:
         listed = labels(np.zeros(0, np.int32), texts).dictionary
         found = pc.match_substring_regex(listed, wider, ignore_case=bool(pattern.flags & re.IGNORECASE))
         places = np.flatnonzero(integers(found)).tolist()
-    return [at for at in places if pattern.search(texts[at])]
+    return [at for at in places if _is_in(pattern, texts[at])]
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _is_in(pattern: re.Pattern[str], text: str) -> bool:
+    """The ranks of a job share their kernels, whose long names take up to a millisecond each to search."""
+    return bool(pattern.search(text))
 
 
 def triples(xyz: NDArray[Any], missing: Bools | None = None) -> pa.ListArray:

@@ -15,7 +15,7 @@ def merge(start: Ints, end: Ints) -> tuple[Ints, Ints]:
         start, end = start[order], end[order]
     reach = np.maximum.accumulate(end)
     breaks = start[1:] > reach[:-1]
-    return start[np.r_[True, breaks]], reach[np.r_[breaks, True]]
+    return start[np.concatenate(([True], breaks))], reach[np.concatenate((breaks, [True]))]
 
 
 def busy(start: Ints, end: Ints) -> int:

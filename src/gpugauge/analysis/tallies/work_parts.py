@@ -1,5 +1,6 @@
 """Divides a device's busy time into matrix products, attention, other kernels, communication and copies."""
 
+import functools
 import re
 from collections import defaultdict
 
@@ -31,6 +32,7 @@ _OF_ROLE[[Role.DEVICE_COPY, Role.MEMSET]] = Part.DEVICE_COPIES
 _BY_STACK = (Part.FLOAT32_PRODUCTS, Part.COMMUNICATION, Part.PAGEABLE_COPIES, Part.HOST_COPIES)
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def kernel_part(name: str) -> Part:
     """What kind of kernel this is, as far as its name tells."""
     name = name.lower().replace("(anonymous namespace)", "").partition("(")[0]
