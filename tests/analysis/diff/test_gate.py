@@ -81,7 +81,11 @@ def test_launch_gaps_are_slower_without_marks(gate):
         ([LAYER] * 50, [LAYER * 2] * 50, "repeats 2 times as often"),
         ([LAYER], [[*LAYER, ("more", 10)]], "lengths are unknown"),
         ([LAYER], [[LAYER[0], (IDLE, 9_000), *LAYER[1:]]], "longer"),
-        ([LAYER + ADAM] * 20, [*[LAYER + ADAM] * 20, [(str(n), 9_000) for n in range(20)]], "after its last"),
+        (
+            [LAYER + ADAM] * 20,
+            [*[LAYER + ADAM] * 20, [(str(n), 9_000) for n in range(20)]],
+            "outside its steps",
+        ),
     ],
 )
 def test_what_cannot_be_told_fails_and_says_how_to_mark_steps(gate, old, new, why):
@@ -151,6 +155,17 @@ def test_more_frequent_evaluation_is_not_taken_for_shorter_steps(gate, update, r
         return [step + batch * 5 * (n % every == every - 1) for n in range(40)]
 
     assert reason in reasons(gate(run(10), run(every), marked=False))
+
+
+@pytest.mark.parametrize(
+    ("embed_us", "head_us", "expected"),
+    [(500, 900, []), (90_000, 900, ["uncertain"]), (500, 25_000, ["uncertain"])],
+)
+def test_what_surrounds_the_layers_of_a_lone_step_is_judged(gate, embed_us, head_us, expected):
+    old, new = (
+        [[("embed", us[0]), *LAYER * 12, ("head", us[1])]] for us in ((500, 900), (embed_us, head_us))
+    )
+    assert reasons(gate(old, new, marked=False)) == expected
 
 
 def test_an_incomplete_side_fails(tmp_path):

@@ -118,7 +118,7 @@ def _doubt(length: Length, work: Estimate, limit: float) -> str | None:
             "longer or each step does more"
         )
     if length.unjudged > limit:
-        return f"after its last step, the new run does {length.unjudged:.1%} more work that does not repeat"
+        return f"outside its steps, the new run does {length.unjudged:.1%} more work that does not repeat"
     return None
 
 

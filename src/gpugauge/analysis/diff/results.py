@@ -184,7 +184,7 @@ class Length(Struct, frozen=True, kw_only=True):
     by: Literal["frames", "scopes", "kernels", "time"]
     # False if what repeats may be only a part of the program's step or, without steps, if the work differs.
     confirmed: bool = True
-    unjudged: float = 0.0  # new work after the last step that was found, as a share of the steps' work
+    unjudged: float = 0.0  # new work outside the steps that were found, as a share of the steps' work
 
 
 class Failure(Struct, frozen=True, kw_only=True):

@@ -67,7 +67,8 @@ def _length(old: Profile, new: Profile, old_pace: Pace, new_pace: Pace) -> Lengt
         same_work = np.array_equal(_padded(old.kernels.calls, size), _padded(new.kernels.calls, size))
         return Length(ratio=new.span_ns / old.span_ns, by="time", confirmed=same_work)
     ratio = new.count / old.count
-    if not (old_pace.loop and new_pace.loop):
+    before, after = old_pace.loop, new_pace.loop
+    if not (before and after):
         return Length(ratio=ratio, by="frames")
     # A run may end anywhere in a step, or in the evaluation after it.
     allowed_ns = old.unjudged_ns + 2 * max(old.busy_ns.max(), new.busy_ns.max())
@@ -78,11 +79,22 @@ def _length(old: Profile, new: Profile, old_pace: Pace, new_pace: Pace) -> Lengt
     ]
     if (once_a_step[0] & once_a_step[1]).any():
         return Length(ratio=ratio, by="scopes", unjudged=unjudged)
-    before, after = old_pace.loop, new_pace.loop
+    if before.may_be_layers and after.may_be_layers:
+        # What comes before and after the layers of a single step is no start-up.
+        unjudged = max(unjudged, _growth_of_the_rest(old.kernels, new.kernels))
     # A turn with fewer copies and other work may hold fewer batches, as those between two evaluations.
     regrouped = after.transfers < before.transfers and not is_regular(after.period, before.period)
     confirmed = before.confirmed and after.confirmed and not regrouped
     return Length(ratio=ratio, by="kernels", confirmed=confirmed, unjudged=unjudged)
+
+
+def _growth_of_the_rest(old: Costs, new: Costs) -> float:
+    """How much more time the kernels that do not recur take, as a share of the rest of the new trace."""
+    size = max(len(old.calls), len(new.calls))
+    once = ~(_padded(old.recurs, size) | _padded(new.recurs, size))
+    before_ns, after_ns = (float(_padded(side.total_ns, size)[once].sum()) for side in (old, new))
+    grown_ns = max(0.0, after_ns - before_ns)
+    return grown_ns / max(1.0, float(new.total_ns.sum()) - grown_ns)
 
 
 def _padded(values: NDArray[Any], size: int) -> NDArray[Any]:

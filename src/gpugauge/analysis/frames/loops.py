@@ -61,6 +61,7 @@ class Loop:
     others: frozenset[Anchor]  # every anchor of the same level, to recognise the loop in another trace
     # Whether each turn is known to be a whole step of the program, and not just some part that repeats.
     confirmed: bool
+    may_be_layers: bool  # it is not confirmed, and has no loop inside it
     period: int  # in rows
     transfers: int  # the usual number of copies to or from the host in a turn
 
@@ -148,10 +149,17 @@ def find_loop(rows: Rows, whole: bool, like: Loop | None = None) -> Loop | None:
     if level is None:
         return None
     optimises, samples, transfers = (level.holds(rows["purpose"] == purpose) for purpose in list(Purpose)[1:])
-    confirmed = optimises or samples or (transfers and _has_layers(level, levels))
-    copies = int(np.median(level.counts(rows["purpose"] == Purpose.TRANSFER)))
-    offset = _offset(level, rows, whole)
-    return Loop(level.anchors[0], offset, frozenset(level.anchors), confirmed, level.period, copies)
+    has_layers = _has_layers(level, levels)
+    confirmed = optimises or samples or (transfers and has_layers)
+    return Loop(
+        level.anchors[0],
+        _offset(level, rows, whole),
+        frozenset(level.anchors),
+        confirmed=confirmed,
+        may_be_layers=not (confirmed or has_layers),
+        period=level.period,
+        transfers=int(np.median(level.counts(rows["purpose"] == Purpose.TRANSFER))),
+    )
 
 
 def _levels(rows: Rows, fewest: int) -> list[_Level]:
