@@ -42,7 +42,7 @@ def _read(config: pytest.Config) -> Settings:
         return Settings(save, force, None, None)
     with opened_side(baseline, "baseline") as side:
         measurements = side.measurements
-        if gap := next(gaps_in(str(baseline), side.sources, []), None):
+        if gap := next(gaps_in(str(baseline), side.sources), None):
             raise InputError(gap)
     return Settings(save, force, Side(config.getoption("--gauge-baseline"), measurements), fail_above)
 

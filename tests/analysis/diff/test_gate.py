@@ -186,6 +186,16 @@ def test_a_missing_rank_fails_but_a_smaller_job_does_not(tmp_path, ranks, size, 
     assert reasons(gg.diff(tmp_path / "old", tmp_path / "new", fail_above=5)) == expected
 
 
+@pytest.mark.parametrize(
+    ("counts", "expected"), [((9, 9), ["incomplete"]), ((20, 20, 6), ["incomplete"]), ((20, 19, 20), [])]
+)
+def test_a_process_without_a_rank_is_missed_too_and_so_is_one_that_ended_early(tmp_path, counts, expected):
+    for name, steps in (("old", (9, 9, 9)), ("new", counts)):
+        for pid, count in enumerate(steps, 1):
+            write(tmp_path / name, [LAYER + ADAM] * count, source=Source(pid=pid))
+    assert reasons(gg.diff(tmp_path / "old", tmp_path / "new", fail_above=5)) == expected
+
+
 def frames_of_passes(root, outer, shadow_us=100):
     work = []
     for t in range(0, 20_000, 1000):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpugauge.analysis import caveats
 from gpugauge.analysis.diff.conditions import trace_differences
-from gpugauge.analysis.diff.gate import gaps_in, judge, shares_nothing
+from gpugauge.analysis.diff.gate import gaps_in, gaps_in_job, judge, shares_nothing
 from gpugauge.analysis.diff.lines import line_changes
 from gpugauge.analysis.diff.measurements import measurement_changes
 from gpugauge.analysis.diff.pace import Pace, paces_of
@@ -59,7 +59,8 @@ def diff_sides(
         warnings += [f"{side.name}: {warning}" for warning in _warnings(side, pace)]
     if fail_above is None and shares_nothing(changes):
         warnings.append("The two share nothing: no measurement, kernel or scope is in both.")
-    gaps = [*gaps_in(old.name, old.sources, []), *gaps_in(new.name, new.sources, old.sources)]
+    gaps = [*gaps_in(old.name, old.sources), *gaps_in(new.name, new.sources)]
+    gaps += gaps_in_job(new.name, (old.sources, new.sources), [pace.step_counts() for pace in paces])
     lines, checksums = [], {}
     comparable = traces.length and (traces.length.by != "time" or traces.length.confirmed)
     if (

@@ -14,6 +14,8 @@ from gpugauge.model.units import duration
 _MARK_STEPS = "End each step with gg.frame(), or name its last kernel or scope with --frame-on."
 # A few lost records cannot hide a change that a gate would see.
 _MOST_LOST = 0.01
+# Of the steps of the others, for a process not to have ended early. Profilers stop a little apart.
+_LEAST_SHARE_OF_STEPS = 0.5
 # On an H100, the same small kernel differs by up to 0.4 µs from one allocation of its data to another. A
 # program that is run again gets the same ones, so allowing for that would only hide true changes.
 _BY_PLACE_NS = 400
@@ -46,18 +48,32 @@ def judge(
     return Gate(fail_above_percent=percent, passed=not failures, failures=failures)
 
 
-def gaps_in(name: str, sources: Sequence[Source], baseline: Sequence[Source]) -> Iterator[str]:
+def gaps_in(name: str, sources: Sequence[Source]) -> Iterator[str]:
     """Why these sources do not stand for a whole run."""
     if not all(source.complete for source in sources):
         yield f"{name} is incomplete: cut short, damaged or still being written. Record it again."
     lost = sum(source.lost or 0 for source in sources)
     if lost > _MOST_LOST * sum(source.records or 0 for source in sources):
         yield f"{name} lost {lost:,} records, so its work looks less than it was. Record it again."
-    before, after = ({s.rank for s in side if s.rank is not None} for side in (baseline, sources))
-    sizes = {max(source.world_size or 0 for source in side) for side in (baseline, sources) if side} - {0}
+
+
+def gaps_in_job(name: str, sources: Sequence[Sequence[Source]], steps: Sequence[list[int]]) -> Iterator[str]:
+    """What the new run lacks of the old one's job, from the sources and the processes' steps of both."""
+    before, after = ({s.rank for s in side if s.rank is not None} for side in sources)
+    sizes = {max(source.world_size or 0 for source in side) for side in sources if side} - {0}
+    old, new = steps
     # One rank may be set against another, and a job against one of another size.
-    if len(before) > 1 and len(sizes) < 2 and (lacking := sorted(before - after)):
+    if len(sizes) > 1:
+        return
+    if len(before) > 1 and (lacking := sorted(before - after)):
         yield f"{name} lacks ranks that the baseline has ({ranges(lacking)}). Give the traces of all ranks."
+    elif 0 < len(new) < len(old):
+        yield (
+            f"{name} has steps in {len(new):,} of the baseline's {len(old):,} processes. "
+            "Give the traces of all of them."
+        )
+    elif old and new and min(new) / max(new) < _LEAST_SHARE_OF_STEPS * min(old) / max(old):
+        yield f"A process of {name} ended after {min(new):,} of {max(new):,} steps. Record it again."
 
 
 def shares_nothing(changes: Changes) -> bool:

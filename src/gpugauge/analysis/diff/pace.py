@@ -48,6 +48,11 @@ class Pace:
     def is_marked(self) -> bool:
         return self.lead is not None and self.loop is None
 
+    def step_counts(self) -> list[int]:
+        """Of each process whose steps the work is counted by."""
+        streams = (stream for each in self.groups for stream in each.streams)
+        return [stream.count for stream in streams if stream.steps and self.leads(stream)]
+
     def leads(self, stream: Stream) -> bool:
         """Whether work is counted by this stream: the lead itself, or the steps of a rank beside it."""
         lead = self.lead
