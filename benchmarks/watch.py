@@ -1,8 +1,8 @@
 """`--counters` and `--memory`: what they cost, how right they are, and how long their peers take.
 
-    python -m benchmarks.watch counters
+    python -m benchmarks.watch cost | accuracy
     python -m benchmarks.watch bounds [KERNELS]    ncu reads so many kernels, and the rest is extrapolated
-    python -m benchmarks.watch memory
+    python -m benchmarks.watch memory [step | allocations] [ROUNDS]
 
 Needs an NVIDIA GPU that runs nothing else, PyTorch, and for `bounds` also `ncu`.
 """
@@ -12,6 +12,7 @@ import os
 import statistics
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -62,21 +63,35 @@ def cpu_seconds(pid):
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
-def counters():
+def cost():
+    """The GPU stays at work while a sampler starts and ends, since a pause lets its clock rise."""
     step, plain, sampled, cores = training(1024, 4, 32, 1024), [], [], []
-    repeat(step, 30)  # until the clock has settled
-    for _ in range(2):
-        plain.append(repeat(step, 25))
-        with contextlib.closing(Sampler(None)) as sampler:
-            while sampler.uuid is None and sampler.error is None:  # an idle GPU would cool down
-                repeat(step, 1)
-            began, before = time.perf_counter(), cpu_seconds(sampler.pid)
-            sampled.append(repeat(step, 25))
-            cores.append((cpu_seconds(sampler.pid) - before) / (time.perf_counter() - began))
-    plain_s, sampled_s = statistics.mean(plain), statistics.mean(sampled)
-    figures = f"{plain_s * 1e3:.2f}", f"{sampled_s * 1e3:.2f}", f"{sampled_s / plain_s - 1:+.2%}"
-    print_table(["A step, ms", "Sampled", "Cost", "Of a core"], [[*figures, f"{statistics.mean(cores):.0%}"]])
 
+    def meanwhile(action):
+        (waiting := threading.Thread(target=action)).start()
+        while waiting.is_alive():
+            repeat(step, 1)
+
+    repeat(step, 50)
+    for _ in range(3):
+        plain.append(repeat(step, 15))
+        sampler = Sampler(None)
+        meanwhile(sampler.wait_until_started)
+        began, before = time.perf_counter(), cpu_seconds(sampler.pid)
+        sampled.append(repeat(step, 20))
+        cores.append((cpu_seconds(sampler.pid) - before) / (time.perf_counter() - began))
+        meanwhile(sampler.close)
+    plain.append(repeat(step, 15))
+    added = statistics.mean(sampled) / statistics.mean(plain) - 1
+    figures = milliseconds(plain), milliseconds(sampled), f"{added:+.2%}", f"{statistics.mean(cores):.0%}"
+    print_table(["A step, ms", "Sampled", "Cost", "Of a core"], [figures])
+
+
+def milliseconds(seconds):
+    return ", ".join(f"{each * 1e3:.2f}" for each in seconds)
+
+
+def accuracy():
     large, half = torch.randn(1 << 26, device="cuda"), torch.randn(1 << 25, device="cuda")
     square = torch.randn(4096, 4096, device="cuda", dtype=torch.bfloat16)
     moved = recorded("negations", large.neg, 1000, counters=True).devices[0].counters["dram_bytes"]
@@ -143,9 +158,20 @@ def history():
     torch.cuda.memory._record_memory_history(None)
 
 
-def memory():
-    """The step waits for the host, so all that a tool adds there shows."""
-    step, count = training(64, 3, 2, 100, torch.float32), 200
+def allocate(depth=20):
+    """1,000 allocations and nothing else, as deep in the stack as a model's."""
+    if depth:
+        allocate(depth - 1)
+    else:
+        for _ in range(1000):
+            torch.empty(1024, device="cuda")
+
+
+def memory(workload="step", rounds=3):
+    """Both workloads wait for the host, so all that a tool adds there shows."""
+    step = training(64, 3, 2, 100, torch.float32) if workload == "step" else allocate
+    count = 300 if workload == "step" else 150
+    repeat(step, 1)
     ways = {
         "nothing": contextlib.nullcontext,
         "_record_memory_history": history,
@@ -153,20 +179,19 @@ def memory():
         "gg.record, memory": lambda: gg.record(FOLDER / "memory.gauge", force=True, memory=True),
     }
     steps_s, ends_s = {name: [] for name in ways}, {name: [] for name in ways}
-    for _ in range(3):
+    for _ in range(int(rounds)):
         for name, way in ways.items():
             torch.cuda.reset_peak_memory_stats()
             with way():
                 steps_s[name].append(repeat(step, count))
                 began = time.perf_counter()
             ends_s[name].append(time.perf_counter() - began)
-    spread = {name: ", ".join(f"{each * 1e3:.2f}" for each in sorted(steps_s[name])) for name in ways}
-    print_table(
-        ["Under", "A step, ms", "To save, s"], [[n, spread[n], f"{min(ends_s[n]):.2f}"] for n in ways]
-    )
+    rows = [[name, milliseconds(steps_s[name]), f"{min(ends_s[name]):.2f}"] for name in ways]
+    print_table(["Under", "A step, ms", "To save, s"], rows)
     peak = gg.open(FOLDER / "memory.gauge").summary().memory.peak_bytes
     print_table(["Peak", "max_memory_allocated"], [[peak, torch.cuda.max_memory_allocated()]])
 
 
 if __name__ == "__main__":
-    {"counters": counters, "bounds": bounds, "ncu": under_ncu, "memory": memory}[sys.argv[1]](*sys.argv[2:])
+    parts = {"cost": cost, "accuracy": accuracy, "bounds": bounds, "ncu": under_ncu, "memory": memory}
+    parts[sys.argv[1]](*sys.argv[2:])

@@ -140,9 +140,8 @@ class Counters:
         work = read_columns(bundle.parts, "work", [*WORK_COLUMNS, "stack"])
         rows = catalogue.encode_work(member, work) | {"stack": self._tallies.stacks.nodes(member, work)}
         rows = take(rows, has_times(rows) & (rows["role"] < Role.SCHEDULED.value))
-        rows["length"] = np.log2(np.maximum(rows["end"] - rows["start"], _SHORT_NS) / _SHORT_NS).astype(
-            np.int8
-        )
+        time_ns = np.maximum(rows["end"] - rows["start"], _SHORT_NS)
+        rows["length"] = np.log2(time_ns / _SHORT_NS).astype(np.int8)
         if len(catalogue.scopes) > _MOST_SCOPES:
             rows["scope"] = np.full_like(rows["scope"], ROOT)
         which, first = distinct_rows([column(rows[name]) for name in Kind._fields], len(rows["start"]))

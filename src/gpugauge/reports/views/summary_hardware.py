@@ -154,8 +154,4 @@ def memory(summary: Summary) -> list[Block]:
 
 
 def _place(line: MemoryLine) -> Cell:
-    return (
-        text(line.location, line.function)
-        if line.location
-        else Cell("before the recording, or without a stack")
-    )
+    return text(line.location or "before the recording, or without a stack", line.function)
