@@ -17,7 +17,7 @@ static const char *names[600] = {
     [TO_DEVICE] = "cuMemcpyHtoDAsync_v2", [TO_HOST] = "cuMemcpyDtoHAsync_v2", [LAUNCH] = "cuLaunchKernel", [GRAPH_LAUNCH] = "cuGraphLaunch"};
 #define AT(type, record, offset) (*(type *)((record) + (offset)))
 
-typedef struct Buffer { struct Buffer *next; char *bytes; size_t size, used; int64_t ends_ns; } Buffer;
+typedef struct Buffer { struct Buffer *next; char *bytes; size_t size, used, count; int64_t ends_ns; } Buffer;
 typedef struct { const char *name; int64_t ns; uint64_t id; } Node;
 typedef struct { uint32_t id, count; Node nodes[4096]; } Graph;
 
@@ -97,11 +97,11 @@ static char *run(uint32_t kind, int64_t ns) {
     if (!kinds[kind] && !(kind == KERNEL && kinds[SERIAL])) return NULL;
     if (!kernel_size) kernel_size = size_of(KERNEL);
     size_t size = kind == KERNEL ? kernel_size : size_of(kind);
-    if (current && current->used + size > current->size) close_buffer(), give_back(0);
+    if (current && (current->used + size > current->size || current->count == most_records)) close_buffer(), give_back(0);
     if (!current) current = calloc(1, sizeof *current), lend(&current->bytes, &current->size, &most_records);
     if (!current->bytes) return free(current), current = NULL, __atomic_add_fetch(&dropped, 1, __ATOMIC_RELAXED), NULL;
     char *record = current->bytes + current->used;
-    current->used += size, current->ends_ns = idle_ns;
+    current->used += size, current->count++, current->ends_ns = idle_ns;
     AT(uint32_t, record, 0) = kind, AT(int64_t, record, 16) = start_ns, AT(int64_t, record, 24) = idle_ns;
     return record;
 }

@@ -91,6 +91,20 @@ def test_a_killed_program_shows_where_it_hung(tmp_path):
     assert run.sql("select line from calls join stacks on id = stack order by start_ns") == [(4,), (8,)]
 
 
+def test_a_killed_program_that_ran_far_ahead_of_the_gpu_keeps_what_had_finished(tmp_path):
+    code = """
+        import glob
+        gpu.kernel("long", us=20_000)()
+        while not glob.glob("t.gauge/work/*.parquet"): time.sleep(0.02)
+        for _ in range(330): add()
+        gpu.kernel("endless", us=1e9)()
+        time.sleep(0.5); os.kill(os.getpid(), 9)
+    """
+    run = recorded(tmp_path, code)
+    assert run.sql("select count(*) from work")[0][0] + run.capture.sources[0].lost == 332
+    assert run.capture.sources[0].lost <= 16
+
+
 def test_a_gpu_fault_keeps_what_had_finished_and_names_the_kernel(tmp_path):
     run = recorded(tmp_path, WORK + "gpu.kernel('index', us=-5)()\ngpu.synchronize(); add()")
     (source,) = run.capture.sources

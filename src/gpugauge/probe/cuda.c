@@ -44,7 +44,7 @@ typedef struct { uint32_t id; size_t size; const char *cubin; } Module;
 static struct { FUNCTIONS(DECLARE) } cupti;
 
 enum { MOST_CALLS = 1200, BUFFER_BYTES = 4 << 20, BUFFERS_KEPT = 8, AHEAD_BYTES = 128 << 10 };
-enum { TURN_US = 5000, SILENT_TURNS = 2000 };
+enum { MOST_SHORT_BUFFERS = 64, TURN_US = 5000, SILENT_TURNS = 2000 };
 
 typedef struct Buffer {
     struct Buffer *next;
@@ -80,10 +80,12 @@ static void lend(char **bytes, size_t *size, size_t *most_records) {
         buffer->next = lent;
         lent = buffer;
     }
+    *most_records = 0;
+    for (int slot = 0; slot < CHANNELS && buffer_count < MOST_SHORT_BUFFERS; slot++)
+        *most_records = (size_t)LOAD(channel_at(slot)->most_records) ?: *most_records;
     drop_lock(&lending);
     *bytes = buffer ? buffer->bytes : NULL;
     *size = buffer ? BUFFER_BYTES : 0;
-    *most_records = 0;
 }
 
 // A buffer that another profiler lent is left alone.

@@ -60,7 +60,7 @@ typedef struct {
 
 typedef struct {
     uint32_t version, wanted, applied, abandoned, remote, cupti_version, subscribed, closed;
-    int64_t opened_ns, applied_ns, settled_ns, ended_ns, read_ns, lost, unused[6];
+    int64_t opened_ns, applied_ns, settled_ns, ended_ns, read_ns, lost, most_records, unused[5];
     RingState rings[RINGS];
 } Header;
 

@@ -108,7 +108,8 @@ class Header(Structure):
         ("ended_ns", c_int64),  # when the process saved its records in order to end; 0 if it did not
         ("read_ns", c_int64),  # when the collector last read
         ("lost", c_int64),  # records that CUPTI dropped
-        ("unused", c_int64 * 6),
+        ("most_records", c_int64),  # in a buffer, set by the collector; 0 for as many as fit
+        ("unused", c_int64 * 5),
         ("rings", RingState * len(Ring)),
     )
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpugauge.backends.cuda.control import cannot_trace
 from gpugauge.backends.cuda.library import NOT_FOUND, check_release, release_of
-from gpugauge.backends.cuda.records import Decoded, concatenated, decode
+from gpugauge.backends.cuda.records import Decoded, RecordArray, concatenated, decode
 from gpugauge.model.errors import GaugeError, UnavailableError
 from gpugauge.probe.channel import Channel, Delivery
 from gpugauge.probe.guest import PATIENCE_MS
@@ -23,6 +23,7 @@ from gpugauge.recording.stretch import PART_EVERY_NS, Collection, Stretch
 _ROUND_BYTES, _ROUND_EVERY_NS = 24 << 20, 240_000_000
 # Past this, the process's own rings and buffers must hold what comes.
 _MOST_WAITING_BYTES = 192 << 20
+_BUFFER_SPAN_NS, _FEWEST_RECORDS, _QUEUE_DEPTH = 200_000_000, 16, 1024
 
 
 class RecordedProcess:
@@ -122,6 +123,8 @@ class RecordedProcess:
         self._round_ns, version = time.perf_counter_ns(), self.channel.header.cupti_version
         heard, stretch = self._take(everything=end_ns is not None), self._stretch
         self._nodes.add(heard.rows)
+        if len(heard.work):
+            self.channel.header.most_records = _most_records(heard.work)
         snapshots = take_snapshots(self._collection.folder, self.channel.pid)
         if stretch is None:
             deque(snapshots, maxlen=0)
@@ -154,6 +157,16 @@ class RecordedProcess:
         records = np.concatenate([np.empty((0, RECORD_BYTES), np.uint8), *(each.records for each in taken)])
         rows = concatenated([each.rows for each in taken], ROW)
         return decode(Delivery(self._round_ns, records, rows, b""), self.channel.header.cupti_version)
+
+
+def _most_records(work: RecordArray) -> int:
+    """How many records a buffer is to hold, or 0 for any number, if work goes on like this.
+
+    A buffer comes back only once all its work has ended, and a host can queue a thousand kernels at once.
+    Where those take long, a kill would lose seconds of them. Each further buffer costs a launch about 30 µs.
+    """
+    fitting = _BUFFER_SPAN_NS // max(int((work["end"] - work["start"]).mean()), 1)
+    return max(fitting, _FEWEST_RECORDS) if fitting < _QUEUE_DEPTH else 0
 
 
 def _size(delivery: Delivery) -> int:
