@@ -1,5 +1,4 @@
-import ctypes
-import functools
+import json
 import shutil
 import subprocess
 import threading
@@ -13,6 +12,16 @@ import gpugauge as gg
 
 pytestmark = pytest.mark.gpu
 CYCLES = 200_000  # about 100 µs
+WHILE_LOOPS = """
+import ctypes, json, sys
+import gpugauge as gg
+
+library = ctypes.CDLL(sys.argv[1])
+for _ in range(2):
+    assert library.instantiate(20, int(sys.argv[2])) == 0
+    m = gg.measure(library.replay, iterations=8)
+    print(json.dumps([(m.time.minimum, m.time.maximum), str(m)]))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -91,22 +100,18 @@ def test_streams_overlap_however_late_the_host_launches_the_second(torch, spin, 
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-def test_every_turn_of_a_while_node_counts(spin_ns, tmp_path):
+def test_every_turn_of_a_while_node_counts(spin_ns, tmp_path, python):
     source = Path(__file__).with_name("while_loop.cu")
     subprocess.run(
         ["nvcc", "-arch=native", "-shared", "-Xcompiler", "-fPIC", source, "-o", tmp_path / "loop.so"],
         check=True,
     )
-    library = ctypes.CDLL(str(tmp_path / "loop.so"))
-    assert library.instantiate(20, CYCLES) == 0
-    m = gg.measure(library.replay, iterations=8)
-    assert m.time.value == pytest.approx(20 * spin_ns, rel=0.08)
-    assert "WHILE" in str(m)
-
-    # CUPTI does record every turn of a graph that is instantiated while it traces.
-    instantiate = functools.cache(library.instantiate)
-    m = gg.measure(lambda: (instantiate(10, CYCLES), library.replay()), iterations=8)
-    assert (m.time.minimum, m.time.maximum) == pytest.approx((10 * spin_ns,) * 2, rel=0.08)
+    # CUPTI records one turn of a graph that was instantiated before it first traced, and all of a later one.
+    done = python("-c", WHILE_LOOPS, tmp_path / "loop.so", CYCLES)
+    assert done.status == 0, done.err
+    (early, told), (late, _) = map(json.loads, done.out.splitlines())
+    assert [*early, *late] == pytest.approx([20 * spin_ns] * 4, rel=0.08)
+    assert "WHILE" in told
 
 
 def test_the_clock_is_that_of_the_kernels_own_cycles(torch):

@@ -1,7 +1,7 @@
 """`gg.CUDA`."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 
 from gpugauge.backends.counting import Catalogue, Collector, Profiler
 from gpugauge.backends.cuda import driver, nvml
@@ -51,11 +51,11 @@ class CUDA:
 
     @contextmanager
     def collector(self, names: Sequence[str]) -> Iterator[Collector]:
-        from gpugauge.backends.cuda.code.known_kernels import introducing
+        from gpugauge.backends.cuda.code.known_kernels import introducing, is_traced
         from gpugauge.backends.cuda.counters.collector import RangeCollector
 
         with ExitStack() as resources:
-            yield RangeCollector(self.index, names, introducing, resources)
+            yield RangeCollector(self.index, names, nullcontext if is_traced() else introducing, resources)
 
     @contextmanager
     def profiler(

@@ -196,7 +196,8 @@ def test_where_counters_are_denied_the_launch_still_tells(cuda_kernel, monkeypat
 def test_a_recording_around_it_goes_on(cuda_kernel, tmp_path):
     call, later = cuda_kernel("recorded", SOURCE, 8), cuda_kernel("later", SOURCE, 1)
     with gg.record(tmp_path / "outer.gauge"):
-        assert kinds(gg.explain(call)) == ["uncoalesced"]
+        m = gg.explain(call)
+        assert (m.verdicts[0].bound, "inside a recording" in str(m)) == ("memory", True)
         later()
     assert "later" in gg.open(tmp_path / "outer.gauge").table("work")["name"].to_pylist()
 

@@ -23,6 +23,11 @@ _LONGEST_PERIOD_EXPONENT = 31
 _SAFE_TO_RESTART = 24  # 12.6
 
 
+def is_traced() -> bool:
+    """Whether a recording or a measurement is under way. The sampler stays off then: it hangs a recording."""
+    return bool(functions().gg_wanted())
+
+
 @contextmanager
 def introducing(context: c_void_p) -> Iterator[None]:
     """Show the sampler the kernels that are launched inside, before the counters meet them."""
@@ -36,7 +41,7 @@ def introducing(context: c_void_p) -> Iterator[None]:
 def restart_cupti() -> bool:
     """Make CUPTI forget all and list the kernels anew, unless that could harm something that uses it."""
     library = cupti()
-    if functions().gg_wanted() or len(driver.devices_in_use()) > 1 or library.version < _SAFE_TO_RESTART:
+    if is_traced() or len(driver.devices_in_use()) > 1 or library.version < _SAFE_TO_RESTART:
         return False
     # It has room for one subscriber. The callback is never enabled, so any function will do.
     subscriber = c_void_p()

@@ -13,7 +13,7 @@ from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.activity import Listener, listen
 from gpugauge.backends.cuda.code import patching
 from gpugauge.backends.cuda.code.cubin import Cubin
-from gpugauge.backends.cuda.code.known_kernels import restart_cupti
+from gpugauge.backends.cuda.code.known_kernels import is_traced, restart_cupti
 from gpugauge.backends.cuda.code.profiles import kernel_profile
 from gpugauge.backends.cuda.code.sampling import Sampler, cubin_crc
 from gpugauge.backends.cuda.code.sources import triton_cubins
@@ -69,6 +69,10 @@ class CudaProfiler:
         return session_cache.kept() is not None
 
     def sample(self, timed: Figures) -> None:
+        if is_traced():
+            raise UnavailableError(
+                "The GPU cannot be sampled inside a recording. Explain outside it for causes."
+            )
         # A program that has loaded kernels between two explanations is likely to go on doing so.
         is_fresh = CudaProfiler._has_restarted and restart_cupti()
         sampler = self._sample(timed.time.value)

@@ -33,7 +33,7 @@ class RangeCollector:
         self,
         index: int,
         names: Sequence[str],
-        around_first_run: Callable[[c_void_p], AbstractContextManager[None]],
+        around_first_run: Callable[[c_void_p], AbstractContextManager[object]],
         resources: ExitStack,
     ) -> None:
         self._around_first_run = around_first_run
