@@ -183,6 +183,22 @@ def test_a_full_disk_stops_the_recording_and_not_the_program(python, tmp_path):
     assert not gg.open(tmp_path / "t.gauge").sources[0].complete
 
 
+def test_without_the_probe_and_a_driver_scopes_and_frames_are_still_recorded(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpugauge.api.recording.LIBRARY", tmp_path / "absent.so")
+    monkeypatch.setattr("gpugauge.backends.cuda.driver.is_installed", lambda: False)
+    monkeypatch.setattr(subprocess, "Popen", None)
+    with gg.record(tmp_path / "t.gauge", frame_on="last") as recording:
+        for _ in range(2):
+            with gg.scope("step"), gg.scope("a/b"):
+                pass
+            gg.frame()
+        with gg.scope("last"):
+            pass
+    assert paths(tmp_path) == ["last", "step", "step", "step/a/b", "step/a/b"]
+    assert '["step", "a/b"]' in recording.open().table("scopes")["scope_levels"].to_pylist()
+    assert [(source.frames, source.complete) for source in recording.open().sources] == [(3, True)]
+
+
 def test_an_error_in_the_block_keeps_what_was_recorded(tmp_path):
     with pytest.raises(ZeroDivisionError), gg.record(tmp_path / "t.gauge"), gg.scope("failing"):
         raise ZeroDivisionError

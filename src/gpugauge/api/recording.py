@@ -11,20 +11,20 @@ from gpugauge.backends.protocols import Backend, Marking
 from gpugauge.capture.host import local_source
 from gpugauge.capture.outputs import Output, Target, live_capture, target_of
 from gpugauge.model.errors import InputError, NoWorkError
-from gpugauge.recording.recorder import Feed, Recorder
+from gpugauge.probe.build import LIBRARY
 from gpugauge.recording.settings import Options, parse_keep
-from gpugauge.recording.sink import Sink
 
 if TYPE_CHECKING:
     from gpugauge.api.capture import Capture
     from gpugauge.api.summary import Summary
+    from gpugauge.recording.recorder import Feed
 
 
 class Recording:
     """A context manager that records while it is entered. Afterwards it gives its capture."""
 
-    def __init__(self, target: Target, what: Options | Feed, keep_ns: int | None = None) -> None:
-        """`what` is the options of a CUDA recording, or the feed of a graphics device."""
+    def __init__(self, target: Target, what: "Options | Feed", keep_ns: int | None = None) -> None:
+        """`what` is the options of a CUDA recording, or a feed that is written from this process."""
         self._target = target
         self._output: Output | None = None
         self._what, self._keep_ns = what, keep_ns
@@ -54,6 +54,10 @@ class Recording:
             self._output = running.enter_context(live_capture(self._target))
             running.enter_context(recording_into(self._output.stage, self._what))
             return
+        # These load Parquet, which a program whose collector does the writing has no need of.
+        from gpugauge.recording.recorder import Recorder
+        from gpugauge.recording.sink import Sink
+
         source = local_source("recording")
         source.keep_ns = self._keep_ns
         with ExitStack() as starting:
@@ -117,4 +121,11 @@ def record(
         return Recording(target, MarkedFeed(on), keep_ns)
     if on is not None and getattr(on, "name", None) != "cuda":
         raise InputError(f"on= takes gg.CUDA(), gg.OpenGL(), gg.Vulkan(...) or gg.WebGPU(...); got {on!r}.")
-    return Recording(target, Options(api, torch, frame_on, light, counters, (), keep_ns, memory))
+    options = Options(api, torch, frame_on, light, counters, (), keep_ns, memory)
+    if not LIBRARY.is_file():
+        from gpugauge.backends.cuda import driver
+        from gpugauge.recording.host_feed import HostFeed
+
+        if not driver.is_installed():
+            return Recording(target, HostFeed(options), keep_ns)
+    return Recording(target, options)

@@ -18,8 +18,8 @@ def library_path() -> Path:
     """Where the built library is. Raises `UnavailableError` if this installation has none."""
     if not LIBRARY.is_file():
         raise UnavailableError(
-            "gpugauge was installed without its probe, which recording and CUDA measurements need. "
-            "Install a C compiler, and then gpugauge again. In a checkout, run: make probe"
+            "gpugauge was installed without its probe, which `gpugauge run` and CUDA need. It builds on "
+            "Linux and Windows: install a C compiler, and then gpugauge again. In a checkout, run: make probe"
         )
     return LIBRARY
 

@@ -5,11 +5,13 @@ import functools
 import mmap
 import os
 import re
+import shutil
 import socket
 import struct
 import sys
+import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +22,8 @@ from numpy.typing import NDArray
 from gpugauge.model.errors import UnavailableError
 from gpugauge.probe import library
 from gpugauge.probe.protocol import RECORD_BYTES, ROW, VERSION, Header, Ring, Settings
+
+_LONGEST_SOCKET_PATH = 107
 
 
 class Delivery(NamedTuple):
@@ -115,6 +119,19 @@ def _is_alive(pid: int) -> bool:
     except OSError:
         return False
     return state[:1] != [b"Z"] or int(state[17]) > 1
+
+
+@contextmanager
+def private_folder() -> Iterator[Path]:
+    """For a collector's socket and settings. Only this user can enter it."""
+    too_long = sys.platform != "win32" and len(os.fsencode(tempfile.gettempdir())) > _LONGEST_SOCKET_PATH - 32
+    folder = tempfile.mkdtemp(prefix="gpugauge-", dir="/tmp" if too_long else None)
+    owner = os.getpid()
+    try:
+        yield Path(folder)
+    finally:
+        if os.getpid() == owner:  # and not a child that the program forked
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 class Inbox:

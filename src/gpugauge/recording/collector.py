@@ -7,12 +7,10 @@ import json
 import os
 import shutil
 import sys
-import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -29,21 +27,7 @@ from gpugauge.recording.stretch import Collection
 _READ_EVERY_S = 0.01
 # A worker that was told to end as the program did needs a moment to save its records.
 _GRACE_S = 1.0
-_LONGEST_SOCKET_PATH = 107
 _MOST_THREADS = 8
-
-
-@contextmanager
-def private_folder() -> Iterator[Path]:
-    """For a collector's socket and settings. Only this user can enter it."""
-    too_long = sys.platform != "win32" and len(os.fsencode(tempfile.gettempdir())) > _LONGEST_SOCKET_PATH - 32
-    folder = tempfile.mkdtemp(prefix="gpugauge-", dir="/tmp" if too_long else None)
-    owner = os.getpid()
-    try:
-        yield Path(folder)
-    finally:
-        if os.getpid() == owner:  # and not a child that the program forked
-            shutil.rmtree(folder, ignore_errors=True)
 
 
 class Collector:

@@ -25,9 +25,8 @@ from gpugauge.backends.cuda.control import (
 from gpugauge.backends.cuda.library import cupti_candidates
 from gpugauge.model.errors import UnavailableError
 from gpugauge.probe import guest, library, scope_listener
-from gpugauge.probe.channel import Channel, functions
+from gpugauge.probe.channel import Channel, functions, private_folder
 from gpugauge.probe.protocol import Blob, Want
-from gpugauge.recording.collector import private_folder
 from gpugauge.recording.overhead import helper_command
 from gpugauge.recording.settings import Options
 

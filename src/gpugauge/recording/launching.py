@@ -13,7 +13,8 @@ from gpugauge.backends.cuda.library import cupti_candidates
 from gpugauge.capture import layout
 from gpugauge.model.errors import InputError
 from gpugauge.probe import guest, library_path
-from gpugauge.recording.collector import Collector, private_folder
+from gpugauge.probe.channel import private_folder
+from gpugauge.recording.collector import Collector
 from gpugauge.recording.graphics.collector import GraphicsCollector
 from gpugauge.recording.settings import Options, Window
 from gpugauge.recording.switch import Switch
