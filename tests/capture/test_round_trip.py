@@ -50,7 +50,9 @@ def values_of(kind):
         return st.integers(limits.min, limits.max)
     if pa.types.is_list(kind):
         return st.lists(values_of(kind.value_type), max_size=3)
-    others = {pa.float64(): st.floats(allow_nan=False), pa.bool_(): st.booleans(), pa.binary(): st.binary()}
+    if pa.types.is_floating(kind):
+        return st.floats(allow_nan=False, width=kind.bit_width)
+    others = {pa.bool_(): st.booleans(), pa.binary(): st.binary()}
     return others.get(kind, st.text(max_size=5))
 
 
