@@ -151,8 +151,8 @@ def test_memory_alone_makes_a_timeline(show, tmp_path):
     held = {"device": 0, "allocator": "pytorch", "kind": "used"}
     blocks = [between(0, 100, bytes=1 << 30, **held), between(40, 60, bytes=2 << 30, **held)]
     seen = show(add_source(tmp_path / "memory.gauge", allocations=blocks))
-    assert seen.point_at("used by pytorch", 0.5).startswith("used by pytorch: 3 GiB")
-    seen.click_at("used by pytorch", 0.5)
+    assert seen.point_at("used by PyTorch", 0.5).startswith("used by PyTorch: 3 GiB")
+    seen.click_at("used by PyTorch", 0.5)
     seen.press("ArrowRight", "g", "n", "w")
     assert "memory" in seen.sections()
 

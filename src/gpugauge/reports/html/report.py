@@ -99,7 +99,7 @@ def report_page(report: Report) -> bytes:
     sections["measurements"] = _measurements(report, sections["measurements"], rows_in_details, source)
 
     timeline = Timeline(members, selection, found_steps)
-    drawing = Drawing(MOST_ROWS, has_timeline=bool(timeline), most_rows_in_details=rows_in_details)
+    drawing = Drawing(MOST_ROWS, has_timeline=timeline.has_slices, most_rows_in_details=rows_in_details)
     cards = {id: (section.title, drawing.blocks([section], source)) for id, section in sections.items()}
     cards["timeline"] = "Timeline", _PLACE_OF_TIMELINE if timeline else Markup()
     ordered = sorted(cards, key=lambda id: _ORDER.index(id if id in _ORDER else "*"))

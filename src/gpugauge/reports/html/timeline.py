@@ -32,7 +32,10 @@ from gpugauge.reports.text import printable
 _SHARE_OF_OTHERS = 0.08
 # The times of submission are at most a third of work's bytes.
 _SAVED_WITHOUT_MOMENTS = 1.5
-# The page gives each value its unit.
+# A curve's name is put in words, and loses its unit, which each value gets.
+_SPELLINGS = {
+    word.lower(): word for word in ("GPU", "SM", "L1", "L2", "DRAM", "PCIe", "NVLink", "CUDA", "PyTorch")
+}
 _UNIT_OF_NAME = re.compile(r"_(mhz|w|c|bytes|bytes_per_s)$")
 
 
@@ -60,8 +63,13 @@ class Timeline:
             self._member_of_track += [number] * (len(self._tracks.all) - len(self._member_of_track))
         self._tables = {table: slices for table, slices in tables.items() if len(slices.pile)}
 
+    @property
+    def has_slices(self) -> bool:
+        """Links mark slices, so without any they would lead nowhere."""
+        return bool(self._tables)
+
     def __bool__(self) -> bool:
-        return bool(self._tables or self._curves.times())
+        return self.has_slices or bool(self._curves.times())
 
     def _add(self, names: RowNames, slices: Slices, table: str, batch: pa.Table) -> None:
         """`table` names the rows' tracks, and is that of `slices` unless it is LAUNCHES."""
@@ -152,7 +160,8 @@ class Timeline:
             group = "Steps" if track.part == STEPS else "Frames"
             name = track.group if track.part in (None, STEPS) else f"{track.group}, {track.part}"
         elif number in self._curves:
-            group, name = f"Readings of {group}", _UNIT_OF_NAME.sub("", name).replace("_", " ")
+            words = _UNIT_OF_NAME.sub("", name).split("_")
+            group, name = f"Readings of {group}", " ".join(_SPELLINGS.get(word, word) for word in words)
         return {
             "number": number,
             "table": _table_of(track),

@@ -98,8 +98,7 @@ class Painter {
         value = Math.max(value, curve.values[at]);
       const width = at < curve.times.length ? Math.floor(this.x(curve.times[at])) - left : 2;
       const height = ((laneHeight - 1) * (value - curve.low)) / (curve.high - curve.low || 1);
-      this.box(theme.first, left, bottom - height, width, height, 0.25);
-      this.box(theme.first, left, bottom - height - 1, width, 1.5);
+      this.box(theme.first, left, bottom - height - 1, width, height + 1, 0.5);
     }
     const label = `${curve.texts ? "" : "up to "}${readingText(track, curve.high)}`;
     this.box(theme.card, 0, bottom - 15, this.pen.measureText(label).width + 8, 14, 0.85);

@@ -17,6 +17,7 @@ class Timeline {
     this.view = { from: tracks.from, to: tracks.to, marks: null, hovered: null, selection: null };
     this.pointer = null;
     byId("colour-by").append(...this.colours.modes().map((mode) => element("option", {}, mode)));
+    byId("colour-by").parentNode.hidden = !tracks.tables.length;
     listenToPointer(this, this.canvas);
     listenToKeysAndButtons(this);
     this.lanes.box.addEventListener("scroll", () => this.repaint());
