@@ -70,3 +70,10 @@ def test_damaged_stacks_make_no_circle_and_no_wrong_stack():
         [],
         [],
     ]
+
+
+def test_many_chains_get_the_nodes_that_they_would_one_by_one():
+    chains = [("a", "b"), (), ("c",), ("a", "d", "b"), ("a",), ("a", "b")]
+    one, many = ScopeTree(), ScopeTree()
+    assert [*many.add_all(chains[:2]), *many.add_all(chains[2:])] == list(map(one.add, chains))
+    assert vars(many) == vars(one)

@@ -55,7 +55,7 @@ class Distribution:
         reached, values = np.cumsum(counts), _values(keys)
         place = (np.cumsum(count) - count)[:, None] + np.outer(count - 1, (0.5, 0.95, 0.99))
         below, above = (
-            values[np.searchsorted(reached[:-1], rank, side="right")]
+            values[np.searchsorted(reached[:-1], rank.astype(np.int64), side="right")]
             for rank in (np.floor(place), np.ceil(place))
         )
         low, high = self._min.array(size), self._max.array(size)

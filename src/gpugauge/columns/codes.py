@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -32,12 +33,27 @@ class Numbering(Generic[Key]):
             self.keys.append(key)
         return self._numbers[key]
 
+    def numbers(self, keys: Iterable[Key]) -> list[int]:
+        """The `number` of each, in half the time."""
+        known = self._numbers
+        found = [known.setdefault(key, len(known)) for key in keys]
+        self.keys += reversed(list(islice(reversed(known), len(known) - len(self.keys))))
+        return found
+
 
 def map_rows(function: Callable[..., int], *columns: pa.ChunkedArray) -> NDArray[np.int32]:
     """`function` of each row's values, with None for null. It is called once for each combination."""
+    return map_distinct(lambda *values: list(map(function, *values)), *columns)
+
+
+def map_distinct(function: Callable[..., list[int]], *columns: pa.ChunkedArray) -> NDArray[np.int32]:
+    """Like `map_rows`, but `function` is called once, with the combinations as a list for each column."""
     codes, values = zip(*map(_distinct, columns), strict=True)
     shape = [len(listed) + 1 for listed in values]
-    combined = codes[0] + 1
+    if not len(columns[0]) or all(isinstance(own, int) for own in codes):
+        only = ([listed[0] if listed else None][: len(columns[0])] for listed in values)
+        return np.array(function(*only), np.int32).repeat(len(columns[0]))
+    combined: Any = codes[0] + 1
     for more, size in zip(codes[1:], shape[1:], strict=True):
         combined = combined * size + (more + 1)
     sparse = math.prod(shape) > 8 * len(combined) + 1024  # a slot for each combination would be too many
@@ -46,24 +62,25 @@ def map_rows(function: Callable[..., int], *columns: pa.ChunkedArray) -> NDArray
     else:
         used = np.flatnonzero(np.bincount(combined))
     arguments = [
-        [listed[code - 1] if code else None for code in picked.tolist()]
+        np.array([None, *listed], object)[picked].tolist()
         for listed, picked in zip(values, np.unravel_index(used, shape), strict=True)
     ]
     results = np.zeros(combined.max(initial=0) + 1, np.int32)
-    results[slice(len(used)) if sparse else used] = list(map(function, *arguments))
+    results[slice(len(used)) if sparse else used] = function(*arguments)
     mapped: NDArray[np.int32] = results[combined]
     return mapped
 
 
-def _distinct(column: pa.ChunkedArray) -> tuple[Ints, Sequence[object]]:
-    """A code for each row, and the values that the codes stand for. A constant column needs no hashing."""
+def _distinct(column: pa.ChunkedArray) -> tuple[Ints | int, Sequence[object]]:
+    """A code for each row, or one for all of a constant column, and the values that the codes stand for."""
     if column.null_count == len(column):
-        return np.full(len(column), -1), []
+        return -1, []
     if pa.types.is_integer(column.type) and not column.null_count:
         values = integers(column)
         if (values == values[0]).all():
-            return np.zeros(len(values), np.int64), values[:1].tolist()
-    return label_codes(column)
+            return 0, values[:1].tolist()
+    codes, listed = label_codes(column)
+    return 0 if len(listed) == 1 and not column.null_count else codes, listed
 
 
 def in_order(codes: Codes) -> Ints:

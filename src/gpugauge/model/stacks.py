@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpugauge.columns.arrays import Ints
-from gpugauge.columns.arrow import column, integers, labels_from
+from gpugauge.columns.arrow import column, integers, labels_from, python_values
 from gpugauge.model.locations import Location
 from gpugauge.model.trees import ROOT, Tree
 
@@ -58,7 +58,7 @@ class StackTree(Tree[Frame]):
         """Add all the `stacks` rows of one source. A frame whose parent is missing counts as outermost."""
         ids = integers(stacks["id"])
         parents = stacks["parent"].to_pylist()
-        frames = list(map(Frame, *(stacks[name].to_pylist() for name in Frame._fields)))
+        frames = list(map(Frame, *(python_values(stacks[name]) for name in Frame._fields)))
         order = np.argsort(ids, kind="stable")
         order = order[ids[order] >= 0]
         node_of: dict[int, int] = {}

@@ -4,6 +4,7 @@ import functools
 import json
 import re
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import islice
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.columns.arrow import labels_by
-from gpugauge.columns.codes import map_rows
+from gpugauge.columns.codes import map_distinct
 
 Name = TypeVar("Name", bound=Hashable)
 # The node above all others. It stands for no scope, or for an unknown stack.
@@ -51,6 +52,20 @@ class Tree(Generic[Name]):
         for name in chain:
             node = self.child(node, name)
         return node
+
+    def add_all(self, chains: Iterable[Iterable[Name]]) -> list[int]:
+        """`add` for each chain, without a call for each name."""
+        nodes, ends = self._nodes, []
+        for chain in chains:
+            node = ROOT
+            for name in chain:
+                node = nodes.setdefault((node, name), len(nodes) + 1)
+            ends.append(node)
+        for parent, name in reversed(list(islice(reversed(nodes), len(nodes) + 1 - len(self)))):
+            self.names.append(name)
+            self.parents.append(parent)
+            self.depths.append(self.depths[parent] + 1)
+        return ends
 
     def children(self, parents: Ints, codes: Ints, names: Sequence[Name]) -> Ints:
         """`child(parents[i], names[codes[i]])` for each i, with one call for each distinct pair."""
@@ -103,7 +118,9 @@ class ScopeTree(Tree[str]):
 
     def nodes(self, rows: pa.Table, path_column: str) -> NDArray[np.int32]:
         """The node of each stored row, from `path_column` and `scope_levels`."""
-        return map_rows(self.node, rows[path_column], rows["scope_levels"])
+        return map_distinct(
+            lambda *stored: self.add_all(map(levels_of, *stored)), rows[path_column], rows["scope_levels"]
+        )
 
     def columns(self, nodes: NDArray[Any], path_column: str) -> dict[str, pa.Array]:
         """The reverse of `nodes`: the two columns to store."""

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.columns.arrow import integers, searched
-from gpugauge.columns.codes import Numbering, map_rows
+from gpugauge.columns.codes import Numbering, map_distinct, map_rows
 from gpugauge.columns.rows import Rows
 from gpugauge.model.names import COMMUNICATION
 from gpugauge.model.trees import ROOT, ScopeTree
@@ -88,7 +88,9 @@ class Catalogue:
     def encode_work(self, member: Member, work: pa.Table) -> Rows:
         """WORK_COLUMNS of one source as rows of this catalogue's numbers, with times on the group's axis."""
         queue = map_rows(partial(self._queue, member), work["device"], work["queue"])
-        name = map_rows(lambda *key: self.names.number(key), work["name"], work["kind"])
+        name = map_distinct(
+            lambda *key: self.names.numbers(zip(*key, strict=True)), work["name"], work["kind"]
+        )
         role = map_rows(_role, work["kind"], work["direction"]).astype(np.int8)
         role[(role == Role.COMPUTE.value) & self._communicating()[name]] = Role.COMMUNICATION
         return {

@@ -33,7 +33,7 @@ class WorkByName:
         self.durations.add(name[chunk.fresh], (chunk.rows["end"] - chunk.rows["start"])[chunk.fresh])
 
     def merge(self, other: "WorkByName") -> None:
-        codes = np.array([self.names.number(key) for key in other.names.keys], np.int64)
+        codes = np.array(self.names.numbers(other.names.keys), np.int64)
         self.total_ns.add_rows(codes, other.total_ns.array(len(codes)))
         self.nested_ns.add(other.nested_ns.array(1))
         self.durations.merge(other.durations, codes)
