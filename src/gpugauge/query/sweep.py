@@ -23,7 +23,7 @@ def read_columns(parts: Sequence[Part], table: str, columns: Sequence[str]) -> p
     return read_parts(parts, pa.schema([SCHEMAS[table].field(name) for name in columns]))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Bundle:
     """Parts of one source that are read together, with their times on the group's axis."""
 

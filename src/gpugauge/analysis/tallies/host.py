@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -26,19 +26,32 @@ _NO_ROWS: Rows = {name: np.zeros(0, np.int64) for name in ("start", "end", "stac
 _NO_ROWS["frees"] = np.zeros(0, np.bool_)
 _LOADER_SCOPE = "enumerate(DataLoader)"
 _FREES = re.compile(r"Free|Unmap|Release|Unregister")
+_SHARED_BUNDLES = 4
+
+
+class ScopeRows:
+    """A group's `scopes`. Tallies that sweep them side by side share one reading of each bundle."""
+
+    def __init__(self, group: Group) -> None:
+        self.bundles = bundles(group, "scopes")
+        self.read = lru_cache(_SHARED_BUNDLES)(_read_scopes)
+
+
+def _read_scopes(bundle: Bundle) -> pa.Table:
+    return read_columns(bundle.parts, "scopes", ["pid", "thread", "path", "scope_levels", *TIMES])
 
 
 class Host:
     """`calls` and `samples` are the rows near the present, by start. Each has its `part` of the ledger."""
 
-    def __init__(self, group: Group, catalogue: Catalogue, stacks: Stacks) -> None:
+    def __init__(self, group: Group, catalogue: Catalogue, stacks: Stacks, scopes: ScopeRows) -> None:
         self.calls, self.samples = _NO_ROWS, _NO_ROWS
         self.threads: Numbering[tuple[int, int | None]] = Numbering()  # process and thread id
         self.catalogue, self.stacks = catalogue, stacks
         self._call_sweep = Sweep(bundles(group, "calls"), self._load_calls)
         self._sample_sweep = Sweep(bundles(group, "stack_samples"), self._load_samples)
         if not any(member.parts["stack_samples"] for member in group):
-            self._sample_sweep = Sweep(bundles(group, "scopes"), self._load_loader_scopes)
+            self._sample_sweep = Sweep(scopes.bundles, partial(self._load_loader_scopes, scopes))
         self._launches: Counter[int] = Counter()  # by thread
         self._launching_lines = np.zeros(len(stacks.locations), np.bool_)
 
@@ -114,9 +127,9 @@ class Host:
         part = np.where(collecting & (activity == Part.HOST.value), Part.GARBAGE.value, activity)
         return self._encode(bundle.member, samples, part, stack=stack)
 
-    def _load_loader_scopes(self, bundle: Bundle) -> Rows:
+    def _load_loader_scopes(self, stored: ScopeRows, bundle: Bundle) -> Rows:
         """A trace without stacks still has the scope that PyTorch opens while it fetches a batch."""
-        scopes = read_columns(bundle.parts, "scopes", ["pid", "thread", "path", *TIMES])
+        scopes = stored.read(bundle)
         part = map_rows(lambda path: Part.LOADER if _LOADER_SCOPE in (path or "") else -1, scopes["path"])
         return self._encode(bundle.member, scopes, part)
 

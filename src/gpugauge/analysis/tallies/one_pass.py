@@ -12,7 +12,7 @@ from gpugauge.analysis.frames.streams import Frames
 from gpugauge.analysis.tallies.busy import DeviceMix, Occupancy, Queueing
 from gpugauge.analysis.tallies.collectives import CollectivesByRank
 from gpugauge.analysis.tallies.gaps import Gaps
-from gpugauge.analysis.tallies.host import Host
+from gpugauge.analysis.tallies.host import Host, ScopeRows
 from gpugauge.analysis.tallies.ledger import new_ledger
 from gpugauge.analysis.tallies.lines import WorkBySite
 from gpugauge.analysis.tallies.scopes import Scopes
@@ -58,11 +58,12 @@ class Tallies:
         # With one process chosen, a device is still idle only when nobody runs.
         self.whole_devices = self.devices if selection.process is None else Occupancy(self.active)
         self.mix, self.queueing, self.work = DeviceMix(), Queueing(), WorkByName(self.catalogue.names)
-        self.ledger, self.host = new_ledger(), Host(group, self.catalogue, self.stacks)
+        scope_rows = ScopeRows(group)
+        self.ledger, self.host = new_ledger(), Host(group, self.catalogue, self.stacks, scope_rows)
         self.launch_overhead_ns = max(round(member.source.launch_overhead_ns or 0) for member in group)
         self.gaps = Gaps(self.ledger, self.host, self.steady, self.launch_overhead_ns)
         self.parts, self.sites = WorkParts(self.ledger, self.catalogue, steady), WorkBySite(steady)
-        self.scopes = Scopes(group, self.catalogue, self.window, steady)
+        self.scopes = Scopes(scope_rows, self.catalogue, self.window, steady)
         self._of_all_work: list[Tally] = [self.gaps, self.parts]
         self._of_chosen_work: list[Tally] = [self.mix, self.queueing, self.work, self.sites, self.scopes]
 

@@ -7,22 +7,24 @@ import numpy as np
 
 from gpugauge.analysis.results import ScopeSummary
 from gpugauge.analysis.tallies.causes import LONG_GAP_NS
+from gpugauge.analysis.tallies.host import ScopeRows
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.columns.codes import Totals, map_rows
 from gpugauge.columns.rows import Rows, take
 from gpugauge.model.trees import ROOT
 from gpugauge.query.catalogue import Catalogue, has_times, intervals
-from gpugauge.query.groups import Group
 from gpugauge.query.selection import FOREVER
-from gpugauge.query.sweep import Bundle, Chunk, Sweep, bundles, read_columns
+from gpugauge.query.sweep import Bundle, Chunk, Sweep
 from gpugauge.timeline.intervals import IntervalSet, merge, unions
 
 
 class Scopes:
-    def __init__(self, group: Group, catalogue: Catalogue, window: IntervalSet, steady: IntervalSet) -> None:
+    def __init__(
+        self, stored: ScopeRows, catalogue: Catalogue, window: IntervalSet, steady: IntervalSet
+    ) -> None:
         self._catalogue, self._window, self._steady = catalogue, window, steady
-        on_host = bundles(group, "scopes")
-        self._host = Sweep(on_host, self._load) if on_host else None
+        self._stored = stored
+        self._host = Sweep(stored.bundles, self._load) if stored.bundles else None
         self._count, self._busy_ns = Totals(), Totals()
         self._calls, self._open_ns, self._idle_ns, self._long_idle_ns = Totals(), Totals(), Totals(), Totals()
         self._parents = self._depths = np.zeros(0, np.int64)
@@ -93,7 +95,7 @@ class Scopes:
 
     def _load(self, bundle: Bundle) -> Rows:
         member, catalogue = bundle.member, self._catalogue
-        scopes = read_columns(bundle.parts, "scopes", ["pid", "path", "scope_levels", "start_ns", "end_ns"])
+        scopes = self._stored.read(bundle)
         rows = intervals(member, scopes)
         rows["scope"] = catalogue.scopes.nodes(scopes, "path")
         process = map_rows(partial(catalogue.process, member), scopes["pid"])
