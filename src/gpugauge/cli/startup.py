@@ -1,6 +1,7 @@
 """Speeds up a process that runs one command and ends. Programs that it starts inherit none of this."""
 
 import atexit
+import ctypes
 import gc
 import sys
 from collections.abc import Sequence
@@ -8,6 +9,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
+# For glibc's `mallopt`: the size from which a block is mapped by itself, and how much free memory is kept.
+_MALLOC_OPTIONS = {-3: 4 << 20, -1: 64 << 20}
 
 
 class _WithoutPandas(PathFinder):
@@ -27,3 +30,7 @@ def hasten() -> None:
     # Importing makes many objects and no garbage, and what is left at the end needs no collecting.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
+    # Otherwise the memory of one chunk's arrays goes back to the system, and is faulted in for the next.
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        for option, size in _MALLOC_OPTIONS.items():
+            mallopt(option, size)

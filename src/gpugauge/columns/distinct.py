@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import integers
@@ -30,6 +29,8 @@ def distinct_rows(columns: Iterable[pa.Array], rows: int) -> tuple[Ints, Ints]:
 def compact(column: pa.Array) -> pa.DictionaryArray:
     """A dictionary of just the values in use. Lists, such as a grid, become text such as "128x1x1"."""
     if pa.types.is_list(column.type):
+        import pyarrow.compute as pc  # a tenth of the time of a small summary, which never comes here
+
         code, first = distinct_rows(_elements(column), len(column))
         text = pc.binary_join(column.take(first).cast(pa.list_(pa.string())), "x")
         return text.dictionary_encode().take(code)

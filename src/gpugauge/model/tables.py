@@ -14,7 +14,7 @@ import pyarrow as pa
 LABEL = pa.dictionary(pa.int32(), pa.string())
 _I32, _I64, _F64 = pa.int32(), pa.int64(), pa.float64()
 _XYZ = pa.list_(_I64)
-_SHARED_NULLS = 1 << 16
+_SHARED_NULLS = 1 << 18
 
 
 # Beyond any trace, and small enough that the distance from -FOREVER to FOREVER fits in 64 bits.
@@ -279,11 +279,12 @@ def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
 
 def _cast(column: pa.ChunkedArray | None, to: pa.DataType, rows: int) -> pa.ChunkedArray | pa.Array:
     if column is None or column.null_count == rows:
-        return _shared_nulls(to).slice(0, rows) if rows <= _SHARED_NULLS else pa.nulls(rows, to)
+        room = 1 << (rows - 1).bit_length()
+        return _shared_nulls(to, room).slice(0, rows) if rows <= _SHARED_NULLS else pa.nulls(rows, to)
     return column if column.type == to else column.cast(to)
 
 
 @functools.cache
-def _shared_nulls(of: pa.DataType) -> pa.Array:
+def _shared_nulls(of: pa.DataType, rows: int) -> pa.Array:
     """Half the columns of a typical table are null, and each would take as much memory as a full one."""
-    return pa.nulls(_SHARED_NULLS, of)
+    return pa.nulls(rows, of)
