@@ -4,6 +4,7 @@ import functools
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -22,7 +23,7 @@ ROWS_OF_EACH = b"gpugauge.rows_of_each"
 _ROWS_WORTH_THREADS = 50_000
 # A row of `work` in memory. The columns that a part lacks take their room too.
 _ROW_BYTES = 256
-_PARTS_IN_A_RUN = 512
+_PARTS_IN_A_RUN, _PARTS_FOR_A_THREAD = 512, 128
 
 
 @dataclass(slots=True)
@@ -62,6 +63,15 @@ def runs_of(parts: Iterable[Part], rows: int) -> Iterator[list[Part]]:
 
 def read_parts(parts: Sequence[Part], schema: pa.Schema) -> pa.Table:
     """These columns of the parts' rows, in the types of `schema`."""
+    shares = [parts[at : at + _PARTS_FOR_A_THREAD] for at in range(0, len(parts), _PARTS_FOR_A_THREAD)]
+    if len(shares) < 2:
+        return _read_in_turn(parts, schema)
+    # Arrow spends 100 to 300 µs on a file however small it is, and most of that without the GIL.
+    with ThreadPoolExecutor(min(pa.cpu_count(), _PARTS_IN_A_RUN // _PARTS_FOR_A_THREAD)) as threads:
+        return pa.concat_tables(threads.map(_read_in_turn, shares, [schema] * len(shares)))
+
+
+def _read_in_turn(parts: Sequence[Part], schema: pa.Schema) -> pa.Table:
     tables: list[pa.Table] = []
     alike: list[pa.Table] = []
     columns: _Columns | None = None
