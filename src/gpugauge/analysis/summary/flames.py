@@ -113,11 +113,10 @@ def _frames(names: Iterable[str]) -> tuple[Frame, ...]:
 
 
 def stack_times(tallies: Tallies, stackless: WorkWithoutStack) -> StackTimes:
-    chain, names = tallies.stacks.tree.chain, tallies.catalogue.names.keys
-    totals = stackless.times()
-    for code, site in enumerate(tallies.sites.sites.keys):
+    chain, totals = functools.cache(tallies.stacks.tree.chain), stackless.times()
+    for site, name, ns in tallies.sites.timed(tallies.catalogue):
         if site.stack != ROOT:
-            totals[chain(site.stack), readable(*names[site.name]), None] += tallies.sites.gpu_ns[code]
+            totals[chain(site.stack), name, None] += ns
     for part, steady_ns, _ in idle_by_part(list(tallies.ledger.values()), len(tallies.stacks)):
         for node in np.flatnonzero(steady_ns).tolist():
             totals[chain(node), None, LABELS[part].removeprefix("idle: ")] += int(steady_ns[node])

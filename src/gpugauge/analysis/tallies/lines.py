@@ -1,5 +1,6 @@
 """GPU time and idle time by stack, folded to lines, functions and modules."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -51,9 +52,9 @@ class WorkBySite:
         codes = [rows["process"], rows["stack"], rows["name"], inputs]
         shape = [int(column.max(initial=0)) + 1 for column in codes]
         distinct, which = np.unique(np.ravel_multi_index(codes, shape), return_inverse=True)
-        keys = np.column_stack(np.unravel_index(distinct, shape)).tolist()
-        sites = [Site(process, stack, name, *self._inputs.keys[at]) for process, stack, name, at in keys]
-        return np.array(list(map(self.sites.number, sites)), np.int64)[which]
+        *keys, at = np.unravel_index(distinct, shape)
+        keys += list(np.array(self._inputs.keys, object).reshape(-1, 2)[at].T)
+        return np.array(self.sites.numbers(map(Site, *(key.tolist() for key in keys))), np.int64)[which]
 
     def add(self, chunk: Chunk) -> None:
         if len(self.sites):
@@ -62,6 +63,12 @@ class WorkBySite:
             self.count.add(np.bincount(site[chunk.fresh]))
             self.gpu_ns.add_rows(site, end - start)
             self.steady_ns.add_rows(site, self._steady.within(start, end))
+
+    def timed(self, catalogue: Catalogue) -> Iterator[tuple[Site, str, int]]:
+        """Each site with the short name of its work, and its GPU time."""
+        name_of = functools.cache(lambda code: readable(*catalogue.names.keys[code]))
+        sites, gpu_ns = self.sites.keys, self.gpu_ns.array(len(self.sites)).tolist()
+        return zip(sites, (name_of(site.name) for site in sites), gpu_ns, strict=True)
 
 
 def idle_by_part(ledger: Sequence[Accounts], size: int) -> Iterator[tuple[Part, Ints, Ints]]:
@@ -136,24 +143,21 @@ def code_times(
         return CodeTimes()
     line = stacks.charged_line(library)
     places = [stacks.locations.keys[code] for code in line.tolist()]
-    found = CodeTimes(has_steps=steps > 0)
+    found = CodeTimes(work=defaultdict(Counter), causes=defaultdict(Counter), has_steps=steps > 0)
 
     count, gpu_ns, idle_ns, unsteady_ns, steady_gpu_ns, _ = own = np.zeros((len(_FIGURES), size), np.int64)
     of_site = np.array([site.stack for site in sites], np.int64)
     for totals, by_site in ((count, work.count), (gpu_ns, work.gpu_ns), (steady_gpu_ns, work.steady_ns)):
         np.add.at(totals, of_site, by_site.array(len(sites)))
-    for site, ns in zip(sites, work.gpu_ns.array(len(sites)).tolist(), strict=True):
+    for site, name, ns in work.timed(catalogue):
         if ns and (place := places[site.stack]):
-            name = readable(*catalogue.names.keys[site.name])
-            found.work.setdefault(place, Counter())[name, site.shapes, site.dtypes] += ns
+            found.work[place][name, site.shapes, site.dtypes] += ns
     for part, steady, unsteady in idle_by_part(ledger, size):
         idle_ns += steady
         unsteady_ns += unsteady
         for node in np.flatnonzero(steady).tolist():
             if place := places[node]:
-                found.causes.setdefault(place, Counter())[LABELS[part].removeprefix("idle: ")] += int(
-                    steady[node]
-                )
+                found.causes[place][LABELS[part].removeprefix("idle: ")] += int(steady[node])
     own[-1] = idle_ns
 
     frames, parents = stacks.tree.names, stacks.tree.parents

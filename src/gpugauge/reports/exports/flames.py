@@ -1,5 +1,6 @@
 """Flame graphs of GPU and idle time, as speedscope's JSON and as folded stacks."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterable
 from typing import BinaryIO
@@ -20,18 +21,19 @@ def leaf_text(stack: StackTime) -> str:
 def write_folded(stacks: Iterable[StackTime], out: BinaryIO) -> None:
     """A line for each stack: its frames from the outermost with semicolons between, and its nanoseconds."""
     totals: Counter[str] = Counter()
+    field = functools.cache(lambda name: printable(name).replace(";", ","))
+    callers = functools.cache(lambda frames: "".join(f"{field(frame_text(frame))};" for frame in frames))
     for stack in stacks:
-        names = [*map(frame_text, stack.frames), leaf_text(stack)]
-        totals[";".join(printable(name).replace(";", ",") for name in names)] += stack.gpu_ns + stack.idle_ns
+        totals[callers(stack.frames) + field(leaf_text(stack))] += stack.gpu_ns + stack.idle_ns
     out.writelines(f"{line} {ns}\n".encode() for line, ns in sorted(totals.items()))
 
 
 def write_speedscope(stacks: Iterable[StackTime], out: BinaryIO) -> None:
     """Up to three profiles: all the time, GPU time alone, and idle time alone."""
     frames: Numbering[Frame] = Numbering()
-    numbered = [
-        ([*map(frames.number, (*stack.frames, Frame(function=leaf_text(stack))))], stack) for stack in stacks
-    ]
+    callers = functools.cache(frames.numbers)
+    leaf = functools.cache(lambda text: frames.number(Frame(function=text)))
+    numbered = [([*callers(stack.frames), leaf(leaf_text(stack))], stack) for stack in stacks]
     numbered.sort(key=lambda pair: pair[0])
     times = {
         "GPU and idle time": [(path, stack.gpu_ns + stack.idle_ns) for path, stack in numbered],
