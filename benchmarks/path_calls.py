@@ -79,11 +79,16 @@ CALLS = {
     "print(capture)": on_server("__repr__"),
     "capture in a notebook": on_server("_repr_html_"),
     "capture.summary()": on_server("summary"),
+    "capture.summary() with stacks": lambda scale: gg.open("stacks.gauge").summary,
+    "capture.summary(frame_on=)": on_server("summary", frame_on="sample"),
     "capture.table()": on_server("table", "work"),
     "capture.sql()": on_server("sql", QUERY),
     "capture.save()": on_server("save", "copy.gauge", force=True),
     "capture.report()": on_server("report", "out.html", force=True),
     "capture.export()": on_server("export", "out.pftrace", force=True),
+    "capture.export(), a flame graph": lambda scale: partial(
+        gg.open("stacks.gauge").export, "out.folded", force=True
+    ),
     "diff()": lambda scale: lambda: gg.diff("server.gauge", "slower.gauge"),
     "measure(), more iterations": lambda scale: measure(1_000 * scale, 4),
     "measure(), more dispatches": lambda scale: measure(50, 100 * scale),

@@ -2,6 +2,7 @@
 
 They are shaped unlike those of the other benchmarks. It is a model server, in which everything grows with
 the trace: kernel names (it compiles for each shape), scope paths (they name the request), and stutters.
+One copy of it also has call stacks, whose number grows too, and samples of them.
 """
 
 import json
@@ -15,6 +16,7 @@ import gpugauge as gg
 from gpugauge.capture.writer import SourceWriter
 from gpugauge.columns.arrow import labels, same_label, triples
 from gpugauge.model.source import Clock, Device, Source
+from gpugauge.model.stacks import Frame, StackTree, stack_column
 from gpugauge.model.tables import Batch
 from tests.simulated import Simulated
 
@@ -37,7 +39,20 @@ def serve(random, rows, slowdown=1.0):
     return submit, start, start + length
 
 
-def server_batches(random, rows, slowdown):
+def call_stacks(count):
+    """A tree of this many stacks, each of which passes through the user's code and then a library's."""
+    tree = StackTree()
+
+    def frames(n):
+        yield Frame("serve.py", 10 + n % 3, "main", True)
+        yield Frame(f"models/model_{n // 200}.py", 20 + n % 50, f"block_{n % 50 // 5}", True, f"Block{n % 7}")
+        for depth in range(8):
+            yield Frame(f"torch/nn/part_{depth}.py", 100 + n % (depth + 2), f"call_{depth}", False)
+
+    return tree, np.array([tree.add(frames(n)) for n in range(count)])
+
+
+def server_batches(random, rows, slowdown, stacks):
     submit, start, end = serve(random, rows, slowdown)
     request, phase = np.divmod(np.arange(rows) // (REQUEST_ROWS // len(PHASES)), len(PHASES))
     paths = [f"request {n}/{name}" for n in range(request[-1] + 1) for name in PHASES]
@@ -62,6 +77,10 @@ def server_batches(random, rows, slowdown):
         scopes = {"thread": thread[own][opens], "path": scope[opens]}
         steps = {"id": request[own][begins], "stream": same_label("steps", len(at[begins]))}
         readings = {"name": same_label("clock_mhz", len(at[begins])), "time_ns": at[begins]}
+        if stacks is not None:
+            work["stack"] = stack_column(random.choice(stacks, count))
+            samples = {"thread": thread[own][::20], "stack": work["stack"][::20]}
+            yield [Batch("stack_samples", pa.table(samples | _ranges(at[::20], last)))]
         yield [
             Batch("work", pa.table(work | times)),
             Batch("scopes", pa.table(scopes | _ranges(at[opens], last))),
@@ -74,13 +93,17 @@ def _ranges(start, last):
     return {"start_ns": start, "end_ns": np.append(start[1:], last)}
 
 
-def write_server(root, rows, seed, slowdown=1.0):
+def write_server(root, rows, seed, slowdown=1.0, with_stacks=False):
     """Processes that share two GPUs, each in small parts as a recording leaves them."""
     for number in range(PROCESSES):
         gpu = Device(name="GPU", uuid=f"gpu-{number % 2}")
         source = Source(pid=100 + number, program="serve.py", devices=[gpu], clock=Clock(domain="host"))
         with SourceWriter(root, source) as writer:
-            for part in server_batches(np.random.default_rng([seed, number]), rows // PROCESSES, slowdown):
+            random, stacks = np.random.default_rng([seed, number]), None
+            if with_stacks:
+                tree, stacks = call_stacks(rows // 200)
+                writer.write(Batch("stacks", tree.new_rows()))
+            for part in server_batches(random, rows // PROCESSES, slowdown, stacks):
                 for batch in part:
                     writer.write(batch)
                 writer.flush()
@@ -121,6 +144,8 @@ def write_sweep(root, count, slowdown=1.0):
 def make(folder, scale):
     write_server(folder / "server.gauge", WORK_ROWS * scale, seed=1)
     write_server(folder / "slower.gauge", WORK_ROWS * scale, seed=2, slowdown=1.2)
+    write_server(folder / "stacks.gauge", WORK_ROWS * scale, seed=1, with_stacks=True)
+    write_server(folder / "slower-stacks.gauge", WORK_ROWS * scale, seed=2, slowdown=1.2, with_stacks=True)
     write_trace(folder / "trace.json", TRACE_KERNELS * scale, rank=0)
     (folder / "ranks").mkdir()
     for rank in range(RANKS * scale):
