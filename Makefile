@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 PYTEST_ARGS ?= -n auto --maxprocesses 4 --dist loadfile
 # macOS has no Vulkan driver of its own, so its GPU is reached through WebGPU.
 DEMO_EXTRAS := $(if $(filter Darwin,$(shell uname -s)),[webgpu])
+# What leans on numpy, Arrow, DuckDB and the command line's libraries, and needs no driver or browser.
+LOWEST_TESTS := $(addprefix tests/,analysis attribution capture importers importing measuring query \
+	cli/test_diff.py cli/test_info_sql_import.py $(addprefix reports/test_,csv_export.py flame_exports.py notebook.py))
 
 .PHONY: demo probe test lint check-install clean
 
@@ -36,6 +39,7 @@ check-install: $(VENV)/.installed-dev
 	rm -rf dist
 	$(BIN)/python -m build --quiet
 	scripts/check-install.sh $(BIN)/python dist/*.whl
+	scripts/check-lowest.sh $(BIN)/python dist/*.whl -n 2 --dist loadfile $(LOWEST_TESTS)
 
 clean:
 	rm -rf $(VENV) .cache dist src/gpugauge/probe/*.so

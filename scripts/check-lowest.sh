@@ -21,7 +21,7 @@ with open("pyproject.toml", "rb") as file:
 END
 # pandas stands for what users have built against an old numpy. The rest is what the tests import.
 pip install --quiet --no-compile --requirement "$folder/lowest.txt" pandas==2.1.4 \
-    hypothesis markdown-it-py pytest pytest-timeout pytest-xdist
+    hypothesis markdown-it-py playwright protobuf pytest pytest-timeout pytest-xdist
 pip freeze >"$folder/before.txt"
 pip install --quiet --no-compile "$wheel"
 # Installing gpugauge must replace nothing.

@@ -22,7 +22,7 @@ def print_rows(rows: pa.Table) -> None:
     if not rows.num_columns:
         return
     names = [printable(name) for name in rows.column_names]
-    numeric = [_is_number(field.type) for field in rows.schema]
+    numeric = [_is_number(column.type) and column.null_count < len(column) for column in rows.columns]
     widths = [max(len(name), _width(column)) for name, column in zip(names, rows.columns, strict=True)]
     heading = [pa.array([name, "-" * width]) for name, width in zip(names, widths, strict=True)]
     _print_lines(heading, 2, widths, numeric)
