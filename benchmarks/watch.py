@@ -73,12 +73,12 @@ def cost():
             repeat(step, 1)
 
     repeat(step, 50)
-    for _ in range(3):
+    for _ in range(2):
         plain.append(repeat(step, 15))
         sampler = Sampler(None)
         meanwhile(sampler.wait_until_started)
         began, before = time.perf_counter(), cpu_seconds(sampler.pid)
-        sampled.append(repeat(step, 20))
+        sampled.append(repeat(step, 60))
         cores.append((cpu_seconds(sampler.pid) - before) / (time.perf_counter() - began))
         meanwhile(sampler.close)
     plain.append(repeat(step, 15))

@@ -1,13 +1,12 @@
 """Reads snapshots of PyTorch's caching allocator, from a recorded program or from a user's file.
 
-A snapshot lists the allocator's segments and blocks as they are, and the history that led there. It is a
-pickle of plain dictionaries, lists, numbers and texts.
+A snapshot lists the allocator's segments and blocks as they are, and the history that led there. It holds
+only plain dictionaries, lists, numbers and texts.
 """
 
 import bisect
-import pickle
 from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO, NoReturn
+from typing import Any
 
 from gpugauge.attribution.allocations import NONE, Allocations
 from gpugauge.model.stacks import Frame, StackTree
@@ -19,21 +18,6 @@ NameFile = Callable[[str], tuple[str, bool, str | None]]
 # As in PyTorch: the smallest block, and the largest that comes from the pool of small ones.
 _GRAIN_BYTES, _SMALL_BYTES = 512, 1 << 20
 _RESERVING = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
-
-
-class NamesCodeError(pickle.UnpicklingError):
-    """The pickle names a class or a function, which no snapshot does."""
-
-
-class _PlainData(pickle.Unpickler):
-    """A pickle can call only what it gets from `find_class`, so this one can call nothing."""
-
-    def find_class(self, module: str, name: str) -> NoReturn:
-        raise NamesCodeError(f"{module}.{name}")
-
-
-def load_snapshot(file: BinaryIO) -> Any:
-    return _PlainData(file).load()
 
 
 class TorchMemory:

@@ -3,8 +3,9 @@
 import pickle
 from collections.abc import Iterator
 from pathlib import PurePosixPath
+from typing import NoReturn
 
-from gpugauge.attribution.torch_memory import NamesCodeError, Record, TorchMemory, is_python, load_snapshot
+from gpugauge.attribution.torch_memory import Record, TorchMemory, is_python
 from gpugauge.importers.protocol import TraceFile
 from gpugauge.model.errors import InputError
 from gpugauge.model.locations import stored_name
@@ -17,6 +18,17 @@ _PROTOCOLS = tuple(bytes([0x80, number]) for number in range(2, 6))
 _MISFITS = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, MemoryError)
 
 
+class _NamesCodeError(pickle.UnpicklingError):
+    """The pickle names a class or a function, which no snapshot does."""
+
+
+class _PlainData(pickle.Unpickler):
+    """A pickle can call only what it gets from `find_class`, so this one can call nothing."""
+
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise _NamesCodeError(f"{module}.{name}")
+
+
 def recognises(head: bytes) -> bool:
     return head.startswith(_PROTOCOLS) and (b"segments" in head[:64] or b"device_traces" in head)
 
@@ -24,8 +36,8 @@ def recognises(head: bytes) -> bool:
 def read(file: TraceFile, source: Source) -> Iterator[Batch]:
     try:
         with file.open() as content:
-            return iter(_batches(load_snapshot(content), source))
-    except NamesCodeError as error:
+            return iter(_batches(_PlainData(content).load(), source))
+    except _NamesCodeError as error:
         raise InputError(
             f"{file.name} is a pickle that asks for {str(error)[:200]!r}. A memory snapshot holds only "
             "data. Nothing in this file was run; do not open it with `pickle.load` unless you trust it."

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import gc
 import inspect
+import marshal
 import os
-import pickle
 import sys
 import threading
 import time
@@ -164,7 +164,7 @@ class Follower:
         hidden = os.path.join(self._folder, f".{name}")  # noqa: PTH118
         try:
             with open(hidden, "wb") as file:  # noqa: PTH123
-                pickle.dump(snapshot, file, 4)
+                file.write(marshal.dumps(snapshot, 4))  # in half the time of a pickle
             os.replace(hidden, os.path.join(self._folder, name))  # noqa: PTH105, PTH118
         except FileNotFoundError:  # the collector has gone
             self._stopped.set()

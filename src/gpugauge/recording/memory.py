@@ -1,5 +1,6 @@
 """A recorded process's GPU memory: PyTorch's snapshots, and its calls to CUDA's own allocator."""
 
+import marshal
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from gpugauge.attribution.allocations import NONE, Allocations
-from gpugauge.attribution.torch_memory import TorchMemory, load_snapshot
+from gpugauge.attribution.torch_memory import TorchMemory
 from gpugauge.backends.cuda.records import RecordArray, chosen
 from gpugauge.columns.arrow import integers, with_columns
 from gpugauge.model.stacks import stack_column
@@ -59,8 +60,7 @@ class Memory:
             self._add_snapshot(path)
 
     def _add_snapshot(self, path: Path) -> None:
-        with path.open("rb") as file:
-            snapshot = load_snapshot(file)
+        snapshot = marshal.loads(path.read_bytes())  # only this user can write in the collector's folder
         if snapshot.get("declined"):
             self.warnings.add(_OWN_HISTORY)
             for held in self._torch.devices.values():
