@@ -47,7 +47,7 @@ COMMANDS = [
     ["export", "stacks.gauge", "-o", "out.pftrace", "--force"],
     ["export", "stacks.gauge", "-o", "out.speedscope.json", "--force"],
     ["export", "stacks.gauge", "-o", "out.folded", "--force"],
-    ["top", "stacks.gauge", "--count", "1", "--interval", "10ms", "--no-counters", "--json"],
+    ["top", "stacks.gauge", "--count", "1", "--interval", "200ms", "--no-counters", "--json"],
     ["diff", "server.gauge", "slower.gauge"],
     ["diff", "server.gauge", "slower.gauge", "-o", "out.html", "--force"],
     ["diff", "stacks.gauge", "slower-stacks.gauge"],
