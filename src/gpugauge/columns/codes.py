@@ -99,9 +99,9 @@ def rows_of_each(codes: Codes) -> list[tuple[int, Ints | slice]]:
 
 def sums(codes: Codes, values: Ints) -> Ints:
     """The sum of the values for each code. Unlike `np.bincount`, it is exact for int64."""
-    totals = np.zeros(codes.max(initial=-1) + 1, np.int64)
-    np.add.at(totals, codes, values)
-    return totals
+    totals = Totals()
+    totals.add_rows(codes, values)
+    return totals.array(int(codes.max(initial=-1)) + 1)
 
 
 class Totals:
@@ -125,7 +125,11 @@ class Totals:
         self._fold(own, by_code, out=own)
 
     def add_rows(self, codes: Codes, values: Ints) -> None:
-        self._fold.at(self.array(int(codes.max(initial=-1)) + 1), codes, values)
+        own = self.array(int(codes.max(initial=-1)) + 1)
+        if len(own) == 1:  # as with one device or queue, and far quicker
+            own[0] = self._fold.reduce(values, dtype=np.int64, initial=own[0])
+        else:
+            self._fold.at(own, codes, values)
 
 
 def rows_by_key(key: Ints) -> dict[int, Ints]:

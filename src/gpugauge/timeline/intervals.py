@@ -20,7 +20,8 @@ def merge(start: Ints, end: Ints) -> tuple[Ints, Ints]:
 
 def busy(start: Ints, end: Ints) -> int:
     """The length of the union."""
-    start, end = merge(start, end)
+    if (start[1:] < end[:-1]).any():
+        start, end = merge(start, end)
     return int((end - start).sum())
 
 

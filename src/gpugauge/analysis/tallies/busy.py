@@ -101,6 +101,9 @@ class Queueing:
     def _add_depth(self, queue: int, rows: Rows) -> None:
         rows = join([self._recent[queue], rows]) if queue in self._recent else rows
         submit, end = np.sort(rows["submit"], kind="stable"), np.sort(rows["end"], kind="stable")
-        depth = np.arange(1, len(submit) + 1) - np.searchsorted(end, submit, side="right")
-        self.max_depth.add_rows(np.array([queue]), depth.max(keepdims=True))
+        # The queue gets deeper than n only if work is submitted while the nth before it has not ended.
+        later = submit[self.max_depth[queue] :]
+        if (later < end[: len(later)]).any():
+            depth = np.arange(1, len(submit) + 1) - np.searchsorted(end, submit, side="right")
+            self.max_depth.add_rows(np.array([queue]), depth.max(keepdims=True))
         self._recent[queue] = {name: column[-_REMEMBERED_ROWS:].copy() for name, column in rows.items()}

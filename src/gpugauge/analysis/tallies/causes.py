@@ -64,8 +64,8 @@ class Causes:
         queued_ns = start - late_until
         held = np.where(queued_ns >= LONG_GAP_NS, Part.HELD.value, Part.QUEUED.value)
         found = [_pieces(each, queued_ns, held, gaps["stack"])]
-        if len(late := np.flatnonzero(late_until > gaps["from"])):
-            pieces = self._explain_late(take(gaps | {"until": late_until, "launch": launch}, late))
+        if len(late := np.flatnonzero(is_late := late_until > gaps["from"])):
+            pieces = self._explain_late(take(gaps | {"until": late_until, "launch": launch}, is_late))
             found += [part | {"of": late[part["of"]]} for part in pieces]
         return join([take(pieces, pieces["ns"] > 0) for pieces in found])
 
