@@ -23,6 +23,7 @@ KERNELS = {
     "copy": (110, 0.95, 0.0, 0.85),
     "chase": (400, 0.9, 0.0, 0.05),
     "lonely": (900, 0.01, 0.0, 0.0),
+    "ampere_sgemm_32x32_nn": (900, 0.05, 0.0, 0.0),
     "pause": (3000, 0.0, 0.0, 0.0),
     "stranger": (3000, 0.8, 0.0, 0.5),
 }
@@ -113,6 +114,12 @@ def test_a_busy_gpu_with_few_sms_at_work_is_found(tmp_path):
     assert (finding.kind, finding.location.line) == ("few_sms", 2)
     assert finding.step_at_stake_ns == pytest.approx(890_000, rel=0.02)
     assert found.work[0].bound == "too small"
+
+
+def test_time_that_another_finding_claims_is_not_claimed_again(tmp_path):
+    found = write(tmp_path, ["ampere_sgemm_32x32_nn", "lonely"]).findings
+    stakes = {finding.kind: finding.step_at_stake_ns for finding in found}
+    assert stakes == pytest.approx({"few_sms": 890_000, "no_tensor_cores": 900_000 * 6 / 7}, rel=0.02)
 
 
 def test_another_process_is_told_from_idle_time(tmp_path):

@@ -4,9 +4,11 @@ from collections import Counter
 
 import numpy as np
 
+from gpugauge.analysis.findings.busy import float32_products
 from gpugauge.analysis.findings.evidence import Advice, Evidence
 from gpugauge.analysis.results import Finding
 from gpugauge.analysis.tallies.counters import Counters
+from gpugauge.analysis.tallies.ledger import Part
 from gpugauge.analysis.tallies.top_work import readable
 from gpugauge.model.units import percent
 
@@ -25,9 +27,12 @@ def few_sms(seen: Evidence, counters: Counters) -> Finding | None:
         return None
     busy = seen.share(counters.steady_ns[own].sum())
     spare_ns, by_stack, by_name = 0, np.zeros(len(seen.tallies.stacks), np.int64), Counter[int]()
+    # The finding of float32 products claims their time, and no time is claimed twice.
+    claimed = (seen.tallies.parts.of_name == Part.FLOAT32_PRODUCTS.value) & bool(float32_products(seen))
     for code, share in counters.sm_shares(seen.code):
-        if share < _FEW:
-            kind, unused_ns = counters.kinds.keys[code], round(counters.steady_ns[code] * (1 - share))
+        kind = counters.kinds.keys[code]
+        if share < _FEW and not claimed[kind.name : kind.name + 1].any():
+            unused_ns = round(counters.steady_ns[code] * (1 - share))
             spare_ns += unused_ns
             by_stack[kind.stack] += unused_ns
             by_name[kind.name] += unused_ns
