@@ -83,7 +83,7 @@ def with_explanation(run: Run, timed: Measurement) -> Measurement:
     notes = [*profiler.notes]
     if refusals:
         notes.append(f"There are no {' or '.join(refusals)}. {next(iter(refusals.values()))}")
-    if not notes:
+    if "samples" not in refusals:
         notes += _caveats(kernels, profiles)
     return _with_notes(result, notes)
 
@@ -136,8 +136,12 @@ def _caveats(kernels: Sequence[Dispatch], profiles: Mapping[int, KernelProfile])
     ):
         yield f"CUPTI gave no samples of {names}, which was loaded after it had listed the kernels."
     own = [each for each in kernels if each.index in profiles and profiles[each.index].language != "library"]
-    if names := _names([each for each in own if not profiles[each.index].lines]):
+    if names := _names([each for each in own if _lacks_lines(profiles[each.index])]):
         yield f"There is no line information for {names}. {_HOW_TO_GET_LINES}"
+
+
+def _lacks_lines(profile: KernelProfile) -> bool:
+    return profile.local_bytes is not None and not profile.lines  # else there was no code to look in
 
 
 def _names(kernels: Sequence[Dispatch]) -> str:

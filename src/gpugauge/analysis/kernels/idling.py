@@ -11,7 +11,7 @@ from gpugauge.model.instructions import Op
 _RAMP_NS, _LEAST_IDLE = 1_000, 0.2
 _THIN_GRID = 0.4  # of a wave
 # Tensor cores that are this busy are fed by few warps, which wait for one another by design.
-_TENSOR_PIPELINE = 0.3
+_TENSOR_PIPELINE = 0.15
 # Without counters, the warps that still work may be keeping DRAM busy, so it takes more.
 _MOSTLY_AT_BARRIERS, _NEARLY_ALWAYS_AT_BARRIERS = 0.4, 0.75
 _LATENCIES = ("long_scoreboard", "short_scoreboard", "wait", "drain")
@@ -71,7 +71,7 @@ def idle_sms(launch: Launch) -> Fault | None:
     blocks = math.prod(kernel.grid or ())
     mean, most = counter_value(kernel, ACTIVE_SMS), counter_value(kernel, BUSIEST_SM)
     idle = 1 - mean / most if mean and most else 1 - blocks / sms
-    if idle - _RAMP_NS / kernel.time.value < _LEAST_IDLE:
+    if (avoidable := idle - _RAMP_NS / kernel.time.value) < _LEAST_IDLE:
         return None
     # The SMs' own units are idle with them. Those that they share are not.
     shared = max((launch.busy.get(unit, 0.0) for unit in ("DRAM", "L2", ATOMIC_UNIT)), default=0.0)
@@ -81,11 +81,11 @@ def idle_sms(launch: Launch) -> Fault | None:
     )
     why = f"its {blocks:,} blocks take very different times"
     if unfilled > idle / 2:
-        why = f"its {blocks:,} blocks do not fill {sms} SMs" + (
-            " in their last round" if blocks > sms else ""
+        why = f"its grid of {blocks:,} does not fill {sms} SMs" + (
+            " in its last round" if blocks > sms else ""
         )
     return Fault(
-        min(idle, 1 - shared / ATTAINABLE),
+        min(avoidable, 1 - shared / ATTAINABLE),
         f"An SM is idle for {idle:.0%} of the time, as {why}.",
         variant="few" if unfilled > idle / 2 else "uneven",
     )

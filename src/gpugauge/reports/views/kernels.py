@@ -65,7 +65,9 @@ def kernel_blocks(figures: Figures) -> list[Block]:
     names = distinct_short_names(group.name for group in groups)
     named = [(names[group.name], group) for group in groups]
     blocks: list[Block] = [*advice(named, figures.time.value)]
-    if not blocks and any(group.stalls and group.verdict for group in groups):
+    # Local memory is known where a kernel's code was seen. Without that, some causes cannot show.
+    kernels = [each for each in figures.dispatches if each.stalls]
+    if not blocks and kernels and all(each.local_bytes is not None for each in kernels):
         blocks.append(Paragraph("Nothing to mend was found.", "good"))
     blocks += [verdict_table(named, "Dispatch"), _bounds(figures)]
     sampled = [(name, group) for name, group in named if group.stalls]

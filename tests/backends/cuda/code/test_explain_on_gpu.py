@@ -1,3 +1,4 @@
+import ctypes
 import inspect
 import sys
 
@@ -57,6 +58,28 @@ def cuda_kernel(torch, x):
         return lambda: kernel((1 << 14,), (256,), (*arrays, *map(np.int32, more)))
 
     return made
+
+
+@pytest.fixture(scope="module")
+def cupti_is_taken():
+    """Once torch.profiler has run, it stays CUPTI's one subscriber, and kernels have no lines."""
+    functions, subscriber = cupti().functions, ctypes.c_void_p()
+    if functions.cuptiSubscribe(ctypes.byref(subscriber), functions.cuptiGetVersion, None):
+        return True
+    functions.cuptiUnsubscribe(subscriber)
+    return False
+
+
+@pytest.fixture(autouse=True)
+def here_or_in_a_fresh_process(request, torch, cupti_is_taken):
+    if cupti_is_taken != (request.function is test_all_of_these_in_a_fresh_process):
+        pytest.skip("they run in a fresh process" if cupti_is_taken else "they run in this process")
+
+
+def test_all_of_these_in_a_fresh_process(python):
+    gg.CUDA.release_counters()
+    done = python("-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", __file__)
+    assert (done.status, " passed" in done.out) == (0, True), done.out
 
 
 def kinds(m):

@@ -16,7 +16,7 @@ from gpugauge.model.locations import stored_name
 _HEADER = re.compile(r"/cuda[^/]*/.*include/|^/usr/include/|(^|/)__nv_\w+\.h$")
 _LIBRARY_KERNEL = re.compile(
     r"^_ZN\d+(at|at_cuda_detail|c10|cub|thrust|gemv2\w*|internal|pytorch_flash)\d|^cupy_|^(ampere|hopper|turing)_"
-    r"|^_Z\d+gemv|nvjet|xmma|cutlass|cublas|cudnn|fmha"
+    r"|^_Z\d+gemv|nvjet|xmma|cutlass|cublas|cudnn|fmha|_fusion(_\d+)?$|^wrapped_"
 )
 # Triton's PTX tells where a line was inlined only in a comment, as in "standard.py:9:4 @[ mine.py:18:44 ]".
 _PTX_FILE = re.compile(r'^\s*\.file\s+\d+\s+"(.*?)"', re.MULTILINE)
