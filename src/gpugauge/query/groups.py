@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 
@@ -93,17 +94,17 @@ def _member(
 
 def _near(parts: list[Part], from_ns: int, to_ns: int) -> list[Part]:
     """The parts that reach into a window, and a few around it. Work counts from when it was submitted."""
-    before = sorted((part for part in parts if part.last_ns < from_ns), key=lambda part: -part.last_ns)
-    after = sorted(
-        (p for p in parts if p.submitted_ns > to_ns and p.last_ns >= from_ns), key=lambda p: p.submitted_ns
-    )
-    far: set[str] = set()
+    before = [part for part in parts if part.last_ns < from_ns]
+    after = [part for part in parts if part.submitted_ns > to_ns and part.last_ns >= from_ns]
+    before.sort(key=attrgetter("last_ns"), reverse=True)
+    after.sort(key=attrgetter("submitted_ns"))
+    around: set[str] = set()
     for side in (before, after):
         near = rows = 0
         while near < min(len(side), _MOST_CONTEXT_PARTS) and rows < _CONTEXT_ROWS and not side[near].fault:
             near, rows = near + 1, rows + side[near].rows
-        far.update(part.path for part in side[near:])
-    return [part for part in parts if part.path not in far]
+        around.update(part.path for part in side[:near])
+    return [p for p in parts if (p.last_ns >= from_ns and p.submitted_ns <= to_ns) or p.path in around]
 
 
 def known_window(group: Group, selection: Selection) -> IntervalSet:
