@@ -10,7 +10,7 @@ from types import ModuleType
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 # For glibc's `mallopt`: the size from which a block is mapped by itself, and how much free memory is kept.
-_MALLOC_OPTIONS = {-3: 4 << 20, -1: 64 << 20}
+_MALLOC_OPTIONS = {-3: 32 << 20, -1: 64 << 20}
 
 
 class _WithoutPandas(PathFinder):
