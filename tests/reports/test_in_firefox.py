@@ -4,13 +4,15 @@ import shutil
 
 import pytest
 
+import gpugauge as gg
 from gpugauge.api.outputs import write_report
 from gpugauge.importing.opening import open_reader
 from tests.reports.captures import figures, measurements, training
 from tests.reports.firefox import firefox
 
+pytestmark = pytest.mark.skipif(not shutil.which("firefox-esr"), reason="needs Firefox ESR")
 
-@pytest.mark.skipif(not shutil.which("firefox-esr"), reason="needs Firefox ESR")
+
 def test_links_keys_charts_and_the_address_work(tmp_path):
     root = measurements(training(tmp_path / "train.gauge"), figures())
     page = write_report(open_reader(root), tmp_path / "train.html", source=True)
@@ -41,4 +43,25 @@ def test_links_keys_charts_and_the_address_work(tmp_path):
         assert "#1 softmax" in seen.words(".kernels th:nth-child(2)")
         seen.box("[data-kind=frames]")
         seen.wait_for("document.querySelector('[data-kind=frames] .scatter')")
+        assert seen.problems == []
+
+
+def test_real_captures_lead_from_a_kernel_to_its_place(shared, tmp_path):
+    traces = (
+        "kineto/nvidia_multirank",
+        "kineto/graph_replay_vllm_decode.json.gz",
+        "etl/gpuvis_steamvr.etl.zip",
+    )
+    with firefox(tmp_path / "profile") as seen:
+        for number, trace in enumerate(traces):
+            capture = gg.open(shared / "traces" / trace)
+            seen.open(capture.report(tmp_path / f"{number}.html").as_uri())
+            seen.click("#kernels tbody a")
+            seen.press("n")
+            assert seen.words("#matches").endswith(f" of {capture.summary().work[0].count:,} matches")
+
+        llama = gg.open(shared / "captures" / "llama_forward.gauge.zip")
+        seen.open(llama.report(tmp_path / "llama.html").as_uri())
+        assert seen.evaluate("document.querySelector('.roofline circle') !== null")
+        assert "Not shown: 41 of 186 dispatches" in seen.words("body")
         assert seen.problems == []
