@@ -2,6 +2,7 @@
 
 import os
 import struct
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -134,14 +135,22 @@ def test_a_refused_lock_names_the_call_and_leaves_the_device_usable():
             assert count_round(collecting, job).values[ELAPSED].tolist() == [JOB_NS]
 
 
+def descriptors():
+    """What each open descriptor refers to. The listing's own is closed by the time that it is looked at."""
+    return Counter(
+        str(each.readlink()) for each in list(Path("/proc/self/fd").iterdir()) if each.is_symlink()
+    )
+
+
 @under(ANV)
 def test_a_workload_that_raises_leaks_neither_the_lock_nor_a_file():
     with device_with_job() as (on, job):
-        files = list(Path("/proc/self/fd").iterdir())
+        before = descriptors()
         with pytest.raises(ZeroDivisionError), on.collector([ELAPSED, INVOCATIONS]) as collecting:
             count_round(collecting, lambda _: 1 / 0)
-        # One more is the simulated kernel's end of the counter stream.
-        assert len(list(Path("/proc/self/fd").iterdir())) == len(files) + 1
+        # The new one is the simulated kernel's end of the counter stream. Older ones may close meanwhile.
+        opened = list((descriptors() - before).elements())
+        assert [name.partition(":")[0] for name in opened] == ["socket"], opened
         with on.collector([ELAPSED]) as collecting:
             assert count_round(collecting, job).values[ELAPSED].tolist() == [JOB_NS]
 
