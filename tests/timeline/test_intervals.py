@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpugauge.timeline.assign import assign_scopes
 from gpugauge.timeline.intervals import busy, busy_by_group, running_starts
+from gpugauge.timeline.nesting import assign_scopes
 
 seeded = settings(derandomize=True, deadline=None)
 ranges = st.lists(st.tuples(st.integers(0, 2), st.integers(-20, 40), st.integers(0, 25)), max_size=25)

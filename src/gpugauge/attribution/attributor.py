@@ -14,8 +14,7 @@ from gpugauge.columns.arrow import UNKNOWN, column, integers, integers_of, label
 from gpugauge.columns.codes import named, paired_rows
 from gpugauge.model.tables import LABEL, STEPS, Batch
 from gpugauge.model.trees import ROOT, ScopeTree
-from gpugauge.timeline.assign import assign_scopes
-from gpugauge.timeline.nesting import enclosing, nest
+from gpugauge.timeline.nesting import assign_scopes, enclosing, nest
 
 _OF_LAUNCH = ("pid", "thread", "start_ns", "end_ns", "correlation", "stack")
 

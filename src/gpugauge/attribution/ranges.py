@@ -14,7 +14,7 @@ from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.columns.arrow import column, integers, integers_of, with_columns
 from gpugauge.columns.codes import named, relabelled
 from gpugauge.model.tables import LABEL
-from gpugauge.timeline.assign import innermost_by_key
+from gpugauge.timeline.nesting import innermost_by_key
 
 # The `end_ns` of a range that has not ended, and the horizon that is past every other range.
 STILL_OPEN = 2**62

@@ -14,8 +14,8 @@ from gpugauge.measuring.dispatches import DispatchBook
 from gpugauge.measuring.options import Options
 from gpugauge.model.errors import DeviceError, InputError
 from gpugauge.model.names import name_pattern
-from gpugauge.timeline.assign import assign_scopes
 from gpugauge.timeline.intervals import busy_by_group, extent_by_group
+from gpugauge.timeline.nesting import assign_scopes
 
 ClosedScope = tuple[str, int, int, int, int | None]  # a row of a ScopeLog
 

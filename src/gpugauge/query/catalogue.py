@@ -9,10 +9,9 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.columns.arrays import Bools, Ints
+from gpugauge.columns.arrays import Bools, Ints, Rows
 from gpugauge.columns.arrow import integers, searched
 from gpugauge.columns.codes import Numbering, map_distinct, map_rows
-from gpugauge.columns.rows import Rows
 from gpugauge.model.names import COMMUNICATION
 from gpugauge.model.trees import ROOT, ScopeTree
 from gpugauge.query.groups import Member

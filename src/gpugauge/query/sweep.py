@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpugauge.capture.parts import Part, read_parts, runs_of
-from gpugauge.columns.rows import Rows, by_start, join, take
+from gpugauge.columns.arrays import Rows, by_start, join, take
 from gpugauge.model.errors import InputError
 from gpugauge.model.tables import SCHEMAS
 from gpugauge.query.groups import Group, Member

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import integers, labels, labels_by, labels_from, same_label
-from gpugauge.columns.distinct import compact, distinct_rows
+from gpugauge.columns.codes import compact, distinct_rows
 from gpugauge.model.stacks import Frame, StackIds, StackTree
 from gpugauge.model.tables import SCHEMAS
 from gpugauge.model.trees import ROOT, levels_of

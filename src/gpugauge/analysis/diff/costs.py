@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from gpugauge.columns.arrays import Bools, Floats, Ints
 from gpugauge.columns.arrow import column, integers
-from gpugauge.stats.batches import t_value, window
+from gpugauge.stats.estimates import t_value, window
 
 _BLOCK = 1 << 16
 

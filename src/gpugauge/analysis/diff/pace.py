@@ -10,7 +10,7 @@ from gpugauge.analysis.frames.loops import Loop
 from gpugauge.analysis.frames.steps import Steps, start_up_steps
 from gpugauge.analysis.frames.streams import Frames, Stream
 from gpugauge.capture.reader import CaptureReader
-from gpugauge.columns.rows import take
+from gpugauge.columns.arrays import take
 from gpugauge.model.units import duration
 from gpugauge.query.catalogue import Catalogue
 from gpugauge.query.groups import Group, plan_groups

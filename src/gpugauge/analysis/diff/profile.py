@@ -11,10 +11,9 @@ import pyarrow as pa
 from gpugauge.analysis.diff.costs import Costs, Keys, Tally
 from gpugauge.analysis.diff.pace import Pace, PacedGroup
 from gpugauge.analysis.frames.streams import Stream
-from gpugauge.columns.arrays import Bools, Floats, Ints
+from gpugauge.columns.arrays import Bools, Floats, Ints, Rows, take
 from gpugauge.columns.arrow import column, labels_from, with_columns
 from gpugauge.columns.codes import Numbering, map_rows, relabelled, rows_of_each, sums
-from gpugauge.columns.rows import Rows, take
 from gpugauge.model.source import LABELS_SAMPLED
 from gpugauge.model.tables import LABEL, STEPS
 from gpugauge.model.trees import levels_of, stored_levels
@@ -22,7 +21,7 @@ from gpugauge.query.catalogue import TIMES, has_times, intervals
 from gpugauge.query.groups import Member
 from gpugauge.query.selection import FOREVER
 from gpugauge.query.sweep import Bundle, Chunk, Sweep, bundles, read_columns
-from gpugauge.stats.batches import BATCHES
+from gpugauge.stats.estimates import BATCHES
 from gpugauge.timeline.intervals import IntervalSet
 from gpugauge.timeline.nesting import enclosing
 

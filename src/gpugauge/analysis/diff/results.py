@@ -9,9 +9,8 @@ import numpy as np
 from msgspec import Struct
 
 from gpugauge.analysis.kernels import changes as kernel_changes
-from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrays import Ints, Rows, join, take
 from gpugauge.columns.codes import rows_of_each
-from gpugauge.columns.rows import Rows, join, take
 from gpugauge.model.locations import Location
 from gpugauge.model.measurement import Estimate, Verdict
 

@@ -13,8 +13,7 @@ from gpugauge.analysis.diff.ratios import ratio_of
 from gpugauge.columns.arrays import Floats, Ints
 from gpugauge.model.measurement import Estimate
 from gpugauge.model.units import counted, duration
-from gpugauge.stats.batches import BATCHES, t_value, window
-from gpugauge.stats.estimates import PRECISION
+from gpugauge.stats.estimates import BATCHES, PRECISION, t_value, window
 from gpugauge.stats.paired import linearised
 
 # A slow step exceeds the median by six standard deviations, as told by the median deviation...

@@ -17,8 +17,7 @@ from gpugauge.analysis.diff.ratios import Intervals, change_of, ratios_of, scale
 from gpugauge.analysis.diff.results import KINDS, OUTCOMES, Batch, Change, Difference, Length, batch_of
 from gpugauge.analysis.diff.series import compare_steps
 from gpugauge.analysis.frames.loops import is_regular
-from gpugauge.columns.arrays import Floats, Ints
-from gpugauge.columns.rows import Rows, join
+from gpugauge.columns.arrays import Floats, Ints, Rows, join
 from gpugauge.model.measurement import Estimate
 from gpugauge.model.names import distinct_short_names, short_name
 from gpugauge.model.tables import STEPS

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpugauge.analysis.distributed.collectives import COLLECTIVE_COLUMNS, Collectives, encode_collectives
+from gpugauge.columns.arrays import Rows, join, take
 from gpugauge.columns.arrow import column, integers
 from gpugauge.columns.codes import Numbering, map_rows, rows_of_each
-from gpugauge.columns.rows import Rows, join, take
 from gpugauge.query.groups import Member
 from gpugauge.query.selection import Selection
 from gpugauge.query.timed_rows import rows_by_start

@@ -13,10 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 from gpugauge.analysis.distributed.end_times import match_ends
-from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrays import Ints, Rows, join, take
 from gpugauge.columns.arrow import integers
 from gpugauge.columns.codes import map_rows, rows_of_each
-from gpugauge.columns.rows import Rows, join, take
 from gpugauge.model.names import short_name
 from gpugauge.query.groups import Member
 

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from gpugauge.columns.arrays import Floats, Ints
-from gpugauge.columns.rows import Rows
+from gpugauge.columns.arrays import Floats, Ints, Rows
 
 # A collective ends on all ranks within this, and well within the time to the next one.
 _SAME_END_NS = 1_000_000

@@ -9,9 +9,8 @@ import numpy as np
 
 from gpugauge.analysis.distributed.collectives import Lateness
 from gpugauge.analysis.results import DeviceSummary, ProcessSummary, RankSummary
-from gpugauge.columns.arrays import Floats, Ints
+from gpugauge.columns.arrays import Floats, Ints, Rows, take
 from gpugauge.columns.codes import map_rows
-from gpugauge.columns.rows import Rows, take
 from gpugauge.model.source import Source
 from gpugauge.query.catalogue import has_times, times
 from gpugauge.query.groups import Member

@@ -7,9 +7,8 @@ import numpy as np
 
 from gpugauge.analysis.frames.streams import Stream
 from gpugauge.analysis.frames.stutters import Stutters
-from gpugauge.columns.arrays import Floats, Ints
+from gpugauge.columns.arrays import Floats, Ints, Rows
 from gpugauge.columns.codes import rows_of_each
-from gpugauge.columns.rows import Rows
 from gpugauge.query.sweep import Chunk
 from gpugauge.timeline.intervals import IntervalSet
 

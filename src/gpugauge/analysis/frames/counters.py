@@ -14,7 +14,7 @@ from gpugauge.query.catalogue import intervals
 from gpugauge.query.groups import Group, Member
 from gpugauge.query.selection import Selection
 from gpugauge.query.sweep import bundles, read_columns
-from gpugauge.stats.batches import BATCHES, window
+from gpugauge.stats.estimates import BATCHES, window
 
 _PLACE = ("scope", "render_pass", "counter")
 Key = tuple[bool, int, str | None, str | None, str]  # whether it is of a frame; the device; and its place

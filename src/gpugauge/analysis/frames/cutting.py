@@ -17,10 +17,9 @@ from gpugauge.analysis.frames.loops import (
     run_tokens,
     token_of,
 )
-from gpugauge.columns.arrays import Bools, Ints
+from gpugauge.columns.arrays import Bools, Ints, Rows, by_start, join, take
 from gpugauge.columns.arrow import integers, label_codes, searched
 from gpugauge.columns.codes import map_rows, rows_of_each
-from gpugauge.columns.rows import Rows, by_start, join, take
 from gpugauge.model.trees import levels_of
 from gpugauge.query.catalogue import NEVER, TIMES, Catalogue, has_times, intervals, times
 from gpugauge.query.groups import Member

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpugauge.analysis.results import Limit
-from gpugauge.columns.rows import Rows
+from gpugauge.columns.arrays import Rows
 
 _FEWEST_FRAMES = 8
 # Busy for this share of a frame, the GPU or the CPU has no time to spare.

@@ -15,9 +15,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.columns.arrays import Bools, Ints
+from gpugauge.columns.arrays import Bools, Ints, Rows
 from gpugauge.columns.codes import in_order, map_rows
-from gpugauge.columns.rows import Rows
 
 # A run of kernels is an anchor where each of them alone runs several times in a step.
 WIDTHS = (1, 4)

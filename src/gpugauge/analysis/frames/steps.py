@@ -7,8 +7,7 @@ import numpy as np
 
 from gpugauge.analysis.frames.loops import Loop
 from gpugauge.analysis.results import StepOrigin
-from gpugauge.columns.arrays import Bools, Ints
-from gpugauge.columns.rows import Rows
+from gpugauge.columns.arrays import Bools, Ints, Rows
 from gpugauge.query.groups import Member
 
 # A step that compiles, tunes or captures a graph takes many times as long as the others.

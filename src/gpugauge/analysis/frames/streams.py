@@ -12,10 +12,9 @@ import pyarrow as pa
 from gpugauge.analysis.frames.cutting import Cut, cut_steps
 from gpugauge.analysis.frames.loops import Loop
 from gpugauge.analysis.frames.steps import Steps, steps_of
-from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrays import Ints, Rows, by_start, take
 from gpugauge.columns.arrow import integers
 from gpugauge.columns.codes import Numbering, Totals, map_rows, rows_of_each
-from gpugauge.columns.rows import Rows, by_start, take
 from gpugauge.model.names import name_pattern
 from gpugauge.model.source import GRAPHICS_APIS
 from gpugauge.model.tables import STEPS

@@ -9,8 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from gpugauge.analysis.frames.loops import is_regular
 from gpugauge.analysis.frames.streams import Stream
 from gpugauge.analysis.results import Cause, Contender, Growth, Stutter
-from gpugauge.columns.arrays import Bools, Floats, Ints
-from gpugauge.columns.rows import Rows, take
+from gpugauge.columns.arrays import Bools, Floats, Ints, Rows, take
 from gpugauge.query.catalogue import ProcessInfo
 from gpugauge.query.sweep import CHUNK_ROWS
 

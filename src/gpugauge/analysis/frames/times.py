@@ -9,8 +9,7 @@ from gpugauge.analysis.frames.limits import limit_of, median_of
 from gpugauge.analysis.frames.streams import Frames, Stream
 from gpugauge.analysis.frames.stutters import Stutters, describe
 from gpugauge.analysis.results import FrameSummary
-from gpugauge.columns.arrays import Ints
-from gpugauge.columns.rows import Rows, take
+from gpugauge.columns.arrays import Ints, Rows, take
 from gpugauge.query.catalogue import Catalogue, ProcessInfo
 from gpugauge.query.groups import Group
 from gpugauge.query.selection import Selection

@@ -12,9 +12,8 @@ from gpugauge.analysis.tallies.lines import idle_by_part
 from gpugauge.analysis.tallies.one_pass import Tallies
 from gpugauge.analysis.tallies.top_work import readable
 from gpugauge.capture.reader import CaptureReader
-from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrays import Ints, take
 from gpugauge.columns.codes import Totals, sums
-from gpugauge.columns.rows import take
 from gpugauge.model.stacks import Frame
 from gpugauge.model.trees import ROOT, Tree
 from gpugauge.parallel.local import Map

@@ -33,8 +33,8 @@ from gpugauge.analysis.tallies.lines import CodeTimes, code_times
 from gpugauge.analysis.tallies.memory import Memory
 from gpugauge.analysis.tallies.one_pass import Tallies
 from gpugauge.analysis.tallies.top_work import WorkByName
+from gpugauge.columns.arrays import Rows, join
 from gpugauge.columns.codes import sums
-from gpugauge.columns.rows import Rows, join
 from gpugauge.model.locations import Location
 from gpugauge.model.source import BUSY_IS_UPPER_BOUND, Device
 from gpugauge.query.catalogue import FARTHEST_NS, ProcessInfo

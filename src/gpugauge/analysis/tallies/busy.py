@@ -3,9 +3,8 @@
 import numpy as np
 
 from gpugauge.analysis.distribution import Distribution
-from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrays import Ints, Rows, join, take
 from gpugauge.columns.codes import Codes, Totals, rows_of_each
-from gpugauge.columns.rows import Rows, join, take
 from gpugauge.query.catalogue import NEVER, Role
 from gpugauge.query.selection import FOREVER
 from gpugauge.query.sweep import Chunk

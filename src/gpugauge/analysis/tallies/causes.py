@@ -11,9 +11,8 @@ import numpy as np
 
 from gpugauge.analysis.tallies.host import Host, overlaps
 from gpugauge.analysis.tallies.ledger import Part
-from gpugauge.columns.arrays import Bools, Ints
+from gpugauge.columns.arrays import Bools, Ints, Rows, join, take
 from gpugauge.columns.codes import Totals
-from gpugauge.columns.rows import Rows, join, take
 from gpugauge.model.trees import ROOT
 from gpugauge.query.catalogue import NEVER
 from gpugauge.timeline.intervals import IntervalSet

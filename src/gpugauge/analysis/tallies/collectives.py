@@ -15,9 +15,8 @@ from gpugauge.analysis.distributed.collectives import (
     encode_host_collectives,
 )
 from gpugauge.analysis.tallies.steady import Steady
-from gpugauge.columns.arrays import Bools, Ints
+from gpugauge.columns.arrays import Bools, Ints, Rows, take
 from gpugauge.columns.arrow import column
-from gpugauge.columns.rows import Rows, take
 from gpugauge.query.catalogue import NEVER, Catalogue, Role, has_times
 from gpugauge.query.groups import Member
 

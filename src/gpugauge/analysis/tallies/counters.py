@@ -9,11 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpugauge.analysis.tallies.one_pass import Tallies
-from gpugauge.columns.arrays import Floats, Ints
+from gpugauge.columns.arrays import Floats, Ints, Rows, take
 from gpugauge.columns.arrow import column, reals
-from gpugauge.columns.codes import Numbering, Totals, map_rows, rows_of_each
-from gpugauge.columns.distinct import distinct_rows
-from gpugauge.columns.rows import Rows, take
+from gpugauge.columns.codes import Numbering, Totals, distinct_rows, map_rows, rows_of_each
 from gpugauge.model.tables import LINKS, SAMPLED_COUNTERS
 from gpugauge.model.trees import ROOT
 from gpugauge.query.catalogue import TIMES, WORK_COLUMNS, Role, has_times, intervals

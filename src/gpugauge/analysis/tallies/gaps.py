@@ -9,9 +9,8 @@ from gpugauge.analysis.tallies.causes import LONG_GAP_NS, Causes
 from gpugauge.analysis.tallies.host import Host
 from gpugauge.analysis.tallies.ledger import Accounts, Part
 from gpugauge.analysis.tallies.steady import Steady
-from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrays import Ints, Rows, join, take
 from gpugauge.columns.codes import Totals, rows_of_each, sums
-from gpugauge.columns.rows import Rows, join, take
 from gpugauge.query.catalogue import NEVER, Role
 from gpugauge.query.selection import FOREVER
 from gpugauge.query.sweep import Chunk

@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from gpugauge.analysis.tallies.ledger import Part
 from gpugauge.analysis.tallies.stacks import Stacks
 from gpugauge.attribution.launches import call_kind
-from gpugauge.columns.arrays import Bools, Ints
+from gpugauge.columns.arrays import Bools, Ints, Rows, join, take
 from gpugauge.columns.codes import Codes, Numbering, map_rows, rows_of_each
-from gpugauge.columns.rows import Rows, join, take
 from gpugauge.query.catalogue import TIMES, Catalogue, has_times, intervals
 from gpugauge.query.groups import Group, Member
 from gpugauge.query.sweep import Bundle, Sweep, bundles, read_columns

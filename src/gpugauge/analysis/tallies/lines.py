@@ -13,9 +13,8 @@ from gpugauge.analysis.results import FunctionSummary, LineSummary, ModuleSummar
 from gpugauge.analysis.tallies.ledger import FIRST_IDLE, LABELS, Accounts, Part
 from gpugauge.analysis.tallies.stacks import Stacks
 from gpugauge.analysis.tallies.top_work import readable
-from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrays import Ints, Rows
 from gpugauge.columns.codes import Numbering, Totals, map_rows
-from gpugauge.columns.rows import Rows
 from gpugauge.model.locations import Location
 from gpugauge.model.stacks import Frame
 from gpugauge.model.trees import ROOT

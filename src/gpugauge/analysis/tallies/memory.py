@@ -9,10 +9,9 @@ from gpugauge.analysis.results import MemoryLine, MemorySummary
 from gpugauge.analysis.tallies.stacks import Stacks
 from gpugauge.analysis.tallies.steady import Steady
 from gpugauge.attribution.allocations import FAILED, NONE, RESERVED, USED
-from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrays import Ints, Rows, take
 from gpugauge.columns.arrow import integers
 from gpugauge.columns.codes import Numbering, map_rows, rows_of_each, sums
-from gpugauge.columns.rows import Rows, take
 from gpugauge.model.locations import Location
 from gpugauge.model.tables import ALLOCATION_KINDS
 from gpugauge.query.catalogue import TIMES, has_times, intervals

@@ -21,10 +21,9 @@ from gpugauge.analysis.tallies.steady import find_steady
 from gpugauge.analysis.tallies.throttling import read_readings
 from gpugauge.analysis.tallies.top_work import WorkByName
 from gpugauge.analysis.tallies.work_parts import WorkParts
-from gpugauge.columns.arrays import Bools
+from gpugauge.columns.arrays import Bools, Rows, take
 from gpugauge.columns.arrow import integers
 from gpugauge.columns.codes import map_rows
-from gpugauge.columns.rows import Rows, take
 from gpugauge.query.catalogue import TIMES, WORK_COLUMNS, Catalogue, Role, has_times, intervals
 from gpugauge.query.groups import Group, known_window
 from gpugauge.query.selection import Selection

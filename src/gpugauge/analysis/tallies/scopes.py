@@ -8,9 +8,8 @@ import numpy as np
 from gpugauge.analysis.results import ScopeSummary
 from gpugauge.analysis.tallies.causes import LONG_GAP_NS
 from gpugauge.analysis.tallies.host import ScopeRows
-from gpugauge.columns.arrays import Bools, Ints
+from gpugauge.columns.arrays import Bools, Ints, Rows, take
 from gpugauge.columns.codes import Totals, map_rows
-from gpugauge.columns.rows import Rows, take
 from gpugauge.model.trees import ROOT
 from gpugauge.query.catalogue import Catalogue, has_times, intervals
 from gpugauge.query.selection import FOREVER

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from gpugauge.columns.arrays import Rows, by_start, join, take
 from gpugauge.columns.arrow import reals
 from gpugauge.columns.codes import map_rows, rows_of_each
-from gpugauge.columns.rows import Rows, by_start, join, take
 from gpugauge.model import throttle
 from gpugauge.query.catalogue import NEVER, Catalogue, times
 from gpugauge.query.groups import Group

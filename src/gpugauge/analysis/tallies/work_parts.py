@@ -7,10 +7,9 @@ from collections import defaultdict
 import numpy as np
 
 from gpugauge.analysis.tallies.ledger import Accounts, Part
-from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrays import Ints, Rows, take
 from gpugauge.columns.arrow import searched
 from gpugauge.columns.codes import Totals, rows_of_each, sums
-from gpugauge.columns.rows import Rows, take
 from gpugauge.query.catalogue import Catalogue, Role
 from gpugauge.query.sweep import Chunk
 from gpugauge.timeline.intervals import IntervalSet, busy

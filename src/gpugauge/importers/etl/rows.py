@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpugauge.columns.arrays import Bools, Ints
+from gpugauge.columns.arrays import Bools, Ints, join, take
 from gpugauge.columns.arrow import UNKNOWN
-from gpugauge.columns.rows import join, take
 
 
 class Events:

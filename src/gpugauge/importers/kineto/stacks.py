@@ -13,8 +13,7 @@ from gpugauge.columns.codes import Numbering, named, rows_by_key
 from gpugauge.model.locations import stored_name
 from gpugauge.model.stacks import Frame, StackTree, stack_column
 from gpugauge.model.trees import ROOT
-from gpugauge.timeline.assign import innermost, innermost_by_key
-from gpugauge.timeline.nesting import enclosing, nest
+from gpugauge.timeline.nesting import enclosing, innermost, innermost_by_key, nest
 
 # In `stack_samples`, the time of a shorter Python call counts for its caller.
 _SHORTEST_SAMPLE_NS = 10_000

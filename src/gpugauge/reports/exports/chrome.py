@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from gpugauge.capture.chrome_keys import OTHER_ROWS, ROW, SOURCES, ExportedSource
 from gpugauge.columns.arrays import Ints
-from gpugauge.columns.distinct import compact
+from gpugauge.columns.codes import compact
 from gpugauge.reports.exports.events import Events, EventStream, Lane
 from gpugauge.reports.exports.excerpt import other_rows, shareable_sources
 from gpugauge.reports.exports.pieces import Chunks, Piece, concatenate, of_cells, optional, write_encoded

@@ -10,7 +10,7 @@ from pyarrow import csv
 from gpugauge.capture.parts import read_parts, runs_of
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.columns.arrow import integers
-from gpugauge.columns.distinct import compact
+from gpugauge.columns.codes import compact
 from gpugauge.model.tables import SCHEMAS, TIMED
 from gpugauge.query.groups import shifts_ns
 from gpugauge.query.selection import Selection

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from gpugauge.capture.parts import read_parts
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, integers, same_label
-from gpugauge.columns.distinct import compact, distinct_rows
+from gpugauge.columns.codes import compact, distinct_rows
 from gpugauge.model.tables import SCHEMAS, TABLES, TIMED
 from gpugauge.query.catalogue import NEVER, times
 from gpugauge.query.curves import derived_readings

@@ -8,7 +8,7 @@ import numpy as np
 from gpugauge.analysis.distributed.ranks import rank_activity
 from gpugauge.analysis.results import FrameSummary, Summary
 from gpugauge.analysis.summary.flames import StackTime
-from gpugauge.columns.rows import Rows, take
+from gpugauge.columns.arrays import Rows, take
 from gpugauge.model.names import process_name
 from gpugauge.model.stacks import Frame, StackTree
 from gpugauge.model.tables import STEPS

@@ -11,7 +11,7 @@ import pyarrow as pa
 from gpugauge.attribution.launches import call_kind
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, integers, label_codes, labels, labels_from
-from gpugauge.columns.distinct import compact, distinct_rows
+from gpugauge.columns.codes import compact, distinct_rows
 from gpugauge.model.names import short_name
 from gpugauge.model.stacks import Frame, StackTree
 from gpugauge.model.tables import LABEL, SCHEMAS

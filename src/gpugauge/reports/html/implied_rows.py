@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from gpugauge.analysis.results import FrameSummary
 from gpugauge.attribution.launches import call_kind
+from gpugauge.columns.arrays import Rows
 from gpugauge.columns.arrow import column, same_label, with_columns
 from gpugauge.columns.codes import map_rows
-from gpugauge.columns.rows import Rows
 from gpugauge.model.tables import SCHEMAS, STEPS, conform
 from gpugauge.query.catalogue import NEVER, times
 from gpugauge.query.groups import Member

@@ -11,7 +11,7 @@ from gpugauge.analysis.results import FrameSummary, Summary
 from gpugauge.analysis.summary.flames import StackTime
 from gpugauge.capture.measurements import Stored
 from gpugauge.capture.reader import CaptureReader
-from gpugauge.columns.rows import Rows
+from gpugauge.columns.arrays import Rows
 from gpugauge.model.names import short_name
 from gpugauge.query.groups import Group, plan_groups
 from gpugauge.query.selection import Selection

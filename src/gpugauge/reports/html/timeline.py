@@ -9,8 +9,8 @@ from markupsafe import Markup
 
 from gpugauge.analysis.distributed.arrivals import Collective
 from gpugauge.analysis.results import FrameSummary, Summary
+from gpugauge.columns.arrays import Rows
 from gpugauge.columns.arrow import integers
-from gpugauge.columns.rows import Rows
 from gpugauge.model.stacks import StackTree
 from gpugauge.model.tables import SCHEMAS, STEPS
 from gpugauge.query.curves import derived_readings
