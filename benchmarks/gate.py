@@ -20,7 +20,7 @@ from pathlib import Path
 
 import gpugauge as gg
 from benchmarks.harness import print_table
-from gpugauge.api.saving import save_measurements
+from gpugauge.api.measurement import save_measurements
 from gpugauge.capture.measurements import read_measurements
 from gpugauge.capture.reader import CaptureReader
 

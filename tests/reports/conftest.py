@@ -1,7 +1,6 @@
 import pytest
 
-from gpugauge.api.outputs import write_report
-from gpugauge.importing.opening import open_reader
+import gpugauge as gg
 from gpugauge.model.source import Process, Source
 from tests.analysis.captures import add_source, kernel
 from tests.reports.browser import chromium, find_chromium, visit
@@ -21,7 +20,7 @@ def show(browser, tmp_path):
     visits = []
 
     def opened(root, scheme="light", width=1280, **options):
-        path = write_report(open_reader(root), tmp_path / f"{len(visits)}.html", **options)
+        path = gg.open(root).report(tmp_path / f"{len(visits)}.html", **options)
         visits.append(visit(browser, path, width, color_scheme=scheme))
         return visits[-1]
 

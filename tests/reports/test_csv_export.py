@@ -2,8 +2,7 @@ import csv
 
 import pytest
 
-from gpugauge.api.outputs import export
-from gpugauge.importing.opening import open_reader
+import gpugauge as gg
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Clock, Source
 from tests.analysis.captures import add_source, between, kernel
@@ -11,7 +10,7 @@ from tests.reports.captures import HOSTILE, figures, measurements
 
 
 def exported(root, **options):
-    path = export(open_reader(root), root.with_suffix(".csv"), force=True, **options)
+    path = gg.open(root).export(root.with_suffix(".csv"), force=True, **options)
     with path.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
 

@@ -5,8 +5,6 @@ import shutil
 import pytest
 
 import gpugauge as gg
-from gpugauge.api.outputs import write_report
-from gpugauge.importing.opening import open_reader
 from tests.reports.captures import figures, measurements, training
 from tests.reports.firefox import firefox
 
@@ -15,7 +13,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("firefox-esr"), reason="needs F
 
 def test_links_keys_charts_and_the_address_work(tmp_path):
     root = measurements(training(tmp_path / "train.gauge"), figures())
-    page = write_report(open_reader(root), tmp_path / "train.html", source=True)
+    page = gg.open(root).report(tmp_path / "train.html", source=True)
     with firefox(tmp_path / "profile") as seen:
         seen.open(page.as_uri())
         seen.click("#kernels tbody a")

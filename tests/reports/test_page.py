@@ -4,8 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from gpugauge.api.outputs import write_report
-from gpugauge.importing.opening import open_reader
+import gpugauge as gg
 from gpugauge.model.source import Device, Process, Source
 from gpugauge.reports.html import report, slices
 from tests.analysis.captures import ALL_REDUCE, add_source, between, kernel
@@ -192,7 +191,7 @@ def test_too_many_slices_are_merged_and_the_window_shown_gives_them_back(show, c
 def test_a_page_keeps_within_its_size(tmp_path, monkeypatch):
     monkeypatch.setattr(report, "LARGEST_PAGE_BYTES", 250_000)
     many_kernels(tmp_path / "long.gauge", 50_000)
-    path = write_report(open_reader(tmp_path / "long.gauge"), tmp_path / "out.html")
+    path = gg.open(tmp_path / "long.gauge").report(tmp_path / "out.html")
     assert path.stat().st_size <= 250_000
     assert 'id="merged"' in path.read_text("utf-8")
 

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as proto
 
-from gpugauge.api.outputs import export
+import gpugauge as gg
 from gpugauge.importing.opening import open_reader
 from gpugauge.model.source import Device, Process, Source
 from gpugauge.query import timed_rows
@@ -64,7 +64,7 @@ def awkward(tmp_path_factory):
 def test_perfetto_finds_every_slice_arrow_and_reading(awkward, tmp_path, suffix, monkeypatch):
     monkeypatch.setattr(events, "_BATCH_ROWS", 3)
     slices, depths, arrows, readings, details = ask(
-        export(open_reader(awkward), tmp_path / f"out{suffix}"),
+        gg.open(awkward).export(tmp_path / f"out{suffix}"),
         ("category, name, ts, dur", "slice"),
         ("name, depth", "slice where category = 'scope'"),
         ("a.name, b.name", "flow join slice a on slice_out = a.id join slice b on slice_in = b.id"),
@@ -100,7 +100,7 @@ def test_a_real_trace_counts_and_times_exactly(shared, tmp_path, suffix):
     for row in reader.table("work", ["kind", "start_ns", "end_ns"]).to_pylist():
         expected.update({(row["kind"], "count"): 1, (row["kind"], "ns"): row["end_ns"] - row["start_ns"]})
     totals, [[arrows]] = ask(
-        export(reader, tmp_path / f"out{suffix}"),
+        gg.Capture(reader).export(tmp_path / f"out{suffix}"),
         ("category, n, ns", "(select category, count(*) n, sum(dur) ns from slice group by category)"),
         ("count(*)", "flow"),
     )
@@ -114,7 +114,7 @@ def test_a_real_trace_counts_and_times_exactly(shared, tmp_path, suffix):
 @FORMATS
 def test_stacks_are_given_as_lines_of_the_user_s_code(tmp_path, suffix):
     slices, lines = ask(
-        export(open_reader(training(tmp_path / "in.gauge")), tmp_path / f"out{suffix}"),
+        gg.open(training(tmp_path / "in.gauge")).export(tmp_path / f"out{suffix}"),
         ("name", "slice where category = 'stack_sample'"),
         (
             "name, display_value",
@@ -135,7 +135,7 @@ def test_counters_and_memory_are_curves_and_no_rows_when_opened_again(tmp_path, 
         device_counters=[between(0, 9, device=0, sm_active=0.5)],
         allocations=[between(-2, 5, device=0, allocator="pytorch", kind="used", bytes=64)],
     )
-    path = export(open_reader(root), tmp_path / f"out{suffix}")
+    path = gg.open(root).export(tmp_path / f"out{suffix}")
     [readings] = ask(path, ("ts, value", "counter"))
     assert sorted(readings) == [[0, 64], [2000, 0.5], [7000, 0]]
     if suffix == ".json":
@@ -150,7 +150,7 @@ def test_counters_and_memory_are_curves_and_no_rows_when_opened_again(tmp_path, 
 def test_many_processes_each_get_their_track(tmp_path):
     """With a slot for each pair of process and thread, this would take 20 GB."""
     work = [kernel(n, n + 1, n, pid=n, thread=n) for n in range(50_000)]
-    path = export(open_reader(add_source(tmp_path / "in.gauge", work=work)), tmp_path / "out.json")
+    path = gg.open(add_source(tmp_path / "in.gauge", work=work)).export(tmp_path / "out.json")
     assert path.read_bytes().count(b'"launches of thread ') == 50_000
 
 
@@ -164,7 +164,7 @@ def test_shuffled_parts_lose_nothing_and_never_overlap_on_a_lane(tmp_path, monke
     monkeypatch.setattr(timed_rows, "_MOST_HELD_ROWS", most_held)
     monkeypatch.setattr(events, "_BATCH_ROWS", 300)
     total_ns = many_kernels(tmp_path / "in.gauge", 3000, shuffled=True, part_rows=500)
-    found = kernels_of(export(open_reader(tmp_path / "in.gauge"), tmp_path / "out.json"))
+    found = kernels_of(gg.open(tmp_path / "in.gauge").export(tmp_path / "out.json"))
     assert (len(found), sum(round(1000 * event["dur"]) for event in found)) == (3000, total_ns)
     free_at = {}
     for event in found:
@@ -179,7 +179,7 @@ def test_a_window_keeps_whole_what_reaches_into_it(awkward, cli, tmp_path):
 
 
 def test_protobuf_s_own_parser_reads_the_tracks(awkward, tmp_path):
-    trace = proto.Trace.FromString(export(open_reader(awkward), tmp_path / "out.pftrace").read_bytes())
+    trace = proto.Trace.FromString(gg.open(awkward).export(tmp_path / "out.pftrace").read_bytes())
     tracks = {
         p.track_descriptor.uuid: p.track_descriptor for p in trace.packet if p.HasField("track_descriptor")
     }

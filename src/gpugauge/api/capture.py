@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from gpugauge.api import outputs
 from gpugauge.capture.outputs import staged_capture, target_of
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.importing import opening
@@ -13,6 +14,7 @@ from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
 from gpugauge.model.tables import SCHEMAS
 from gpugauge.parallel.local import mapper
+from gpugauge.query.selection import select
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -76,7 +78,6 @@ class Capture:
         Work or a scope that matches `frame_on` ends a step. `library` lists lines of libraries too.
         """
         from gpugauge.api.summary import summary_of
-        from gpugauge.query.selection import select
 
         selection = select(from_ns, to_ns, process, communication, frame_on, library)
         with mapper(self._cluster, self._jobs) as map:
@@ -119,20 +120,10 @@ class Capture:
         force: bool = False,
     ) -> Path:
         """Write one self-contained HTML page. It holds the text of source lines only with `source`."""
-        from gpugauge.api.outputs import write_report
-
+        target = outputs.file_target(path, opening.inputs_of(self.reader), force)
+        selection = select(from_ns, to_ns, communication=communication, frame_on=frame_on)
         with mapper(self._cluster, self._jobs) as map:
-            return write_report(
-                self.reader,
-                path,
-                from_ns=from_ns,
-                to_ns=to_ns,
-                communication=communication,
-                frame_on=frame_on,
-                source=source,
-                force=force,
-                map=map,
-            )
+            return outputs.write_report(self.reader, target, selection, map, source=source)
 
     def export(
         self,
@@ -143,10 +134,12 @@ class Capture:
         table: str | None = None,
         force: bool = False,
     ) -> Path:
-        """Write .pftrace (Perfetto), .json (Chrome) or .csv, by the extension. `table` is the one for CSV."""
-        from gpugauge.api import outputs
+        """Write a timeline, a flame graph or CSV, by the name's ending. `table` is the one for CSV.
 
-        return outputs.export(self.reader, path, from_ns=from_ns, to_ns=to_ns, table=table, force=force)
+        The endings are .pftrace (Perfetto), .json (Chrome), .speedscope.json, .folded and .csv.
+        """
+        target = outputs.file_target(path, opening.inputs_of(self.reader), force)
+        return outputs.export(self.reader, target, select(from_ns, to_ns), table)
 
     def __repr__(self) -> str:
         if self._reader is None:
@@ -157,9 +150,7 @@ class Capture:
         return render(info_document(self._reader.info()), most_rows=SOURCES_LISTED)
 
     def _repr_html_(self) -> str | None:
-        from gpugauge.api.outputs import capture_html
-
-        return None if self._reader is None else capture_html(self._reader)
+        return None if self._reader is None else outputs.capture_html(self._reader)
 
     def close(self) -> None:
         if self._reader is not None:

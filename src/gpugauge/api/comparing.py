@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Unpack
 
-from gpugauge.api.measurement import Measurement
+from gpugauge.api.measurement import Measurement, save_measurements
 from gpugauge.api.measuring import MeasureOptions, Run, measure_together
 from gpugauge.measuring.options import Workload
 from gpugauge.measuring.timing import contrast, ratios_converged
@@ -61,8 +61,6 @@ class Comparison:
         self, path: str | PathLike[str] | None = None, append: bool = False, force: bool = False
     ) -> Path:
         """Write every candidate's measurement, as `Measurement.save` does."""
-        from gpugauge.api.saving import save_measurements
-
         return save_measurements(list(self.measurements.values()), path, append, force)
 
     def __str__(self) -> str:

@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from gpugauge.api.measurement import Measurement
+from gpugauge.api.measurement import Measurement, save_measurements
 from gpugauge.api.measuring import measure
 from gpugauge.api.recording import record
-from gpugauge.api.saving import save_measurements
 from gpugauge.backends.protocols import Backend
 from gpugauge.backends.registry import BACKENDS, package
 from gpugauge.capture.outputs import Target, staged_capture

@@ -1,5 +1,6 @@
-"""The result of `gg.measure`."""
+"""The result of `gg.measure`, and how it is written into a capture."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -7,10 +8,16 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 
+from gpugauge.capture.measurements import to_batches
+from gpugauge.capture.outputs import Target, staged_capture, target_of
+from gpugauge.capture.writer import SourceWriter
+from gpugauge.columns.arrow import column
 from gpugauge.measuring.series import Series
 from gpugauge.model.counters import Counter
+from gpugauge.model.errors import InputError
 from gpugauge.model.measurement import (
     Conditions,
     Counters,
@@ -21,7 +28,7 @@ from gpugauge.model.measurement import (
     ScopeFigures,
 )
 from gpugauge.model.source import Device, Source
-from gpugauge.model.tables import SCHEMAS, conform, plain
+from gpugauge.model.tables import SCHEMAS, Batch, conform, plain
 
 if TYPE_CHECKING:
     from gpugauge.analysis.kernels.groups import KernelGroup
@@ -145,8 +152,6 @@ class Measurement:
         self, path: str | PathLike[str] | None = None, append: bool = False, force: bool = False
     ) -> Path:
         """Write a capture. `append` adds to one, as for a sweep; `force` replaces one."""
-        from gpugauge.api.saving import save_measurements
-
         return save_measurements([self], path, append, force)
 
     def _document(self, charts: "Sequence[Chart]" = ()) -> "Document":
@@ -168,3 +173,40 @@ class Measurement:
         from gpugauge.reports.html.measurement_charts import sample_charts
 
         return notebook_html(self._document([*sample_charts(self.figures, self.samples)]))
+
+
+def save_measurements(
+    measurements: Sequence[Measurement], path: str | PathLike[str] | None, append: bool, force: bool
+) -> Path:
+    """What the `save` methods do. Gives the capture's path."""
+    target = target_of(path, "measurement.gauge", force=force, append=append)
+    if target.if_taken == "refuse" and target.path.is_dir():
+        raise InputError(f"{path} exists. Add to it with append=True, or replace it with force=True.")
+    return write_measurements(measurements, target)
+
+
+def write_measurements(measurements: Sequence[Measurement], target: Target) -> Path:
+    """Measurements of one device share a source."""
+    by_device: dict[object, list[Measurement]] = {}
+    for each in measurements:
+        by_device.setdefault((each.device, each.source.api), []).append(each)
+    with staged_capture(target) as output:
+        for together in by_device.values():
+            _write_source(output.stage, together)
+    return output.path
+
+
+def _write_source(root: Path, measurements: Sequence[Measurement]) -> None:
+    source = copy.copy(measurements[0].source)
+    source.records, source.lost = sum(len(each.samples) for each in measurements), 0
+    described = {counter.name: counter for each in measurements for counter in each.described}
+    with SourceWriter(root, source) as writer:
+        for number, each in enumerate(measurements):
+            numbers = column(np.full(len(each.samples), number, np.int32))
+            samples = each.samples.drop_columns("measurement").append_column("measurement", numbers)
+            writer.write(Batch("samples", samples))
+            for batch in to_batches(each.figures, number):
+                writer.write(batch)
+        names = SCHEMAS["counters"].names[1:]
+        rows = [{name: getattr(counter, name) for name in names} for counter in described.values()]
+        writer.write(Batch("counters", pa.Table.from_pylist(rows, SCHEMAS["counters"])))

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from gpugauge.capture.outputs import Target, check_file, staged_file, target_of
 from gpugauge.capture.reader import CaptureReader
-from gpugauge.importing.opening import inputs_of
 from gpugauge.model.errors import InputError, NoWorkError
 from gpugauge.parallel.local import Map, local_map
+from gpugauge.query.selection import EVERYTHING, Selection
 
 if TYPE_CHECKING:
     from gpugauge.analysis.diff.results import Diff
@@ -20,30 +20,23 @@ _PAGE_SUFFIXES = (".html", ".htm")
 
 def write_report(
     reader: CaptureReader,
-    path: str | os.PathLike[str] | Target,
+    target: Target,
+    selection: Selection = EVERYTHING,
+    map: Map = local_map,
     *,
-    from_ns: int | None = None,
-    to_ns: int | None = None,
-    communication: str | Sequence[str] = (),
-    frame_on: str | None = None,
     source: bool = False,
     about: Sequence[str] = (),
-    force: bool = False,
-    map: Map = local_map,
 ) -> Path:
-    """Write one HTML file that works offline. `communication` and `frame_on` are as for a summary.
+    """Write one HTML file that works offline.
 
     The page holds the text of source lines only with `source`. `about` gives paragraphs to open it with.
     """
     from gpugauge.analysis.summary.build import summarise
     from gpugauge.analysis.summary.flames import StackTimes
     from gpugauge.capture.measurements import read_measurements
-    from gpugauge.query.selection import select
     from gpugauge.reports.html.report import Report, report_page
 
-    target = path if isinstance(path, Target) else file_target(path, inputs_of(reader), force)
     check_page_name(target.path)
-    selection = select(from_ns, to_ns, communication=communication, frame_on=frame_on)
     stored = read_measurements(reader)
     summary = summarise(reader, selection, map, stored, stacks := StackTimes())
     page = report_page(Report(reader, selection, summary, stored, stacks.listed(), source, about))
@@ -52,20 +45,11 @@ def write_report(
     return output.path
 
 
-def export(
-    reader: CaptureReader,
-    path: str | os.PathLike[str] | Target,
-    *,
-    from_ns: int | None = None,
-    to_ns: int | None = None,
-    table: str | None = None,
-    force: bool = False,
-) -> Path:
+def export(reader: CaptureReader, target: Target, window: Selection, table: str | None) -> Path:
     """Write a timeline, a flame graph or CSV, by the name's ending. `table` is the one for CSV."""
     from gpugauge.reports.exports.formats import writer_for
 
-    target = path if isinstance(path, Target) else file_target(path, inputs_of(reader), force)
-    write = writer_for(reader, target.path, from_ns, to_ns, table)
+    write = writer_for(reader, target.path, window, table)
     with staged_file(target) as output, output.stage.open("wb") as out:
         write(out)
     return output.path

@@ -30,10 +30,15 @@ Jobs = Annotated[
     int | None,
     typer.Option("--jobs", "-j", min=1, help="Local processes to use at most. Default: one for each core."),
 ]
+Process = Annotated[
+    str | None, typer.Option("--process", metavar="PID|NAME", help="Count only this process's work.")
+]
+FrameOn = Annotated[
+    str | None, typer.Option("--frame-on", metavar="PATTERN", help="The kernel or scope that ends a step.")
+]
+Top = Annotated[int, typer.Option("--top", metavar="N", min=1, help="Rows to print in each table.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
-
-
 From = Annotated[
     str | None, typer.Option("--from", metavar="TIME", help="Leave out what is earlier, as in 1.5s or 200ms.")
 ]

@@ -17,9 +17,8 @@ from gpugauge.analysis.diff.captures import diff_sides
 from gpugauge.analysis.diff.measurements import Identity, by_identity, identity, measurement_changes
 from gpugauge.analysis.diff.results import Diff, Failure
 from gpugauge.api.diff import side_of
-from gpugauge.api.measurement import Measurement
+from gpugauge.api.measurement import Measurement, write_measurements
 from gpugauge.api.measuring import MeasureOptions, measure
-from gpugauge.api.saving import write_measurements
 from gpugauge.capture.outputs import Target
 from gpugauge.measuring.options import Workload
 from gpugauge.model.errors import GaugeError, InputError

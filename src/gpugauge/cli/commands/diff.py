@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpugauge.cli.options import Force, Json
+from gpugauge.cli.options import Force, FrameOn, Json, Process, Top
 from gpugauge.cli.printing import drop_output
 from gpugauge.model.errors import InputError
 from gpugauge.reports.text import tell
@@ -28,16 +28,9 @@ def command(
     allow_vanished: Annotated[
         bool, typer.Option("--allow-vanished", help="Do not fail for measurements that NEW lacks.")
     ] = False,
-    process: Annotated[
-        str | None, typer.Option("--process", metavar="NAME", help="Count only this process's work.")
-    ] = None,
-    frame_on: Annotated[
-        str | None,
-        typer.Option("--frame-on", metavar="PATTERN", help="The kernel or scope that ends a step."),
-    ] = None,
-    top: Annotated[
-        int, typer.Option("--top", metavar="N", min=1, help="Kernels and scopes to print in each table.")
-    ] = 10,
+    process: Process = None,
+    frame_on: FrameOn = None,
+    top: Top = 10,
     as_json: Json = False,
     markdown: Annotated[
         bool, typer.Option("--markdown", help="Print Markdown, as for a pull request.")

@@ -32,16 +32,15 @@ def command(
     force: Force = False,
 ) -> None:
     """Write a timeline for Perfetto or Chrome's viewer, a flame graph, or a table as CSV."""
-
     from gpugauge.api.outputs import export, file_target
     from gpugauge.importing.opening import open_reader
+    from gpugauge.query.selection import select
     from gpugauge.reports.exports.formats import check_format
 
-    from_ns, to_ns = parse_window(start, end)
+    window = select(*parse_window(start, end))
     # Importing can take minutes, so what can be refused is refused first.
     target = file_target(output, paths, force, ".csv" if table else ".pftrace")
     check_format(target.path, table)
     reader = open_reader(paths)
     print_warnings(reader)
-    saved = export(reader, target, from_ns=from_ns, to_ns=to_ns, table=table)
-    tell(f"Saved {saved}.")
+    tell(f"Saved {export(reader, target, window, table)}.")

@@ -4,7 +4,19 @@ from typing import Annotated
 
 import typer
 
-from gpugauge.cli.options import Cluster, Communication, From, Jobs, Json, To, TracePaths, parse_window
+from gpugauge.cli.options import (
+    Cluster,
+    Communication,
+    FrameOn,
+    From,
+    Jobs,
+    Json,
+    Process,
+    To,
+    Top,
+    TracePaths,
+    parse_window,
+)
 from gpugauge.cli.printing import print_summary
 
 
@@ -12,17 +24,13 @@ def command(
     paths: TracePaths,
     start: From = None,
     end: To = None,
-    process: Annotated[
-        str | None, typer.Option("--process", metavar="PID|NAME", help="Count only this process's work.")
-    ] = None,
+    process: Process = None,
     communication: Communication = None,
-    frame_on: Annotated[
-        str | None, typer.Option(metavar="PATTERN", help="The kernel or scope that ends a step.")
-    ] = None,
+    frame_on: FrameOn = None,
     library: Annotated[
         bool, typer.Option("--library", help="List lines of libraries too, and not only your own.")
     ] = False,
-    top: Annotated[int, typer.Option("--top", metavar="N", min=1, help="Rows to print in each table.")] = 10,
+    top: Top = 10,
     cluster: Cluster = None,
     jobs: Jobs = None,
     as_json: Json = False,

@@ -12,7 +12,7 @@ from gpugauge.model.errors import InputError, NoWorkError
 from gpugauge.model.tables import TIMED
 from gpugauge.parallel.local import local_map
 from gpugauge.query.groups import plan_groups
-from gpugauge.query.selection import select
+from gpugauge.query.selection import Selection
 from gpugauge.reports.exports.chrome import write_chrome
 from gpugauge.reports.exports.csv import csv_rows, write_csv
 from gpugauge.reports.exports.events import EventStream
@@ -41,12 +41,9 @@ def check_format(path: Path, table: str | None) -> str:
     return ending
 
 
-def writer_for(
-    capture: CaptureReader, path: Path, from_ns: int | None, to_ns: int | None, table: str | None
-) -> Writer:
+def writer_for(capture: CaptureReader, path: Path, window: Selection, table: str | None) -> Writer:
     ending = check_format(path, table)
-    window = select(from_ns, to_ns, None, ())
-    limited = from_ns is not None or to_ns is not None
+    limited = window.has_window
     if ending == ".csv":
         table = table or next((name for name in _DEFAULT_TABLES if capture.parts(name)), "work")
         if capture.parts(table) and limited and table not in TIMED:
