@@ -11,9 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.capture.measurements import to_batches
 from gpugauge.capture.outputs import Target, staged_capture, target_of
-from gpugauge.capture.writer import SourceWriter
 from gpugauge.columns.arrow import column
 from gpugauge.measuring.series import Series
 from gpugauge.model.counters import Counter
@@ -197,6 +195,10 @@ def write_measurements(measurements: Sequence[Measurement], target: Target) -> P
 
 
 def _write_source(root: Path, measurements: Sequence[Measurement]) -> None:
+    # Importing Parquet takes as long as a whole measurement.
+    from gpugauge.capture.measurements import to_batches
+    from gpugauge.capture.writer import SourceWriter
+
     source = copy.copy(measurements[0].source)
     source.records, source.lost = sum(len(each.samples) for each in measurements), 0
     described = {counter.name: counter for each in measurements for counter in each.described}
