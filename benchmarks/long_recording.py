@@ -14,7 +14,8 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.harness import gpugauge, print_table, run
-from gpugauge.capture import layout, series
+from gpugauge.capture import layout
+from gpugauge.capture import writer as writing
 from gpugauge.capture.host import local_source
 from gpugauge.capture.writer import SourceWriter
 from gpugauge.columns.arrow import labels, same_label
@@ -29,7 +30,7 @@ DUCKDB = "import duckdb, sys; duckdb.connect(config={'memory_limit': '8GB'}).sql
 def write(root, seconds, merged):
     root = Path(root)
     if not merged:
-        series._MERGED_AT_ONCE = series._FEWEST_WORTH_MERGING = sys.maxsize
+        writing._MERGED_AT_ONCE = writing._FEWEST_WORTH_MERGING = sys.maxsize
     with SourceWriter(root, local_source("recording")) as writer:
         for second in range(seconds):
             row = np.arange(second * ROWS, (second + 1) * ROWS)

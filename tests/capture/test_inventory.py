@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpugauge as gg
-from gpugauge.capture import footers, series
+from gpugauge.capture import inventory, parts
 from gpugauge.capture.parts import Part
 from tests.capture.odd_captures import set_fields
 from tests.capture.recordings import ID, ROWS, SECOND, forget_tables, part, record
@@ -96,19 +96,19 @@ def test_a_second_copy_of_a_part_is_refused_but_a_table_may_be_rewritten_whole(r
 @pytest.mark.parametrize("rows_in_group", [3, 1000])
 @pytest.mark.parametrize("submits", [[None] * 200, [-(2**63), None] * 100, [2**40] * 200])
 def test_searching_a_footer_gives_what_parsing_it_does(tmp_path, monkeypatch, submits, rows_in_group):
-    monkeypatch.setattr(series, "PART_ROWS", rows_in_group)
+    monkeypatch.setattr(parts, "PART_ROWS", rows_in_group)
     times = {
         "submit_ns": pa.array(submits, pa.int64()),
         "start_ns": range(-5, 195),
         "end_ns": [None, 999] * 100,
     }
-    path = series.write_part(tmp_path, "work", "a", range(1), pa.table(times)).path
+    path = parts.write_part(tmp_path, "work", "a", range(1), pa.table(times)).path
     searched, parsed, reader = (
         Part(path, "work", range(1)),
         Part(path, "work", range(1)),
-        footers.Footers("work"),
+        inventory.Footers("work"),
     )
     reader._parse(parsed)
     assert (parsed.rows, parsed.first_ns, parsed.last_ns) == (200, -5, 999)
-    assert reader._search(searched, footers._tail(path)) == (rows_in_group > 200)
+    assert reader._search(searched, inventory._tail(path)) == (rows_in_group > 200)
     assert rows_in_group < 200 or searched == parsed

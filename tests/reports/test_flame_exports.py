@@ -50,7 +50,7 @@ def test_without_stacks_there_are_only_kernels_whose_names_cannot_break_a_line(c
 
 
 def test_without_stacks_scopes_are_the_frames_and_nested_ranges_count_once(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("gpugauge.query.sweep.CHUNK_ROWS", 2)
+    monkeypatch.setattr("gpugauge.query.scan.CHUNK_ROWS", 2)
     ranges = [
         ("commands", "frame", 0, 100),
         ("submission", "submit", 0, 100),

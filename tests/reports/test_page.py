@@ -170,7 +170,7 @@ def test_steps_get_their_gpu_time_from_their_work(show, tmp_path):
 def test_too_many_slices_are_merged_and_the_window_shown_gives_them_back(show, cli, tmp_path, monkeypatch):
     monkeypatch.setattr(slices, "_MOST_WORK", 10_000)
     monkeypatch.setattr(slices, "_MOST_BLOCKS", 1_000)
-    monkeypatch.setattr("gpugauge.query.sweep.CHUNK_ROWS", 4_000)
+    monkeypatch.setattr("gpugauge.query.scan.CHUNK_ROWS", 4_000)
     total_ns = many_kernels(root := tmp_path / "long.gauge", 30_000, part_rows=4_000)
     seen = show(root)
     assert "are merged into blocks" in seen.page.inner_text("#merged")

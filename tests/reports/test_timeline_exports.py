@@ -9,7 +9,7 @@ from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as proto
 import gpugauge as gg
 from gpugauge.importing.opening import open_reader
 from gpugauge.model.source import Device, Process, Source
-from gpugauge.query import timed_rows
+from gpugauge.query import scan
 from gpugauge.reports.exports import events, perfetto
 from tests.analysis.captures import add_source, between, kernel
 from tests.reports.captures import HOSTILE, figures, many_kernels, measurements, training
@@ -160,8 +160,8 @@ def kernels_of(path):
 
 @pytest.mark.parametrize("most_held", [100, 10**6])
 def test_shuffled_parts_lose_nothing_and_never_overlap_on_a_lane(tmp_path, monkeypatch, most_held):
-    monkeypatch.setattr("gpugauge.query.sweep.CHUNK_ROWS", 500)
-    monkeypatch.setattr(timed_rows, "_MOST_HELD_ROWS", most_held)
+    monkeypatch.setattr("gpugauge.query.scan.CHUNK_ROWS", 500)
+    monkeypatch.setattr(scan, "_MOST_HELD_ROWS", most_held)
     monkeypatch.setattr(events, "_BATCH_ROWS", 300)
     total_ns = many_kernels(tmp_path / "in.gauge", 3000, shuffled=True, part_rows=500)
     found = kernels_of(gg.open(tmp_path / "in.gauge").export(tmp_path / "out.json"))

@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
-from gpugauge.analysis.results import Quantiles
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.codes import Codes, Totals
 from gpugauge.query.selection import FOREVER
@@ -15,6 +15,16 @@ EXACT_VALUES = 1 << 19
 _DROPPED_BITS = 13
 # A key is a code and a value, 32 bits each. From here on, about a second, the value is a float32's bits.
 _LARGEST_EXACT_NS = 1 << 30
+
+
+class Quantiles(Struct, frozen=True):
+    count: int
+    mean_ns: float
+    min_ns: int
+    median_ns: int
+    p95_ns: int
+    p99_ns: int
+    max_ns: int
 
 
 class Distribution:

@@ -8,7 +8,7 @@ from typing import Any, cast
 import msgspec
 
 from gpugauge.analysis.diff import results
-from gpugauge.analysis.diff.captures import Side, diff_sides, read_side
+from gpugauge.analysis.diff.build import Side, diff_sides, read_side
 from gpugauge.analysis.diff.gate import parse_limit
 from gpugauge.api.capture import Capture, open
 from gpugauge.api.measurement import Measurement

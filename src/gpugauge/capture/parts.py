@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +25,10 @@ _ROWS_WORTH_THREADS = 50_000
 # A row of `work` in memory. The columns that a part lacks take their room too.
 _ROW_BYTES = 256
 _PARTS_IN_A_RUN, _PARTS_FOR_A_THREAD = 512, 128
+
+# Large enough to compress well, and small enough that a buffered part stays near 60 MB.
+PART_ROWS = 1 << 18
+_RISING = {"id", "correlation", "submission_id", "queue_sequence", "iteration"}
 
 
 @dataclass(slots=True)
@@ -243,3 +248,43 @@ def _text_bytes(column: pa.ChunkedArray) -> int:
             lengths = [len(text.as_buffer()) for text in values.dictionary]
             total += int(np.array([*lengths, 0])[integers(values.indices)].sum())
     return total
+
+
+def write_part(
+    root: Path, table: str, source_id: str, numbers: range, rows: pa.Table, each: Sequence[int] = ()
+) -> Part:
+    """Store rows as one part. `each` has the rows of every part that it replaces, if it is a merged one."""
+    # Parquet gives up on a dictionary that changes within a column.
+    rows = rows.unify_dictionaries()
+    rising = [name for name in rows.column_names if name.endswith("_ns") or name in _RISING]
+    repeating = [
+        f"{f.name}.list.element" if pa.types.is_list(f.type) else f.name
+        for f in rows.schema
+        if f.name not in rising
+    ]
+    path = layout.part_path(root, table, source_id, numbers)
+    path.parent.mkdir(exist_ok=True)
+    with layout.atomically(path) as partial:
+        with pq.ParquetWriter(
+            partial,
+            rows.schema,
+            compression="zstd",
+            use_dictionary=repeating,
+            column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
+            write_statistics=rising,
+            write_page_checksum=True,
+            store_schema=False,
+        ) as file:
+            file.write_table(rows, row_group_size=PART_ROWS)
+            if each:
+                file.add_key_value_metadata({ROWS_OF_EACH: json.dumps(each, separators=(",", ":"))})
+        if each:  # the only other copy of these rows is about to go, so this one must outlast a power cut
+            with partial.open("r+b") as written:
+                os.fsync(written.fileno())
+    return Part(str(path), table, numbers, len(rows))
+
+
+def merge_parts(root: Path, source_id: str, parts: Sequence[Part], each: Sequence[int]) -> Part:
+    """Write one part with the rows of parts that follow one another. Readers then ignore those."""
+    table, numbers = parts[0].table, range(parts[0].numbers.start, parts[-1].numbers.stop)
+    return write_part(root, table, source_id, numbers, read_parts(parts, SCHEMAS[table]), each)

@@ -3,6 +3,8 @@
 import shutil
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -10,12 +12,18 @@ import numpy as np
 import pyarrow as pa
 
 from gpugauge.capture import layout
-from gpugauge.capture.inventory import file_names
-from gpugauge.capture.parts import Part, current, runs_of
+from gpugauge.capture.inventory import Footers, file_names
+from gpugauge.capture.parts import (
+    PART_ROWS,
+    Part,
+    current,
+    merge_parts,
+    runs_of,
+    write_part,
+)
 from gpugauge.capture.reader import CaptureReader
-from gpugauge.capture.series import PART_ROWS, Series, delete, merge_parts
 from gpugauge.columns.arrow import column, same_label
-from gpugauge.model.source import Source
+from gpugauge.model.source import Source, StoredTable
 from gpugauge.model.tables import FOREVER, SCHEMAS, TIMED, Batch, conform
 
 # With `keep_ns`, rows are dropped in this many steps for each window.
@@ -23,6 +31,9 @@ _PERIODS_KEPT = 16
 # Dropped files stay for a quarter of the window, within these bounds, for readers that have just begun.
 _LEAST_GRACE_NS, _MOST_GRACE_NS = 2 * 10**9, 60 * 10**9
 _MANY_SMALL_PARTS = 128
+# So many parts of one size are merged into one. A row is then written at most three or four times.
+_MERGED_AT_ONCE = 64
+_FEWEST_WORTH_MERGING = 9
 
 
 class SourceWriter:
@@ -186,3 +197,79 @@ def _runs_to_merge(parts: list[Part]) -> list[list[Part]]:
             stretches.append([])
         stretches[-1].append(part)
     return [run for stretch in stretches for run in runs_of(stretch, PART_ROWS)]
+
+
+@dataclass
+class _Sealed:
+    part: Part
+    period: int
+
+
+class Series:
+    """Keeps the number of files near one for every PART_ROWS rows, however small the parts that it is given.
+
+    Rows of different periods are never merged, so that all tables can be cut at the same moment.
+    """
+
+    def __init__(self, root: Path, table: str, source_id: str) -> None:
+        self.stored = StoredTable(name=table)
+        self._root, self._source_id, self._footers = root, source_id, Footers(table)
+        self._sealed: list[_Sealed] = []
+        self._loose: list[Part] = []  # the latest, which may still be merged
+        self._loose_rows: list[int] = []  # for each of their numbers
+        self._period = 0
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self._sealed or self._loose)
+
+    def append(self, rows: pa.Table) -> None:
+        stored = self.stored
+        part = write_part(
+            self._root, stored.name, self._source_id, range(stored.parts, stored.parts + 1), rows
+        )
+        stored.parts, stored.rows = stored.parts + 1, stored.rows + len(rows)
+        self._loose.append(part)
+        self._loose_rows.append(len(rows))
+        if sum(part.rows for part in self._loose) >= PART_ROWS:
+            self._seal()
+        while len(latest := self._loose[-_MERGED_AT_ONCE:]) == _MERGED_AT_ONCE:
+            if len(latest[0].numbers) != len(latest[-1].numbers):
+                break
+            self._merge(_MERGED_AT_ONCE)
+
+    def begin_period(self, period: int) -> None:
+        if period != self._period:
+            self._seal()
+            self._period = period
+
+    def drop(self, before_period: int, before_ns: int) -> list[Part]:
+        """Give up the oldest parts, as far as they are this old. The caller deletes their files."""
+        dropped = []
+        while self._sealed and self._sealed[0].period < before_period:
+            self._footers.describe(part := self._sealed[0].part)
+            if part.last_ns > before_ns:
+                break
+            dropped.append(self._sealed.pop(0).part)
+            self.stored.dropped_parts = part.numbers.stop
+            self.stored.dropped_rows += part.rows
+        return dropped
+
+    def _seal(self) -> None:
+        if len(self._loose) >= _FEWEST_WORTH_MERGING:
+            self._merge(len(self._loose))
+        self._sealed += [_Sealed(part, self._period) for part in self._loose]
+        self._loose, self._loose_rows = [], []
+
+    def _merge(self, count: int) -> None:
+        parts = self._loose[-count:]
+        each = self._loose_rows[parts[0].numbers.start - self.stored.parts :]
+        self._loose[-count:] = [merge_parts(self._root, self._source_id, parts, each)]
+        for part in parts:
+            delete(part)
+
+
+def delete(part: Part) -> None:
+    """Windows refuses while a reader has the file open. It is ignored from now on in any case."""
+    with suppress(OSError):
+        Path(part).unlink()

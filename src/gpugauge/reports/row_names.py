@@ -12,7 +12,7 @@ from gpugauge.model.stacks import Frame, StackIds, StackTree
 from gpugauge.model.tables import SCHEMAS
 from gpugauge.model.trees import ROOT, levels_of
 from gpugauge.query.groups import Member
-from gpugauge.query.sweep import read_columns
+from gpugauge.query.scan import read_columns
 
 
 def row_noun(table: str) -> str:

@@ -13,7 +13,7 @@ from typing import Any, Unpack
 import pytest
 
 from gpugauge.analysis.diff import gate
-from gpugauge.analysis.diff.captures import diff_sides
+from gpugauge.analysis.diff.build import diff_sides
 from gpugauge.analysis.diff.measurements import Identity, by_identity, identity, measurement_changes
 from gpugauge.analysis.diff.results import Diff, Failure
 from gpugauge.api.diff import side_of

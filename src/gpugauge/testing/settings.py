@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpugauge.analysis.diff.captures import Side
+from gpugauge.analysis.diff.build import Side
 from gpugauge.analysis.diff.gate import gaps_in, parse_limit
 from gpugauge.api.diff import opened_side
 from gpugauge.capture.outputs import check_capture, target_of

@@ -1,6 +1,6 @@
 """Runs with known times, in microseconds, for the tests of diff."""
 
-from gpugauge.analysis.diff.captures import Side, diff_sides
+from gpugauge.analysis.diff.build import Side, diff_sides
 from gpugauge.capture.measurements import Stored, to_table
 from gpugauge.capture.writer import SourceWriter
 from gpugauge.model.measurement import Conditions, Dispatch, Estimate, Figures, ScopeFigures

@@ -5,7 +5,7 @@ import pytest
 
 from gpugauge.api.diff import diff
 from gpugauge.model.source import Device, Process, Source
-from gpugauge.query import sweep
+from gpugauge.query import scan
 from tests.analysis.captures import US, add_source, between, kernel
 from tests.analysis.diff.runs import reasons
 
@@ -119,7 +119,7 @@ def test_a_tiny_kernel_is_reported_but_fails_no_gate(trace):
 def test_chunks_and_parts_do_not_change_the_result(trace, monkeypatch):
     old, new = trace(20, part_rows=17), trace(30, with_times(sgd=70))
     whole = diff(old, new).to_dict()
-    monkeypatch.setattr(sweep, "CHUNK_ROWS", 8)
+    monkeypatch.setattr(scan, "CHUNK_ROWS", 8)
     assert diff(old, new).to_dict() == whole
 
 

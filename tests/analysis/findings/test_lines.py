@@ -3,7 +3,7 @@
 import pytest
 
 from gpugauge.model.locations import Location
-from gpugauge.query import sweep
+from gpugauge.query import scan
 from tests.analysis.captures import MS, US, summary
 from tests.analysis.simulation import Program, at, run
 
@@ -144,7 +144,7 @@ def test_small_chunks_give_the_same_figures(tmp_path, monkeypatch):
 
     root = run(step, 8, overhead_ns=1_500).save(tmp_path)
     whole = summary(root)
-    monkeypatch.setattr(sweep, "CHUNK_ROWS", 16)
+    monkeypatch.setattr(scan, "CHUNK_ROWS", 16)
     chunked = summary(root)
     assert (chunked.budget, chunked.lines) == (whole.budget, whole.lines)
 

@@ -6,7 +6,7 @@ from gpugauge.capture.writer import SourceWriter
 from gpugauge.model.source import Device, Source
 from gpugauge.model.stacks import Frame, StackTree
 from gpugauge.model.tables import Batch
-from gpugauge.query import sweep
+from gpugauge.query import scan
 from tests.analysis.captures import MS, findings, summary
 
 MIB = 1 << 20
@@ -51,7 +51,7 @@ class Training:
 
 @pytest.mark.parametrize("chunk_rows", [4, 1 << 16])
 def test_memory_that_grows_is_found_at_its_line(tmp_path, monkeypatch, chunk_rows):
-    monkeypatch.setattr(sweep, "CHUNK_ROWS", chunk_rows)
+    monkeypatch.setattr(scan, "CHUNK_ROWS", chunk_rows)
     root = Training(tmp_path, kept=lambda step: 2).written()
     finding, memory = findings(root)["memory_growth"], summary(root).memory
     assert finding.location.line == 3

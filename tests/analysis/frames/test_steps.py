@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 import gpugauge as gg
-from gpugauge.analysis.frames import cutting
+from gpugauge.analysis.frames import detection
 from gpugauge.analysis.frames.streams import Frames
 from gpugauge.model.source import Source
-from gpugauge.query import sweep
+from gpugauge.query import scan
 from gpugauge.query.catalogue import Catalogue
 from gpugauge.query.groups import plan_groups
 from gpugauge.query.selection import EVERYTHING
@@ -147,8 +147,8 @@ def test_a_scope_ends_a_step_with_the_work_that_was_launched_in_it(tmp_path):
 def test_a_sample_and_small_chunks_give_the_same_steps(tmp_path, monkeypatch):
     path = write(tmp_path, [TRAIN] * 60, before=WEIGHTS, noise=0.05)
     whole = steps_of(path)
-    monkeypatch.setattr(cutting, "_SAMPLE_ROWS", 500)
-    monkeypatch.setattr(sweep, "CHUNK_ROWS", 7)
+    monkeypatch.setattr(detection, "_SAMPLE_ROWS", 500)
+    monkeypatch.setattr(scan, "CHUNK_ROWS", 7)
     assert steps_of(path) == whole
 
 
@@ -165,7 +165,7 @@ def test_real_traces_have_the_same_steps_without_their_marks(shared, name):
 
 
 def test_of_very_many_processes_only_the_busiest_are_searched(tmp_path, monkeypatch):
-    monkeypatch.setattr(cutting, "_MOST_PROCESSES", 2)
+    monkeypatch.setattr(detection, "_MOST_PROCESSES", 2)
     rows = [
         kernel(1000 * pid + 10 * at, 1000 * pid + 10 * at + 5, name="ab"[at % 2], pid=pid)
         for pid, count in ((1, 40), (2, 20), (3, 60))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import NamedTuple
 
@@ -10,11 +11,20 @@ import numpy as np
 from gpugauge.analysis.diff.results import OUTCOMES, Change, Kind, Outcome
 from gpugauge.columns.arrays import Bools, Floats, Ints
 from gpugauge.model.measurement import Estimate
+from gpugauge.model.units import counted, duration
+from gpugauge.stats.estimates import BATCHES, PRECISION, t_value, window
+from gpugauge.stats.paired import linearised
 
 # Two processes differ by up to this with no change at all, however narrow the interval of each.
 BETWEEN_PROCESSES = 0.02
 # A lone call has no interval, so only a plain change in it is called one.
 _PLAIN_CHANGE = 0.25
+
+# A slow step exceeds the median by six standard deviations, as told by the median deviation...
+_DEVIATIONS = 6 * 1.4826
+# ...by this share of it, and by this share of the slowest step's excess.
+_LEAST_EXCESS, _LEAST_OF_SLOWEST = 0.1, 0.2
+_FEWEST_TO_TELL_SLOW = 5
 
 
 class Intervals(NamedTuple):
@@ -112,3 +122,112 @@ def change_text(ratio: Estimate) -> str:
         return f"{ratio.value - 1:+,.1%} (no interval)"
     high = f"{ratio.high - 1:+,.1%}" if math.isfinite(ratio.high) else "any"
     return f"{ratio.value - 1:+,.1%} ({ratio.low - 1:+,.1%} to {high})"
+
+
+@dataclass(frozen=True)
+class Compared:
+    old: Estimate
+    new: Estimate
+    ratio: Estimate
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class _Run:
+    count: int
+    usual: float  # the mean without the slow steps
+    error: float  # its standard error
+    batches: int
+    slow: Ints  # their places
+    excess: float  # of the mean slow step over the usual one
+
+    def mean_with(self, slow_rate: float) -> float:
+        return self.usual + slow_rate * self.excess
+
+
+def compare_steps(old: Floats, new: Floats) -> Compared:
+    """The mean of each series and their ratio, with 95% intervals."""
+    before, after = _run(old), _run(new)
+    old_half, new_half = _half_widths(before, after)
+    rate, note = len(after.slow) / after.count, None
+    period = _period(before, after)
+    alike = period is not None or _same_events(before, after)
+    old_mean = before.mean_with(rate if alike else len(before.slow) / before.count)
+    one, other = _estimate(old_mean, old_half, len(old)), _estimate(after.mean_with(rate), new_half, len(new))
+    if len(before.slow) and not alike and _period(before) is None:
+        # They may be chance, and then must neither hide a slower step nor make the new run's look certain.
+        one = replace(one, low=before.usual - old_half)
+        other = replace(other, low=after.usual - new_half)
+    if len(after.slow) and not alike and rate * after.excess > new_half + 0.02 * after.usual:
+        slow, extra = counted(len(after.slow), "slow step"), duration(len(after.slow) * after.excess)
+        note = f"{slow} of {after.count:,} added {extra}, where the old run had {len(before.slow):,}"
+    if np.array_equal(old, new):
+        other = one
+    ratio = ratio_of(one, other)
+    if alike and period is None and one != other:
+        usual = ratio_of(_estimate(before.usual, old_half, 2), _estimate(after.usual, new_half, 2))
+        ratio = replace(ratio, high=max(ratio.high, usual.high))
+    if np.array_equal(before.slow, after.slow):
+        ratio = _paired(old, new, ratio)
+    return Compared(one, other, ratio, note)
+
+
+def _run(values: Floats) -> _Run:
+    excess = values - (median := np.median(values))
+    least = max(
+        _DEVIATIONS * np.median(np.abs(excess)), _LEAST_EXCESS * median, _LEAST_OF_SLOWEST * excess.max()
+    )
+    slow = (excess > least) & (len(values) >= _FEWEST_TO_TELL_SLOW)
+    usual = window(values[~slow, None])
+    mean, batches = float(usual.mean[0]), min(BATCHES, len(values) - int(slow.sum()))
+    extra = float(values[slow].mean()) - mean if slow.any() else 0.0
+    return _Run(len(values), mean, float(usual.error[0]), batches, np.flatnonzero(slow), extra)
+
+
+def _half_widths(old: _Run, new: _Run) -> tuple[float, float]:
+    """A run of few steps says little of its own spread, so it is given at least that of the longer one."""
+    freedom = old.batches + new.batches - 2
+
+    def error(run: _Run, other: _Run) -> float:
+        if run.batches >= min(BATCHES, other.batches) or not other.usual:
+            return run.error
+        borrowed = other.error / other.usual * run.usual * math.sqrt(other.count / run.count)
+        return borrowed if run.batches == 1 else max(run.error, borrowed)
+
+    t = float(t_value(np.array(freedom)))
+    return t * error(old, new), t * error(new, old)
+
+
+def _period(*runs: _Run) -> float | None:
+    """The number of steps after which a slow one comes all through these runs, if there is one."""
+    gaps = np.concatenate([np.diff(run.slow) for run in runs])
+    if len(gaps) < 3 - len(runs) or not len(runs[0].slow):
+        return None
+    period = float(np.median(gaps))
+    # A run begins and ends anywhere in a period.
+    ends = np.concatenate([np.diff(run.slow, prepend=-1, append=run.count)[[0, -1]] for run in runs])
+    return (
+        period if np.abs(gaps - period).max() <= 0.05 * period and ends.max() <= 1.05 * period + 1 else None
+    )
+
+
+def _same_events(old: _Run, new: _Run) -> bool:
+    """Whether both have the same few slow steps, as from a late compilation, or the new ends too soon."""
+    if len(old.slow) == len(new.slow) > 0:
+        return len(old.slow) == 1 or bool(np.abs(old.slow - new.slow).max() <= 2)
+    return not len(new.slow) and bool((old.slow >= new.count).all())
+
+
+def _estimate(mean: float, half: float, count: int) -> Estimate:
+    return Estimate(mean, mean - half, mean + half, count, half <= PRECISION * mean)
+
+
+def _paired(old: Floats, new: Floats, ratio: Estimate) -> Estimate:
+    """Runs of equal length may vary alike from step to step, as with the same inputs. That cancels."""
+    if len(old) != len(new) or len(old) < BATCHES or old.sum() <= 0:
+        return ratio
+    found = window(linearised(old, new)[:, None])
+    value, half = float(found.mean[0]), float(found.half_width[0])
+    if 2 * half >= ratio.half_width:
+        return ratio
+    return replace(ratio, value=value, low=value - half, high=value + half)

@@ -10,12 +10,11 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from gpugauge.analysis.diff.alignment import Pace
 from gpugauge.analysis.diff.costs import Costs, Keys
-from gpugauge.analysis.diff.pace import Pace
-from gpugauge.analysis.diff.profile import Names, Profile, profile_of, scope_path
-from gpugauge.analysis.diff.ratios import Intervals, change_of, ratios_of, scaled, verdicts_of
+from gpugauge.analysis.diff.ratios import Intervals, change_of, compare_steps, ratios_of, scaled, verdicts_of
 from gpugauge.analysis.diff.results import KINDS, OUTCOMES, Batch, Change, Difference, Length, batch_of
-from gpugauge.analysis.diff.series import compare_steps
+from gpugauge.analysis.diff.trace_costs import Names, Profile, profile_of, scope_path
 from gpugauge.analysis.frames.loops import is_regular
 from gpugauge.columns.arrays import Floats, Ints, Rows, join
 from gpugauge.model.measurement import Estimate

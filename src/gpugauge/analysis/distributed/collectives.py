@@ -5,19 +5,23 @@ are compared, since the clocks of different hosts disagree.
 """
 
 import zlib
-from collections import Counter
-from dataclasses import dataclass, field
-from typing import Literal
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.analysis.distributed.end_times import match_ends
-from gpugauge.columns.arrays import Ints, Rows, join, take
-from gpugauge.columns.arrow import integers
-from gpugauge.columns.codes import map_rows, rows_of_each
+from gpugauge.analysis.distributed.matching import Collectives
+from gpugauge.analysis.frames.steps import Steady
+from gpugauge.columns.arrays import Bools, Ints, Rows, join, take
+from gpugauge.columns.arrow import column, integers
+from gpugauge.columns.codes import Numbering, map_rows, rows_of_each
 from gpugauge.model.names import short_name
+from gpugauge.query.catalogue import NEVER, Catalogue, Role, has_times
 from gpugauge.query.groups import Member
+from gpugauge.query.scan import rows_by_start
+from gpugauge.query.selection import Selection
 
 COLLECTIVE_COLUMNS = ("name", "collective_group", "collective_sequence")
 
@@ -48,105 +52,134 @@ def _checksum(text: str | None) -> int:
     return zlib.crc32((text or "").encode()) >> 1
 
 
-class _Arrivals:
-    """For each collective of a fixed list: how many ranks took part, for how long, and who was last."""
+class CollectivesByRank:
+    def __init__(self, catalogue: Catalogue, steady: Steady, several_ranks: bool) -> None:
+        self.of_rank: defaultdict[int, list[Rows]] = defaultdict(list)
+        self.columns = COLLECTIVE_COLUMNS if several_ranks else ()
+        self._catalogue, self._steady, self._several_ranks = catalogue, steady, several_ranks
 
-    def __init__(self) -> None:
-        self.rows: Rows = {
-            name: np.zeros(0, np.int64) for name in ("key", "ranks", "total", "shortest", "last")
-        }
+    def add(self, member: Member, work: pa.Table, rows: Rows) -> Bools:
+        """`rows` is `work` encoded. Gives which rows are copies back after a collective on the host."""
+        source, after_peers = member.source, np.zeros(len(work), np.bool_)
+        kernels = rows["role"] == Role.COMMUNICATION.value
+        rank = source.rank if self._several_ranks else None
+        if kernels.any():
+            if rank is not None and (chosen := kernels & self._compared(member, rows)).any():
+                named = work.select(COLLECTIVE_COLUMNS).filter(column(chosen))
+                found = encode_collectives(member, named, rows["start"][chosen], rows["end"][chosen])
+                self.of_rank[rank].append(found)
+        elif rank is not None or (source.world_size or 0) > 1:
+            back, start, end = _host_collectives(rows)
+            after_peers[back] = True
+            if rank is not None and (chosen := self._compared(member, take(rows, back))).any():
+                found = encode_host_collectives(member, rows["bytes"][back], start, end)
+                self.of_rank[rank].append(take(found, chosen))
+        return after_peers
 
-    def add(self, rank: int, keys: Ints, duration: Ints) -> None:
-        """Kernels with the same key, as of a collective in several parts, count as one."""
-        keys, part_of = np.unique(keys, return_inverse=True)
-        duration = np.bincount(part_of, duration).astype(np.int64)
-        known = np.isin(keys, self.rows["key"], assume_unique=True)
-        if not known.all():
-            zeros = np.zeros(np.count_nonzero(~known), np.int64)
-            new = {"key": keys[~known], "ranks": zeros, "total": zeros, "last": zeros}
-            rows = join([self.rows, new | {"shortest": zeros + np.iinfo(np.int64).max}])
-            self.rows = take(rows, np.argsort(rows["key"], kind="stable"))
-        at = np.searchsorted(self.rows["key"], keys)
-        self.rows["ranks"][at] += 1
-        self.rows["total"][at] += duration
-        later = duration < self.rows["shortest"][at]
-        self.rows["shortest"][at[later]], self.rows["last"][at[later]] = duration[later], rank
+    def _compared(self, member: Member, rows: Rows) -> Bools:
+        """Which collectives count towards a straggler. A recording's ranks start up at their own pace."""
+        from_ns, to_ns = self._catalogue.selection.from_ns, self._catalogue.selection.to_ns
+        if member.source.kind == "recording" and self._steady.steps:
+            from_ns = int(self._steady.window.start[0]) + 1
+        chosen: Bools = has_times(rows) & self._catalogue.wanted_processes()[rows["process"]]
+        chosen &= (rows["end"] >= from_ns) & (rows["end"] <= to_ns)
+        return chosen
+
+
+def _host_collectives(work: Rows) -> tuple[Ints, Ints, Ints]:
+    """The row of each copy back, by time, with the start and the end of the collective before it."""
+    pinned = (work["role"] == Role.TRANSFER.value) & ~work["pageable"] & (work["bytes"] > 0)
+    # A stream that runs kernels is the program's own.
+    computes = np.isin(work["queue"], np.unique(work["queue"][work["role"] == Role.COMPUTE.value]))
+    copies = np.flatnonzero(pinned & ~computes & has_times(work))
+    copies = copies[np.lexsort([work[name][copies] for name in ("start", "queue", "process")])]
+    out, back = copies[:-1], copies[1:]
+    paired = work["to_host"][out] & ~work["to_host"][back]
+    for name in ("process", "queue", "bytes"):
+        paired &= work[name][out] == work[name][back]
+    out, back = out[paired], back[paired]
+    end = np.where(work["submit"][back] == NEVER, work["start"][back], work["submit"][back])
+    order = np.argsort(end, kind="stable")
+    out, back, end = out[order], back[order], end[order]
+    # Two that are under way at once wait for the same rank, and that counts once.
+    start = np.maximum(work["end"][out], np.append(NEVER, end[:-1]))
+    # A copy back that was queued beforehand, as in offloading, waited for nothing on the host.
+    waited = end > work["end"][out]
+    return back[waited], start[waited], end[waited]
+
+
+class Arrival(NamedTuple):
+    """One rank's kernel of a collective. Its times are on that rank's own axis."""
+
+    rank: int
+    start_ns: int
+    end_ns: int
+    waited_ns: int  # by how much it took longer than the last rank's
 
 
 @dataclass(frozen=True)
-class Lateness:
-    matched_by: Literal["sequence", "end time"] | None = None
-    collectives: int = 0
-    compared: frozenset[int] = frozenset()
-    arrived_last: Counter[int] = field(default_factory=Counter)
-    kept_waiting_ns: Counter[int] = field(default_factory=Counter)
+class Collective:
+    name: str | None
+    last_rank: int
+    waited_ns: int  # by the other ranks, on average
+    arrivals: list[Arrival]
 
 
-class Collectives:
-    """Takes one rank after another, and keeps only a few figures for each collective."""
-
-    def __init__(self) -> None:
-        self._by_sequence: dict[int, _Arrivals] = {}
-        self._members: dict[int, set[int]] = {}
-        self._by_end = _Arrivals()
-        self._reference: tuple[int, Rows] | None = None
-        self._matched_by_end: set[int] = set()
-        self.ranks: set[int] = set()
-
-    def add(self, rank: int, rows: Rows) -> Ints:
-        """Gives each row a key that is the same on all ranks of its collective.
-
-        Keys by sequence count up from 0, and keys by end time down from -2. A row without a match gets -1.
-        """
-        keys = np.where(rows["sequence"] >= 0, (rows["group"].astype(np.int64) << 32) + rows["sequence"], -1)
-        if rank in self.ranks or not len(keys):
-            return np.full_like(keys, -1)
-        self.ranks.add(rank)
-        numbered = take(rows, rows["sequence"] >= 0)
-        groups, codes = np.unique(numbered["group"], return_inverse=True)
-        for code, own in rows_of_each(codes):
-            arrivals = self._by_sequence.setdefault(int(groups[code]), _Arrivals())
-            arrivals.add(rank, numbered["sequence"][own], numbered["duration"][own])
-            self._members.setdefault(int(groups[code]), set()).add(rank)
-        if not len(groups):
-            by_end = np.argsort(rows["end"], kind="stable")
-            own, theirs = self._add_by_end(rank, take(rows, by_end))
-            keys[by_end[own]] = -2 - theirs
-        return keys
-
-    def lateness(self) -> Lateness:
-        shared = [ranks for ranks in self._members.values() if len(ranks) > 1]
-        if shared:
-            rows = join([arrivals.rows for arrivals in self._by_sequence.values()])
-            return _lateness("sequence", rows, set().union(*shared))
-        return _lateness("end time", self._by_end.rows, self._matched_by_end)
-
-    def _add_by_end(self, rank: int, rows: Rows) -> tuple[Ints, Ints]:
-        """The rows that were matched, and their partners among those of the first rank."""
-        if self._reference is None:
-            self._reference = rank, rows
-            every = np.arange(len(rows["end"]))
-            self._by_end.add(rank, every, rows["duration"])
-            return every, every
-        first_rank, reference = self._reference
-        own, theirs = match_ends(rows, reference)
-        if len(own):
-            self._by_end.add(rank, theirs, rows["duration"][own])
-            self._matched_by_end |= {rank, first_rank}
-        return own, theirs
+def matched_collectives(
+    members: list[Member], selection: Selection, most_arrivals: int
+) -> tuple[list[Collective], int]:
+    """The collectives with the longest waits, as many as `most_arrivals` allows, and the number of all."""
+    names: Numbering[str | None] = Numbering()
+    by_rank: defaultdict[int, list[Rows]] = defaultdict(list)
+    for member in members:
+        if (rank := member.source.rank) is not None:
+            by_rank[rank] += _communication(member, selection, names)
+    collectives, found = Collectives(), []
+    for rank, pieces in by_rank.items():
+        if pieces:
+            rows = join(pieces)
+            own = {name: rows[name] for name in ("start", "duration", "full_name")}
+            found.append(own | {"key": collectives.add(rank, rows), "rank": np.full_like(own["start"], rank)})
+    if (matched_by := collectives.lateness().matched_by) is None:
+        return [], 0
+    rows = join(found)
+    rows = take(rows, rows["key"] >= 0 if matched_by == "sequence" else rows["key"] < -1)
+    keys, code = np.unique(rows["key"], return_inverse=True)
+    ranks, shortest = np.bincount(code), np.full(len(keys), np.iinfo(np.int64).max)
+    np.minimum.at(shortest, code, rows["duration"])
+    waits = np.bincount(code, rows["duration"] - shortest[code]) / np.maximum(ranks - 1, 1)
+    shared = np.flatnonzero(ranks > 1)
+    chosen = shared[np.argsort(-waits[shared], kind="stable")]
+    wanted = np.isin(code, chosen[np.cumsum(ranks[chosen]) <= most_arrivals])
+    rows = take(rows, wanted)
+    made = [_collective(take(rows, own), names.keys) for _, own in rows_of_each(code[wanted])]
+    return sorted(filter(None, made), key=lambda one: -one.waited_ns), len(shared)
 
 
-def _lateness(matched_by: Literal["sequence", "end time"], rows: Rows, compared: set[int]) -> Lateness:
-    rows = take(rows, rows["ranks"] > 1)
-    if not len(rows["key"]):
-        return Lateness()
-    waited_ns = (rows["total"] - rows["shortest"]) // (rows["ranks"] - 1) - rows["shortest"]
-    ranks, codes = np.unique(rows["last"][waited_ns > 0], return_inverse=True)
-    counts, totals = np.bincount(codes), np.bincount(codes, waited_ns[waited_ns > 0]).astype(np.int64)
-    return Lateness(
-        matched_by,
-        len(waited_ns),
-        frozenset(compared),
-        Counter(dict(zip(ranks.tolist(), counts.tolist(), strict=True))),
-        Counter(dict(zip(ranks.tolist(), totals.tolist(), strict=True))),
+def _communication(member: Member, selection: Selection, names: Numbering[str | None]) -> list[Rows]:
+    def communicates(name: str | None, kind: str | None) -> bool:
+        return kind in (None, "kernel", "graph") and selection.is_communication(name)
+
+    pieces = []
+    for work in rows_by_start(member, "work", [*COLLECTIVE_COLUMNS, "kind"], selection):
+        if len(kernels := work.filter(column(map_rows(communicates, work["name"], work["kind"]) == 1))):
+            start, end = integers(kernels["start"]), integers(kernels["end"])
+            own: Rows = {"start": start, "full_name": map_rows(names.number, kernels["name"])}
+            pieces.append(encode_collectives(member, kernels, start, end) | own)
+    return pieces
+
+
+def _collective(rows: Rows, names: list[str | None]) -> Collective | None:
+    """A collective in several kernels counts as one, as it does in the summary."""
+    ranks, of_rank = np.unique(rows["rank"], return_inverse=True)
+    if len(ranks) < 2:
+        return None
+    took = np.bincount(of_rank, rows["duration"]).astype(np.int64)
+    waited = took - took.min()
+    columns = rows["rank"], rows["start"], rows["start"] + rows["duration"], waited[of_rank]
+    return Collective(
+        names[rows["full_name"][0]],
+        int(ranks[took.argmin()]),
+        int(waited.sum()) // (len(ranks) - 1),
+        list(map(Arrival, *(values.tolist() for values in columns))),
     )

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpugauge.analysis.distributed.collectives import Lateness
+from gpugauge.analysis.distributed.matching import Lateness
 from gpugauge.analysis.results import DeviceSummary, ProcessSummary, RankSummary
 from gpugauge.columns.arrays import Floats, Ints, Rows, take
 from gpugauge.columns.codes import map_rows
 from gpugauge.model.source import Source
 from gpugauge.query.catalogue import has_times, times
 from gpugauge.query.groups import Member
+from gpugauge.query.scan import Bundle, Scan, bundles, read_columns
 from gpugauge.query.selection import Selection
-from gpugauge.query.sweep import Bundle, Sweep, bundles, read_columns
 from gpugauge.timeline.intervals import IntervalSet
 
 # A damaged world size must not become a list that fills the memory. The largest jobs have a fifth of this.
@@ -109,7 +109,7 @@ def _computing(member: Member, edges: Ints, computes: Callable[..., bool]) -> Fl
 
     parts = bundles([member], "work")
     busy_ns = np.zeros(len(edges) - 1, np.int64)
-    for chunk in Sweep(parts, load).chunks(int(edges[-1])):
+    for chunk in Scan(parts, load).chunks(int(edges[-1])):
         busy_ns += np.diff(IntervalSet(*chunk.times()).until(edges))
     traced = (edges[1:] > parts[0].first_ns) & (edges[:-1] < max(part.last_ns for part in parts))
     return np.where(traced, busy_ns / np.diff(edges), np.nan)

@@ -4,13 +4,13 @@ import re
 
 import numpy as np
 
+from gpugauge.analysis.breakdown.budget import Part
+from gpugauge.analysis.breakdown.busy import readable
+from gpugauge.analysis.breakdown.throttling import throttling
 from gpugauge.analysis.findings import remedies
 from gpugauge.analysis.findings.evidence import WORTH_SAYING, Advice, Blame, Evidence
 from gpugauge.analysis.findings.remedies import remedy
 from gpugauge.analysis.results import Finding
-from gpugauge.analysis.tallies.ledger import Part
-from gpugauge.analysis.tallies.throttling import throttling
-from gpugauge.analysis.tallies.top_work import readable
 from gpugauge.model.units import duration, percent, quantity
 
 _WORTH_SAYING_OF_CLOCK = 0.02
@@ -28,9 +28,9 @@ def float32_products(seen: Evidence) -> Finding | None:
     saving_ns = spent_ns - spent_ns // _TENSOR_CORE_SPEED_UP
     if seen.share(saving_ns) < WORTH_SAYING or _WITHOUT_TENSOR_CORES.search(seen.device.name or ""):
         return None
-    blame, names = seen.blame(seen.by_stack(Part.FLOAT32_PRODUCTS)), seen.tallies.catalogue.names.keys
-    slow = np.flatnonzero(seen.tallies.parts.of_name == Part.FLOAT32_PRODUCTS.value).tolist()
-    name, kind = names[max(slow, key=seen.tallies.work.total_ns.__getitem__)]
+    blame, names = seen.blame(seen.by_stack(Part.FLOAT32_PRODUCTS)), seen.breakdown.catalogue.names.keys
+    slow = np.flatnonzero(seen.breakdown.parts.of_name == Part.FLOAT32_PRODUCTS.value).tolist()
+    name, kind = names[max(slow, key=seen.breakdown.work.total_ns.__getitem__)]
     advice = Advice(
         "Matrix products run in float32, without tensor cores",
         f"They took {seen.part(spent_ns)} on {seen.device.label}, most of all in {readable(name, kind)}. "
@@ -58,7 +58,7 @@ def blocking_copies(seen: Evidence) -> Finding | None:
     if not _computes(seen):
         return None
     copying_ns, idle_ns = seen.total_ns(Part.PAGEABLE_COPIES), seen.total_ns(Part.COPY_WAIT)
-    size = seen.tallies.parts.pageable_bytes[seen.code]
+    size = seen.breakdown.parts.pageable_bytes[seen.code]
     saving_ns = max(0, copying_ns - size // _PINNED_BYTES_PER_NS) + idle_ns
     if saving_ns < seen.total_ns(Part.HOST_COPIES):
         return _exposed_copies(seen)
@@ -92,12 +92,12 @@ def _exposed_copies(seen: Evidence) -> Finding | None:
 
 def _computes(seen: Evidence) -> bool:
     """A device that only copies or only communicates has no compute to hold up."""
-    return seen.tallies.mix.compute_ns[seen.code] > 0
+    return seen.breakdown.mix.compute_ns[seen.code] > 0
 
 
 def throttled_clock(seen: Evidence) -> Finding | None:
-    readings, device = seen.tallies.readings.get(seen.code), seen.device
-    window = seen.tallies.steady.window.cut(device.start_ns, device.start_ns + device.span_ns)
+    readings, device = seen.breakdown.readings.get(seen.code), seen.device
+    window = seen.breakdown.steady.window.cut(device.start_ns, device.start_ns + device.span_ns)
     held = throttling(readings, window) if readings else None
     if held is None or seen.share(held.throttled_ns) < WORTH_SAYING:
         return None

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpugauge.analysis.breakdown.budget import Account, Part
+from gpugauge.analysis.breakdown.one_pass import Breakdown
 from gpugauge.analysis.results import DeviceSummary, Finding, FindingKind
-from gpugauge.analysis.tallies.ledger import Account, Part
-from gpugauge.analysis.tallies.one_pass import Tallies
 from gpugauge.columns.arrays import Ints
 from gpugauge.model.locations import Location
 from gpugauge.model.trees import ROOT, ScopeTree
@@ -40,16 +40,16 @@ class Advice(NamedTuple):
 
 @dataclass(frozen=True)
 class Evidence:
-    """One device, and the tallies of its group."""
+    """One device, and the breakdown of its group."""
 
     device: DeviceSummary
     code: int
-    tallies: Tallies
+    breakdown: Breakdown
     judged_ns: int  # its steady time, less what the tracer added
     steps: int  # the steady steps in that time, or 0
 
     def account(self, part: Part) -> Account:
-        return self.tallies.ledger[self.code][part]
+        return self.breakdown.ledger[self.code][part]
 
     def total_ns(self, *parts: Part) -> int:
         return sum(self.account(part).total_ns for part in parts)
@@ -79,12 +79,12 @@ class Evidence:
 
     def by_stack(self, *parts: Part) -> Ints:
         totals: Ints = np.sum(
-            [self.account(part).by_stack.array(len(self.tallies.stacks)) for part in parts], axis=0
+            [self.account(part).by_stack.array(len(self.breakdown.stacks)) for part in parts], axis=0
         )
         return totals
 
     def blame(self, by_stack: Ints) -> Blame:
-        stacks = self.tallies.stacks
+        stacks = self.breakdown.stacks
         weighted = by_stack * np.where(stacks.backward, _WEIGHT_OF_BACKWARD, 1)
         by_line = np.bincount(stacks.line, weighted)
         line = int(by_line[1:].argmax()) + 1 if by_line[1:].any() else 0
@@ -102,14 +102,14 @@ class Evidence:
 
     def context(self, blame: Blame) -> str:
         """The blamed stack's frames, and the names of the device's longest work, which tell the framework."""
-        names = self.tallies.catalogue.names.keys
-        longest = np.argsort(-self.tallies.work.total_ns.array(len(names)))[:_TELLING_NAMES]
+        names = self.breakdown.catalogue.names.keys
+        longest = np.argsort(-self.breakdown.work.total_ns.array(len(names)))[:_TELLING_NAMES]
         return "\n".join([blame.context, *(names[code][0] or "" for code in longest.tolist())])
 
     def launched_in(self, part: Part) -> str:
         """A sentence on the scope whose work ended most of these gaps, for a trace without stacks."""
-        account, scopes = self.account(part), self.tallies.catalogue.scopes
-        if len(self.tallies.stacks) > 1 or not (own_ns := account.by_scope.array(len(scopes)))[1:].any():
+        account, scopes = self.account(part), self.breakdown.catalogue.scopes
+        if len(self.breakdown.stacks) > 1 or not (own_ns := account.by_scope.array(len(scopes)))[1:].any():
             return ""
         by_scope = scopes.inclusive(own_ns)
         if not (main := main_scope(scopes, by_scope, account.total_ns)):

@@ -4,12 +4,12 @@ from collections import Counter
 
 import numpy as np
 
+from gpugauge.analysis.breakdown.budget import Part
+from gpugauge.analysis.breakdown.busy import readable
+from gpugauge.analysis.breakdown.counters import Counters
 from gpugauge.analysis.findings.busy import float32_products
 from gpugauge.analysis.findings.evidence import Advice, Evidence
 from gpugauge.analysis.results import Finding
-from gpugauge.analysis.tallies.counters import Counters
-from gpugauge.analysis.tallies.ledger import Part
-from gpugauge.analysis.tallies.top_work import readable
 from gpugauge.model.units import percent
 
 # Below this share of SMs, a kernel leaves the GPU mostly empty.
@@ -26,9 +26,9 @@ def few_sms(seen: Evidence, counters: Counters) -> Finding | None:
     if not isinstance(active, float) or seen.judged_ns <= 0:
         return None
     busy = seen.share(counters.steady_ns[own].sum())
-    spare_ns, by_stack, by_name = 0, np.zeros(len(seen.tallies.stacks), np.int64), Counter[int]()
+    spare_ns, by_stack, by_name = 0, np.zeros(len(seen.breakdown.stacks), np.int64), Counter[int]()
     # The finding of float32 products claims their time, and no time is claimed twice.
-    claimed = (seen.tallies.parts.of_name == Part.FLOAT32_PRODUCTS.value) & bool(float32_products(seen))
+    claimed = (seen.breakdown.parts.of_name == Part.FLOAT32_PRODUCTS.value) & bool(float32_products(seen))
     for code, share in counters.sm_shares(seen.code):
         kind = counters.kinds.keys[code]
         if share < _FEW and not claimed[kind.name : kind.name + 1].any():
@@ -40,7 +40,7 @@ def few_sms(seen: Evidence, counters: Counters) -> Finding | None:
     spare_ns = min(spare_ns, round((busy - active) * seen.judged_ns))
     if busy < _BUSY or seen.share(spare_ns) < _WORTH_SAYING:
         return None
-    name = readable(*seen.tallies.catalogue.names.keys[by_name.most_common(1)[0][0]])
+    name = readable(*seen.breakdown.catalogue.names.keys[by_name.most_common(1)[0][0]])
     advice = Advice(
         "The GPU looks busy, but few of its SMs work",
         f"{seen.device.label} had work for {percent(busy)} of the time, but on average {percent(active)} of "

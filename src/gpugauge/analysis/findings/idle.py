@@ -3,13 +3,13 @@
 import numpy as np
 from msgspec.structs import replace
 
+from gpugauge.analysis.breakdown.budget import Part
+from gpugauge.analysis.breakdown.busy import readable
+from gpugauge.analysis.breakdown.gap_causes import LOOP_LAUNCHES
 from gpugauge.analysis.findings import remedies
 from gpugauge.analysis.findings.evidence import WORTH_SAYING, Advice, Blame, Evidence, main_scope
 from gpugauge.analysis.findings.remedies import remedy
 from gpugauge.analysis.results import Finding
-from gpugauge.analysis.tallies.causes import LOOP_LAUNCHES
-from gpugauge.analysis.tallies.ledger import Part
-from gpugauge.analysis.tallies.top_work import readable
 from gpugauge.model.units import counted, duration
 
 # Kernels that wait in a full queue still lie 1 to 2 µs apart, so small shares of short gaps prove nothing.
@@ -38,10 +38,10 @@ def blocking_waits(seen: Evidence) -> Finding | None:
     if not seen.matters(Part.WAIT):
         return None
     lost_ns = seen.total_ns(Part.WAIT)
-    blame, waits = seen.blame(seen.by_stack(Part.WAIT)), seen.tallies.gaps.of_device[seen.code].causes.waits
+    blame, waits = seen.blame(seen.by_stack(Part.WAIT)), seen.breakdown.gaps.of_device[seen.code].causes.waits
     how = ""
     if waits:
-        call = seen.tallies.catalogue.calls.keys[waits.most_common(1)[0][0]]
+        call = seen.breakdown.catalogue.calls.keys[waits.most_common(1)[0][0]]
         how = f" {seen.count(waits.total(), 'time')}, mostly in {call}".replace(" 1 time", " once")
     advice = Advice(
         "Waiting for the GPU lets it run dry",
@@ -59,8 +59,8 @@ def host_work(seen: Evidence) -> Finding | None:
     held = seen.total_ns(Part.HELD) > lost_ns / 2
     part = Part.HELD if held else Part.HOST
     blame, (length_ns, at_ns, name) = seen.blame(seen.by_stack(part)), seen.account(part).worst
-    scopes, open_ns = seen.tallies.catalogue.scopes, seen.tallies.scopes.long_gaps()
-    names = seen.tallies.catalogue.names.keys
+    scopes, open_ns = seen.breakdown.catalogue.scopes, seen.breakdown.scopes.long_gaps()
+    names = seen.breakdown.catalogue.names.keys
     title, where = "The GPU stands idle in long gaps", seen.launched_in(part)
     step = "Put gpugauge.scope or an NVTX range around the host's code to see what it does then."
     if not blame.stack and (scope := main_scope(scopes, open_ns, lost_ns + seen.total_ns(Part.LOADER))):
@@ -77,7 +77,9 @@ def host_work(seen: Evidence) -> Finding | None:
     elif blame.stack:
         title = "The GPU waits while the host works"
         step = remedy(remedies.HOST, seen.context(blame))
-    exposing_ns = seen.tallies.gaps.of_device[seen.code].causes.exposing_ns.array(len(seen.tallies.stacks))
+    exposing_ns = seen.breakdown.gaps.of_device[seen.code].causes.exposing_ns.array(
+        len(seen.breakdown.stacks)
+    )
     if not held and 2 * exposing_ns.sum() >= lost_ns and (wait := seen.blame(exposing_ns).location):
         step += f" Or remove the wait at {wait}, and the GPU works meanwhile."
     gaps = seen.account(Part.HOST).count + seen.account(Part.HELD).count
@@ -94,7 +96,7 @@ def host_work(seen: Evidence) -> Finding | None:
 def _start_up_advice(seen: Evidence) -> str:
     if seen.steps:
         return ""
-    until_ns = seen.tallies.gaps.long_until_ns(seen.code, _NEARLY_ALL)
+    until_ns = seen.breakdown.gaps.long_until_ns(seen.code, _NEARLY_ALL)
     if seen.share(seen.device.start_ns + seen.device.span_ns - until_ns) < _WORTH_A_WINDOW:
         return " If it is start-up, leave it out with --from."
     moment = f"{until_ns / 1e9:.2f}"
@@ -107,7 +109,7 @@ def tiny_launches(seen: Evidence) -> Finding | None:
     if seen.total_ns(Part.UNTIMED_LAUNCHES) > seen.total_ns(part):
         part, least = Part.UNTIMED_LAUNCHES, _WORTH_GUESSING_OF_LAUNCHES
         title, why = "The host probably cannot launch work fast enough", "(the trace lacks the launch times)"
-    lost, device, tallies = seen.account(part), seen.device, seen.tallies
+    lost, device, breakdown = seen.account(part), seen.device, seen.breakdown
     if seen.share(lost.total_ns) < least or lost.count < _FEWEST_LAUNCH_GAPS:
         return None
     blame = seen.blame(seen.by_stack(part))
@@ -117,21 +119,21 @@ def tiny_launches(seen: Evidence) -> Finding | None:
         f"{why}. They last {duration(lost.total_ns / lost.count)} on average, and a piece of work "
         f"{duration(device.busy_ns / device.work_count)}.{seen.launched_in(part)}"
     )
-    if not tallies.launch_overhead_ns:
+    if not breakdown.launch_overhead_ns:
         evidence += " That includes what tracing adds to each launch, which this trace does not state."
     return seen.finding("launch_bound", part, lost.total_ns, blame, Advice(title, evidence, step))
 
 
 def _launch_remedies(seen: Evidence, stack: int) -> remedies.Remedies:
-    tallies = seen.tallies
+    breakdown = seen.breakdown
     launches = sum(
-        tallies.sites.count[at] for at, site in enumerate(tallies.sites.sites.keys) if site.stack == stack
+        breakdown.sites.count[at] for at, site in enumerate(breakdown.sites.sites.keys) if site.stack == stack
     )
     # A line of a deep model's layer launches often too, but is one of many that do.
     often = launches >= max(LOOP_LAUNCHES * seen.steps, _TELLING_SHARE * seen.device.work_count)
-    if stack and seen.steps and often and not tallies.stacks.backward[stack]:
+    if stack and seen.steps and often and not breakdown.stacks.backward[stack]:
         return remedies.LAUNCHES_IN_LOOP
-    if tallies.parts.in_graphs[seen.code] > _TELLING_SHARE * tallies.parts.launched[seen.code]:
+    if breakdown.parts.in_graphs[seen.code] > _TELLING_SHARE * breakdown.parts.launched[seen.code]:
         return remedies.LAUNCHES_AROUND_GRAPHS
     return remedies.LAUNCHES
 
@@ -141,7 +143,7 @@ def allocator_churn(seen: Evidence) -> Finding | None:
         return None
     lost_ns = seen.total_ns(Part.ALLOCATION)
     # What is freed has to be allocated again, so the line that frees is the one to change.
-    freed_ns = seen.tallies.gaps.of_device[seen.code].causes.freeing_ns.array(len(seen.tallies.stacks))
+    freed_ns = seen.breakdown.gaps.of_device[seen.code].causes.freeing_ns.array(len(seen.breakdown.stacks))
     blame = seen.blame(freed_ns if freed_ns[1:].any() else seen.by_stack(Part.ALLOCATION))
     advice = Advice(
         "Memory is freed and allocated again" if freed_ns.any() else "Memory is allocated again and again",
@@ -168,12 +170,12 @@ def garbage_collection(seen: Evidence) -> Finding | None:
 
 def recompilation(seen: Evidence) -> Finding | None:
     """Only a line that compiles in many steps is at fault, even if those were taken for start-up."""
-    stacks, compiling = seen.tallies.stacks, seen.tallies.gaps.of_device[seen.code].compiling_ns
+    stacks, compiling = seen.breakdown.stacks, seen.breakdown.gaps.of_device[seen.code].compiling_ns
     if not compiling:
         return None
     stack, at_ns, ns = np.array([(*key, ns) for key, ns in compiling.items()]).T
     # Without steps, each gap stands for one.
-    step = np.searchsorted(seen.tallies.steady.step_ends_ns if seen.steps else np.unique(at_ns), at_ns)
+    step = np.searchsorted(seen.breakdown.steady.step_ends_ns if seen.steps else np.unique(at_ns), at_ns)
     lines = np.unique(np.column_stack((stacks.line[stack], step)), axis=0)[:, 0]
     steps_of_line = np.bincount(lines, minlength=len(stacks.locations))
     again = steps_of_line[stacks.line] > _MOST_COMPILING_STEPS

@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from gpugauge.analysis.breakdown.memory import Failure, Held, Memory, Pool
 from gpugauge.analysis.results import Finding
-from gpugauge.analysis.tallies.memory import Failure, Held, Memory, Pool
 from gpugauge.model.locations import Location
 from gpugauge.model.units import counted, size
 

@@ -6,7 +6,7 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from gpugauge.analysis.distributed.collectives import Lateness
+from gpugauge.analysis.distributed.matching import Lateness
 from gpugauge.analysis.findings.evidence import WORTH_SAYING
 from gpugauge.analysis.results import Finding, RankSummary, SteadyStep
 from gpugauge.model.locations import Location

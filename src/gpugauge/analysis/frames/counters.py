@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpugauge.analysis.results import FrameCounter
+from gpugauge.analysis.frames.results import FrameCounter
 from gpugauge.capture.parts import read_parts
 from gpugauge.columns.arrays import Floats, Ints
 from gpugauge.columns.arrow import column, integers, label_codes
@@ -12,8 +12,8 @@ from gpugauge.columns.codes import Numbering, Totals, in_order
 from gpugauge.model.tables import SCHEMAS
 from gpugauge.query.catalogue import intervals
 from gpugauge.query.groups import Group, Member
+from gpugauge.query.scan import bundles, read_columns
 from gpugauge.query.selection import Selection
-from gpugauge.query.sweep import bundles, read_columns
 from gpugauge.stats.estimates import BATCHES, window
 
 _PLACE = ("scope", "render_pass", "counter")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.analysis.frames.cutting import Cut, cut_steps
+from gpugauge.analysis.frames.detection import Cut, cut_steps
 from gpugauge.analysis.frames.loops import Loop
 from gpugauge.analysis.frames.steps import Steps, steps_of
 from gpugauge.columns.arrays import Ints, Rows, by_start, take
@@ -20,7 +20,7 @@ from gpugauge.model.source import GRAPHICS_APIS
 from gpugauge.model.tables import STEPS
 from gpugauge.query.catalogue import NEVER, TIMES, Catalogue, has_times, intervals, times
 from gpugauge.query.groups import Group, Member
-from gpugauge.query.sweep import Bundle, Sweep, bundles, read_columns
+from gpugauge.query.scan import Bundle, Scan, bundles, read_columns
 from gpugauge.timeline.intervals import unions
 
 # Columns of a stream, in which -1 is unknown. All frames are held at once, so none is wider than it must be.
@@ -135,7 +135,7 @@ class _Marks:
 
     def streams(self) -> list[Stream]:
         framed = [member for member in self._with_work if member.source.id in self._numbers]
-        for chunk in Sweep(bundles(framed, "work"), self._load_work).chunks():
+        for chunk in Scan(bundles(framed, "work"), self._load_work).chunks():
             if len(frame := chunk.rows["frame"]):
                 first = int(frame.min())
                 self._busy_ns.add(unions(frame - first, *chunk.times()), first)

@@ -1,17 +1,23 @@
 """Which frames took far longer than those around them, and what held each one up."""
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import median
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from gpugauge.analysis.frames.loops import is_regular
+from gpugauge.analysis.frames.results import Cause, Contender, Growth, Stutter
 from gpugauge.analysis.frames.streams import Stream
-from gpugauge.analysis.results import Cause, Contender, Growth, Stutter
 from gpugauge.columns.arrays import Bools, Floats, Ints, Rows, take
-from gpugauge.query.catalogue import ProcessInfo
-from gpugauge.query.sweep import CHUNK_ROWS
+from gpugauge.columns.arrow import column, integers
+from gpugauge.columns.codes import map_rows, rows_of_each
+from gpugauge.query.catalogue import TIMES, Catalogue, ProcessInfo
+from gpugauge.query.groups import Group
+from gpugauge.query.scan import CHUNK_ROWS, Chunk, bundles, read_columns
+from gpugauge.timeline.intervals import IntervalSet
 
 CAUSES: tuple[Cause, ...] = ("cpu", "gpu", "vsync", "unknown")
 _FEWEST_FRAMES = 8
@@ -27,6 +33,17 @@ _LEAST_EXCESS_NS = 4_000_000
 _UNSTEADY = 3
 # Windows' compositor presents only when something on the screen has changed.
 _DRAWS_ON_DEMAND = "dwm.exe"
+
+# From the outermost to the most telling.
+_KINDS = ("commands", "pass", "range")
+_MOST_STUTTERS = 20
+_FRAMES_AROUND = 8
+# What holds something that grew has grown as much, give or take this. The innermost is named.
+_ALIKE = 0.8
+# Less of the GPU's extra time than this explains nothing.
+_LEAST_SHARE = 0.25
+
+Times = defaultdict[int, Counter[tuple[str, str]]]  # by frame, and then by kind and name
 
 
 @dataclass
@@ -146,3 +163,89 @@ def describe(stutters: Stutters, processes: Sequence[ProcessInfo]) -> list[Stutt
         )
         for at in np.argsort(-stutters.excess_ns, kind="stable").tolist()
     ]
+
+
+def contenders_from_work(
+    found: Sequence[Stutters], chunks: Iterable[Chunk], devices: Mapping[int, set[int]], span_ns: int
+) -> None:
+    """Add each other process's busy time during each stutter, on the devices that the stream uses.
+
+    `devices` has those of each process. For a process without any, work on all devices counts.
+    """
+    by_devices = defaultdict(list)
+    for stutters in found:
+        by_devices[tuple(sorted(devices.get(stutters.stream.process, ())))].append(stutters)
+    for whole in chunks:
+        for used, alike in by_devices.items():
+            chunk = whole.where(np.isin(whole.rows["device"], used)) if used else whole
+            start, end = chunk.times()
+            for contender, own in rows_of_each(chunk.rows["process"]):
+                busy = IntervalSet(start[own], end[own])
+                for stutters in alike:
+                    during_ns = busy.within(stutters.rows["start"], stutters.rows["end"])
+                    stutters.add_contender(contender, during_ns, busy.length / span_ns)
+
+
+def contenders_from_frames(found: Sequence[Stutters], streams: Sequence[Stream], span_ns: int) -> None:
+    """The same where only frames are known. Each one's GPU time is taken as spread evenly over it."""
+    for contender in streams:
+        if len(contender.rows["end"]):
+            spent_ns = np.cumsum(np.maximum(contender.rows["gpu"], 0))
+            for stutters in found:
+                before, after = (
+                    _spent(contender.rows, spent_ns, stutters.rows[edge]) for edge in ("start", "end")
+                )
+                stutters.add_contender(
+                    contender.process, np.rint(after - before).astype(np.int64), spent_ns[-1] / span_ns
+                )
+
+
+def _spent(frames: Rows, by_the_end_ns: Ints, at: Ints) -> Floats:
+    """The frames' GPU time before each moment."""
+    frame = np.searchsorted(frames["start"][1:], at, side="right")
+    start, end = frames["start"][frame], frames["end"][frame]
+    to_come = np.clip((end - at) / np.maximum(end - start, 1), 0, 1)
+    spent: Floats = by_the_end_ns[frame] - to_come * np.maximum(frames["gpu"][frame], 0)
+    return spent
+
+
+def find_growth(stutters: Stutters, group: Group, catalogue: Catalogue) -> dict[int, Growth]:
+    """For the worst stutters, by their place in `stutters.rows`. It reads only the work around them."""
+    frames, slow = stutters.stream.rows, stutters.rows
+    if "done" not in frames or not any(member.source.kind == "recording" for member in group):
+        return {}
+    order = np.argsort(-stutters.excess_ns, kind="stable")
+    worst = order[causes(stutters)[order] == CAUSES.index("gpu")][:_MOST_STUTTERS].tolist()
+    places = [int(np.flatnonzero(frames["id"] == slow["id"][at])[0]) for at in worst]
+    around = [slice(max(place - _FRAMES_AROUND, 0), place + _FRAMES_AROUND + 1) for place in places]
+    spans = [(int(frames["start"][near].min()), int(frames["done"][near].max())) for near in around]
+    wanted = [number for near in around for number in frames["id"][near].tolist()]
+    times = _read(group, catalogue, stutters.stream.process, wanted, spans)
+    found = {}
+    for at, near in zip(worst, around, strict=True):
+        own, extra_ns = int(slow["id"][at]), slow["gpu"][at] - slow["typical_gpu"][at]
+        others = [times[number] for number in frames["id"][near].tolist() if number != own]
+        usual = {key: int(median(other[key] for other in others)) for key in times[own]}
+        grown = {key: time_ns - usual[key] for key, time_ns in times[own].items()}
+        if (most_ns := max(grown.values(), default=0)) >= max(1, _LEAST_SHARE * extra_ns):
+            alike = [key for key in grown if grown[key] >= _ALIKE * most_ns]
+            key = min(alike, key=lambda key: (-_KINDS.index(key[0]), times[own][key], -len(key[1])))
+            found[at] = Growth(kind=key[0], name=key[1], time_ns=times[own][key], typical_ns=usual[key])
+    return found
+
+
+def _read(
+    group: Group, catalogue: Catalogue, process: int, frames: list[int], spans: list[tuple[int, int]]
+) -> Times:
+    times: Times = defaultdict(Counter)
+    for bundle in bundles(group, "work"):
+        if any(bundle.first_ns <= last and first <= bundle.last_ns for first, last in spans):
+            work = read_columns(bundle.parts, "work", ["pid", "frame", "kind", "name", "scope", *TIMES])
+            owners = map_rows(lambda pid: catalogue.process(bundle.member, pid), work["pid"])  # noqa: B023
+            chosen = (owners == process) & np.isin(integers(work["frame"]), frames)
+            chosen &= map_rows(_KINDS.__contains__, work["kind"]) == 1
+            for row in work.filter(column(chosen)).drop_columns("pid").to_pylist():
+                name = row["scope"] if row["kind"] == "range" else row["name"]
+                if name and row["start_ns"] is not None and row["end_ns"] is not None:
+                    times[row["frame"]][row["kind"], name] += row["end_ns"] - row["start_ns"]
+    return times

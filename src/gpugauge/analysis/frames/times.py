@@ -5,14 +5,19 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gpugauge.analysis.distribution import quantiles_of
-from gpugauge.analysis.frames.limits import limit_of, median_of
+from gpugauge.analysis.frames.results import FrameSummary, Limit
 from gpugauge.analysis.frames.streams import Frames, Stream
 from gpugauge.analysis.frames.stutters import Stutters, describe
-from gpugauge.analysis.results import FrameSummary
 from gpugauge.columns.arrays import Ints, Rows, take
 from gpugauge.query.catalogue import Catalogue, ProcessInfo
 from gpugauge.query.groups import Group
 from gpugauge.query.selection import Selection
+
+_FEWEST_FRAMES = 8
+# Busy for this share of a frame, the GPU or the CPU has no time to spare.
+_SATURATED = 0.85
+# A GPU that sets the pace makes the program wait for this share of a frame, or lags that far behind it.
+_HELD_BACK = 0.1
 
 
 def frame_summary(
@@ -76,3 +81,29 @@ def frame_series(
             for at in [at for at, own in enumerate(keys) if own == key and at not in found][:1]:
                 found[at] = take(stream.rows, stream.rows["chosen"])
     return ((wanted[at], found[at]) for at in sorted(found))
+
+
+def median_of(rows: Rows, name: str) -> int | None:
+    """The median of a figure over the frames, or None unless most of them have it."""
+    known = rows[name][rows[name] >= 0]
+    return int(np.median(known)) if 2 * len(known) > len(rows[name]) else None
+
+
+def limit_of(rows: Rows) -> Limit | None:
+    """Judges the median frame. None where the figures cannot tell."""
+    if len(rows["end"]) < _FEWEST_FRAMES or (time := float(np.median(rows["end"] - rows["start"]))) <= 0:
+        return None
+    gpu, cpu, wait = (
+        None if (ns := median_of(rows, name)) is None else ns / time for name in ("gpu", "cpu", "wait")
+    )
+    if gpu is not None and gpu >= _SATURATED:
+        # A GPU that is fed all through the frame looks busy too, but then it keeps up.
+        lag = np.median(np.maximum(rows.get("done", rows["end"]), rows["end"]) - rows["end"]) / time
+        return "gpu" if "done" not in rows or wait is None or max(wait, lag) >= _HELD_BACK else "cpu"
+    if gpu is None or cpu is None:
+        return None
+    if cpu >= _SATURATED:
+        return "cpu"
+    if (median_of(rows, "sync_interval") or 0) > 0 or cpu + gpu < _SATURATED:
+        return "display"
+    return "both"

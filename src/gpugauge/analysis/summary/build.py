@@ -5,19 +5,19 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from gpugauge.analysis import caveats
-from gpugauge.analysis.distributed.collectives import Collectives
+from gpugauge.analysis.breakdown.busy import WorkByName
+from gpugauge.analysis.breakdown.lines import CodeTimes
+from gpugauge.analysis.distributed.matching import Collectives
 from gpugauge.analysis.distributed.ranks import missing_ranks, rank_table
-from gpugauge.analysis.findings.frame_rate import frame_rate_finding
+from gpugauge.analysis.findings.frames import frame_rate_finding, stutter_finding
 from gpugauge.analysis.findings.rules import ranked
 from gpugauge.analysis.findings.straggler import Job, find_straggler, with_straggler
-from gpugauge.analysis.findings.stutter import stutter_finding
+from gpugauge.analysis.frames.results import FrameCounter, FrameSummary
 from gpugauge.analysis.kernels.groups import kernel_groups
 from gpugauge.analysis.results import (
     BudgetPart,
     DeviceSummary,
     Finding,
-    FrameCounter,
-    FrameSummary,
     MeasurementSummary,
     MemorySummary,
     ProcessSummary,
@@ -29,8 +29,6 @@ from gpugauge.analysis.results import (
 from gpugauge.analysis.summary.counters import CounterShares
 from gpugauge.analysis.summary.flames import StackTimes
 from gpugauge.analysis.summary.group_figures import GroupFigures, analyse_group
-from gpugauge.analysis.tallies.lines import CodeTimes
-from gpugauge.analysis.tallies.top_work import WorkByName
 from gpugauge.capture.measurements import Stored, read_measurements
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.model.errors import InputError, NoWorkError

@@ -6,9 +6,9 @@ from typing import Self
 
 from msgspec.structs import replace
 
+from gpugauge.analysis.breakdown.counters import Amounts, Counters, DeviceCounters
 from gpugauge.analysis.kernels.verdicts import SATURATED, Bound, busiest, saturated_side
 from gpugauge.analysis.results import DeviceSummary, LineSummary, ScopeSummary, WorkSummary
-from gpugauge.analysis.tallies.counters import Amounts, Counters, DeviceCounters
 from gpugauge.model.units import duration, percent
 
 # The unit of `measure`'s verdicts that each sampled counter tells of.

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpugauge.analysis.tallies.ledger import LABELS
-from gpugauge.analysis.tallies.lines import idle_by_part
-from gpugauge.analysis.tallies.one_pass import Tallies
-from gpugauge.analysis.tallies.top_work import readable
+from gpugauge.analysis.breakdown.budget import LABELS
+from gpugauge.analysis.breakdown.busy import readable
+from gpugauge.analysis.breakdown.lines import idle_by_part
+from gpugauge.analysis.breakdown.one_pass import Breakdown
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.columns.arrays import Ints, take
 from gpugauge.columns.codes import Totals, sums
@@ -19,8 +19,8 @@ from gpugauge.model.trees import ROOT, Tree
 from gpugauge.parallel.local import Map
 from gpugauge.query.catalogue import Catalogue, Role
 from gpugauge.query.groups import Group, plan_groups
+from gpugauge.query.scan import Chunk
 from gpugauge.query.selection import EVERYTHING, Selection
-from gpugauge.query.sweep import Chunk
 from gpugauge.timeline.intervals import unions
 from gpugauge.timeline.nesting import enclosing, nest
 
@@ -55,9 +55,9 @@ def time_by_stack(
 
 
 def _of_group(selection: Selection, group: Group) -> StackTimes:
-    tallies = Tallies(group, selection, several_ranks=False)
-    tallies.count(stackless := WorkWithoutStack(tallies.catalogue))
-    return stack_times(tallies, stackless)
+    breakdown = Breakdown(group, selection, several_ranks=False)
+    breakdown.count(stackless := WorkWithoutStack(breakdown.catalogue))
+    return stack_times(breakdown, stackless)
 
 
 class WorkWithoutStack:
@@ -111,12 +111,12 @@ def _frames(names: Iterable[str]) -> tuple[Frame, ...]:
     return tuple(Frame(function=name) for name in names)
 
 
-def stack_times(tallies: Tallies, stackless: WorkWithoutStack) -> StackTimes:
-    chain, totals = functools.cache(tallies.stacks.tree.chain), stackless.times()
-    for site, name, ns in tallies.sites.timed(tallies.catalogue):
+def stack_times(breakdown: Breakdown, stackless: WorkWithoutStack) -> StackTimes:
+    chain, totals = functools.cache(breakdown.stacks.tree.chain), stackless.times()
+    for site, name, ns in breakdown.sites.timed(breakdown.catalogue):
         if site.stack != ROOT:
             totals[chain(site.stack), name, None] += ns
-    for part, steady_ns, _ in idle_by_part(list(tallies.ledger.values()), len(tallies.stacks)):
+    for part, steady_ns, _ in idle_by_part(list(breakdown.ledger.values()), len(breakdown.stacks)):
         for node in np.flatnonzero(steady_ns).tolist():
             totals[chain(node), None, LABELS[part].removeprefix("idle: ")] += int(steady_ns[node])
     return totals

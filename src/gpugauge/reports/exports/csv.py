@@ -13,8 +13,8 @@ from gpugauge.columns.arrow import integers
 from gpugauge.columns.codes import compact
 from gpugauge.model.tables import SCHEMAS, TIMED
 from gpugauge.query.groups import shifts_ns
+from gpugauge.query.scan import in_window, is_instant, time_columns
 from gpugauge.query.selection import Selection
-from gpugauge.query.timed_rows import in_window, is_instant, time_columns
 from gpugauge.reports.exports.pieces import Chunks, write_encoded
 
 # Spreadsheets skip white space before they look for a formula's first sign.

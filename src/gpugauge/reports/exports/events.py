@@ -14,11 +14,18 @@ from gpugauge.columns.arrow import column, integers, same_label
 from gpugauge.columns.codes import compact, distinct_rows
 from gpugauge.model.tables import SCHEMAS, TABLES, TIMED
 from gpugauge.query.catalogue import NEVER, times
-from gpugauge.query.curves import derived_readings
 from gpugauge.query.groups import Member
+from gpugauge.query.scan import is_instant, rows_by_start, time_columns
 from gpugauge.query.selection import Selection
-from gpugauge.query.timed_rows import is_instant, rows_by_start, split_readings, time_columns
-from gpugauge.query.tracks import LAUNCHES, ON_TIMELINE, Track, Tracks, track_columns
+from gpugauge.query.tracks import (
+    LAUNCHES,
+    ON_TIMELINE,
+    Track,
+    Tracks,
+    derived_readings,
+    split_readings,
+    track_columns,
+)
 from gpugauge.reports.row_names import RowNames, or_else, row_noun
 
 # Few enough that a batch's pieces stay in the processor's cache, and enough to hide Python's overhead.

@@ -16,8 +16,8 @@ from gpugauge.model.source import Source
 from gpugauge.model.tables import TABLES, Batch
 from gpugauge.query.catalogue import NEVER, has_times, times
 from gpugauge.query.groups import Member
+from gpugauge.query.scan import in_window, time_columns
 from gpugauge.query.selection import Selection
-from gpugauge.query.timed_rows import in_window, time_columns
 
 # No figure depends on these.
 _OF_THE_MACHINE = ("locale", "bios_version", "bios_date", "secure_boot", "developer_mode")

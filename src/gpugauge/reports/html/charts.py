@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpugauge.analysis.distributed.ranks import rank_activity
-from gpugauge.analysis.results import FrameSummary, Summary
+from gpugauge.analysis.frames.results import FrameSummary
+from gpugauge.analysis.results import Summary
 from gpugauge.analysis.summary.flames import StackTime
 from gpugauge.columns.arrays import Rows, take
 from gpugauge.model.names import process_name

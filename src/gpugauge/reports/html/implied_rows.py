@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.analysis.results import FrameSummary
+from gpugauge.analysis.frames.results import FrameSummary
 from gpugauge.attribution.launches import call_kind
 from gpugauge.columns.arrays import Rows
 from gpugauge.columns.arrow import column, same_label, with_columns
@@ -13,8 +13,8 @@ from gpugauge.columns.codes import map_rows
 from gpugauge.model.tables import SCHEMAS, STEPS, conform
 from gpugauge.query.catalogue import NEVER, times
 from gpugauge.query.groups import Member
+from gpugauge.query.scan import rows_by_start
 from gpugauge.query.selection import Selection
-from gpugauge.query.timed_rows import rows_by_start
 
 
 def take_steps(member: Member, found_steps: list[tuple[FrameSummary, Rows]]) -> list[pa.Table]:

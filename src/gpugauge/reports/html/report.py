@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 from markupsafe import Markup
 
-from gpugauge.analysis.distributed.arrivals import Collective, matched_collectives
+from gpugauge.analysis.distributed.collectives import Collective, matched_collectives
+from gpugauge.analysis.frames.results import FrameSummary
 from gpugauge.analysis.frames.times import frame_series
-from gpugauge.analysis.results import FrameSummary, Summary
+from gpugauge.analysis.results import Summary
 from gpugauge.analysis.summary.flames import StackTime
 from gpugauge.capture.measurements import Stored
 from gpugauge.capture.reader import CaptureReader

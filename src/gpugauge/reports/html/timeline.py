@@ -7,18 +7,25 @@ import numpy as np
 import pyarrow as pa
 from markupsafe import Markup
 
-from gpugauge.analysis.distributed.arrivals import Collective
-from gpugauge.analysis.results import FrameSummary, Summary
+from gpugauge.analysis.distributed.collectives import Collective
+from gpugauge.analysis.frames.results import FrameSummary
+from gpugauge.analysis.results import Summary
 from gpugauge.columns.arrays import Rows
 from gpugauge.columns.arrow import integers
 from gpugauge.model.stacks import StackTree
 from gpugauge.model.tables import SCHEMAS, STEPS
-from gpugauge.query.curves import derived_readings
 from gpugauge.query.groups import Member
+from gpugauge.query.scan import CHUNK_ROWS, is_instant, rows_by_start
 from gpugauge.query.selection import Selection
-from gpugauge.query.sweep import CHUNK_ROWS
-from gpugauge.query.timed_rows import is_instant, rows_by_start, split_readings
-from gpugauge.query.tracks import LAUNCHES, ON_TIMELINE, Track, Tracks, track_columns
+from gpugauge.query.tracks import (
+    LAUNCHES,
+    ON_TIMELINE,
+    Track,
+    Tracks,
+    derived_readings,
+    split_readings,
+    track_columns,
+)
 from gpugauge.reports.document import SourceText
 from gpugauge.reports.html.descriptions import description_columns
 from gpugauge.reports.html.implied_rows import launches, take_steps

@@ -1,6 +1,7 @@
 """The table of a graphics program's counters."""
 
-from gpugauge.analysis.results import FrameCounter, Summary
+from gpugauge.analysis.frames.results import FrameCounter
+from gpugauge.analysis.results import Summary
 from gpugauge.model.units import quantity
 from gpugauge.reports.document import Cell, Column, Table, number, text
 

@@ -3,7 +3,8 @@
 from collections import Counter
 from itertools import accumulate
 
-from gpugauge.analysis.results import DeviceSummary, ScopeSummary, Stutter, Summary
+from gpugauge.analysis.frames.results import Stutter
+from gpugauge.analysis.results import DeviceSummary, ScopeSummary, Summary
 from gpugauge.model.measurement import listed_params
 from gpugauge.model.names import process_name
 from gpugauge.model.tables import STEPS

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from gpugauge.analysis.breakdown.gap_causes import LONG_GAP_NS
+from gpugauge.analysis.breakdown.host import ScopeRows
 from gpugauge.analysis.results import ScopeSummary
-from gpugauge.analysis.tallies.causes import LONG_GAP_NS
-from gpugauge.analysis.tallies.host import ScopeRows
 from gpugauge.columns.arrays import Bools, Ints, Rows, take
 from gpugauge.columns.codes import Totals, map_rows
 from gpugauge.model.trees import ROOT
 from gpugauge.query.catalogue import Catalogue, has_times, intervals
+from gpugauge.query.scan import Bundle, Chunk, Scan
 from gpugauge.query.selection import FOREVER
-from gpugauge.query.sweep import Bundle, Chunk, Sweep
 from gpugauge.timeline.intervals import IntervalSet, merge, unions
 
 
@@ -23,7 +23,7 @@ class Scopes:
     ) -> None:
         self._catalogue, self._window, self._steady = catalogue, window, steady
         self._stored = stored
-        self._host = Sweep(stored.bundles, self._load) if stored.bundles else None
+        self._host = Scan(stored.bundles, self._load) if stored.bundles else None
         self._count, self._busy_ns = Totals(), Totals()
         self._calls, self._open_ns, self._idle_ns, self._long_idle_ns = Totals(), Totals(), Totals(), Totals()
         self._parents = self._depths = np.zeros(0, np.int64)

@@ -6,15 +6,15 @@ from pathlib import Path
 import pytest
 
 import gpugauge as gg
-from gpugauge.capture import parts, series, writer
+from gpugauge.capture import parts, writer
 from tests.capture.recordings import ROWS, SECOND, add_second, forget_tables, record, writer_of
 
 
 @pytest.fixture(autouse=True)
 def small(monkeypatch):
-    monkeypatch.setattr(series, "_MERGED_AT_ONCE", 3)
-    monkeypatch.setattr(series, "_FEWEST_WORTH_MERGING", 2)
-    monkeypatch.setattr(series, "PART_ROWS", 20 * ROWS)
+    monkeypatch.setattr(writer, "_MERGED_AT_ONCE", 3)
+    monkeypatch.setattr(writer, "_FEWEST_WORTH_MERGING", 2)
+    monkeypatch.setattr(writer, "PART_ROWS", 20 * ROWS)
 
 
 def ids(capture):
@@ -65,9 +65,9 @@ def test_a_kill_at_any_change_to_the_folder_leaves_each_row_once(tmp_path, monke
 
 WRITER = """
 import sys, pathlib
-from gpugauge.capture import series
+from gpugauge.capture import writer
 from tests.capture.recordings import add_second, writer_of
-series._MERGED_AT_ONCE = 2
+writer._MERGED_AT_ONCE = 2
 live = writer_of(pathlib.Path(sys.argv[1]))
 for second in range(10**6):
     add_second(live, second)
@@ -117,8 +117,8 @@ def test_keep_holds_the_latest_window_in_bounded_disk_and_says_what_it_dropped(t
 
 @pytest.fixture
 def unmerged(tmp_path, monkeypatch):
-    monkeypatch.setattr(series, "_MERGED_AT_ONCE", 10**6)
-    monkeypatch.setattr(series, "PART_ROWS", 10**6)
+    monkeypatch.setattr(writer, "_MERGED_AT_ONCE", 10**6)
+    monkeypatch.setattr(writer, "PART_ROWS", 10**6)
     return forget_tables(record(tmp_path / "old.gauge", 60))
 
 

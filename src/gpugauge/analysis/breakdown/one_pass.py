@@ -8,26 +8,24 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
+from gpugauge.analysis.breakdown.budget import WorkParts, new_ledger
+from gpugauge.analysis.breakdown.busy import DeviceMix, Occupancy, Queueing, WorkByName
+from gpugauge.analysis.breakdown.gaps import Gaps
+from gpugauge.analysis.breakdown.host import Host, ScopeRows
+from gpugauge.analysis.breakdown.lines import WorkBySite
+from gpugauge.analysis.breakdown.scopes import Scopes
+from gpugauge.analysis.breakdown.stacks import Stacks
+from gpugauge.analysis.breakdown.throttling import read_readings
+from gpugauge.analysis.distributed.collectives import CollectivesByRank
+from gpugauge.analysis.frames.steps import find_steady
 from gpugauge.analysis.frames.streams import Frames
-from gpugauge.analysis.tallies.busy import DeviceMix, Occupancy, Queueing
-from gpugauge.analysis.tallies.collectives import CollectivesByRank
-from gpugauge.analysis.tallies.gaps import Gaps
-from gpugauge.analysis.tallies.host import Host, ScopeRows
-from gpugauge.analysis.tallies.ledger import new_ledger
-from gpugauge.analysis.tallies.lines import WorkBySite
-from gpugauge.analysis.tallies.scopes import Scopes
-from gpugauge.analysis.tallies.stacks import Stacks
-from gpugauge.analysis.tallies.steady import find_steady
-from gpugauge.analysis.tallies.throttling import read_readings
-from gpugauge.analysis.tallies.top_work import WorkByName
-from gpugauge.analysis.tallies.work_parts import WorkParts
 from gpugauge.columns.arrays import Bools, Rows, take
 from gpugauge.columns.arrow import integers
 from gpugauge.columns.codes import map_rows
 from gpugauge.query.catalogue import TIMES, WORK_COLUMNS, Catalogue, Role, has_times, intervals
 from gpugauge.query.groups import Group, known_window
+from gpugauge.query.scan import Bundle, Chunk, Scan, bundles, read_columns
 from gpugauge.query.selection import Selection
-from gpugauge.query.sweep import Bundle, Chunk, Sweep, bundles, read_columns
 
 _COLUMNS = (*WORK_COLUMNS, "graph", "bytes", "pageable", "thread")
 _STACK_COLUMNS = ("stack", "shapes", "dtypes")
@@ -37,7 +35,7 @@ class Tally(Protocol):
     def add(self, chunk: Chunk) -> None: ...
 
 
-class Tallies:
+class Breakdown:
     """To count something new, make a `Tally` and list it in `_of_all_work` or `_of_chosen_work`."""
 
     def __init__(self, group: Group, selection: Selection, several_ranks: bool) -> None:
@@ -76,7 +74,7 @@ class Tallies:
     def count(self, *more: Tally) -> None:
         """Reads the work. `more` are given the chosen work too."""
         self._of_chosen_work += more
-        for chunk in Sweep(self.bundles, self._load).chunks():
+        for chunk in Scan(self.bundles, self._load).chunks():
             self._add(chunk)
 
     def read_again(self) -> Iterator[Chunk]:
@@ -89,7 +87,7 @@ class Tallies:
             rows["process"] = map_rows(partial(self.catalogue.process, member), work["pid"])
             return take(rows, has_times(rows))
 
-        return Sweep(self.bundles, load).chunks()
+        return Scan(self.bundles, load).chunks()
 
     def _load(self, bundle: Bundle) -> Rows:
         member = bundle.member

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gpugauge.analysis.tallies.causes import LONG_GAP_NS, Causes
-from gpugauge.analysis.tallies.host import Host
-from gpugauge.analysis.tallies.ledger import Accounts, Part
-from gpugauge.analysis.tallies.steady import Steady
+from gpugauge.analysis.breakdown.budget import Accounts, Part
+from gpugauge.analysis.breakdown.gap_causes import LONG_GAP_NS, Causes
+from gpugauge.analysis.breakdown.host import Host
+from gpugauge.analysis.frames.steps import Steady
 from gpugauge.columns.arrays import Ints, Rows, join, take
 from gpugauge.columns.codes import Totals, rows_of_each, sums
 from gpugauge.query.catalogue import NEVER, Role
+from gpugauge.query.scan import Chunk
 from gpugauge.query.selection import FOREVER
-from gpugauge.query.sweep import Chunk
 from gpugauge.timeline.intervals import IntervalSet
 
 # Long gaps are tallied by when they end: in ticks of this, or in longer ones if there would be too many.

@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from gpugauge.analysis.diff.alignment import Pace, PacedGroup
 from gpugauge.analysis.diff.costs import Costs, Keys, Tally
-from gpugauge.analysis.diff.pace import Pace, PacedGroup
 from gpugauge.analysis.frames.streams import Stream
 from gpugauge.columns.arrays import Bools, Floats, Ints, Rows, take
 from gpugauge.columns.arrow import column, labels_from, with_columns
@@ -19,8 +19,8 @@ from gpugauge.model.tables import LABEL, STEPS
 from gpugauge.model.trees import levels_of, stored_levels
 from gpugauge.query.catalogue import TIMES, has_times, intervals
 from gpugauge.query.groups import Member
+from gpugauge.query.scan import Bundle, Chunk, Scan, bundles, read_columns
 from gpugauge.query.selection import FOREVER
-from gpugauge.query.sweep import Bundle, Chunk, Sweep, bundles, read_columns
 from gpugauge.stats.estimates import BATCHES
 from gpugauge.timeline.intervals import IntervalSet
 from gpugauge.timeline.nesting import enclosing
@@ -143,7 +143,7 @@ class _Reader:
         all_bins = [_StepBins(stream) for stream in leading] or [_StepBins(None)]
         bins_of = {stream.process: number for number, stream in enumerate(leading)}
         first_ns, last_ns = FOREVER, -FOREVER
-        for chunk in Sweep(
+        for chunk in Scan(
             bundles(paced.group, "work"), partial(self._load, paced, all_bins, bins_of)
         ).chunks():
             self._add_busy_time(chunk, all_bins)

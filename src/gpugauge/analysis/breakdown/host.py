@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gpugauge.analysis.tallies.ledger import Part
-from gpugauge.analysis.tallies.stacks import Stacks
+from gpugauge.analysis.breakdown.budget import Part
+from gpugauge.analysis.breakdown.stacks import Stacks
 from gpugauge.attribution.launches import call_kind
 from gpugauge.columns.arrays import Bools, Ints, Rows, join, take
 from gpugauge.columns.codes import Codes, Numbering, map_rows, rows_of_each
 from gpugauge.query.catalogue import TIMES, Catalogue, has_times, intervals
 from gpugauge.query.groups import Group, Member
-from gpugauge.query.sweep import Bundle, Sweep, bundles, read_columns
+from gpugauge.query.scan import Bundle, Scan, bundles, read_columns
 
 # A gap is explained when it ends, so the host's rows are held until then: at most this many.
 _MOST_HELD = 1 << 18
@@ -29,7 +29,7 @@ _SHARED_BUNDLES = 4
 
 
 class ScopeRows:
-    """A group's `scopes`. Tallies that sweep them side by side share one reading of each bundle."""
+    """A group's `scopes`. Breakdown that sweep them side by side share one reading of each bundle."""
 
     def __init__(self, group: Group) -> None:
         self.bundles = bundles(group, "scopes")
@@ -47,10 +47,10 @@ class Host:
         self.calls, self.samples = _NO_ROWS, _NO_ROWS
         self.threads: Numbering[tuple[int, int | None]] = Numbering()  # process and thread id
         self.catalogue, self.stacks = catalogue, stacks
-        self._call_sweep = Sweep(bundles(group, "calls"), self._load_calls)
-        self._sample_sweep = Sweep(bundles(group, "stack_samples"), self._load_samples)
+        self._call_sweep = Scan(bundles(group, "calls"), self._load_calls)
+        self._sample_sweep = Scan(bundles(group, "stack_samples"), self._load_samples)
         if not any(member.parts["stack_samples"] for member in group):
-            self._sample_sweep = Sweep(scopes.bundles, partial(self._load_loader_scopes, scopes))
+            self._sample_sweep = Scan(scopes.bundles, partial(self._load_loader_scopes, scopes))
         self._launches: Counter[int] = Counter()  # by thread
         self._launching_lines = np.zeros(len(stacks.locations), np.bool_)
 
@@ -143,7 +143,7 @@ class Host:
         return take(rows, has_times(rows) & (part >= 0) & self.catalogue.wanted_processes()[process])
 
 
-def _advanced(held: Rows, sweep: Sweep, from_ns: int, to_ns: int) -> Rows:
+def _advanced(held: Rows, sweep: Scan, from_ns: int, to_ns: int) -> Rows:
     held = take(take(held, held["end"] >= from_ns), slice(-_MOST_HELD, None))
     return join([held, *(take(chunk.rows, chunk.fresh) for chunk in sweep.chunks(to_ns))])
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gpugauge.analysis.distributed.arrivals import matched_collectives
+from gpugauge.analysis.distributed.collectives import matched_collectives
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.model.source import Source
 from gpugauge.query.groups import plan_groups

@@ -3,20 +3,26 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpugauge.capture.parts import Part, read_parts, runs_of
-from gpugauge.columns.arrays import Rows, by_start, join, take
+from gpugauge.columns.arrays import Bools, Ints, Rows, by_start, join, take
+from gpugauge.columns.arrow import integers
 from gpugauge.model.errors import InputError
-from gpugauge.model.tables import SCHEMAS
+from gpugauge.model.tables import SCHEMAS, TABLES
+from gpugauge.query.catalogue import has_times, times
 from gpugauge.query.groups import Group, Member
-from gpugauge.query.selection import FOREVER
+from gpugauge.query.selection import FOREVER, Selection
 
 # Enough rows that Python's share of the time is small, and few enough to stay in the processor's cache.
 CHUNK_ROWS = 1 << 16
+
+# Parts that overlap in time are merged in memory up to this many rows. Past it, order is given up.
+_MOST_HELD_ROWS = 1 << 19
 
 
 def read_columns(parts: Sequence[Part], table: str, columns: Sequence[str]) -> pa.Table:
@@ -73,7 +79,7 @@ class Chunk:
         return np.maximum(self.rows["start"], self.lo), np.minimum(self.rows["end"], self.hi)
 
 
-class Sweep:
+class Scan:
     """Hands out chunks that follow one another without a gap. Each ends where a row starts.
 
     `load` gives a bundle's rows, which need the columns "start" and "end".
@@ -114,3 +120,56 @@ class Sweep:
         cuts = [(piece, int(np.searchsorted(piece["start"], edge))) for piece in self._pieces]
         self._pieces = [take(piece, slice(cut, None)) for piece, cut in cuts if cut < len(piece["start"])]
         return [take(piece, slice(cut)) for piece, cut in cuts]
+
+
+def time_columns(table: str) -> tuple[str, str]:
+    """The columns with a row's first and last moment."""
+    span = TABLES[table].span
+    assert span, f"{table} has no times"
+    return span
+
+
+def is_instant(table: str) -> bool:
+    """Whether the table's rows are moments, such as readings, and not stretches of time."""
+    return len(set(time_columns(table))) == 1
+
+
+def in_window(start: Ints, end: Ints, window: Selection) -> Bools:
+    """What reaches into the window counts as a whole, so that it keeps its true length."""
+    inside: Bools = (start < window.to_ns) & ((end > window.from_ns) | (start >= window.from_ns))
+    return inside
+
+
+def rows_by_start(
+    member: Member, table: str, columns: Sequence[str], window: Selection
+) -> Iterator[pa.Table]:
+    """Batches with `columns`, `start` and `end`. Of rows that start together, the longer comes first."""
+    waiting = bundles([member], table)
+    waiting = [one for one in waiting if one.first_ns < window.to_ns and one.last_ns >= window.from_ns]
+    held: list[pa.Table] = []
+    for bundle, following in zip_longest(waiting, waiting[1:]):
+        rows = _sorted(pa.concat_tables([*held, _read(bundle, table, columns, window)]))
+        horizon_ns = FOREVER if following is None else following.first_ns
+        ready = int(np.searchsorted(integers(rows["start"]), horizon_ns))
+        if len(rows) - ready > _MOST_HELD_ROWS:
+            ready = len(rows)
+        held = [rows[ready:]] if ready < len(rows) else []
+        if ready:
+            yield rows[:ready]
+        del rows  # before the next are read
+
+
+def _read(bundle: Bundle, table: str, columns: Sequence[str], window: Selection) -> pa.Table:
+    first, last = time_columns(table)
+    rows = read_columns(bundle.parts, table, list(dict.fromkeys([first, last, *columns])))
+    start, end = times(bundle.member, rows[first]), times(bundle.member, rows[last])
+    wanted = has_times({"start": start, "end": end}) & in_window(start, end, window)
+    rows = pa.table({"start": start, "end": end, **{name: rows[name] for name in columns}})
+    return rows if wanted.all() else rows.filter(wanted)
+
+
+def _sorted(rows: pa.Table) -> pa.Table:
+    start = integers(rows["start"])
+    if (start[1:] > start[:-1]).all():
+        return rows.combine_chunks()
+    return rows.combine_chunks().take(np.lexsort((-integers(rows["end"]), start)))

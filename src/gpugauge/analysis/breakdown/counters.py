@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpugauge.analysis.tallies.one_pass import Tallies
+from gpugauge.analysis.breakdown.one_pass import Breakdown
 from gpugauge.columns.arrays import Floats, Ints, Rows, take
 from gpugauge.columns.arrow import column, reals
 from gpugauge.columns.codes import Numbering, Totals, distinct_rows, map_rows, rows_of_each
 from gpugauge.model.tables import LINKS, SAMPLED_COUNTERS
 from gpugauge.model.trees import ROOT
 from gpugauge.query.catalogue import TIMES, WORK_COLUMNS, Role, has_times, intervals
-from gpugauge.query.sweep import Bundle, Chunk, Sweep, bundles, read_columns
+from gpugauge.query.scan import Bundle, Chunk, Scan, bundles, read_columns
 from gpugauge.stats.mixtures import Mixtures
 from gpugauge.timeline.intervals import IntervalSet
 
@@ -80,28 +80,28 @@ class DeviceCounters:
 class Counters:
     """Reads a group's samples, and its work twice more: to find the kinds of work, and to fit their rates."""
 
-    def __init__(self, tallies: Tallies) -> None:
+    def __init__(self, breakdown: Breakdown) -> None:
         self.devices: defaultdict[int, DeviceCounters] = defaultdict(DeviceCounters)
         self.kinds: Numbering[Kind] = Numbering()
-        self._tallies, self._samples = tallies, bundles(tallies.group, "device_counters")
+        self._breakdown, self._samples = breakdown, bundles(breakdown.group, "device_counters")
         self.time_ns = self.steady_ns = self._column = np.zeros(0, np.int64)
         self._fits: dict[int, Mixtures] = {}
-        if self._samples and tallies.bundles:
+        if self._samples and breakdown.bundles:
             self._choose_kinds()
             self._read_samples()
 
     def by_name(self) -> dict[Hashable, Amounts]:
         """By name and kind of work."""
-        return self._amounts(lambda kind: [self._tallies.catalogue.names.keys[kind.name]])
+        return self._amounts(lambda kind: [self._breakdown.catalogue.names.keys[kind.name]])
 
     def by_line(self) -> dict[Hashable, Amounts]:
-        stacks = self._tallies.stacks
-        line = stacks.charged_line(self._tallies.selection.library)
+        stacks = self._breakdown.stacks
+        line = stacks.charged_line(self._breakdown.selection.library)
         return self._amounts(lambda kind: filter(None, [stacks.locations.keys[line[kind.stack]]]))
 
     def by_scope(self) -> dict[Hashable, Amounts]:
         """By the names in a scope's path, with the scopes inside it."""
-        scopes = self._tallies.catalogue.scopes
+        scopes = self._breakdown.catalogue.scopes
         return self._amounts(lambda kind: map(scopes.chain, scopes.lineage(kind.scope)))
 
     def sm_shares(self, device: int) -> Iterator[tuple[int, float]]:
@@ -113,7 +113,7 @@ class Counters:
 
     def _amounts(self, keys_of: Callable[[Kind], Iterable[Hashable]]) -> dict[Hashable, Amounts]:
         members: defaultdict[tuple[Hashable, int], list[int]] = defaultdict(list)
-        wanted = self._tallies.catalogue.wanted_processes()
+        wanted = self._breakdown.catalogue.wanted_processes()
         for code, kind in enumerate(self.kinds.keys):
             for key in keys_of(kind) if wanted[kind.process] and self.time_ns[code] else ():
                 members[key, kind.device].append(code)
@@ -129,14 +129,14 @@ class Counters:
         return dict(found)
 
     def _work(self) -> Iterator[Chunk]:
-        selection = self._tallies.selection
-        chunks = Sweep(self._tallies.bundles, self._load_work).chunks()
+        selection = self._breakdown.selection
+        chunks = Scan(self._breakdown.bundles, self._load_work).chunks()
         return filter(None, (chunk.cut(selection.from_ns, selection.to_ns) for chunk in chunks))
 
     def _load_work(self, bundle: Bundle) -> Rows:
-        member, catalogue = bundle.member, self._tallies.catalogue
+        member, catalogue = bundle.member, self._breakdown.catalogue
         work = read_columns(bundle.parts, "work", [*WORK_COLUMNS, "stack"])
-        rows = catalogue.encode_work(member, work) | {"stack": self._tallies.stacks.nodes(member, work)}
+        rows = catalogue.encode_work(member, work) | {"stack": self._breakdown.stacks.nodes(member, work)}
         rows = take(rows, has_times(rows) & (rows["role"] < Role.SCHEDULED.value))
         time_ns = np.maximum(rows["end"] - rows["start"], _SHORT_NS)
         rows["length"] = np.log2(time_ns / _SHORT_NS).astype(np.int8)
@@ -152,7 +152,7 @@ class Counters:
         for chunk in self._work():
             start, end = chunk.times()
             time_ns.add_rows(chunk.rows["kind"], end - start)
-            steady_ns.add_rows(chunk.rows["kind"], self._tallies.steady.window.within(start, end))
+            steady_ns.add_rows(chunk.rows["kind"], self._breakdown.steady.window.within(start, end))
         self.time_ns, self.steady_ns = time_ns.array(len(self.kinds)), steady_ns.array(len(self.kinds))
         self._column = np.zeros(len(self.kinds), np.int64)
         for device, own in rows_of_each(np.array([kind.device for kind in self.kinds.keys], np.int64)):
@@ -164,7 +164,7 @@ class Counters:
     def _load_samples(self, bundle: Bundle) -> Rows:
         table = read_columns(bundle.parts, "device_counters", ["device", *TIMES, *SAMPLED_COUNTERS])
         rows = intervals(bundle.member, table)
-        rows["device"] = map_rows(partial(self._tallies.catalogue.device, bundle.member), table["device"])
+        rows["device"] = map_rows(partial(self._breakdown.catalogue.device, bundle.member), table["device"])
         values = np.column_stack([reals(table[name]) for name in SAMPLED_COUNTERS])
         rows["rates"] = np.where(np.isfinite(values), values, np.nan)
         rows = take(rows, has_times(rows) & (rows["end"] > rows["start"]))
@@ -172,7 +172,7 @@ class Counters:
         return rows
 
     def _read_samples(self) -> None:
-        sweep, selection = Sweep(self._samples, self._load_samples), self._tallies.selection
+        sweep, selection = Scan(self._samples, self._load_samples), self._breakdown.selection
         stride = -(-sum(bundle.rows for bundle in self._samples) // _MOST_FITTED_SAMPLES)
         for work in self._work():
             for whole in sweep.chunks(work.hi):
@@ -190,10 +190,10 @@ class Counters:
 
     def _add(self, device: int, samples: Chunk, work: Chunk, stride: int) -> None:
         counters, rates = self.devices[device], samples.rows["rates"]
-        active_ns = self._tallies.active.within(*samples.times())
-        steady_ns = self._tallies.steady.window.within(*samples.times())
+        active_ns = self._breakdown.active.within(*samples.times())
+        steady_ns = self._breakdown.steady.window.within(*samples.times())
         # The first and the last work lie in only part of a sample, but all its bytes are theirs.
-        lasting_ns = np.where(active_ns > 0, self._tallies.window.within(*samples.times()), 0)
+        lasting_ns = np.where(active_ns > 0, self._breakdown.window.within(*samples.times()), 0)
         counters.whole = counters.whole.plus(Amounts(float(active_ns.sum()), _sum(rates, lasting_ns)))
         counters.steady = counters.steady.plus(Amounts(float(steady_ns.sum()), _sum(rates, steady_ns)))
 

@@ -12,7 +12,7 @@ from gpugauge.columns.codes import map_rows, rows_of_each
 from gpugauge.model import throttle
 from gpugauge.query.catalogue import NEVER, Catalogue, times
 from gpugauge.query.groups import Group
-from gpugauge.query.sweep import read_columns
+from gpugauge.query.scan import read_columns
 from gpugauge.timeline.intervals import IntervalSet
 
 _READINGS = {"throttle": 0, "clock_mhz": 1}

@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from gpugauge.analysis.breakdown.budget import FIRST_IDLE, LABELS, Accounts, Part
+from gpugauge.analysis.breakdown.busy import readable
+from gpugauge.analysis.breakdown.stacks import Stacks
 from gpugauge.analysis.results import FunctionSummary, LineSummary, ModuleSummary
-from gpugauge.analysis.tallies.ledger import FIRST_IDLE, LABELS, Accounts, Part
-from gpugauge.analysis.tallies.stacks import Stacks
-from gpugauge.analysis.tallies.top_work import readable
 from gpugauge.columns.arrays import Ints, Rows
 from gpugauge.columns.codes import Numbering, Totals, map_rows
 from gpugauge.model.locations import Location
 from gpugauge.model.stacks import Frame
 from gpugauge.model.trees import ROOT
 from gpugauge.query.catalogue import Catalogue
-from gpugauge.query.sweep import Chunk
+from gpugauge.query.scan import Chunk
 from gpugauge.timeline.intervals import IntervalSet
 
 # The fields of CodeTime, in the order in which they are held in an array.

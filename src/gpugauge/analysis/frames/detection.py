@@ -23,7 +23,7 @@ from gpugauge.columns.codes import map_rows, rows_of_each
 from gpugauge.model.trees import levels_of
 from gpugauge.query.catalogue import NEVER, TIMES, Catalogue, has_times, intervals, times
 from gpugauge.query.groups import Member
-from gpugauge.query.sweep import Bundle, Sweep, bundles, read_columns
+from gpugauge.query.scan import Bundle, Scan, bundles, read_columns
 
 # The loop is learned from this many rows in the middle, so a step can have a third as many.
 _SAMPLE_ROWS = 1 << 18
@@ -98,7 +98,7 @@ class _Work:
             rows = self._sampled.pop(id(bundle), None) or self._load(bundle, to_learn=False)
             return {name: values for name, values in rows.items() if name not in ("purpose", "launch")}
 
-        return (take(chunk.rows, chunk.fresh) for chunk in Sweep(self._bundles, load).chunks())
+        return (take(chunk.rows, chunk.fresh) for chunk in Scan(self._bundles, load).chunks())
 
     def _load(self, bundle: Bundle, to_learn: bool) -> Rows:
         member, pattern = self._member, self._pattern

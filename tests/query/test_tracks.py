@@ -3,9 +3,9 @@ from collections import defaultdict
 import pytest
 
 from gpugauge.capture.reader import CaptureReader
-from gpugauge.query.curves import derived_readings
 from gpugauge.query.groups import plan_groups
 from gpugauge.query.selection import select
+from gpugauge.query.tracks import derived_readings
 from tests.analysis.captures import US, add_source, between, kernel
 
 
@@ -23,7 +23,7 @@ def block(start, end, size, kind="used"):
 
 @pytest.mark.parametrize("part_rows", [1, None])
 def test_memory_is_the_sum_of_the_blocks_that_are_held(tmp_path, monkeypatch, part_rows):
-    monkeypatch.setattr("gpugauge.query.sweep.CHUNK_ROWS", 1)
+    monkeypatch.setattr("gpugauge.query.scan.CHUNK_ROWS", 1)
     blocks = [
         block(0, 50, 100),
         block(0, 90, 512, "reserved"),

@@ -5,9 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from gpugauge.analysis.breakdown.stacks import Stacks
+from gpugauge.analysis.frames.steps import Steady
 from gpugauge.analysis.results import MemoryLine, MemorySummary
-from gpugauge.analysis.tallies.stacks import Stacks
-from gpugauge.analysis.tallies.steady import Steady
 from gpugauge.attribution.allocations import FAILED, NONE, RESERVED, USED
 from gpugauge.columns.arrays import Ints, Rows, take
 from gpugauge.columns.arrow import integers
@@ -16,8 +16,8 @@ from gpugauge.model.locations import Location
 from gpugauge.model.tables import ALLOCATION_KINDS
 from gpugauge.query.catalogue import TIMES, has_times, intervals
 from gpugauge.query.groups import Member
+from gpugauge.query.scan import Bundle, Chunk, Scan, bundles, read_columns
 from gpugauge.query.selection import Selection
-from gpugauge.query.sweep import Bundle, Chunk, Sweep, bundles, read_columns
 
 _COLUMNS = ("device", "allocator", "kind", "bytes", "stack", "free_bytes", *TIMES)
 # The steady steps are cut into this many stretches, to see whether the lowest point of each is higher.
@@ -82,7 +82,7 @@ class Memory:
         self._line = stacks.charged_line(selection.library)
         self._keys: Numbering[tuple[str | None, int | None]] = Numbering()
         found: dict[int, Pool] = {}
-        for whole in Sweep(bundles([member], "allocations"), self._load).chunks():
+        for whole in Scan(bundles([member], "allocations"), self._load).chunks():
             if chunk := whole.cut(selection.from_ns, selection.to_ns):
                 for code, own in rows_of_each(chunk.rows["pool"]):
                     pool = found.setdefault(code, Pool(member, *self._keys.keys[code]))

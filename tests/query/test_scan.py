@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpugauge.model.source import Source
-from gpugauge.query import sweep
+from gpugauge.query import scan
 from tests.analysis.captures import ALL_REDUCE, US, add_source, between, kernel, summary
 
 PATHS = ["a", "a/b", "a/b/c", "d"]
@@ -47,7 +47,7 @@ def test_figures_match_a_count_of_every_microsecond_however_the_rows_are_cut(tmp
     add_source(tmp_path, source, part_rows=17, **tables)
     lo, hi = (-1_000, 20_000) if seed < 3 else (1_000, 7_000)
     in_one_chunk = summary(tmp_path, from_ns=lo * US, to_ns=hi * US)
-    monkeypatch.setattr(sweep, "CHUNK_ROWS", 8)
+    monkeypatch.setattr(scan, "CHUNK_ROWS", 8)
     found = summary(tmp_path, from_ns=lo * US, to_ns=hi * US)
     assert found == in_one_chunk
 
@@ -84,6 +84,6 @@ def test_figures_match_a_count_of_every_microsecond_however_the_rows_are_cut(tmp
 
 
 def test_rows_that_all_start_at_once_do_not_stall_the_sweep(tmp_path, monkeypatch):
-    monkeypatch.setattr(sweep, "CHUNK_ROWS", 4)
+    monkeypatch.setattr(scan, "CHUNK_ROWS", 4)
     found = summary(add_source(tmp_path, work=[kernel(7, 8)] * 50, part_rows=10))
     assert (found.work_count, found.devices[0].busy_ns) == (50, US)

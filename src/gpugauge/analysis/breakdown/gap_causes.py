@@ -9,8 +9,8 @@ from collections import Counter
 
 import numpy as np
 
-from gpugauge.analysis.tallies.host import Host, overlaps
-from gpugauge.analysis.tallies.ledger import Part
+from gpugauge.analysis.breakdown.budget import Part
+from gpugauge.analysis.breakdown.host import Host, overlaps
 from gpugauge.columns.arrays import Bools, Ints, Rows, join, take
 from gpugauge.columns.codes import Totals
 from gpugauge.model.trees import ROOT
