@@ -3,7 +3,7 @@
 import ctypes
 import struct
 
-from gpugauge.probe import build, guest, keys, operators, protocol, scope_listener
+from gpugauge.probe import allocator, build, guest, keys, operators, protocol, scope_listener
 from gpugauge.probe.protocol import Blob, Call, Ring, Row, Want
 from tests.probe.stand_in import check_facts
 
@@ -26,6 +26,7 @@ def test_the_probe_and_python_agree(tmp_path):
     facts += [f"{name} == {getattr(guest, name)}" for name in ("GOING_ON", "ENDING")]
     check_facts(tmp_path, ["ranges.c"], facts, [build.FOLDER])
     assert (scope_listener.BEGIN, scope_listener.END, scope_listener.FRAME) == (Row.BEGIN, Row.END, Row.FRAME)
+    assert (allocator.BLOCK, allocator.REFUSAL) == (Row.BLOCK, Row.REFUSAL)
 
 
 def test_a_program_that_makes_new_names_without_end_does_not_fill_the_collector(tmp_path, python):

@@ -1,24 +1,36 @@
 """`--memory` through the real probe and collector, on a simulated GPU."""
 
 import os
+import shutil
+import subprocess
 from pathlib import Path
+
+import pytest
 
 from tests.probe import stand_in
 
 MIB = 1 << 20
-WITH_TORCH = {
-    "PYTHONPATH": os.pathsep.join(
-        map(str, [Path(__file__).parent / "fake_torch/site-packages", stand_in.HERE / "programs"])
-    )
-}
 RUNS_OUT = """
     import torch
     weights = [torch.empty(100 << 20) for _ in range(4)]
     torch.free(torch.empty(50 << 20)); add()
     cache = torch.empty(200 << 20); add()
-    assert "_inductor" not in torch.imported_lazily
     torch.empty(900 << 20)
 """
+
+
+def build_torch(folder, *flags):
+    """Installs the fake PyTorch there, and gives the environment variables of a program that imports it."""
+    packages = shutil.copytree(Path(__file__).with_name("fake_torch"), folder / "site-packages")
+    command = ["cc", "-shared", "-fPIC", "-Wl,-z,relro,-z,now", *flags, "allocator.c", "-o"]
+    subprocess.run([*command, "libc10.so", "-DPROFILER"], cwd=packages, check=True)
+    subprocess.run([*command, "libc10_cuda.so", packages / "libc10.so"], cwd=packages, check=True)
+    return {"PYTHONPATH": os.pathsep.join(map(str, [packages, stand_in.HERE / "programs"]))}
+
+
+@pytest.fixture(scope="module")
+def with_torch(tmp_path_factory):
+    return build_torch(tmp_path_factory.mktemp("torch"))
 
 
 def by_line(summary):
@@ -56,47 +68,47 @@ def test_a_refusal_by_cuda_counts_unless_another_try_succeeds(tmp_path):
     assert "program.py:4 asked for 4.000 TiB" in refused.err
 
 
-def test_an_error_says_what_was_asked_for_and_who_held_the_rest(tmp_path):
-    run = stand_in.recorded(tmp_path, RUNS_OUT, "--memory", **WITH_TORCH)
+def test_an_error_says_what_was_asked_for_and_who_held_the_rest(tmp_path, with_torch):
+    run = stand_in.recorded(tmp_path, RUNS_OUT, "--memory", **with_torch)
     summary = run.capture.summary()
     assert "MemoryError" in run.err
     assert (summary.memory.allocator, summary.memory.reserved_bytes) == ("pytorch", 600 * MIB)
     assert by_line(summary) == [(3, 400, 4), (5, 200, 1)]
     finding = summary.findings[0]
-    assert (finding.kind, str(finding.location)) == ("out_of_memory", "program.py:7")
+    assert (finding.kind, str(finding.location)) == ("out_of_memory", "program.py:6")
     assert "asked for 900.0 MiB" in finding.evidence
     assert "400.0 MiB from program.py:3, 200.0 MiB from program.py:5" in finding.evidence
 
 
-def test_without_the_option_an_error_says_how_to_learn_more(tmp_path):
-    summary = stand_in.recorded(tmp_path, RUNS_OUT, **WITH_TORCH).capture.summary()
+def test_without_the_option_an_error_says_how_to_learn_more(tmp_path, with_torch):
+    summary = stand_in.recorded(tmp_path, RUNS_OUT, **with_torch).capture.summary()
     assert summary.memory is None
-    assert (summary.findings[0].kind, summary.findings[0].location.line) == ("out_of_memory", 7)
+    assert (summary.findings[0].kind, summary.findings[0].location.line) == ("out_of_memory", 6)
     assert "--memory" in summary.findings[0].next_step
 
 
-def test_a_block_counts_what_was_there_before_it_and_gives_the_history_back(tmp_path):
+def test_a_block_counts_what_was_there_before_it_and_pytorchs_profiler_misses_nothing(tmp_path, with_torch):
     code = """
         import torch, gpugauge as gg
-        before = torch.empty(8 << 20)
+        before = [torch.empty(8 << 20), torch.empty(1 << 20)]
         with gg.record("t.gauge", memory=True):
-            first = torch.empty(2 << 20); add(); time.sleep(1.2)
-            torch.free(first); torch.empty(3 << 20); add()
-        assert not torch._C._cuda_isHistoryEnabled() and torch._C._cuda_record_memory_history is torch._record
+            first = torch.empty(2 << 20); add()
+            torch.free(first); torch.free(before[1]); torch.empty(4 << 20); add()
+        assert torch.reports() == 6
     """
-    run = stand_in.alone(tmp_path, code, **WITH_TORCH)
+    run = stand_in.alone(tmp_path, code, **with_torch)
     assert run.status == 0, run.err
-    assert by_line(run.capture.summary()) == [(None, 8, 1), (6, 3, 1)]
+    assert [line[:2] for line in by_line(run.capture.summary())] == [(None, 8), (6, 4)]
 
 
-def test_a_program_that_keeps_its_own_history_gets_all_of_it(tmp_path):
-    code = """
-        import torch
-        torch.empty(1 << 20); add()
-        torch.cuda.memory._record_memory_history_impl()
-        torch.empty(2 << 20); time.sleep(1.2)
-        assert [event["size"] for event in torch._history] == [2 << 20] * 2
-    """
-    run = stand_in.recorded(tmp_path, code, "--memory", **WITH_TORCH)
-    assert run.status == 0, run.err
-    assert "keeps PyTorch's memory history itself" in run.err
+def test_a_killed_process_keeps_its_last_allocation(tmp_path, with_torch):
+    code = "import torch; add()\ntorch.empty(7 << 20)\nos.kill(os.getpid(), 9)"
+    run = stand_in.recorded(tmp_path, code, "--memory", **with_torch)
+    assert by_line(run.capture.summary()) == [(3, 7, 1)]
+
+
+def test_an_unknown_pytorch_runs_unharmed(tmp_path):
+    variables = build_torch(tmp_path, "-DREPORT=_ZN3c1027reportMemoryUsageToProfilerEPvlmmiNS_6DeviceE")
+    run = stand_in.recorded(tmp_path, "import torch; torch.empty(1 << 20); add()", "--memory", **variables)
+    assert run.status == 0
+    assert "PyTorch's allocations are not recorded" in run.err

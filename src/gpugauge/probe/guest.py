@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from .allocator import Follower
-
 # Raised whenever the probe's functions or the layout of its shared memory change.
 VERSION = 1
 COLLECTOR_VARIABLE = "GPUGAUGE_COLLECTOR"  # the folder in which the collector listens
@@ -73,7 +71,7 @@ class Guest:
         self._replaced: dict[str, tuple[Any, Any]] = {}
         self._description = ""
         self._finder = _TorchFinder()
-        self._allocator: Follower | None = None
+        self._stop_allocator: Callable[[], None] = lambda: None
 
     def install(self) -> None:
         self.describe()
@@ -92,8 +90,7 @@ class Guest:
         atexit.unregister(self._save)
         if self._finder in sys.meta_path:
             sys.meta_path.remove(self._finder)
-        if self._allocator is not None:
-            self._allocator.stop()
+        self._stop_allocator()
         atexit.unregister(self._ignore_collections)
         self._ignore_collections()
         for name, (original, ours) in self._replaced.items():
@@ -108,14 +105,13 @@ class Guest:
         self.describe()
         return stop
 
-    def follow_allocator(self, folder: str, history: bool) -> None:
-        """Have PyTorch tell the collector in `folder` of memory that runs out, or with `history` of all."""
+    def follow_allocator(self, blocks: bool) -> None:
+        """Have PyTorch tell the probe when memory runs out, and with `blocks` of every allocation."""
 
         def follow(torch: Any) -> None:
-            from .allocator import Follower
+            from .allocator import follow_allocator
 
-            self._allocator = Follower(torch, folder, history)
-            self._allocator.start()
+            self._stop_allocator = follow_allocator(torch, self._probe, blocks)
 
         self.with_torch("allocations", follow)
 
@@ -141,8 +137,6 @@ class Guest:
 
     def _save(self) -> None:
         self.describe()
-        if self._allocator is not None:
-            self._allocator.send()
         self._probe.gg_finish(PATIENCE_MS, ENDING)
 
     def _saving_first(self, end: Callable[..., Any]) -> Callable[..., Any]:
@@ -212,4 +206,4 @@ def join_run() -> None:
     os.environ[CUPTI_VARIABLE] = "\n".join(dict.fromkeys(paths))
     if os.environ.get(TORCH_VARIABLE):
         guest.with_torch("operators", guest.follow_operators)
-    guest.follow_allocator(os.environ.get(COLLECTOR_VARIABLE, ""), bool(os.environ.get(MEMORY_VARIABLE)))
+    guest.follow_allocator(bool(os.environ.get(MEMORY_VARIABLE)))

@@ -54,6 +54,11 @@ class Row(IntEnum):
     CUBIN = 7  # first: address of a copy, which the reader frees, second: size
     OPERATOR = 8  # PyTorch's, at a launch. text: name, first: key of its tensors, stack: of its forward pass
     FRAME = 9  # `gg.frame()`
+    # Of PyTorch's allocator. text: device, end_ns: size, which is negative for a free, stack
+    BLOCK = (
+        10  # id: address, or 0 for only the totals, first: all bytes in use, second: all that are reserved
+    )
+    REFUSAL = 11  # memory ran out. first: the device's free bytes
 
 
 class Blob(IntEnum):

@@ -68,7 +68,7 @@ def recording_into(root: Path, options: Options) -> Iterator[None]:
         hooks = guest.Guest(library())
         hooks.install()
         running.callback(hooks.remove)
-        hooks.follow_allocator(str(folder), options.memory)
+        hooks.follow_allocator(options.memory)
         if not options.light:
             running.enter_context(scope_listener.listening())
         if options.torch:

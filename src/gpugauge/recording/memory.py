@@ -1,116 +1,96 @@
-"""A recorded process's GPU memory: PyTorch's snapshots, and its calls to CUDA's own allocator."""
+"""A recorded process's GPU memory: the blocks of PyTorch's allocator, and its calls to CUDA's own."""
 
-import marshal
 import re
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
-from gpugauge.attribution.allocations import NONE, Allocations
-from gpugauge.attribution.torch_memory import TorchMemory
+from gpugauge.attribution.allocations import NONE, REFUSED, Allocations, Event, event_columns, events_at
 from gpugauge.backends.cuda.records import RecordArray, chosen
-from gpugauge.columns.arrow import integers, with_columns
-from gpugauge.model.stacks import stack_column
+from gpugauge.columns.arrays import take
+from gpugauge.columns.codes import rows_of_each
 from gpugauge.model.tables import Batch
-from gpugauge.model.trees import ROOT
-from gpugauge.probe import protocol
-from gpugauge.probe.allocator import MOST_EVENTS, SNAPSHOT
+from gpugauge.probe.protocol import FAILED, Row
 from gpugauge.recording.calls import Calls
 from gpugauge.recording.samples import Samples
-from gpugauge.recording.stacks import Stacks
 
 _ALLOCATES = re.compile(r"cuMem(Alloc(?!Host|Pitch)|Create)").match
 _FREES = re.compile(r"cuMem(Free(?!Host)|Release)").match
+# A handle of cuMemCreate may use all 64 bits, and negative addresses have other meanings.
+_ADDRESS_BITS = (1 << 63) - 1
 # A pool that is refused memory frees its cache and asks again, which takes no longer than this.
 _RETRY_NS = 2_000_000_000
 # What is still held is stored this often, for live readers and `--keep`. Many blocks make it rarer.
 _CUT_EVERY_NS, _CUT_FOR_A_BLOCK_NS = 2_000_000_000, 1_000_000
-_OWN_HISTORY = (
-    "The program keeps PyTorch's memory history itself, so its tensors were recorded only until "
-    "then. Open its snapshot with `gpugauge summary`, or leave out _record_memory_history."
-)
-_OVERFLOW = "PyTorch allocated faster than its history was read, so the peak of memory may be too low."
-
-
-def take_snapshots(folder: Path, pid: int) -> Iterator[Path]:
-    """The files that this process has left, in order. Each is deleted once it has been given."""
-    for path in sorted(folder.glob(f"{SNAPSHOT}-{pid}-*"), key=lambda path: int(path.name.split("-")[-1])):
-        yield path
-        path.unlink()
 
 
 class Memory:
-    """Of one stretch of recording. Without `everything`, it keeps only the allocations that failed."""
+    """Turns the probe's rows into `allocations`. Without `everything`, it keeps only those that failed."""
 
-    def __init__(
-        self, stacks: Stacks, samples: Samples, calls: Calls, everything: bool, from_ns: int
-    ) -> None:
-        self.warnings: set[str] = set()
+    def __init__(self, samples: Samples, calls: Calls, everything: bool, from_ns: int) -> None:
         self._samples, self._calls, self._everything = samples, calls, everything
-        self._from_ns = self._torch_ns = self._cut_ns = from_ns
-        self._torch = TorchMemory(stacks.tree, stacks.file)
-        self._cuda = Allocations("cuda", None)  # the driver's calls do not say on which device
-        self._refused: dict[int, tuple[int, int, int]] = {}  # by thread: time, size and stack
+        self._from_ns = self._cut_ns = from_ns
+        self._pools: dict[tuple[str, int | None], Allocations] = {}  # by allocator and device
+        self._device_of: dict[int, int | None] = {}  # by address, since a call that frees names no device
+        self._refused: dict[int, tuple[int | None, Event]] = {}  # by thread, while it may try again
 
-    def add(self, ended: RecordArray, snapshots: Iterable[Path]) -> None:
-        """`ended` are the probe's rows for calls that have returned."""
-        self._add_calls(ended)
-        for path in snapshots:
-            self._add_snapshot(path)
+    def add(self, rows: RecordArray) -> None:
+        kind = rows["kind"]
+        self._add_blocks(chosen(rows, (kind == Row.REFUSAL) | ((kind == Row.BLOCK) & self._everything)))
+        ended = chosen(rows, kind == Row.EXIT)
+        frees = self._calls.are(ended, _FREES) & self._everything
+        self._add_calls(chosen(ended, self._calls.are(ended, _ALLOCATES) | frees))
 
-    def _add_snapshot(self, path: Path) -> None:
-        snapshot = marshal.loads(path.read_bytes())  # only this user can write in the collector's folder
-        if snapshot.get("declined"):
-            self.warnings.add(_OWN_HISTORY)
-            for held in self._torch.devices.values():
-                held.cut(snapshot["taken_ns"])
-                held.live.clear()
-        if any(len(trace) >= MOST_EVENTS for trace in snapshot.get("device_traces", ())):
-            self.warnings.add(_OVERFLOW)
-        self._torch.add(snapshot, snapshot["from_ns"], snapshot["clock_offset_ns"])
-        self._torch_ns = snapshot["taken_ns"]
+    def rows(self, until_ns: int, final: bool) -> list[Batch]:
+        """The rows that have ended. All that happened before `until_ns` has been added."""
+        for thread, (device, refusal) in list(self._refused.items()):
+            if final or refusal.time_ns < until_ns - _RETRY_NS:
+                self._pool("cuda", device).add(event_columns([self._refused.pop(thread)[1]]))
+        wait_ns = max(_CUT_EVERY_NS, _CUT_FOR_A_BLOCK_NS * sum(map(len, self._pools.values())))
+        if final or until_ns - self._cut_ns >= wait_ns:
+            self._cut_ns = until_ns
+            for pool in self._pools.values():
+                pool.cut(until_ns)
+        return [pool.take(self._from_ns) for pool in self._pools.values()]
 
-    def _add_calls(self, ended: RecordArray) -> None:
-        allocates = self._calls.are(ended, _ALLOCATES)
-        calls = chosen(ended, allocates | (self._calls.are(ended, _FREES) & self._everything))
+    def _pool(self, allocator: Literal["pytorch", "cuda"], device: int | None) -> Allocations:
+        if (allocator, device) not in self._pools:
+            self._pools[allocator, device] = Allocations(allocator, device)
+        return self._pools[allocator, device]
+
+    def _add_blocks(self, rows: RecordArray) -> None:
+        refused = rows["kind"] == Row.REFUSAL
+        address, first, second = (rows[name].astype(np.int64) for name in ("id", "first", "second"))
+        events = events_at(
+            rows["start_ns"],
+            address=np.select([refused, address == 0], [REFUSED, NONE], address),
+            size=rows["end_ns"].clip(0),
+            stack=self._samples.nodes(rows),
+            used_bytes=np.where(refused, NONE, first),
+            reserved_bytes=np.where(refused, NONE, second),
+            free_bytes=np.where(refused, first, NONE),
+        )
+        for device, own in rows_of_each(rows["text"].astype(np.int64)):
+            self._pool("pytorch", device).add(take(events, own))
+
+    def _add_calls(self, calls: RecordArray) -> None:
+        events: dict[int | None, list[Event]] = {}
         columns = (calls[name].tolist() for name in ("text", "thread", "end_ns", "first", "second"))
         for stack, text, thread, time_ns, first, second in zip(
             self._samples.nodes(calls).tolist(), *columns, strict=True
         ):
+            address, device = first & _ADDRESS_BITS, None
             if not _ALLOCATES(self._calls.name(text)):
-                self._cuda.free(time_ns, _signed(first))
+                if address in self._device_of:
+                    events.setdefault(self._device_of.pop(address), []).append(Event(time_ns, address))
                 continue
-            refused = self._refused.pop(thread, None)
-            if refused and refused[2] != stack:  # else this is another try
-                self._cuda.fail(*refused)
-            if second != protocol.FAILED:
-                if self._everything and second:
-                    self._cuda.allocate(time_ns, _signed(first), second, stack)
-            elif first:  # else the call failed for another reason
-                self._refused[thread] = time_ns, max(_signed(first), NONE), stack
-
-    def rows(self, until_ns: int, final: bool) -> list[Batch]:
-        """What has ended. Calls are known until `until_ns`, and PyTorch until its last snapshot."""
-        for thread, refused in list(self._refused.items()):
-            if final or refused[0] < until_ns - _RETRY_NS:
-                self._cuda.fail(*self._refused.pop(thread))
-        known = [(self._cuda, until_ns), *((held, self._torch_ns) for held in self._torch.devices.values())]
-        wait_ns = max(_CUT_EVERY_NS, _CUT_FOR_A_BLOCK_NS * sum(len(held.live) for held, _ in known))
-        if final or until_ns - self._cut_ns >= wait_ns:
-            self._cut_ns = until_ns
-            for held, known_ns in known:
-                held.cut(known_ns)
-        of_torch = (held.take(self._from_ns) for held in self._torch.devices.values())
-        return [self._cuda.take(self._from_ns), *map(self._with_backward, of_torch)]
-
-    def _with_backward(self, batch: Batch) -> Batch:
-        """Autograd's threads have no Python stack, and allocate for the `backward` that waits for them."""
-        stack, time_ns = integers(batch.rows["stack"], ROOT), integers(batch.rows["allocated_ns"])
-        stack = np.where((stack == ROOT) & (time_ns >= 0), self._samples.backward_at(time_ns), stack)
-        return Batch(batch.table, with_columns(batch.rows, stack=stack_column(stack)))
-
-
-def _signed(address: int) -> int:
-    """A handle of cuMemCreate may use all 64 bits."""
-    return address - (address >> 63 << 64)
+            if (refused := self._refused.pop(thread, None)) and refused[1].stack != stack:  # else it retries
+                events.setdefault(refused[0], []).append(refused[1])
+            if second != FAILED and self._everything:
+                self._device_of[address] = device
+                events.setdefault(device, []).append(Event(time_ns, address, second, stack))
+            elif second == FAILED and first:  # else the call failed for another reason
+                size = first if first == address else NONE
+                self._refused[thread] = device, Event(time_ns, REFUSED, size, stack)
+        for device, own in events.items():
+            self._pool("cuda", device).add(event_columns(own))

@@ -14,7 +14,6 @@ from gpugauge.probe.guest import PATIENCE_MS
 from gpugauge.probe.keys import Keys
 from gpugauge.probe.protocol import RECORD_BYTES, ROW, Want
 from gpugauge.recording.graphs import GraphNodes
-from gpugauge.recording.memory import take_snapshots
 from gpugauge.recording.recorder import tell
 from gpugauge.recording.settings import PAUSED
 from gpugauge.recording.stretch import PART_EVERY_NS, Collection, Stretch
@@ -125,15 +124,13 @@ class RecordedProcess:
         self._nodes.add(heard.rows)
         if len(heard.work):
             self.channel.header.most_records = _most_records(heard.work)
-        snapshots = take_snapshots(self._collection.folder, self.channel.pid)
         if stretch is None:
-            deque(snapshots, maxlen=0)
             return
         if version:
             check_release(version)
         if end_ns is not None:
             end_ns = int(heard.rows["start_ns"].max(initial=end_ns))
-        stretch.add(heard, snapshots, self._settled_ns, end_ns)
+        stretch.add(heard, self._settled_ns, end_ns)
         self.keys.forget_old_texts()
         if not self.has_backlog:
             stretch.finish_writing()

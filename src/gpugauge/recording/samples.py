@@ -13,7 +13,6 @@ from gpugauge.recording.stacks import Stacks
 
 # A longer stretch is cut, so that it is stored while the thread is still in it.
 _LONGEST_NS = 1_000_000_000
-# PyTorch tells of its allocations some seconds after it has made them.
 _BACKWARDS_KEPT = 8192
 _THREAD, _TIME, _NODE, _STATE = range(4)
 
@@ -60,13 +59,8 @@ class Samples:
         helps = rows["stack"] & np.uint64(HELPER) > 0
         if not helps.any():
             return self._stacks.nodes(rows["stack"])
-        return self._stacks.nodes(rows["stack"], np.where(helps, self.backward_at(rows["start_ns"]), ROOT))
-
-    def backward_at(self, times_ns: Ints) -> Ints:
-        """The stack of the latest `backward` that had begun at each of these recent times, or ROOT."""
-        latest = np.searchsorted(self._backward_ns, times_ns, side="right") - 1
-        nodes: Ints = self._backward_nodes[latest.clip(0)]
-        return nodes
+        latest = np.searchsorted(self._backward_ns, rows["start_ns"], side="right") - 1
+        return self._stacks.nodes(rows["stack"], np.where(helps, self._backward_nodes[latest.clip(0)], ROOT))
 
     def _note_backward(self, samples: Ints) -> None:
         waiting = [

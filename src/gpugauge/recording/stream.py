@@ -2,8 +2,7 @@
 
 import functools
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -48,14 +47,12 @@ class Stream:
         self._attributor = Attributor(start_ns, name_pattern(options.frame_on) if options.frame_on else None)
         self._calls = Calls(keys, options.api)
         self._samples = Samples(self.stacks)
-        self.memory = Memory(self.stacks, self._samples, self._calls, options.memory, start_ns)
+        self._memory = Memory(self._samples, self._calls, options.memory, start_ns)
         self._ranges = RangePairing()
         self._held = np.empty(0, WORK)
         self._untimed = 0
 
-    def rows(
-        self, heard: Decoded, snapshots: Iterable[Path], settled_ns: int, header: Header, end_ns: int | None
-    ) -> Iterator[Batch]:
+    def rows(self, heard: Decoded, settled_ns: int, header: Header, end_ns: int | None) -> Iterator[Batch]:
         """The rows that `heard` completes. With `end_ns` it is the last round, and whatever is open ends.
 
         Every record that was made before `settled_ns` is in `heard`, or came earlier.
@@ -69,7 +66,7 @@ class Stream:
 
         samples = self._samples.add(chosen(rows, rows["kind"] == Row.SAMPLE), end_ns)
         launches, ended = self._calls.add(rows)
-        self.memory.add(chosen(rows, rows["kind"] == Row.EXIT), snapshots)
+        self._memory.add(rows)
         self._tell_attributor(rows, launches, end_ns)
         work = self._ready(heard.work, STILL_OPEN if final or header.subscribed else settled_ns)
         calls = [self._call_rows(ended), self._call_rows(self._calls.add_work(work), "wait")]
@@ -87,7 +84,7 @@ class Stream:
         yield from (Batch("work", each) for each in attributed)
         yield from (Batch("calls", each) for each in calls)
         yield Batch("stack_samples", samples)
-        yield from self.memory.rows(end_ns or self.covered_ns, final)
+        yield from self._memory.rows(end_ns or self.covered_ns, final)
         yield from self._attributor.retire(STILL_OPEN if final else self.covered_ns)
 
     def lost(self, dropped: int) -> int:

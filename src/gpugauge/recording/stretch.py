@@ -1,7 +1,6 @@
 """One stretch for which one process is recorded: its source, from the first row to its closing."""
 
 import time
-from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -73,16 +72,16 @@ class Stretch:
         self._writing: Future[None] | None = None
         self._part_ns = self._settled_ns = 0
 
-    def add(self, heard: Decoded, snapshots: Iterable[Path], settled_ns: int, end_ns: int | None) -> None:
+    def add(self, heard: Decoded, settled_ns: int, end_ns: int | None) -> None:
         """Take a round's rows, as `Stream.rows` does. They are written while the next round is decoded."""
         stream, header, now_ns = self.stream, self._channel.header, time.perf_counter_ns()
         if header.cupti_version:
             self._cupti_path = self._cupti_path or self._channel.mapped_cupti()
         stream.stacks.folders = program_folders(self._keys.facts.get("script"))
-        batches = list(stream.rows(heard, snapshots, settled_ns, header, end_ns))
+        batches = list(stream.rows(heard, settled_ns, header, end_ns))
         used = [self._keys.devices[index] for index in sorted(stream.devices & self._keys.devices.keys())]
         batches.append(_telemetry(used, end_ns or now_ns))
-        warnings = set(stream.memory.warnings)
+        warnings = set[str]()
         for device in used if self._shared.options.counters else ():
             warnings |= self._shared.samplers.store(device, self._cupti_path, self._sink, end_ns)
 

@@ -1,7 +1,7 @@
 import pyarrow as pa
 import pytest
 
-from gpugauge.attribution.allocations import Allocations
+from gpugauge.attribution.allocations import REFUSED, Allocations, Event, event_columns
 from gpugauge.capture.writer import SourceWriter
 from gpugauge.model.source import Device, Source
 from gpugauge.model.stacks import Frame, StackTree
@@ -18,18 +18,21 @@ class Training:
     def __init__(self, root, steps=20, kept=lambda step: 0):
         self.root, self.tree, self.held = root, StackTree(), Allocations("pytorch", 0)
         self.ends = [10 * MS * (step + 1) for step in range(steps)]
-        self.held.reserve(0, 600 * MIB)
+        self.add(0, reserved_bytes=600 * MIB)
         self.allocate(0, 1, 100)
         for step, end_ns in enumerate(self.ends):
             scratch = self.allocate(end_ns - 9 * MS, 2, 50 + 20 * (step % 3))
             if kept(step):
                 self.allocate(end_ns - 5 * MS, 3, kept(step))
-            self.held.free(end_ns - 2 * MS, scratch)
+            self.add(end_ns - 2 * MS, scratch)
             if step % 4 == 0:
                 self.held.cut(end_ns - MS)
 
+    def add(self, *fields, **more):
+        self.held.add(event_columns([Event(*fields, **more)]))
+
     def allocate(self, time_ns, line, mib):
-        self.held.allocate(time_ns, time_ns, int(mib * MIB), self.at(line))
+        self.add(time_ns, time_ns, int(mib * MIB), self.at(line))
         return time_ns
 
     def at(self, line):
@@ -86,7 +89,7 @@ def test_a_window_has_its_own_peak_with_what_was_allocated_before_it(tmp_path):
 )
 def test_the_advice_follows_from_why_memory_ran_out(tmp_path, asked, free, advice):
     training = Training(tmp_path, kept=lambda step: 2)
-    training.held.fail(training.ends[-1], asked * MIB, training.at(7), free * MIB)
+    training.add(training.ends[-1], REFUSED, asked * MIB, training.at(7), free_bytes=free * MIB)
     first = summary(training.written()).findings[0]
     assert (first.kind, first.location.line) == ("out_of_memory", 7)
     assert "100.0 MiB from train.py:1, 40.00 MiB from train.py:3" in first.evidence
