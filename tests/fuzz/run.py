@@ -50,7 +50,7 @@ def trace(format, data, folder):
     for name, piece in zip(seeds.RUN_FILES, pieces, strict=False):
         (folder / name).write_bytes(piece)
     file = FoundFile(folder / seeds.RUN_FILES[0], "trace")
-    if not formats.importer(format).recognises(file.head):
+    if not formats.FORMATS[format].recognises(file.head):
         return
     for found in formats.importer(format).read(file, Source(complete=True)):
         if not isinstance(found, Source):

@@ -10,6 +10,7 @@ from pathlib import Path
 from hypothesis import strategies as st
 
 import gpugauge as gg
+from gpugauge.importers.formats import FORMATS, importer
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
 from gpugauge.model.tables import SCHEMAS, Batch, conform
@@ -110,11 +111,11 @@ def damaged(clean, keep_length=False):
     return st.builds(apply, st.lists(edit, max_size=3), st.none() | st.none() | place)
 
 
-def gives_rows_or_an_input_error(importer, data, path=None):
-    if not importer.recognises(data):
+def gives_rows_or_an_input_error(format, data, path=None):
+    if not FORMATS[format].recognises(data):
         return
     with contextlib.suppress(InputError):
-        read = importer.read(InMemory(data, path), Source(complete=True))
+        read = importer(format).read(InMemory(data, path), Source(complete=True))
         for table, found in (batch for batch in read if isinstance(batch, Batch) and batch.table in SPANNED):
             for row in conform(found, SCHEMAS[table]).select(["start_ns", "end_ns"]).to_pylist():
                 # Only a frame's times can be unknown.

@@ -3,9 +3,7 @@
 import pytest
 
 import gpugauge as gg
-from gpugauge.importers.drm import pairing, timeline
-from gpugauge.importers.ftrace_dat import reader as dat_reader
-from gpugauge.importers.ftrace_text import reader as text_reader
+from gpugauge.importers import drm, ftrace_dat, ftrace_text
 from tests.importers.ftrace_files import STAGES, Event, as_dat, as_text, job
 
 T0 = 500 * 10**9
@@ -23,9 +21,9 @@ def opened(request, tmp_path):
 
 @pytest.fixture
 def small_steps(monkeypatch):
-    monkeypatch.setattr(dat_reader, "ONE_CPU_BYTES", 4096)
-    monkeypatch.setattr(text_reader, "BLOCK_BYTES", 20_000)
-    monkeypatch.setattr(timeline, "EVENTS_AT_ONCE", 100)
+    monkeypatch.setattr(ftrace_dat, "ONE_CPU_BYTES", 4096)
+    monkeypatch.setattr(ftrace_text, "BLOCK_BYTES", 20_000)
+    monkeypatch.setattr(drm, "EVENTS_AT_ONCE", 100)
 
 
 def rows(capture, *columns):
@@ -123,7 +121,7 @@ def test_the_result_does_not_depend_on_where_the_file_is_cut_into_steps(opened, 
 
 
 def test_jobs_that_never_end_are_given_up_and_still_counted(opened, small_steps, monkeypatch):
-    monkeypatch.setattr(pairing, "_MAX_OPEN_EVENTS", 50)
+    monkeypatch.setattr(drm, "_MAX_OPEN_EVENTS", 50)
     events = [event for n in range(999) for event in job("amdgpu", n, (n * 10, None, None))]
     assert opened(events).sources[0].details["jobs_without_end"] == 999
 

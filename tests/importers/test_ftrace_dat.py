@@ -11,8 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpugauge as gg
-from gpugauge.importers.ftrace_dat import MAGIC
-from gpugauge.importers.ftrace_dat.reader import read_dat
+from gpugauge.importers.ftrace_dat import MAGIC, read_dat
 from gpugauge.model.source import Source
 from gpugauge.model.tables import SCHEMAS, conform
 from tests.importers.ftrace_files import FORMATS, PAGE, as_dat, as_zlib_dat, job

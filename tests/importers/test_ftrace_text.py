@@ -1,5 +1,4 @@
 import contextlib
-import io
 import re
 
 import pytest
@@ -7,10 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpugauge as gg
-from gpugauge.importers.ftrace_text.reader import MAX_LINE_BYTES, read_text
+from gpugauge.importers.ftrace_text import MAX_LINE_BYTES, read
 from gpugauge.model.source import Source
 from gpugauge.model.tables import SCHEMAS, conform
 from tests.importers.ftrace_files import as_text, job
+from tests.importers.profiler_files import InMemory
 
 EVENTS = job("new", 1, (1000, 2000, 9000)) + job("old", 2, (3000, 4000, 12_000), ring="sdma0")
 EVENTS += job("amdgpu", 3, (5000, 6000, 15_000))
@@ -108,7 +108,7 @@ def test_damaged_text_gives_rows_or_an_input_error(random):
             [b"", b"\n", b"\xff", b": ", b"9" * 18, b"\0", b"-"]
         )
     with contextlib.suppress(gg.InputError):
-        for table, rows in read_text(io.BytesIO(data), bytes(data), Source()):
+        for table, rows in read(InMemory(bytes(data)), Source()):
             assert table != "work" or all(
                 row["start_ns"] <= row["end_ns"] for row in conform(rows, SCHEMAS[table]).to_pylist()
             )

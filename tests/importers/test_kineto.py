@@ -3,7 +3,7 @@ import json
 import pytest
 from hypothesis import given, settings
 
-from gpugauge.importers import kineto as importer
+from gpugauge.importers.formats import format_of
 from gpugauge.importers.plumbing import json_stream
 from gpugauge.model.errors import InputError
 from tests.importers.profiler_files import (
@@ -292,10 +292,10 @@ def test_a_value_without_end_is_refused_before_it_fills_memory(tmp_path, monkeyp
 
 
 def test_other_json_is_not_taken_for_a_trace():
-    assert not importer.recognises(b'{"schemaVersion": 1, "learning_rate": 0.1}')
+    assert not format_of(b'{"schemaVersion": 1, "learning_rate": 0.1}')
 
 
 @settings(derandomize=True, max_examples=250, deadline=None)
 @given(damaged(CLEAN.encode()))
 def test_damaged_bytes_give_rows_or_an_input_error(data):
-    gives_rows_or_an_input_error(importer, data)
+    gives_rows_or_an_input_error("kineto", data)

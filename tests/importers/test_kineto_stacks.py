@@ -2,7 +2,6 @@ import pytest
 from hypothesis import given, settings
 
 import gpugauge as gg
-from gpugauge.importers import kineto as importer
 from gpugauge.model.stacks import StackTree
 from tests.importers.profiler_files import (
     damaged,
@@ -112,4 +111,4 @@ def test_a_real_trace_has_a_stack_for_every_launch(shared):
 @settings(derandomize=True, max_examples=100, deadline=None)
 @given(damaged(kineto(EVENTS).encode()))
 def test_damaged_bytes_give_rows_or_an_input_error(data):
-    gives_rows_or_an_input_error(importer, data)
+    gives_rows_or_an_input_error("kineto", data)

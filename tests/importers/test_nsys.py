@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 
 import gpugauge as gg
-from gpugauge.importers import nsys, records
+from gpugauge.importers import records
 from gpugauge.model.errors import InputError
 from tests.importers.profiler_files import (
     contents,
@@ -248,4 +248,4 @@ def test_another_database_is_refused(tmp_path):
 @settings(derandomize=True, max_examples=120, deadline=None)
 @given(data=damaged(export(), keep_length=True))
 def test_damaged_bytes_give_rows_or_an_input_error(tmp_path_factory, data):
-    gives_rows_or_an_input_error(nsys, data, tmp_path_factory.getbasetemp() / "damaged.sqlite")
+    gives_rows_or_an_input_error("nsys", data, tmp_path_factory.getbasetemp() / "damaged.sqlite")

@@ -2,7 +2,6 @@ import pytest
 from hypothesis import given, settings
 
 import gpugauge as gg
-from gpugauge.importers import presentmon
 from gpugauge.model.errors import InputError
 from tests.importers.profiler_files import contents, damaged, gives_rows_or_an_input_error, opened, rows
 
@@ -137,7 +136,7 @@ def test_what_would_give_wrong_figures_is_refused(tmp_path, text, message):
     | damaged(FORMS["dates"].encode())
 )
 def test_damaged_bytes_give_rows_or_an_input_error(data):
-    gives_rows_or_an_input_error(presentmon, data)
+    gives_rows_or_an_input_error("presentmon", data)
 
 
 def test_a_whole_frame_log_has_no_warning(shared):

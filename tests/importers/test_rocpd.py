@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given, settings
 
 import gpugauge as gg
-from gpugauge.importers import rocpd
 from tests.importers.profiler_files import (
     contents,
     damaged,
@@ -95,7 +94,7 @@ def test_files_from_the_field(shared, name, count, busy_ns):
 @settings(derandomize=True, max_examples=100, deadline=None)
 @given(data=damaged(sqlite(VERSION_4), keep_length=True))
 def test_damaged_bytes_give_rows_or_an_input_error(tmp_path_factory, data):
-    gives_rows_or_an_input_error(rocpd, data, tmp_path_factory.getbasetemp() / "damaged.db")
+    gives_rows_or_an_input_error("rocpd", data, tmp_path_factory.getbasetemp() / "damaged.db")
 
 
 def test_rows_left_in_a_write_ahead_log_are_read_and_nothing_is_changed(tmp_path):

@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given, settings
 
 import gpugauge as gg
-from gpugauge.importers import rocprof_csv, rocprof_json
 from gpugauge.importers.plumbing import csv_table
 from gpugauge.model.errors import InputError
 from tests.importers.profiler_files import contents, damaged, gives_rows_or_an_input_error, opened, rows
@@ -204,10 +203,10 @@ def test_json_cut_short_gives_what_is_whole(tmp_path):
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(damaged(KERNELS.encode()) | damaged(VERSION_1.encode()))
 def test_damaged_csv_gives_rows_or_an_input_error(data):
-    gives_rows_or_an_input_error(rocprof_csv, data)
+    gives_rows_or_an_input_error("rocprof_csv", data)
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(damaged(DOCUMENT.encode()))
 def test_damaged_json_gives_rows_or_an_input_error(data):
-    gives_rows_or_an_input_error(rocprof_json, data)
+    gives_rows_or_an_input_error("rocprof_json", data)

@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given, settings
 
 import gpugauge as gg
-from gpugauge.importers import xctrace
 from gpugauge.importers.xctrace import tags
 from gpugauge.model.errors import InputError
 from tests.importers.profiler_files import contents, damaged, gives_rows_or_an_input_error, opened, rows
@@ -123,4 +122,4 @@ def test_busy_time_is_apples_own_total(shared, name, count, busy_ns):
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(damaged(export((INTERVALS, WORK), (ENCODERS, ENCODED), (COUNTERS, READINGS)).encode()))
 def test_damaged_bytes_give_rows_or_an_input_error(data):
-    gives_rows_or_an_input_error(xctrace, data)
+    gives_rows_or_an_input_error("xctrace", data)

@@ -6,10 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpugauge as gg
-from gpugauge.importers import xplane
-from gpugauge.importers.plumbing.byte_arrays import padded
-from gpugauge.importers.plumbing.protobuf import varint, varints
+from gpugauge.importers.plumbing.arrays import padded
 from gpugauge.importers.xplane import planes
+from gpugauge.importers.xplane.protobuf import varint, varints
 from gpugauge.model.errors import InputError
 from tests.importers.profiler_files import contents, damaged, gives_rows_or_an_input_error, opened, rows
 from tests.importers.xplane_files import Hlo, Ref, XSpace, space
@@ -149,4 +148,4 @@ def test_varints_are_those_that_the_library_wrote(numbers):
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(data=damaged(space({**PLANES, "/host:CPU": ([(1, "python3", HOST[3:])], {})}), keep_length=True))
 def test_damaged_bytes_give_rows_or_an_input_error(tmp_path_factory, data):
-    gives_rows_or_an_input_error(xplane, data, tmp_path_factory.getbasetemp() / "damaged.pb")
+    gives_rows_or_an_input_error("xplane", data, tmp_path_factory.getbasetemp() / "damaged.pb")

@@ -113,6 +113,6 @@ def _refuse_outside_trace(path: Path) -> None:
     head = FoundFile(path, str(path)).head
     if not is_export(head) and (name := format_of(head)):
         raise InputError(
-            f"{path} is another tool's trace ({FORMATS[name]}), or a part of one, "
+            f"{path} is another tool's trace ({FORMATS[name].title}), or a part of one, "
             "so gpugauge will not replace it. Choose another name."
         )

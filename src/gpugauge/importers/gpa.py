@@ -14,7 +14,6 @@ from gpugauge.model.errors import InputError
 from gpugauge.model.source import VENDORS, Clock, Device, Source
 from gpugauge.model.tables import Batch
 
-_WATERMARK = b"GPA\0"
 _FRAME_FILE = b"IGPA"
 _FIELDS = [
     ("type", "<u8"),
@@ -39,12 +38,6 @@ _FIELDS = [
 _ADDED = [("tsc_hz", "<u8"), ("flags", "<u8"), ("build_name", "S16")]
 _VERSION_OF_TYPE = {1: 0, 4: 1, 7: 2, 10: 3}
 _FLAG_NAMES = {0: "d3d12_execute_indirect_args_downloaded"}
-
-
-def recognises(head: bytes) -> bool:
-    return (head[8:12] == _WATERMARK and head[2:8] == bytes(6)) or (
-        head[:4] == _FRAME_FILE and b"\0" in head[4:12]
-    )
 
 
 def read(file: TraceFile, source: Source) -> Iterator[Batch]:

@@ -1,8 +1,5 @@
 """What an importer is given and what it offers, and how it turns a file into text."""
 
-import codecs
-import io
-import json
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -12,7 +9,6 @@ from gpugauge.model.source import Source
 from gpugauge.model.tables import Batch
 
 HEAD_BYTES = 1 << 16
-SQLITE = b"SQLite format 3\0"
 
 
 class TraceFile(Protocol):
@@ -39,9 +35,6 @@ class TraceFile(Protocol):
 class Importer(Protocol):
     """The functions of a module in the table of importers."""
 
-    def recognises(self, head: bytes) -> bool:
-        """Whether a file that begins so is in this format. It must be quick, and must not raise."""
-
     def read(self, file: TraceFile, source: Source) -> Iterator[Batch | Source]:
         """Yield the file's rows in bounded memory, and fill in `source` by the time that they end.
 
@@ -50,22 +43,3 @@ class Importer(Protocol):
 
         A file that holds several sources, such as merged ranks, yields each further `Source` before its rows.
         """
-
-
-def head_text(head: bytes) -> str:
-    """The start of a file as text, with every kind of line end as a line feed."""
-    return as_text(io.BytesIO(head), head).read()
-
-
-def as_text(stream: BinaryIO, head: bytes) -> io.TextIOWrapper:
-    """The text of a stream that begins with `head`, in UTF-8, -16 or -32. Invalid bytes become U+FFFD."""
-    return io.TextIOWrapper(stream, json.detect_encoding(head), errors="replace")
-
-
-def utf8_blocks(stream: BinaryIO, head: bytes, size: int) -> Iterator[bytes]:
-    """The text as blocks of UTF-8, for a parser that checks it. A file in UTF-8 is passed on as it is."""
-    blocks = iter(lambda: stream.read(size), b"")
-    encoding = json.detect_encoding(head)
-    if encoding == "utf-8":
-        return blocks
-    return (text.encode() for text in codecs.iterdecode(blocks, encoding, errors="replace"))

@@ -19,7 +19,6 @@ from gpugauge.model.tables import Batch
 
 Record = dict[str, Any]
 
-_PROTOCOLS = tuple(bytes([0x80, number]) for number in range(2, 6))
 # What a pickle of something else, or a damaged one, makes of our reading.
 _MISFITS = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, MemoryError)
 # As in PyTorch: the smallest block, and the largest that comes from the pool of small ones.
@@ -37,10 +36,6 @@ class _PlainData(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> NoReturn:
         raise _NamesCodeError(f"{module}.{name}")
-
-
-def recognises(head: bytes) -> bool:
-    return head.startswith(_PROTOCOLS) and (b"segments" in head[:64] or b"device_traces" in head)
 
 
 def read(file: TraceFile, source: Source) -> Iterator[Batch]:

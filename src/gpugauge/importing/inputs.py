@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
 from gpugauge.capture import layout
-from gpugauge.importers import formats, unread
+from gpugauge.importers import formats
 from gpugauge.importers.plumbing.files import FoundFile, find_files
 from gpugauge.model.errors import InputError
 from gpugauge.model.units import listed
@@ -116,7 +116,7 @@ def _recognise(files: list[FoundFile], inputs: Inputs) -> list[FoundFile]:
             inputs.exports.append(file)
         elif (
             file.place.parent in replays
-            or unread.has_unread_content(head)
+            or formats.has_unread_content(head)
             or not (name := formats.format_of(head))
         ):
             unknown.append(file)
@@ -131,7 +131,7 @@ def _recognise(files: list[FoundFile], inputs: Inputs) -> list[FoundFile]:
 
 
 def _rocprof_compute_folders(files: list[FoundFile]) -> set[PurePath]:
-    return {file.place.parent for file in files if unread.is_of_rocprof_compute(file.place)}
+    return {file.place.parent for file in files if formats.is_of_rocprof_compute(file.place)}
 
 
 def _refuse_bad_files(inputs: Inputs, unknown: list[FoundFile]) -> None:
@@ -159,11 +159,11 @@ def _why_unreadable(file: FoundFile, beside_rocprof_compute: bool) -> str:
     head = file.head
     if not head:
         return "is empty. The program that wrote it may have been stopped; record it again or leave it out."
-    if known := unread.explanation(file.place, head, beside_rocprof_compute):
+    if known := formats.why_unread(file.place, head, beside_rocprof_compute):
         return known
     if file.place.name == layout.HEADER or head.startswith(b"PAR1"):
         return "may be one file of a capture. Name the capture's folder."
     return (
         f"is not a capture or a trace that gpugauge knows: it begins {head[:24]!r}.\n"
-        f"It reads {', '.join(formats.FORMATS.values())}; plain, gzipped or zipped."
+        f"It reads {', '.join(known.title for known in formats.FORMATS.values())}; plain, gzipped or zipped."
     )

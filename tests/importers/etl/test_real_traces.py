@@ -11,7 +11,7 @@ import pytest
 
 import gpugauge as gg
 from gpugauge.importers.etl import buffers, records
-from gpugauge.importers.etl.header import parse_header
+from gpugauge.importers.etl.buffers import parse_header
 from tests.importers.etl.writer import read
 
 STEAMVR = "etl/gpuvis_steamvr.etl.zip"

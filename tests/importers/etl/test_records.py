@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from gpugauge.importers import etl
 from gpugauge.importers.etl import buffers, presents, spool, xpress
+from gpugauge.importers.formats import FORMATS
 from gpugauge.model.errors import InputError
 from tests.importers.etl import container
 from tests.importers.etl.writer import DXGKRNL, KERNEL, Trace, busy_game
@@ -27,8 +27,10 @@ def timeline(result):
 
 
 def test_only_traces_are_recognised():
-    assert etl.recognises(Trace().bytes())
-    assert not any(map(etl.recognises, [b"", bytes(4096), b"\xff" * 4096, b'{"traceEvents": []}' * 40]))
+    assert FORMATS["etl"].recognises(Trace().bytes())
+    assert not any(
+        map(FORMATS["etl"].recognises, [b"", bytes(4096), b"\xff" * 4096, b'{"traceEvents": []}' * 40])
+    )
 
 
 @pytest.mark.parametrize("wide", [False, True])

@@ -11,7 +11,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gpugauge import InputError
-from gpugauge.importers.plumbing import packing
 from gpugauge.importers.plumbing.files import find_files
 from gpugauge.importers.protocol import HEAD_BYTES
 from gpugauge.model.expansion import ALLOWANCE_BYTES
@@ -82,7 +81,7 @@ def test_a_members_header_may_straddle_two_reads(found, monkeypatch):
         with gzip.GzipFile("a name", "wb", fileobj=out) as member:
             member.write(part)
     for size in range(1, 40):
-        monkeypatch.setattr(packing, "_PACKED_BLOCK_BYTES", size)
+        monkeypatch.setattr("gpugauge.importers.plumbing.files._PACKED_BLOCK_BYTES", size)
         (file,) = found(out.getvalue())
         assert (read(file), file.cut_short) == (DATA[:600], False)
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpugauge.importers.plumbing import json_stream
-from gpugauge.importers.plumbing.json_syntax import mend
+from gpugauge.importers.plumbing.json_stream import mend
 
 TEXT = st.text('"\\{}[],: nai\né', max_size=6) | st.just("},{")
 VALUES = st.recursive(

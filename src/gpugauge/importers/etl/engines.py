@@ -8,7 +8,7 @@ import pyarrow as pa
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import UNKNOWN, labels
 from gpugauge.columns.codes import Numbering
-from gpugauge.importers.etl.layouts import START, STOP
+from gpugauge.importers.etl.events import START, STOP
 from gpugauge.importers.etl.rows import Events, around, concatenate, distinct, first_known, nearest, pick
 from gpugauge.importers.etl.scan import Scan
 from gpugauge.model.source import VENDORS, Device

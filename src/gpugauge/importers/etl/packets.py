@@ -6,15 +6,25 @@ each preemption; under hardware scheduling it goes to a hardware queue instead.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from gpugauge.importers.etl import submissions
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.arrow import UNKNOWN
 from gpugauge.importers.etl.engines import Engines
-from gpugauge.importers.etl.pairing import pair
-from gpugauge.importers.etl.rows import Events, concatenate, distinct, first_known, latest, nearest, pick
+from gpugauge.importers.etl.events import QUEUE_WAIT, QUEUE_WORK, failed
+from gpugauge.importers.etl.rows import (
+    Events,
+    concatenate,
+    distinct,
+    first_known,
+    latest,
+    nearest,
+    pair,
+    pick,
+)
 from gpugauge.importers.etl.scan import Scan
-from gpugauge.importers.etl.submissions import QUEUE_WORK, REFUSED, START_COLUMNS, WORK, Submissions
 from gpugauge.timeline.intervals import running_starts
 
 # How many packets are remembered from one slice to the next. Far fewer are ever in flight.
@@ -23,7 +33,17 @@ CARRIED_ROWS = 1 << 15
 _PREEMPTED, _FAULTS = 2, (4, 9)
 _KINDS = ("selections", "queue_starts", "dma_starts", "dma_ends", "hardware_starts", "hardware_ends")
 _QUEUED = ("time", "pid", "thread", "handle", "sequence", "presents", "id", "due")
+
+# The first three are in the order of Windows' numbers for DMA packets.
+PACKET_TYPES = ("render", "client paging", "system paging", "hardware queue", "other")
+HARDWARE_QUEUE, OTHER_TYPE = 3, 4
+# What a packet does on its queue. A wait holds up those behind it; a refused one never gets there.
+WORK, WAIT, REFUSED = 0, 1, 2
+START_COLUMNS = ("time", "handle", "id", "sequence", "type", "role")
+
 _STARTED = (*START_COLUMNS, "lane", "context", "pid", "thread", "submitted", "presents")
+_PREEMPTION_REQUEST = 3
+_COMPLETED = 1
 
 
 @dataclass
@@ -37,6 +57,14 @@ class PacketCounts:
     # Of those two, the ones that the trace's first and last moments do not explain.
     unpaired_midway: int = 0
     never_handed_over: int = 0
+
+
+class Submissions(NamedTuple):
+    starts: Events  # START_COLUMNS; `handle` and `id` are the key
+    ends: Events  # time, handle, id, interrupt
+    on_hardware_queues: bool
+    # Which column, with `handle`, finds the queue packet that a start came from.
+    link: str
 
 
 class Packets:
@@ -74,10 +102,10 @@ class Packets:
 
     def _submissions(self, events: Mapping[str, Events]) -> list[Submissions]:
         if self._queue_packets_only:
-            others = submissions.hardware_queue_packets(events, self._engines.hardware_queues.handle)
+            others = hardware_queue_packets(events, self._engines.hardware_queues.handle)
         else:
-            others = submissions.hardware_packets(events)
-        return [submissions.dma_packets(events), others]
+            others = hardware_packets(events)
+        return [dma_packets(events), others]
 
     def _run(self, new: Submissions) -> Events:
         hardware = new.on_hardware_queues
@@ -175,3 +203,36 @@ def _newest_by_lane(rows: Events) -> Events:
 def _split(rows: Events, newest: int) -> tuple[Events, Events]:
     cut = max(len(rows) - newest, 0)
     return rows[:cut], rows[cut:]
+
+
+def dma_packets(events: Mapping[str, Events]) -> Submissions:
+    starts, ends = events["dma_starts"], events["dma_ends"]
+    # A request to preempt is logged as a packet, but it is no work.
+    starts, ends = starts[starts.type != _PREEMPTION_REQUEST], ends[ends.type != _PREEMPTION_REQUEST]
+    starts = starts.having(type=np.where(starts.type < HARDWARE_QUEUE, starts.type, OTHER_TYPE), role=WORK)
+    return Submissions(starts, ends, on_hardware_queues=False, link="sequence")
+
+
+def hardware_packets(events: Mapping[str, Events]) -> Submissions:
+    starts = events["hardware_starts"]
+    role = np.where(failed(starts.status), REFUSED, WORK)
+    starts = starts.having(sequence=UNKNOWN, type=HARDWARE_QUEUE, role=role)
+    ends = events["hardware_ends"].having(interrupt=_COMPLETED)
+    return Submissions(starts, ends, on_hardware_queues=True, link="id")
+
+
+def hardware_queue_packets(events: Mapping[str, Events], queues: Ints) -> Submissions:
+    """For a trace that was filtered down to queue packets, as PresentMon's are."""
+    work, waits, ends = (
+        events[kind][np.isin(events[kind].handle, queues)]
+        for kind in ("queue_starts", "queue_waits", "queue_ends")
+    )
+    work = work[np.isin(work.type, QUEUE_WORK)]
+    starts = concatenate([waits.having(role=WAIT), work.having(role=WORK)]).in_time_order()
+    ends = ends[np.isin(ends.type, (*QUEUE_WORK, QUEUE_WAIT))]
+    return Submissions(
+        starts.having(id=starts.sequence, type=HARDWARE_QUEUE),
+        ends.having(id=ends.sequence, interrupt=_COMPLETED),
+        on_hardware_queues=True,
+        link="sequence",
+    )

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import UNKNOWN
-from gpugauge.importers.etl.pairing import pair
+from gpugauge.importers.etl.events import failed
 from gpugauge.importers.etl.rows import (
     Events,
     concatenate,
@@ -19,11 +19,11 @@ from gpugauge.importers.etl.rows import (
     first_known,
     latest,
     nearest,
+    pair,
     pick,
     previous_in_group,
 )
 from gpugauge.importers.etl.scan import Scan
-from gpugauge.importers.etl.submissions import failed
 
 # The columns that tell one stream of presents from another.
 STREAM = ("pid", "stream_kind", "stream")

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.importers.etl.buffers import Chunk, Damage
 from gpugauge.importers.etl.rows import Events
-from gpugauge.importers.plumbing.byte_arrays import words
+from gpugauge.importers.plumbing.arrays import words
 
 _MARKER, _MESSAGE_MARKER, _END_OF_BUFFER = 0xC0, 0x90, 0xFFFF_FFFF
 _HAS_EXTENDED_DATA = 0x1

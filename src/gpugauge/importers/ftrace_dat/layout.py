@@ -6,8 +6,15 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from gpugauge.importers.ftrace_dat import formats
-from gpugauge.importers.ftrace_dat.cursor import Cursor, DamageError, Unpacker
+from gpugauge.importers.ftrace_dat.cursor import (
+    Cursor,
+    DamageError,
+    EventFormat,
+    Unpacker,
+    read_formats,
+    read_page_header,
+    read_systems,
+)
 from gpugauge.model.errors import InputError
 
 MAX_CPUS = 8192
@@ -40,7 +47,7 @@ class Layout:
     page_bytes: int
     long_bytes: int = 8
     unpacker: Unpacker = field(default_factory=lambda: Unpacker("none"))
-    events: dict[int, formats.EventFormat] = field(default_factory=dict)
+    events: dict[int, EventFormat] = field(default_factory=dict)
     thread_names: dict[int, str] = field(default_factory=dict)
     process_of_thread: dict[int, int] = field(default_factory=dict)
     cpus: list[CpuData] = field(default_factory=list)
@@ -72,8 +79,8 @@ def read_layout(cursor: Cursor) -> Layout:
 
 
 def _read_version_6(cursor: Cursor, layout: Layout) -> None:
-    layout.long_bytes = formats.read_page_header(cursor)
-    layout.events = formats.read_formats(cursor) | formats.read_systems(cursor)
+    layout.long_bytes = read_page_header(cursor)
+    layout.events = read_formats(cursor) | read_systems(cursor)
     cursor.skip_block(4)  # the kernel's symbols
     cursor.skip_block(4)  # printk formats
     layout.thread_names = _numbered(cursor.block(8))
@@ -116,8 +123,8 @@ def _read_version_7(cursor: Cursor, layout: Layout) -> None:
     def section(option: int) -> Cursor:
         return _section(cursor, layout, sections[option].number(8), option)
 
-    layout.long_bytes = formats.read_page_header(section(_HEADERS))
-    for option, read in ((_FTRACE_FORMATS, formats.read_formats), (_EVENT_FORMATS, formats.read_systems)):
+    layout.long_bytes = read_page_header(section(_HEADERS))
+    for option, read in ((_FTRACE_FORMATS, read_formats), (_EVENT_FORMATS, read_systems)):
         layout.events |= read(section(option)) if option in sections else {}
     layout.thread_names = _numbered(section(_NAMES).block(8)) if _NAMES in sections else {}
     for option, data in options:

@@ -16,7 +16,7 @@ from gpugauge.columns.codes import label_rows, named, relabelled, rows_by_key, s
 from gpugauge.importers import amd
 from gpugauge.importers.kineto import fields
 from gpugauge.importers.kineto.fields import CallArgs, Event, Fields, WorkArgs
-from gpugauge.importers.plumbing.decimals import scaled, scaled_floats
+from gpugauge.importers.plumbing.text import scaled, scaled_floats
 from gpugauge.model.errors import InputError
 
 # By the name of a table: "work", "calls", "ops", "annotations" or "python".

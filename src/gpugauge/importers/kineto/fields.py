@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import pyarrow as pa
 from msgspec import Meta, Raw, Struct, defstruct, field, structs
 
-from gpugauge.importers.plumbing.byte_arrays import as_strings
+from gpugauge.importers.plumbing.arrays import as_strings
 from gpugauge.importers.plumbing.json_stream import decode_all
 from gpugauge.model.tables import LABEL
 

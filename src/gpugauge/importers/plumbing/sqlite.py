@@ -14,9 +14,9 @@ import numpy as np
 import pyarrow as pa
 
 from gpugauge.columns.arrow import column
-from gpugauge.importers.plumbing.byte_arrays import as_strings, slices
-from gpugauge.importers.plumbing.decimals import LARGEST
+from gpugauge.importers.plumbing.arrays import as_strings, slices
 from gpugauge.importers.plumbing.sqlite_pages import FIRST_BLOB, NULL, ONE, REAL, TableReader, Values
+from gpugauge.importers.plumbing.text import LARGEST
 from gpugauge.importers.protocol import TraceFile
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source

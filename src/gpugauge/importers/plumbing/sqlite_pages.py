@@ -13,7 +13,7 @@ from typing import BinaryIO
 import numpy as np
 
 from gpugauge.columns.arrays import Ints
-from gpugauge.importers.plumbing.byte_arrays import PADDING, Bytes, padded, words
+from gpugauge.importers.plumbing.arrays import PADDING, Bytes, padded, words
 
 # The arrays made from this many bytes of pages still fit the processor's cache.
 _BATCH_BYTES = 1 << 21

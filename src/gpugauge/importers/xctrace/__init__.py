@@ -1,29 +1,46 @@
-"""What `xctrace export` writes of Apple's Metal System Trace: one table, or a folder of them."""
+"""What `xctrace export` writes of Apple's Metal System Trace: one table, or a folder of them.
+
+Times stay as Instruments shows them, from the start of the recording.
+"""
 
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import PurePath
 
-from gpugauge.importers.protocol import TraceFile, head_text
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpugauge.attribution.launches import find_launches
+from gpugauge.attribution.ranges import only
+from gpugauge.columns.arrow import UNKNOWN, column, integers, nullable, same_label, with_columns
+from gpugauge.columns.codes import Numbering, label_rows, map_rows
+from gpugauge.importers.formats import FORMATS, HOW_TO_EXPORT_METAL
+from gpugauge.importers.plumbing.text import LARGEST, head_text
+from gpugauge.importers.protocol import TraceFile
+from gpugauge.importers.xctrace.tables import Export, Table
+from gpugauge.importers.xctrace.tags import DamageError
 from gpugauge.model.errors import InputError
-from gpugauge.model.source import Source
+from gpugauge.model.source import VENDORS, Clock, Device, Process, Source
 from gpugauge.model.tables import Batch
+from gpugauge.model.trees import ROOT, ScopeTree
+from gpugauge.model.units import listed
+from gpugauge.timeline.intervals import busy_by_group, extent_by_group
 
 INTERVALS = "metal-gpu-intervals"
 ENCODERS = "metal-application-encoders-list"
 COUNTERS = "metal-gpu-counter-intervals"
-HOW_TO_EXPORT = (
-    "Export the GPU's work with: xctrace export --input RECORDING.trace --output intervals.xml "
-    f"""--xpath '/trace-toc/run[@number="1"]/data/table[@schema="{INTERVALS}"]'"""
-)
 
-_ROOT = re.compile(r"\s*(<[?!].*)?<trace-(query-result|toc)\b", re.DOTALL)
 _SCHEMA = re.compile(r"""<schema\s+name=["']([\w.-]+)""")
 
-
-def recognises(head: bytes) -> bool:
-    return bool(_ROOT.match(head_text(head[:4096])))
+_APPLE = 0x106B
+_APPLE_GPU = re.compile(r"Apple|[AM]\d")
+# As in "Command Buffer 0:Render Command 2", but not "Read Surface: 6" or "std::sort".
+_BUFFER_AND_ENCODER = re.compile(r"(.*?[^:]):(?![: ])(.+)", re.DOTALL)
+_NO_FRAME = 2**32 - 1
+_I64 = pa.int64()
+_NO_ROWS = Table("", 0, {}, pa.array([], pa.large_binary()))
 
 
 def is_companion(file: TraceFile) -> bool:
@@ -46,17 +63,11 @@ def companions(intervals: TraceFile) -> list[TraceFile]:
     return found
 
 
-def read(file: TraceFile, source: Source) -> Iterator[Batch]:
-    from gpugauge.importers.xctrace.metal import read_recording
-
-    return read_recording(file, companions(file) if _schema(file) == INTERVALS else [], source)
-
-
 def _schema(file: TraceFile) -> str | None:
     """The name of the file's first table."""
     head = file.head
-    found = recognises(head) and _SCHEMA.search(head_text(head[:4096]))
-    return found[1] if found else None
+    found = _SCHEMA.search(head_text(head[:4096]))
+    return found[1] if found and FORMATS["xctrace"].recognises(head) else None
 
 
 def _holds_several(file: TraceFile) -> bool:
@@ -85,3 +96,186 @@ def _tables(file: TraceFile, schema: str) -> list[TraceFile]:
 
 def _run(file: TraceFile, schema: str) -> str:
     return PurePath(file.name).name.removesuffix(".gz").replace(schema, "")
+
+
+def read(file: TraceFile, source: Source) -> Iterator[Batch]:
+    recording = _Recording(source)
+    for each in (file, *(companions(file) if _schema(file) == INTERVALS else [])):
+        try:
+            recording.add(Export(each, {INTERVALS, ENCODERS, COUNTERS} - recording.read, source), each.name)
+        except DamageError as error:
+            raise InputError(
+                f"{each.name} cannot be read as xctrace's XML: {error}. {HOW_TO_EXPORT_METAL}"
+            ) from None
+    return recording.batches()
+
+
+class _Recording:
+    def __init__(self, source: Source) -> None:
+        self._source, self._gpus = source, Numbering[str | None]()
+        self._process_names: dict[int, str] = {}
+        self.read: set[str] = set()
+        self._work, self._encoders, self._counters = (
+            self._intervals(_NO_ROWS),
+            self._calls(_NO_ROWS),
+            pa.table({}),
+        )
+
+    def add(self, export: Export, name: str) -> None:
+        self.read.update(export.tables)
+        if not self.read & {INTERVALS, COUNTERS} and self._source.complete:
+            holds = f"the table {listed(export.schemas)}" if export.schemas else "no table"
+            raise InputError(
+                f"{name} is from xctrace, but holds {holds}, and not {INTERVALS}. {HOW_TO_EXPORT_METAL}"
+            )
+        self._process_names |= export.process_names
+        self._source.records = (self._source.records or 0) + sum(
+            each.length for each in export.tables.values()
+        )
+        if INTERVALS in export.tables:
+            self._work = self._intervals(export.tables[INTERVALS])
+        if ENCODERS in export.tables:
+            self._encoders = self._calls(export.tables[ENCODERS])
+        if COUNTERS in export.tables:
+            self._counters = self._readings(export.tables[COUNTERS])
+
+    def batches(self) -> Iterator[Batch]:
+        work, frames = _with_frames(_with_encoders(self._work, self._encoders))
+        self._describe(work, frames)
+        yield Batch("work", work)
+        yield Batch("frames", frames)
+        yield Batch("calls", self._encoders.drop_columns(["buffer", "encoder"]))
+        yield Batch("telemetry", self._counters)
+
+    def _intervals(self, table: Table) -> pa.Table:
+        columns = {
+            "device": self._devices(table),
+            "queue": table.labels("channel-name"),
+            "pid": table.numbers("process", _I64),
+            "label": table.labels("event-label"),
+            "frame": _bounded(table, "frame-number"),
+            "latency": _bounded(table, "start-latency"),
+            "submission_id": _object_ids(table, "cmdbuffer-id"),
+            "correlation": _object_ids(table, "encoder-id"),
+        }
+        return self._timed(table, columns)
+
+    def _calls(self, table: Table) -> pa.Table:
+        columns = {
+            "pid": table.numbers("process", _I64),
+            "thread": table.numbers("thread", _I64),
+            "name": table.labels("event-type"),
+            "kind": same_label("launch", table.length),
+            "correlation": _object_ids(table, "encoder-id"),
+            "buffer": table.labels("cmdbuffer-label"),
+            "encoder": table.labels("encoder-label"),
+        }
+        return self._timed(table, columns)
+
+    def _readings(self, table: Table) -> pa.Table:
+        value = pc.coalesce(*(table.numbers(name, pa.float64()) for name in ("value", "percent-value")))
+        time_ns, name = _bounded(table, "start"), table.labels("name")
+        return pa.table(
+            {"device": self._devices(table), "time_ns": time_ns, "name": name, "value": value}
+        ).drop_null()
+
+    def _devices(self, table: Table) -> pa.Array:
+        return column(
+            map_rows(self._gpus.number, table.labels("gpu")) if table.length else np.empty(0, np.int32)
+        )
+
+    def _timed(self, table: Table, columns: dict[str, pa.Array]) -> pa.Table:
+        start, duration = (integers(_bounded(table, name)) for name in ("start", "duration"))
+        rows = pa.table({**columns, "start_ns": column(start), "end_ns": column(start + duration)})
+        timed = (start >= 0) & (duration >= 0)
+        if lost := int(np.count_nonzero(~timed)):
+            self._source.lost = (self._source.lost or 0) + lost
+            self._source.warnings.append(
+                f"Rows of {table.schema} have no valid time. They were left out: {lost:,}."
+            )
+        return only(rows, timed)
+
+    def _describe(self, work: pa.Table, frames: pa.Table) -> None:
+        source = self._source
+        source.api, source.clock = "Metal", Clock()
+        for index, name in enumerate(self._gpus.keys):
+            vendor_id = _APPLE if _APPLE_GPU.match(name or "") else None
+            source.devices.append(
+                Device(index=index, name=name, vendor=VENDORS.get(vendor_id or 0), vendor_id=vendor_id)
+            )
+        pids = {
+            *work["pid"].unique().drop_null().to_pylist(),
+            *self._encoders["pid"].unique().drop_null().to_pylist(),
+        }
+        source.processes = [Process(pid, self._process_names.get(pid)) for pid in sorted(pids)]
+        source.api_calls, source.frames = len(self._encoders) or None, len(frames) or None
+        if len(work):
+            source.window_start_ns = int(integers(work["start_ns"]).min())
+            source.window_end_ns = int(integers(work["end_ns"]).max())
+        else:
+            source.no_work_reason = f"It has no rows of {INTERVALS}. {HOW_TO_EXPORT_METAL}"
+
+
+def _bounded(table: Table, name: str) -> pa.Array:
+    """A column of times or counts, which is null where no clock or counter could have given it."""
+    values = integers(table.numbers(name, _I64))
+    return column(values, (values < 0) | (values >= LARGEST // 2))
+
+
+def _object_ids(table: Table, name: str) -> pa.Array:
+    """Metal writes 0 where it does not know the command buffer or the encoder."""
+    ids = integers(table.numbers(name, pa.uint64()), 0) & (1 << 63) - 1
+    return column(ids, ids == 0)
+
+
+def _with_encoders(work: pa.Table, encoders: pa.Table) -> pa.Table:
+    """Each interval is named for its encoder, with the label of its command buffer as its scope."""
+    launch = find_launches(work, encoders)
+    encoded = encoders.take(column(launch, launch < 0))
+    tree, labels = ScopeTree(), (work["label"], encoded["buffer"], encoded["encoder"])
+
+    def scope(label: str | None, buffer: str | None, encoder: str | None) -> int:
+        name = _labels(label, buffer, encoder)[0]
+        return tree.child(ROOT, name) if name else ROOT
+
+    latency, start = integers(work["latency"]), integers(work["start_ns"])
+    return with_columns(
+        work.drop_columns(["label", "latency"]),
+        **(tree.columns(map_rows(scope, *labels), "scope") if len(work) else {}),
+        name=label_rows(lambda queue, *own: _labels(*own)[1] or queue, work["queue"], *labels)
+        if len(work)
+        else work["label"],
+        kind=same_label("pass", len(work)),
+        thread=encoded["thread"],
+        submit_ns=nullable(np.where(latency >= 0, start - latency, integers(encoded["end_ns"], UNKNOWN))),
+    )
+
+
+def _labels(label: str | None, buffer: str | None, encoder: str | None) -> tuple[str | None, str | None]:
+    """The command buffer's label and the encoder's: as they were listed, or else from the interval's own."""
+    if encoder is not None:
+        return buffer, encoder
+    both = _BUFFER_AND_ENCODER.fullmatch(label or "")
+    return (both[1], both[2]) if both else (None, label)
+
+
+def _with_frames(work: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """Each process numbers its own frames. One lasts from its first submission to that of the next."""
+    pid, number = integers(work["pid"]), integers(work["frame"])
+    framed = (pid >= 0) & (pid < 1 << 31) & (number >= 0) & (number < _NO_FRAME)
+    keys, frame = np.unique(pid[framed] << 32 | number[framed], return_inverse=True)
+    start, end = (integers(work[edge])[framed] for edge in ("start_ns", "end_ns"))
+    submit = np.minimum(integers(work["submit_ns"], LARGEST)[framed], start).clip(min=0)
+    first, last = extent_by_group(frame, submit, end, len(keys))
+    followed = np.flatnonzero((np.diff(keys) == 1) & (np.diff(first) > 0))
+    last[followed] = first[followed + 1]
+    frames = {
+        "pid": column(keys >> 32),
+        "stream": same_label("Metal", len(keys)),
+        "start_ns": column(first),
+        "end_ns": column(last),
+        "gpu_busy_ns": column(busy_by_group(frame, start, end, len(keys))),
+    }
+    ids = np.zeros(len(work), np.int64)
+    ids[framed] = frame
+    return with_columns(work, frame=column(ids, ~framed)), pa.table(frames)

@@ -14,8 +14,7 @@ import pyarrow.compute as pc
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, integers
 from gpugauge.columns.codes import relabelled, rows_of_each
-from gpugauge.importers.plumbing.byte_arrays import as_strings, slices
-from gpugauge.importers.plumbing.lookup import Lookup
+from gpugauge.importers.plumbing.arrays import Lookup, as_strings, slices
 from gpugauge.importers.protocol import TraceFile
 from gpugauge.importers.xctrace.tags import DamageError, Elements, elements
 from gpugauge.model.source import Source

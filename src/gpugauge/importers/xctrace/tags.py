@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpugauge.columns.arrays import Bools, Ints
-from gpugauge.importers.plumbing.byte_arrays import Bytes, padded, words
-from gpugauge.importers.protocol import TraceFile, utf8_blocks
+from gpugauge.importers.plumbing.arrays import Bytes, padded, words
+from gpugauge.importers.plumbing.text import utf8_blocks
+from gpugauge.importers.protocol import TraceFile
 from gpugauge.model.source import Source
 
 BLOCK_BYTES = 1 << 20

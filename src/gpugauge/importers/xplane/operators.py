@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, integers, label_codes
 from gpugauge.columns.codes import Numbering, map_rows, named
-from gpugauge.importers.plumbing.protobuf import Message
 from gpugauge.importers.xplane.planes import Plane
+from gpugauge.importers.xplane.protobuf import Message
 from gpugauge.timeline.nesting import DEEPEST
 
 # The stats of a piece of work that say where it came from.

@@ -11,9 +11,9 @@ import pyarrow as pa
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import UNKNOWN, column, integers, label_codes, labels_from, nullable
 from gpugauge.columns.codes import Numbering
-from gpugauge.importers.plumbing.byte_arrays import PADDING, Bytes, as_strings, padded, slices
-from gpugauge.importers.plumbing.decimals import LARGEST
-from gpugauge.importers.plumbing.protobuf import (
+from gpugauge.importers.plumbing.arrays import PADDING, Bytes, as_strings, padded, slices
+from gpugauge.importers.plumbing.text import LARGEST
+from gpugauge.importers.xplane.protobuf import (
     CutShortError,
     Message,
     WireError,

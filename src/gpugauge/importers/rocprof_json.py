@@ -1,42 +1,128 @@
-"""Walks a rocprofv3 document. Records refer to tables that may come before them or after."""
+"""The JSON of rocprofv3. Its command line and settings are not read."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Meta, Struct
 
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import integers, label_codes, same_label
 from gpugauge.columns.codes import relabelled
 from gpugauge.importers import amd
 from gpugauge.importers.plumbing.json_stream import JsonStream, open_json
+from gpugauge.importers.plumbing.text import LARGEST
 from gpugauge.importers.protocol import TraceFile
 from gpugauge.importers.records import Records
-from gpugauge.importers.rocprof_json import shapes
 from gpugauge.model.source import Device, Source
 from gpugauge.model.tables import Batch
 
-_RECORDS: dict[str, type[shapes.Record]] = {
-    "kernel_dispatch": shapes.Dispatch,
-    "memory_copy": shapes.Copy,
-    "hip_api": shapes.Record,
-    "marker_api": shapes.Record,
-}
+Number = Annotated[int, Meta(ge=0, lt=LARGEST)]
+
 _TIMED = ["thread", "start_ns", "end_ns", "correlation"]
 _OPERATION_BITS = 20
+
+
+class Handle(Struct, gc=False, frozen=True):
+    handle: Number = 0
+
+
+class Correlation(Struct, gc=False, frozen=True):
+    internal: Number = 0
+
+
+class Size(Struct, gc=False, frozen=True):
+    x: Number = 0
+    y: Number = 0
+    z: Number = 0
+
+
+class Record(Struct, gc=False, kw_only=True):
+    """An API call or a marker, and what every other record has too."""
+
+    kind: Number = 0
+    operation: Number = 0
+    thread_id: Number | None = None
+    correlation_id: Correlation = Correlation()
+    start_timestamp: Number | None = None
+    end_timestamp: Number | None = None
+
+
+class DispatchInfo(Struct, gc=False):
+    agent_id: Handle
+    queue_id: Handle
+    kernel_id: Number
+    group_segment_size: Number | None = None
+    workgroup_size: Size = Size()
+    grid_size: Size = Size()
+
+
+class Dispatch(Record, gc=False, kw_only=True):
+    dispatch_info: DispatchInfo
+
+
+class Copy(Record, gc=False, kw_only=True):
+    src_agent_id: Handle
+    dst_agent_id: Handle
+    bytes: Number | None = None
+
+
+class Symbol(Struct, gc=False):
+    kernel_id: Number
+    kernel_name: str | None = None
+    formatted_kernel_name: str | None = None
+    arch_vgpr_count: Number | None = None
+
+
+class Operations(Struct):
+    """The names behind the `kind` and `operation` of records."""
+
+    operations: list[str] = []
+
+
+class Message(Struct, gc=False):
+    """A marker's text, by the correlation id of its record."""
+
+    key: Number
+    value: str
+
+
+class Agent(amd.Agent):
+    id: Handle = Handle()
+    logical_node_id: Annotated[int, Meta(ge=0, lt=1 << 31)] | None = None
+
+
+class Node(Struct, frozen=True):
+    hostname: str | None = None
+    system_name: str | None = None
+    release: str | None = None
+    hardware_name: str | None = None
+
+
+class Metadata(Struct):
+    pid: Number | None = None
+    node: Node = Node()
+
+
+_RECORDS: dict[str, type[Record]] = {
+    "kernel_dispatch": Dispatch,
+    "memory_copy": Copy,
+    "hip_api": Record,
+    "marker_api": Record,
+}
 
 
 @dataclass
 class _Process:
     """One entry of the document's list."""
 
-    metadata: shapes.Metadata = field(default_factory=shapes.Metadata)
-    agents: dict[int, shapes.Agent] = field(default_factory=dict)
-    symbols: dict[int, shapes.Symbol] = field(default_factory=dict)
-    kinds: list[shapes.Operations] = field(default_factory=list)
+    metadata: Metadata = field(default_factory=Metadata)
+    agents: dict[int, Agent] = field(default_factory=dict)
+    symbols: dict[int, Symbol] = field(default_factory=dict)
+    kinds: list[Operations] = field(default_factory=list)
     messages: dict[int, str] = field(default_factory=dict)
     records: defaultdict[str, list[pa.Table]] = field(default_factory=lambda: defaultdict(list))
 
@@ -51,7 +137,7 @@ class _Process:
         return amd.kernel_name(name) if name else f"kernel {kernel_id}"
 
 
-def read_document(file: TraceFile, source: Source) -> Iterator[Batch]:
+def read(file: TraceFile, source: Source) -> Iterator[Batch]:
     processes: list[_Process] = []
     with open_json(file, source) as document:
         for _ in _values_of(document, "rocprofiler-sdk-tool"):
@@ -84,12 +170,12 @@ def _walk(document: JsonStream, process: _Process) -> None:
     parts = ("metadata", "agents", "kernel_symbols", "strings", "buffer_records", "callback_records")
     for key in _values_of(document, *parts):
         if key == "metadata":
-            process.metadata = document.value(shapes.Metadata)
+            process.metadata = document.value(Metadata)
         elif key == "agents":
-            for agents in document.pieces(shapes.Agent):
+            for agents in document.pieces(Agent):
                 process.agents.update((agent.id.handle, agent) for agent in agents)
         elif key == "kernel_symbols":
-            for symbols in document.pieces(shapes.Symbol):
+            for symbols in document.pieces(Symbol):
                 process.symbols.update((symbol.kernel_id, symbol) for symbol in symbols)
         elif key == "strings":
             _walk_strings(document, process)
@@ -105,9 +191,9 @@ def _walk(document: JsonStream, process: _Process) -> None:
 def _walk_strings(document: JsonStream, process: _Process) -> None:
     for key in _values_of(document, "buffer_records", "marker_api"):
         if key == "buffer_records":
-            process.kinds = document.value(list[shapes.Operations])
+            process.kinds = document.value(list[Operations])
         else:
-            for messages in document.pieces(shapes.Message):
+            for messages in document.pieces(Message):
                 process.messages.update((message.key, message.value) for message in messages)
 
 
@@ -129,7 +215,7 @@ def _columns(records: list[Any], name: str) -> pa.Table:
     return _table(lists)
 
 
-def _dispatch_lists(infos: list[shapes.DispatchInfo]) -> dict[str, list[Any]]:
+def _dispatch_lists(infos: list[DispatchInfo]) -> dict[str, list[Any]]:
     lists: dict[str, list[Any]] = {
         "agent": [info.agent_id.handle for info in infos],
         "queue": [info.queue_id.handle for info in infos],
@@ -203,6 +289,6 @@ def _device_indices(handles: Ints, process: _Process, devices: dict[int, Device]
     return np.array([device.index for device in found], np.int64)[which]
 
 
-def _device(agent: shapes.Agent | None, handle: int) -> Device:
-    agent = agent or shapes.Agent()
+def _device(agent: Agent | None, handle: int) -> Device:
+    agent = agent or Agent()
     return agent.device(handle % (1 << 31) if agent.logical_node_id is None else agent.logical_node_id)

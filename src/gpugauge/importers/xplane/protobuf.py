@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpugauge.columns.arrays import Ints
-from gpugauge.importers.plumbing.byte_arrays import Bytes, words
+from gpugauge.importers.plumbing.arrays import Bytes, words
 
 VARINT, SIZED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}

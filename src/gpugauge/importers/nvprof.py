@@ -9,13 +9,12 @@ import pyarrow as pa
 from gpugauge.attribution.ranges import only
 from gpugauge.columns.arrow import column, integers
 from gpugauge.columns.codes import relabelled
-from gpugauge.importers.nsys.machine import nvidia_gpu
-from gpugauge.importers.plumbing.lookup import Lookup
+from gpugauge.importers.plumbing.arrays import Lookup
 from gpugauge.importers.plumbing.sqlite import Database
-from gpugauge.model.source import Source
+from gpugauge.model.source import VENDORS, Device, Source
 
 ACTIVITY = "CUPTI_ACTIVITY_KIND_"
-
+_NVIDIA = 0x10DE
 # nvprof stores a call as CUPTI's number for it. These are the ones that launch, wait or allocate.
 _CALLS = {
     "RUNTIME": """
@@ -80,6 +79,20 @@ def describe(database: Database, source: Source, strings: Lookup) -> None:
         nvidia_gpu(gpu["id"], name, _uuid(gpu["uuid"]), gpu["globalMemorySize"])
         for gpu, name in zip(gpus.to_pylist(), strings.values("value", gpus["name"]).to_pylist(), strict=True)
     ]
+
+
+def nvidia_gpu(
+    index: int, name: str | None, uuid: str | None, memory_bytes: int | None, driver: str | None = None
+) -> Device:
+    return Device(
+        index=index,
+        name=name,
+        uuid=uuid and f"GPU-{uuid.removeprefix('GPU-')}",
+        vendor=VENDORS[_NVIDIA],
+        vendor_id=_NVIDIA,
+        driver=driver,
+        memory_bytes=memory_bytes or None,
+    )
 
 
 def _uuid(stored: bytes | None) -> str | None:

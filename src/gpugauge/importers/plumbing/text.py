@@ -1,6 +1,11 @@
-"""Decimal text to exact integers. A double cannot hold epoch microseconds to the nanosecond."""
+"""Turns a file's bytes into text, and decimal text into exact integers."""
 
+import codecs
+import io
+import json
+from collections.abc import Iterator
 from contextlib import suppress
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +15,25 @@ from gpugauge.columns.arrow import integers
 
 # Sums and differences of two values this large still fit 64 bits. As epoch nanoseconds it is the year 2116.
 LARGEST = 1 << 62
+
+
+def head_text(head: bytes) -> str:
+    """The start of a file as text, with every kind of line end as a line feed."""
+    return as_text(io.BytesIO(head), head).read()
+
+
+def as_text(stream: BinaryIO, head: bytes) -> io.TextIOWrapper:
+    """The text of a stream that begins with `head`, in UTF-8, -16 or -32. Invalid bytes become U+FFFD."""
+    return io.TextIOWrapper(stream, json.detect_encoding(head), errors="replace")
+
+
+def utf8_blocks(stream: BinaryIO, head: bytes, size: int) -> Iterator[bytes]:
+    """The text as blocks of UTF-8, for a parser that checks it. A file in UTF-8 is passed on as it is."""
+    blocks = iter(lambda: stream.read(size), b"")
+    encoding = json.detect_encoding(head)
+    if encoding == "utf-8":
+        return blocks
+    return (text.encode() for text in codecs.iterdecode(blocks, encoding, errors="replace"))
 
 
 def scaled(text: pa.Array, digits: int = 0) -> pa.Array:

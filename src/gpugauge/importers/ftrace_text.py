@@ -1,9 +1,10 @@
-"""Reads ftrace text a block at a time."""
+"""ftrace as text: the kernel's `trace` and `trace_pipe` files, and what `trace-cmd report` prints."""
 
 import functools
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -12,11 +13,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gpugauge.columns.arrays import Ints
-from gpugauge.importers.drm.events import TRACEPOINTS, Events, joined, make_events
-from gpugauge.importers.drm.timeline import read_timeline
-from gpugauge.importers.drm.trace import Trace
-from gpugauge.importers.ftrace_text.lines import Lines, split_lines
-from gpugauge.importers.protocol import utf8_blocks
+from gpugauge.importers.drm import read_timeline
+from gpugauge.importers.drm_events import TRACEPOINTS, Events, Trace, joined, make_events
+from gpugauge.importers.plumbing.text import utf8_blocks
+from gpugauge.importers.protocol import TraceFile
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
 from gpugauge.model.tables import Batch
@@ -37,10 +37,30 @@ _ENTRIES = re.compile(rb"entries-in-buffer/entries-written: (\d{1,18})/(\d{1,18}
 _CPUS = re.compile(rb"(?:^cpus=|#P:)(\d{1,4})\b", re.MULTILINE)
 _COUNTER_TIME = r"\] +(\S+ +)?\d+: +\w+:"
 
+# A thread's name may hold spaces, colons and digits, so a line is cut at its time.
+_TIME = r" \d{1,10}\.\d{1,9}: +\S"
+_NS_DIGITS = 9
+_PIECES = 5  # task, time, event, fields, and all up to the next event
 
-def read_text(stream: BinaryIO, head: bytes, source: Source) -> Iterator[Batch]:
+
+@dataclass(frozen=True)
+class Lines:
+    """The events among some lines, as in `game-4615 [000] d.h. 884.283067: amdgpu_cs_ioctl: fields`."""
+
+    task: pa.DictionaryArray  # all before the time
+    time_ns: Ints
+    event: pa.DictionaryArray
+    pieces: pa.Array
+    others: pa.Array  # the lines that are no events
+
+    def fields(self, rows: Ints) -> pa.Array:
+        return self.pieces.take(_PIECES * rows + 3)
+
+
+def read(file: TraceFile, source: Source) -> Iterator[Batch]:
     reader = _Reader(source)
-    yield from read_timeline(reader.stretches(stream, head), reader.trace, source)
+    with file.open() as stream:
+        yield from read_timeline(reader.stretches(stream, file.head), reader.trace, source)
 
 
 class _Task(NamedTuple):
@@ -188,3 +208,49 @@ def _parse_task(text: bytes) -> _Task | None:
         pid=int(found["pid"]) if found["pid"] else None,
         cpu=int(found["cpu"]),
     )
+
+
+def split_lines(block: bytes) -> Lines:
+    """The block ends with a line feed. It stays bytes, since a thread's name need not be UTF-8."""
+    letters = np.frombuffer(block, np.uint8)
+    end = np.flatnonzero(letters == ord("\n"))
+    start = np.r_[0, end[:-1] + 1]
+    lines = _pieces(block, np.r_[0, end + 1])
+    column = pc.find_substring_regex(lines, _TIME).to_numpy()
+    is_event = (column > 0) & (letters[start] != ord("#"))
+    start, time_at, end = start[is_event], (start + column + 1)[is_event], end[is_event]
+    time_ns, time_end = _read_times(letters, time_at)
+    colons = np.append(np.flatnonzero(letters == ord(":")), len(block))
+    name_end = np.minimum(colons[np.searchsorted(colons, time_end, side="right")], end)
+    pieces = _pieces(block, np.stack([start, time_at, time_end + 2, name_end, end], axis=1).ravel())
+    first = _PIECES * np.arange(len(start))
+    return Lines(
+        task=pieces.take(first).dictionary_encode(),
+        time_ns=time_ns,
+        event=pieces.take(first + 2).dictionary_encode(),
+        pieces=pieces,
+        others=lines.filter(pa.array(~is_event)),
+    )
+
+
+def _pieces(block: bytes, cuts: Ints) -> pa.Array:
+    """What lies between each cut and the next, without a copy."""
+    offsets = pa.py_buffer(cuts.astype(np.int32) if len(cuts) else np.zeros(1, np.int32))
+    return pa.Array.from_buffers(pa.binary(), max(0, len(cuts) - 1), [None, offsets, pa.py_buffer(block)])
+
+
+def _read_times(letters: np.ndarray, at: Ints) -> tuple[Ints, Ints]:
+    """Exact nanoseconds from seconds with a fraction, and where each number ends."""
+    seconds, point = _read_digits(letters, at)
+    fraction, end = _read_digits(letters, point + 1)
+    # No real clock gets past the year 2116, and differences of the rest cannot overflow.
+    seconds = np.minimum(seconds, (1 << 62) // 10**_NS_DIGITS)
+    return seconds * 10**_NS_DIGITS + fraction * 10 ** (_NS_DIGITS - (end - point - 1)), end
+
+
+def _read_digits(letters: np.ndarray, at: Ints) -> tuple[Ints, Ints]:
+    value = np.zeros(len(at), np.int64)
+    while (going := (digit := letters[at] - np.uint8(ord("0"))) < 10).any():
+        value = np.where(going, value * 10 + digit, value)
+        at = at + going
+    return value, at

@@ -1,26 +1,35 @@
-"""The GPU work, API calls and NVTX ranges of a database. Its tables and columns vary with the version.
+"""Nsight Systems' SQLite exports and reports, and nvprof's databases.
 
-nvprof's tables are the ancestors of Nsight Systems', and its work is read by the same code.
+Tables and columns vary with the version. nvprof's tables of GPU work are much the same, and are read here
+too. The environment and command lines are not read.
 """
 
 import re
+import shlex
+import shutil
+import subprocess
+import tempfile
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePath, PureWindowsPath
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from gpugauge.attribution.ranges import from_nvtx, joined, only
 from gpugauge.columns.arrow import column, integers, same_label, triples, with_columns
-from gpugauge.columns.codes import relabelled, stream_names
-from gpugauge.importers.nsys import nvprof
-from gpugauge.importers.nsys.machine import GpuNumbers, describe
-from gpugauge.importers.nsys.nvprof import ACTIVITY
-from gpugauge.importers.plumbing.lookup import Lookup
-from gpugauge.importers.plumbing.sqlite import Database
+from gpugauge.columns.codes import map_rows, relabelled, stream_names
+from gpugauge.importers import nvprof
+from gpugauge.importers.formats import NSYS_REPORT
+from gpugauge.importers.nvprof import ACTIVITY, nvidia_gpu
+from gpugauge.importers.plumbing.arrays import Lookup
+from gpugauge.importers.plumbing.sqlite import Database, with_log_applied
+from gpugauge.importers.plumbing.text import LARGEST
+from gpugauge.importers.protocol import TraceFile
 from gpugauge.importers.records import Records
-from gpugauge.model.source import Source
+from gpugauge.model.errors import InputError
+from gpugauge.model.source import Clock, Process, Source
 from gpugauge.model.tables import Batch
 
 Columns = dict[str, pa.Array]
@@ -43,6 +52,56 @@ _REMEDY = "Export it again with: nsys export --type sqlite REPORT.nsys-rep"
 _NO_WORK = (
     "The export holds no CUDA kernels, copies or memsets. Record with: nsys profile --trace=cuda,nvtx PROGRAM"
 )
+
+
+def is_companion(file: TraceFile) -> bool:
+    """A report that lies beside its export. Any other is a run of its own."""
+    if not file.head.startswith(NSYS_REPORT):
+        return False
+    exports = [other for other in file.neighbours() if ".sqlite" in PurePath(other.name).suffixes]
+    reports = [other for other in file.neighbours() if ".nsys-rep" in PurePath(other.name).suffixes]
+    # An export can be given any name, so where there is one for each report, they are taken to be theirs.
+    return _run(file) in map(_run, exports) or len(exports) > len(reports)
+
+
+def read(file: TraceFile, source: Source) -> Iterator[Batch]:
+
+    if file.head.startswith(NSYS_REPORT):
+        with file.on_disk() as path, tempfile.TemporaryDirectory(prefix="gpugauge-") as folder:
+            yield from read_database(_exported(path, file.name, Path(folder)), file.name, source)
+    else:
+        with with_log_applied(file) as path:
+            yield from read_database(path, file.name, source)
+
+
+def _run(file: TraceFile) -> str:
+    return PurePath(file.name.removesuffix(".gz")).stem
+
+
+def _exported(report: Path, name: str, folder: Path) -> Path:
+    """Have the `nsys` on the PATH export a report into the folder."""
+    command = f"nsys export --type sqlite {shlex.quote(name)}"
+    if (nsys := shutil.which("nsys")) is None:
+        raise InputError(
+            f"{name} is an Nsight Systems report, which only Nsight Systems can read, and there is no nsys "
+            f"on the PATH. Export it where there is one, then open the .sqlite file: {command}"
+        )
+    if report.suffix not in (".nsys-rep", ".qdrep"):  # nsys goes by the name
+        report = Path(shutil.copyfile(report, folder / "report.nsys-rep"))
+    export = folder / "report.sqlite"
+    done = subprocess.run(
+        [nsys, "export", "--type", "sqlite", "--output", export, report],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+    )
+    if done.returncode or not export.exists():
+        raise InputError(
+            f"{nsys} could not export {name}: {' '.join((done.stderr or done.stdout).split())[-300:]}\n"
+            f"With a version at least as new as the one that recorded it, run: {command}"
+        )
+    return export
 
 
 def read_database(path: Path, name: str, source: Source) -> Iterator[Batch]:
@@ -172,3 +231,49 @@ def _memsets(rows: pa.Table) -> Columns:
 
 def _graphs(rows: pa.Table) -> Columns:
     return {"name": relabelled(rows["graphId"].fill_null(0), "Graph {}".format), "graph": rows["graphId"]}
+
+
+def describe(database: Database, source: Source, used_devices: list[int]) -> None:
+    facts = dict(database.rows("TARGET_INFO_SYSTEM_ENV", "", "name value"))
+    source.host = facts.get("Hostname")
+    source.os = facts.get("OsDescription")
+    source.architecture = facts.get("CpuArchitecture")
+    source.cores = _number(facts.get("CpuCores"))
+    source.api = "CUDA"
+    if version := _number(facts.get("CudaDriverVersion")):
+        source.api_version = f"{version // 1000}.{version % 1000 // 10}"
+    programs = database.rows("PROCESSES", "pid", "name")
+    source.processes = [Process(pid, PureWindowsPath(path).name) for pid, path in programs if pid and path]
+    gpus = {row[0]: row[1:] for row in database.rows("TARGET_INFO_GPU", "id totalMemory", "name uuid")}
+    source.devices = [
+        nvidia_gpu(index, name, uuid, memory_bytes, facts.get("NvDriverVersion"))
+        for index in used_devices
+        for memory_bytes, name, uuid in [gpus.get(index, (None, None, None))]
+    ]
+    for (started_ns,) in database.rows("TARGET_INFO_SESSION_START_TIME", "utcEpochNs")[:1]:
+        if started_ns and 0 < started_ns < LARGEST:
+            domain = source.host and f"unix {source.host}"
+            source.clock = Clock(domain=domain, origin_ns=started_ns, origin_unix_ns=started_ns)
+
+
+def _number(text: str | None) -> int | None:
+    return int(text) if text and text.isdecimal() and len(text) < 10 else None
+
+
+class GpuNumbers:
+    """From a process's own device numbers, which CUDA_VISIBLE_DEVICES shifts, to the machine's."""
+
+    def __init__(self, database: Database) -> None:
+        rows = database.rows("TARGET_INFO_CUDA_DEVICE", "pid cudaId gpuId")
+        self._of_process = {(pid, own): gpu for pid, own, gpu in rows if gpu is not None}
+        rows = database.rows("TARGET_INFO_GPU", "cuDevice id")
+        self._of_any = {own: gpu for own, gpu in rows if gpu is not None}
+        if len(self._of_any) < len(rows):
+            self._of_any = {}
+
+    def of(self, pid: pa.Array, device: pa.ChunkedArray) -> NDArray[np.int32]:
+        def gpu(pid: int | None, own: int | None) -> int:
+            found: int = self._of_process.get((pid, own), self._of_any.get(own, own or 0))
+            return found % (1 << 31)
+
+        return map_rows(gpu, pa.chunked_array([pid]), device)

@@ -1,4 +1,7 @@
-"""The rows of a rocpd database. Its plain names are views, so the tables behind them are joined here."""
+"""The rocpd database, which rocprofv3 writes by default from ROCm 7 on.
+
+Its documented names, such as `kernels`, are views. Those are never run, so their tables are joined here.
+"""
 
 import copy
 from collections.abc import Iterator
@@ -15,7 +18,7 @@ from gpugauge.columns.arrays import Bools
 from gpugauge.columns.arrow import column, integers, label_codes, same_label, with_columns
 from gpugauge.columns.codes import relabelled
 from gpugauge.importers import amd
-from gpugauge.importers.plumbing.lookup import Lookup
+from gpugauge.importers.plumbing.arrays import Lookup
 from gpugauge.importers.plumbing.sqlite import Database, with_log_applied
 from gpugauge.importers.protocol import TraceFile
 from gpugauge.importers.records import Records
@@ -33,7 +36,7 @@ class _Marker(msgspec.Struct):
     message: str | None = None
 
 
-def read_database(file: TraceFile, source: Source) -> Iterator[Batch | Source]:
+def read(file: TraceFile, source: Source) -> Iterator[Batch | Source]:
     with with_log_applied(file) as path:
         database = Database(path, file.name, "a rocpd database of rocprofv3", _REMEDY)
         suffixes = [

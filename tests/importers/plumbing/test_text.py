@@ -4,7 +4,7 @@ import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpugauge.importers.plumbing.decimals import scaled
+from gpugauge.importers.plumbing.text import scaled
 
 # The second range is where a double stops holding microseconds to the nanosecond.
 NANOSECONDS = st.integers(-(4 * 10**18), 4 * 10**18) | st.integers(2**41 * 1000, 2**44 * 1000)
