@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from gpugauge.capture.outputs import Target, staged_capture, target_of
 from gpugauge.columns.arrow import column
-from gpugauge.measuring.series import Series
+from gpugauge.measuring.history import Series
 from gpugauge.model.counters import Counter
 from gpugauge.model.errors import InputError
 from gpugauge.model.measurement import (

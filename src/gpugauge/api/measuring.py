@@ -9,8 +9,7 @@ from gpugauge.backends.protocols import Backend
 from gpugauge.capture.host import local_source
 from gpugauge.measuring.history import History
 from gpugauge.measuring.options import Options, Workload, check_callable, choose_backend
-from gpugauge.measuring.ranges import torch_ranges_as_scopes
-from gpugauge.measuring.sampler import settle
+from gpugauge.measuring.sampler import settle, torch_ranges_as_scopes
 from gpugauge.measuring.timing import Judge, time_converged, time_workloads
 from gpugauge.model.errors import InputError
 from gpugauge.model.measurement import Cache, Regime

@@ -1,8 +1,7 @@
 from dataclasses import replace
 
 import gpugauge as gg
-from gpugauge.analysis.kernels.changes import changes
-from gpugauge.analysis.kernels.groups import kernel_groups, time_by_bound
+from gpugauge.analysis.kernels.groups import changes, kernel_groups, time_by_bound
 from gpugauge.model.causes import Cause, Line
 from gpugauge.model.locations import Location, checksum
 from gpugauge.reports.terminal import render

@@ -15,7 +15,7 @@ from gpugauge.analysis.diff.ratios import (
     summed,
 )
 from gpugauge.analysis.diff.results import Change, Changes, SpanChange, batch_of
-from gpugauge.analysis.kernels.changes import changes
+from gpugauge.analysis.kernels.groups import changes
 from gpugauge.capture.measurements import Stored, params_text
 from gpugauge.model.measurement import Estimate, Figures, title_text
 from gpugauge.model.names import distinct_short_names

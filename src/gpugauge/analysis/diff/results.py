@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args, overload
 import numpy as np
 from msgspec import Struct
 
-from gpugauge.analysis.kernels import changes as kernel_changes
+from gpugauge.analysis.kernels import groups
 from gpugauge.columns.arrays import Ints, Rows, join, take
 from gpugauge.columns.codes import rows_of_each
 from gpugauge.model.locations import Location
@@ -57,7 +57,7 @@ class Change(Struct, frozen=True, kw_only=True):
     differences: list[Difference] = []
     notes: list[str] = []
     bystander: bool = False  # the frames of a process other than the busiest
-    moved: kernel_changes.Changes | None = None  # a measurement's counters and causes, if any moved
+    moved: groups.Changes | None = None  # a measurement's counters and causes, if any moved
     parts: list["Change"] = []  # a measurement's scopes and kernels
 
     @property

@@ -3,9 +3,7 @@
 from contextlib import AbstractContextManager, nullcontext
 
 from gpugauge.backends.cuda import driver
-from gpugauge.backends.cuda.backend import CUDA
-from gpugauge.backends.cuda.demo import demo_workloads
-from gpugauge.backends.cuda.diagnosis import diagnose
+from gpugauge.backends.cuda.backend import CUDA, demo_workloads, diagnose
 from gpugauge.backends.cuda.library import cupti
 
 __all__ = ["CUDA", "current", "demo_workloads", "diagnose", "opened"]

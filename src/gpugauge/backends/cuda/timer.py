@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from gpugauge.backends.cuda import driver, nvml
 from gpugauge.backends.cuda.activity import listen
-from gpugauge.backends.cuda.context import Context, has_barriers, own_streams
-from gpugauge.backends.cuda.own_kernels import STAMPS
+from gpugauge.backends.cuda.context import STAMPS, Context, has_barriers, own_streams
 from gpugauge.backends.cuda.records import RecordArray, chosen
 from gpugauge.backends.cuda.unrecorded import unrecorded_work
 from gpugauge.backends.cuda.work import latest_submits, launches, work_columns

@@ -14,11 +14,9 @@ from gpugauge.backends.counting import (
     different_work,
     refuse_collectives,
 )
-from gpugauge.measuring.counters.estimating import estimate_places, worth_more_rounds
-from gpugauge.measuring.counters.merging import Round, merge
-from gpugauge.measuring.counters.places import MarkedScope, find_places
 from gpugauge.measuring.counters.request import Asked, Request, resolve
-from gpugauge.measuring.counters.samples import samples_table
+from gpugauge.measuring.counters.results import estimate_places, samples_table, worth_more_rounds
+from gpugauge.measuring.counters.rounds import MarkedScope, Round, find_places, merge
 from gpugauge.model.counters import Counter
 from gpugauge.model.errors import UnavailableError
 from gpugauge.model.measurement import Counters, Figures

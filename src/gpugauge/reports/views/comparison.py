@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpugauge.analysis.kernels.changes import Changes, changes
+from gpugauge.analysis.kernels.groups import Changes, changes
 from gpugauge.analysis.measurement_notes import contrast_notes, ratio_text
 from gpugauge.analysis.results import MeasurementSummary
 from gpugauge.model.causes import CAUSES

@@ -12,9 +12,8 @@ import numpy as np
 import pytest
 
 from gpugauge.backends.cuda.code.cubin import Cubin
-from gpugauge.backends.cuda.code.profiles import kernel_profile
+from gpugauge.backends.cuda.code.profiles import Function, Tally, kernel_profile
 from gpugauge.backends.cuda.code.sources import language_of, source_lines
-from gpugauge.backends.cuda.code.tally import Function, Tally
 from gpugauge.backends.cuda.counters.native import PC_DATA
 from gpugauge.model.instructions import Op
 

@@ -11,13 +11,11 @@ import numpy as np
 
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.activity import Listener, listen
-from gpugauge.backends.cuda.code import patching
 from gpugauge.backends.cuda.code.cubin import Cubin
 from gpugauge.backends.cuda.code.known_kernels import is_traced, restart_cupti
-from gpugauge.backends.cuda.code.profiles import kernel_profile
-from gpugauge.backends.cuda.code.sampling import Sampler, cubin_crc
+from gpugauge.backends.cuda.code.profiles import Function, Tally, kernel_profile
+from gpugauge.backends.cuda.code.sampling import COUNTED, Sampler, counting, cubin_crc
 from gpugauge.backends.cuda.code.sources import triton_cubins
-from gpugauge.backends.cuda.code.tally import Function, Tally
 from gpugauge.backends.cuda.context import Context
 from gpugauge.backends.cuda.counters import session_cache
 from gpugauge.backends.cuda.names import demangled, text_at
@@ -49,7 +47,7 @@ class CudaProfiler:
     ) -> None:
         self._call, self._setup, self._cold = call, setup, cold
         self._context = Context(index, resources)
-        self._samples, self._counts = Tally([]), Tally(list(patching.METRICS))
+        self._samples, self._counts = Tally([]), Tally(list(COUNTED))
         self._cubins: dict[int, Cubin] = {}
         self._functions: list[Function] = []
         self.notes: list[str] = []
@@ -122,7 +120,7 @@ class CudaProfiler:
     def count_instructions(self) -> None:
         with listen(serial=True) as listener:
             listener.want_kernels(False)
-            self._run(patching.counting(self._context.index, self._context.handle, self._counts))
+            self._run(counting(self._context.index, self._context.handle, self._counts))
 
     def profiles(self, kernels: Sequence[Dispatch]) -> dict[int, KernelProfile]:
         by_name = defaultdict(list)

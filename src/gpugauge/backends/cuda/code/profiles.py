@@ -1,16 +1,53 @@
-"""Joins a kernel's samples and counts to its code."""
+"""Adds up CUPTI's records of single instructions, and joins them to each kernel's code and lines."""
 
+import ctypes
+from collections import defaultdict
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpugauge.backends.cuda.code.cubin import Cubin, SourceLine
+from gpugauge.backends.cuda.code.cubin import INSTRUCTION_BYTES, Cubin, SourceLine
 from gpugauge.backends.cuda.code.sass import Program
 from gpugauge.backends.cuda.code.sources import language_of, source_lines
-from gpugauge.backends.cuda.code.tally import Function, Tally
 from gpugauge.columns.arrays import Floats, Ints
 from gpugauge.columns.codes import Numbering
 from gpugauge.model.instructions import Counts, KernelProfile, Op
+
+
+class Function(NamedTuple):
+    crc: int  # of its cubin
+    name: str  # mangled
+
+
+class Tally:
+    def __init__(self, columns: list[str]) -> None:
+        self.columns = columns
+        self._parts: dict[Function, list[tuple[Ints, Ints, Floats]]] = defaultdict(list)
+
+    def add(self, records: NDArray[np.void], owner: Ints, column: Ints, values: Floats) -> None:
+        """Each value is of the instruction that the row `owner` of `records` names."""
+        keys = records["cubinCrc"].astype(np.uint64) << np.uint64(32) | records["functionIndex"]
+        _, firsts, function = np.unique(keys, return_index=True, return_inverse=True)
+        instruction = records["pcOffset"].astype(np.int64)[owner] // INSTRUCTION_BYTES
+        for number, (crc, address) in enumerate(records[["cubinCrc", "functionName"]][firsts].tolist()):
+            own = function[owner] == number
+            name = ctypes.string_at(address).decode(errors="replace") if address else ""
+            self._parts[Function(crc, name)].append((instruction[own], column[own], values[own]))
+
+    def functions(self) -> list[Function]:
+        return list(self._parts)
+
+    def table(self, function: Function, instructions: int = 0) -> Floats:
+        """A row for each instruction, and at least that many. All zero for a function that was not seen."""
+        parts = self._parts.get(function, [])
+        rows = max([instructions, *(int(at.max(initial=-1)) + 1 for at, _, _ in parts)])
+        table = np.zeros((rows, len(self.columns)))
+        for at, column, values in parts:
+            np.add.at(table, (at, column), values)
+        return table
+
 
 _STALLED, _NOT_ISSUED = "smsp__pcsamp_warps_issue_stalled_", "_not_issued"
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from gpugauge.backends.cuda.counters import ratios
+from gpugauge.backends.cuda.counters.metrics import combining, presets_of, split
 from gpugauge.backends.cuda.counters.native import (
     COUNTER,
     RANGE_PROFILER,
@@ -17,7 +17,6 @@ from gpugauge.backends.cuda.counters.native import (
     invoke,
     to_texts,
 )
-from gpugauge.backends.cuda.counters.presets import presets_of
 from gpugauge.backends.cuda.library import CuptiError, cupti
 from gpugauge.columns.arrays import Floats
 from gpugauge.model.counters import DURATION, Counter
@@ -128,7 +127,7 @@ class ChipCatalogue:
         found = invoke(
             "cuptiProfilerHostGetMetricProperties", pHostObject=self._host.handle, pMetricName=name.encode()
         )
-        combine, denominator = ratios.combining(*parts)
+        combine, denominator = combining(*parts)
         if denominator is not None and self._parts(denominator) is None:
             combine = "none"
         suffix = parts[2]
@@ -154,7 +153,7 @@ class ChipCatalogue:
 
     def denominators(self, names: Sequence[str]) -> dict[str, str]:
         """The metric that each ratio among `names` is divided by, where that is known."""
-        wanted = {name: ratios.combining(*parts)[1] for name in names if (parts := self._parts(name))}
+        wanted = {name: combining(*parts)[1] for name in names if (parts := self._parts(name))}
         return {name: below for name, below in wanted.items() if below and self._parts(below)}
 
     def capacities(self, names: Sequence[str]) -> dict[str, str]:
@@ -195,7 +194,7 @@ class ChipCatalogue:
 
     def _parts(self, name: str) -> tuple[str, str, str, int] | None:
         """The base name, unit, suffix and kind of a metric that this chip has."""
-        parts = ratios.split(name)
+        parts = split(name)
         if parts is None or parts[0] not in self._kinds:
             return None
         base, _, suffix = parts

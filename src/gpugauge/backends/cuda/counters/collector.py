@@ -1,26 +1,97 @@
 """Counters on CUDA: the workload is called once for each pass, and each kernel is a range.
 
-CUPTI cannot make ranges of the kernels in a graph, or of copies. A workload that launches a graph, or only
-copies, gets a range between each two marks instead.
+CUPTI's ranges have only numbers, so a traced dry run tells their names. It cannot make ranges of the kernels
+in a graph, or of copies. A workload that launches a graph, or only copies, gets a range between each two
+marks instead.
 """
 
+import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from ctypes import c_void_p
+from dataclasses import dataclass
+from itertools import zip_longest
 from time import perf_counter_ns
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpugauge.backends.counting import Readings, different_work, refuse_collectives
 from gpugauge.backends.cuda import driver
-from gpugauge.backends.cuda.activity import listen
+from gpugauge.backends.cuda.activity import Listener, listen
 from gpugauge.backends.cuda.context import Context
-from gpugauge.backends.cuda.counters.dry_run import DryRun, dry_run, launch_times
+from gpugauge.backends.cuda.counters.catalogue import ChipCatalogue
 from gpugauge.backends.cuda.counters.native import AUTO_RANGE, USER_RANGE
-from gpugauge.backends.cuda.counters.readings import readings_of
 from gpugauge.backends.cuda.counters.session import RANGES_KEPT, Session, device_catalogue, session
+from gpugauge.backends.cuda.names import demangled, text_at
+from gpugauge.backends.cuda.records import KERNEL, RecordArray
+from gpugauge.backends.cuda.work import call_columns
+from gpugauge.columns.arrays import Floats, Ints
+from gpugauge.columns.arrow import label_codes
 from gpugauge.model.errors import DeviceError
+from gpugauge.model.names import short_name
+from gpugauge.model.scopes import ScopeLog
+
+
+@dataclass(frozen=True)
+class DryRun:
+    names: list[str]  # of the kernels outside graphs, in launch order
+    shapes: list[list[int]]  # their grids and blocks
+    launches_graphs: bool
+    transfers: bool
+    scopes: int
+
+    @property
+    def by_kernel(self) -> bool:
+        """Whether each kernel can be a range."""
+        return bool(self.names) and not self.launches_graphs
+
+    def difference(self, other: "DryRun") -> str | None:
+        for ours, theirs in zip_longest(self.names, other.names, fillvalue="nothing"):
+            if ours != theirs:
+                return f"one call launched {short_name(ours)} where another launched {short_name(theirs)}"
+        for name, shape, other_shape in zip(self.names, self.shapes, other.shapes, strict=True):
+            if shape != other_shape:
+                return f"the grid or block of {short_name(name)} changed from one call to another"
+        return None
+
+
+def dry_run(workload: Callable[[], object], listener: Listener, device: int) -> DryRun:
+    driver.synchronise_all()
+    listener.take(wait=True)
+    log = ScopeLog(lambda _: 0)
+    listener.want_kernels(True)
+    try:
+        with log.listening():
+            workload()
+        records = listener.take(wait=True)
+    finally:
+        listener.want_kernels(False)
+    launches_graphs = len(launch_times(records.calls, "GraphLaunch")) > 0
+    # Serial tracing does not time all the kernels of a graph, which are not needed here.
+    if records.lost and not launches_graphs:
+        raise DeviceError(f"CUPTI dropped {records.lost} records, so counters cannot be matched to kernels.")
+    work = records.work[(records.work["device"] == device) & (records.work["graph"] == 0)]
+    kernels = work[work["kind"] == KERNEL]
+    kernels = kernels[np.argsort(kernels["correlation"], kind="stable")]
+    addresses = kernels["name"].tolist()
+    names = {address: demangled(text_at(address)) for address in set(addresses)}
+    return DryRun(
+        [names[address] for address in addresses],
+        np.hstack([kernels["grid"], kernels["block"]]).tolist(),
+        launches_graphs,
+        transfers=len(work) > len(kernels),
+        scopes=len(log.closed),
+    )
+
+
+def launch_times(calls: RecordArray, kind: str = "Launch") -> Ints:
+    """When the calls with `kind` in their names began, in order."""
+    codes, names = label_codes(call_columns(calls)["name"])
+    wanted = np.array([kind in name for name in names], bool)
+    return np.sort(calls["start"][wanted[codes]]).astype(np.int64)
 
 
 class RangeCollector:
@@ -143,3 +214,47 @@ class RangeCollector:
             )
             for call in range(self._calls)
         ]
+
+
+# A range between marks lasts 100 µs or more beyond its work. Peak rates do not depend on that.
+_USES_DURATION = re.compile(r"gpu__time|_idle|_in_frame|_in_region|elapsed|per_second")
+_PEAK_RATE = re.compile(r"\.peak_sustained(_elapsed\.per_second)?$")
+
+_UNCOUNTED_TRANSFERS = "The counters are those of the kernels; copies and memsets are not in them."
+_NOT_BY_KERNEL = (
+    "CUPTI has no counters for single copies or the kernels of a CUDA graph, so these cover whole scopes. "
+    "Launch kernels without the graph for counters and a verdict on each."
+)
+
+
+def readings_of(
+    catalogue: ChipCatalogue, names: Sequence[str], values: Mapping[str, Floats], seen: DryRun
+) -> Readings:
+    count = len(values[names[0]])
+    missing = {name: reason for name in names if (reason := _spoiled(name, seen))}
+    kept = [name for name in names if name not in missing]
+    return Readings(
+        marks=np.arange(count),
+        values={name: _typed(catalogue, name, values[name]) for name in kept},
+        weights={name: values[below] for name, below in catalogue.denominators(kept).items()},
+        dispatches=seen.names if seen.by_kernel else None,
+        missing=missing,
+        capacities={name: values[peak] for name, peak in catalogue.capacities(kept).items()},
+        notes=(_UNCOUNTED_TRANSFERS,) * seen.transfers if seen.by_kernel else (_NOT_BY_KERNEL,),
+    )
+
+
+def _spoiled(name: str, seen: DryRun) -> str | None:
+    if seen.by_kernel or _PEAK_RATE.search(name):
+        return None
+    if _USES_DURATION.search(name):
+        return "it depends on elapsed time, which counters cannot take for a graph or a copy"
+    if "__sass_" in name and seen.launches_graphs:
+        return "it needs patched kernels, and CUPTI does not patch those of a graph"
+    return None
+
+
+def _typed(catalogue: ChipCatalogue, name: str, values: Floats) -> NDArray[Any]:
+    counter = catalogue.find(name)
+    whole = np.isfinite(values).all() and (values >= 0).all() and (values == np.rint(values)).all()
+    return values.astype(np.uint64) if counter and counter.value_type == "uint64" and whole else values

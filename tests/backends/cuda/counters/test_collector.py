@@ -9,11 +9,9 @@ import numpy as np
 import pytest
 
 from gpugauge.backends.cuda.counters.catalogue import catalogue_of
-from gpugauge.backends.cuda.counters.dry_run import DryRun
-from gpugauge.backends.cuda.counters.readings import readings_of
-from gpugauge.measuring.counters.merging import merge
-from gpugauge.measuring.counters.places import find_places
+from gpugauge.backends.cuda.counters.collector import DryRun, readings_of
 from gpugauge.measuring.counters.request import resolve
+from gpugauge.measuring.counters.rounds import find_places, merge
 from tests.measuring.counters.simulated import timed
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="CUPTI is installed only on Linux")
