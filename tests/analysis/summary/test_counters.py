@@ -31,7 +31,7 @@ UNRECORDED = ("pause", "stranger")
 STEP = ["gemm", "tiny", "copy", "chase"]
 
 
-def write(root, step=STEP, steps=200, sampled=slice(None)):
+def write(root, step=STEP, steps=200, sampled=slice(None), throughout=None):
     random, names = np.random.default_rng(0), np.array(step * steps)
     us, *shares = np.array([KERNELS[name] for name in names]).T
     time_ns = (us * 1000 * random.uniform(0.98, 1.02, len(us))).astype(np.int64)
@@ -45,6 +45,8 @@ def write(root, step=STEP, steps=200, sampled=slice(None)):
         samples[name] = np.diff(until) / INTERVAL_NS * random.normal(1, 0.01, len(samples))
     samples["dram_read_bytes"] = samples["dram_active"] * INTERVAL_NS * 3000
     samples["nvlink_read_bytes"] = np.nan
+    for name, share in (throughout or {}).items():
+        samples[name] = share
     tree = StackTree()
     work = {
         "name": names,
@@ -86,7 +88,9 @@ def test_real_samples_give_the_bytes_that_kernels_must_read(tmp_path):
         work = {name: real["work"][name] for name in ("name", "start_ns", "end_ns")}
         same = {"kind": ["kernel"] * len(work["name"]), "device": [0] * len(work["name"])}
         writer.write(Batch("work", pa.table(work | same)))
-        writer.write(counter_rows(real["samples"], 0))
+        samples = np.zeros(len(real["samples"]), SAMPLE)
+        samples[list(real["samples"].dtype.names)] = real["samples"]
+        writer.write(counter_rows(samples, 0))
     found = {each.name: each for each in summary(tmp_path).work}
     for name, read in {"add": 1 << 28, "sin": 1 << 27, "softmax": 1 << 28, "sum": 1 << 28}.items():
         assert found[name].counters["dram_read_bytes"] / found[name].count == pytest.approx(read, rel=0.05)
@@ -102,6 +106,20 @@ def test_a_device_and_a_step_have_bytes_as_totals_and_the_rest_as_shares(tmp_pat
     assert found.steady.counters["dram_bytes"] == pytest.approx(a_step, rel=0.005)
     assert counters["tensor_active"] == pytest.approx(170 * 0.9 / 691, abs=0.005)
     assert (counters["nvlink_bytes"], counters["pcie_bytes"]) == (None, 0)
+
+
+@pytest.mark.parametrize(
+    ("shares", "bound"),
+    [
+        ({"fp64_active": 0.9}, ("compute", "FP64 pipe")),
+        ({"tensor_active": 0.85, "l1_active": 0.88}, ("compute", "tensor cores")),
+        ({"tensor_active": 0.3, "l1_active": 0.88}, ("memory", "L1")),
+        ({"special_active": np.nan}, (None, None)),
+    ],
+)
+def test_the_bound_follows_from_all_units_and_is_null_if_one_is_unknown(tmp_path, shares, bound):
+    (work,) = write(tmp_path, ["chase"], throughout=shares).work
+    assert (work.bound, work.unit) == bound
 
 
 def test_a_kernel_that_ran_once_among_others_is_not_guessed(tmp_path):

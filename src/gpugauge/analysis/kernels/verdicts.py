@@ -81,6 +81,8 @@ def busiest(busy: Mapping[str, float], side: str | None = None) -> str | None:
     """The busiest unit, of all or of the side "memory" or "compute"."""
     # A whole side is named only where it is busier than its known parts, by more than two passes can differ.
     ranks = {name: share * (0.985 if UNITS[name].is_whole else 1) for name, share in busy.items()}
+    if "L1" in ranks and busy.get("tensor cores", 0) >= SATURATED:
+        ranks["L1"] *= 0.8  # tensor cores read their operands through L1, which is then about as busy as they
     return max(
         (name for name in ranks if side in (None, UNITS[name].side)), key=ranks.__getitem__, default=None
     )

@@ -18,6 +18,10 @@ _UNITS = {
     "L1": "l1_active",
     "instruction issue": "issue_active",
     "tensor cores": "tensor_active",
+    "FP64 pipe": "fp64_active",
+    "special function pipe": "special_active",
+    "integer pipe": "integer_active",
+    "FP32 pipe": "fp32_active",
 }
 # Filling and draining the GPU would be much of a shorter kernel, even of one that runs again and again.
 _SHORTEST_NS = 30_000
@@ -78,6 +82,9 @@ def _bound(figures: dict[str, float | None]) -> tuple[Bound | None, str | None]:
     busy = {unit: share for unit, name in _UNITS.items() if (share := figures[name]) is not None}
     if side := saturated_side(busy):
         return side, busiest(busy)
-    if len(busy) < len(_UNITS) or (active := figures["sm_active"]) is None:
+    if (active := figures["sm_active"]) is not None and active < SATURATED:
+        return "too small", busiest(busy)
+    # A unit that was not sampled may be the limit. Chips that lack FP32's counter issue no faster than it.
+    if active is None or _UNITS.keys() - busy.keys() - {"FP32 pipe"}:
         return None, None
-    return "too small" if active < SATURATED else "latency", busiest(busy)
+    return "latency", busiest(busy)

@@ -30,8 +30,8 @@ _DENIED = (
     "container with --cap-add=SYS_ADMIN. On Windows it is under Developer in the NVIDIA Control Panel."
 )
 _BUSY = (
-    "Something else holds the GPU's counters, and they serve one process at a time. Stop Nsight or the other "
-    "profiling process, or pause DCGM with `dcgmi profile --pause`."
+    "Something else holds the GPU's counters, and they serve one process at a time. Stop Nsight, `gpugauge "
+    "top` or the other profiling process, or pause DCGM with `dcgmi profile --pause`."
 )
 _REASONS = {
     "INSUFFICIENT_PRIVILEGES": _DENIED,

@@ -29,33 +29,40 @@ from gpugauge.backends.cuda.library import CuptiError, cupti
 from gpugauge.model.errors import GaugeError, UnavailableError
 from gpugauge.model.tables import SAMPLED_COUNTERS
 
-_OF_PEAK, _PERCENT, _SECTOR_BYTES = ".avg.pct_of_peak_sustained_elapsed", 0.01, 32
-# For each column of `device_counters`, a factor and the metrics that give it. A chip takes the first it has.
-_METRICS: dict[str, tuple[float, *tuple[str, ...]]] = {
-    "gpu_active": (_PERCENT, f"gr__cycles_active{_OF_PEAK}"),
-    "sm_active": (_PERCENT, f"sm__cycles_active{_OF_PEAK}"),
-    "tensor_active": (
-        _PERCENT,
-        f"sm__pipe_tensor_cycles_active_realtime{_OF_PEAK}",
-        f"sm__pipe_tensor_cycles_active{_OF_PEAK}",
-    ),
-    "issue_active": (_PERCENT, f"sm__inst_executed_realtime{_OF_PEAK}"),
-    "dram_active": (_PERCENT, f"dram__bytes{_OF_PEAK}"),
-    "dram_read_bytes": (1, "dram__bytes_read.sum", "dram__bytes_op_read.sum"),
-    "dram_write_bytes": (1, "dram__bytes_write.sum", "dram__bytes_op_write.sum"),
-    "warps_active": (
-        _PERCENT,
-        f"tpc__warps_active_shader_cs_realtime{_OF_PEAK}",
-        f"sm__warps_active_realtime{_OF_PEAK}",
-    ),
-    "l2_active": (_PERCENT, f"lts__t_sectors{_OF_PEAK}"),
-    "l2_bytes": (_SECTOR_BYTES, "lts__t_sectors.sum"),
-    "pcie_read_bytes": (1, "pcie__read_bytes.sum"),
-    "pcie_write_bytes": (1, "pcie__write_bytes.sum"),
-    "nvlink_read_bytes": (1, "nvlrx__bytes.sum"),
-    "nvlink_write_bytes": (1, "nvltx__bytes.sum"),
-    "l1_active": (_PERCENT, f"l1tex__data_pipe_lsu_wavefronts{_OF_PEAK}"),
+# For each column of `device_counters`, the metrics that can give it. A chip takes the first that it has, and
+# drops the last columns if one pass cannot hold them all.
+_METRICS = {
+    "gpu_active": ["gr__cycles_active"],
+    "sm_active": ["sm__cycles_active"],
+    "tensor_active": ["sm__pipe_tensor_cycles_active_realtime", "sm__pipe_tensor_cycles_active"],
+    "issue_active": ["sm__inst_executed_realtime"],
+    "dram_active": ["dram__bytes"],
+    "dram_read_bytes": ["dram__bytes_read", "dram__bytes_op_read"],
+    "dram_write_bytes": ["dram__bytes_write", "dram__bytes_op_write"],
+    "warps_active": ["tpc__warps_active_shader_cs_realtime", "sm__warps_active_realtime"],
+    "l2_active": ["lts__t_sectors"],
+    "l2_bytes": ["lts__t_sectors"],
+    "pcie_read_bytes": ["pcie__read_bytes"],
+    "pcie_write_bytes": ["pcie__write_bytes"],
+    "nvlink_read_bytes": ["nvlrx__bytes"],
+    "nvlink_write_bytes": ["nvltx__bytes"],
+    "l1_active": ["l1tex__data_pipe_lsu_wavefronts"],
+    "fp64_active": [
+        "TPC.TriageCompute.sm__pipe_fp64_cycles_active_realtime",
+        "sm__pipe_fp64_cycles_active",
+        "sm__inst_executed_pipe_fp64",
+    ],
+    "special_active": ["sm__inst_executed_pipe_xu_realtime", "sm__inst_executed_pipe_xu"],
+    "integer_active": ["sm__inst_executed_pipe_alu_realtime", "sm__pipe_alu_cycles_active"],
+    "fp32_active": [
+        "TPC.TriageCompute.sm__inst_executed_pipe_fma_realtime",
+        "TPC.TriageCompute.sm__pipe_fma_cycles_active_realtime",
+        "sm__inst_executed_pipe_fma_realtime",
+        "sm__pipe_fma_cycles_active_realtime",
+    ],
 }
+# Shares come as percentages, and L2's traffic in sectors.
+_FACTORS = {name: 0.01 if name.endswith("_active") else 1 for name in _METRICS} | {"l2_bytes": 32}
 # Times are on the clock of `time.perf_counter_ns`. A counter that the GPU does not give is NaN.
 SAMPLE = np.dtype([("start_ns", "i8"), ("end_ns", "i8"), *((name, "f8") for name in SAMPLED_COUNTERS)])
 _SEND_EVERY_S = 0.1
@@ -67,8 +74,9 @@ _SPARE_NS = 50_000_000
 def one_pass(chip: str) -> tuple[Configuration, list[str]]:
     """As many of our counters as the chip can sample at once, the most useful first, and their columns."""
     chosen: dict[str, str] = {}
-    for name, (_, *metrics) in _METRICS.items():
-        for metric in metrics:
+    for name, bases in _METRICS.items():
+        suffix = ".avg.pct_of_peak_sustained_elapsed" if name.endswith("_active") else ".sum"
+        for metric in (base + suffix for base in bases):
             try:
                 fits = Configuration(chip, [*chosen.values(), metric], PM_SAMPLING).passes == 1
             except CuptiError:
@@ -131,7 +139,7 @@ class Sampling:
         spans = np.array([(each.startTimestamp, each.endTimestamp) for each in times], np.int64)
         samples["start_ns"], samples["end_ns"] = spans.reshape(-1, 2).T + _to_our_clock_ns()
         values = dict(zip(self._columns, self._configuration.evaluate(data, count).values(), strict=True))
-        for name, (factor, *_) in _METRICS.items():
+        for name, factor in _FACTORS.items():
             samples[name] = values.get(name, np.nan) * factor
         return samples
 
