@@ -16,7 +16,7 @@ from gpugauge.backends.counting import DifferentWorkError, Profiler, Profiling, 
 from gpugauge.measuring.counters.engine import prepare
 from gpugauge.measuring.counters.request import listed_items
 from gpugauge.measuring.options import Workload
-from gpugauge.measuring.sampler import settle
+from gpugauge.measuring.sampler import wait_for_jax
 from gpugauge.measuring.timing import time_converged
 from gpugauge.model.errors import GaugeError, UnavailableError
 from gpugauge.model.instructions import KernelProfile
@@ -65,7 +65,9 @@ def with_explanation(run: Run, timed: Measurement) -> Measurement:
 
     setup, cold = run.options.setup or (lambda: None), timed.conditions.cache == "cold"
     measured = timed
-    with run.on.profiler(lambda: settle(run.workload()), lambda: settle(setup()), cold) as profiler:
+    with run.on.profiler(
+        lambda: wait_for_jax(run.workload()), lambda: wait_for_jax(setup()), cold
+    ) as profiler:
         if samples_first := not profiler.counters_are_open:
             sample()
         with attempt("counters"):

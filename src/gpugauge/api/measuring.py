@@ -9,7 +9,7 @@ from gpugauge.backends.protocols import Backend
 from gpugauge.capture.host import local_source
 from gpugauge.measuring.history import History
 from gpugauge.measuring.options import Options, Workload, check_callable, choose_backend
-from gpugauge.measuring.sampler import settle, torch_ranges_as_scopes
+from gpugauge.measuring.sampler import torch_ranges_as_scopes, wait_for_jax
 from gpugauge.measuring.timing import Judge, time_converged, time_workloads
 from gpugauge.model.errors import InputError
 from gpugauge.model.measurement import Cache, Regime
@@ -79,10 +79,10 @@ class Run:
         setup = self.options.bound_setup()
         counted = count(
             self.on,
-            lambda *arguments: settle(self.workload(*arguments)),
+            lambda *arguments: wait_for_jax(self.workload(*arguments)),
             self.request,
             timed.figures,
-            setup=setup and (lambda *arguments: settle(setup(*arguments))),
+            setup=setup and (lambda *arguments: wait_for_jax(setup(*arguments))),
             iterations=self.options.iterations,
             timeout=self.options.timeout,
             progress=self.line.counted,

@@ -13,12 +13,14 @@ from gpugauge.columns.arrow import column, labels_from
 from gpugauge.measuring.options import Options
 from gpugauge.measuring.rounds import Round, RoundReader
 from gpugauge.model.errors import NoWorkError
-from gpugauge.model.measurement import Conditions, Dispatch, Estimate, Figures, ScopeFigures
+from gpugauge.model.measurement import Conditions, Dispatch, Figures, ScopeFigures
 from gpugauge.model.tables import SCHEMAS, conform
 from gpugauge.stats.estimates import estimate_columns
 
 
 class Place(NamedTuple):
+    """What a column of samples measures."""
+
     level: str
     counter: str
     path: str | None = None
@@ -27,7 +29,10 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Series:
-    """A column for each place, NaN where a sample lacks it. The first `warm_ups` of each are not scored."""
+    """Raw samples: a row for each, and a column for each place. NaN where a sample lacks that place.
+
+    The first `warm_ups[column]` samples of a column are not part of its estimate.
+    """
 
     places: Sequence[Place]
     values: Floats
@@ -58,11 +63,13 @@ _STEADY_CLOCK = 0.03
 @dataclass(frozen=True)
 class _Kept:
     round: Round
-    workload: Ints  # of each sample; -1 for one that only led in
+    workload: Ints  # of each sample; -1 for a call that only warmed the cache
     clock: ClockReading | None
 
 
 class History:
+    """The rounds of one or several workloads that are timed in turns."""
+
     def __init__(self, on: Backend, options: Options, reader: RoundReader, workloads: int) -> None:
         self.workloads = workloads
         self.count = 0  # of samples of each workload
@@ -77,10 +84,10 @@ class History:
         self.count += int((workload == 0).sum())
 
     def times(self, workload: int) -> Floats:
-        return np.concatenate([kept.round.time[kept.workload == workload] for kept in self._kept])
+        return self._samples(workload, "time")
 
     def spans(self, workload: int) -> Floats:
-        return np.concatenate([kept.round.span[kept.workload == workload] for kept in self._kept])
+        return self._samples(workload, "span")
 
     def clock_is_steady(self) -> bool:
         clocks = [kept.clock.mhz for kept in self._kept if kept.clock]
@@ -89,14 +96,11 @@ class History:
         older, newer = np.median(clocks[: len(clocks) // 2]), np.median(clocks[len(clocks) // 2 :])
         return bool(abs(older - newer) <= _STEADY_CLOCK * newer)
 
-    def judged(self, found: Estimate) -> Estimate:
-        return replace(found, converged=False) if self.timed_out else found
-
     def figures(self, workload: int, name: str) -> tuple[Figures, Series]:
         paths, described = self._reader.paths.keys, self._reader.dispatches.described
         scope_calls = self._columns(workload, "scope_calls", len(paths)).mean(axis=0)
         dispatch_calls = self._columns(workload, "dispatch_calls", len(described)).mean(axis=0)
-        # Contenders and the first call have scopes and dispatches of their own.
+        # Those that this workload never ran belong to the others in a comparison.
         scopes, dispatches = np.flatnonzero(scope_calls), np.flatnonzero(dispatch_calls)
         if self._kept[0].round.seen is not None and not len(dispatches):
             raise NoWorkError(
@@ -112,7 +116,7 @@ class History:
             [
                 self.times(workload),
                 self.spans(workload),
-                np.concatenate([kept.round.host[kept.workload == workload] for kept in self._kept]),
+                self._samples(workload, "host"),
                 self._columns(workload, "scope_time", len(paths))[:, scopes],
                 self._columns(workload, "scope_span", len(paths))[:, scopes],
                 self._columns(workload, "dispatch_time", len(described), np.nan)[:, dispatches],
@@ -123,8 +127,10 @@ class History:
         estimates += estimate_columns(values[:, 3:], precision, warms_up=bool(estimates[0].warm_up))
         found = dict(zip(places, estimates, strict=True))
         time, span, host = estimates[:3]
+        if self.timed_out:
+            time, span = replace(time, converged=False), replace(span, converged=False)
         clocks = [kept.clock for kept in self._kept for _ in range((kept.workload == workload).sum())]
-        counted_mhz = np.concatenate([kept.round.clock_mhz[kept.workload == workload] for kept in self._kept])
+        counted_mhz = self._samples(workload, "clock_mhz")
         # The driver's reading is of the clock that it asks for, which heavy work does not get.
         told_mhz = np.array([clock.mhz if clock else np.nan for clock in clocks])
         mhz = told_mhz if np.isnan(counted_mhz[time.warm_up :]).all() else counted_mhz
@@ -132,8 +138,8 @@ class History:
             name=name,
             params={},
             conditions=self._conditions(mhz[time.warm_up :], clocks[time.warm_up :]),
-            time=self.judged(time),
-            span=self.judged(span),
+            time=time,
+            span=span,
             host=host,
             scopes={
                 path: ScopeFigures(
@@ -162,6 +168,9 @@ class History:
         return figures, Series(
             [*places, Place("workload", "clock_mhz")], np.column_stack([values, mhz]), warm_ups
         )
+
+    def _samples(self, workload: int, field: str) -> Floats:
+        return np.concatenate([getattr(kept.round, field)[kept.workload == workload] for kept in self._kept])
 
     def _columns(self, workload: int, field: str, width: int, absent: float = 0.0) -> Floats:
         table = np.full((self.count, width), absent)

@@ -1,4 +1,8 @@
-"""From a round's marks and dispatches to its figures: the whole, each scope and each dispatch."""
+"""From a round's marks and dispatches to its samples: of the whole, each scope and each dispatch.
+
+A round is a batch of samples that are read from the device together. A mark is a numbered point in the
+submitted work, and a range is the work between the two marks around a call.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,7 +31,7 @@ class Round:
     Columns are numbered by the `RoundReader`, so a later round can have more of them.
     """
 
-    workload: Ints  # which one the sample is of
+    workload: Ints  # the index of the workload that was sampled
     time: Floats
     span: Floats
     host: Floats
@@ -42,6 +46,8 @@ class Round:
 
 @dataclass(frozen=True)
 class _Scopes:
+    """A row for each time that a scope was open in a round. `first` and `last` are marks."""
+
     sample: Ints
     path: Ints
     thread: Ints
@@ -55,10 +61,12 @@ class _Scopes:
 
 
 class RoundReader:
+    """Makes a `Round` of a timer's results. Scopes and dispatches keep their numbers from round to round."""
+
     def __init__(self, on: Backend, options: Options, calls_in_range: int) -> None:
         self.paths: Numbering[str] = Numbering()
         self.parents: dict[str, str] = {}  # the path around each nested one
-        self.dispatches = DispatchBook()
+        self.dispatches = DispatchNumbering()
         self._api = on.api()[0]
         self._repeats = options.repeats
         self._calls_in_range = calls_in_range
@@ -68,8 +76,8 @@ class RoundReader:
         self.by_dispatch = on.basis == "busy" or self._pattern is not None or not options.copies
 
     def forget(self) -> None:
-        """A first call often runs other dispatches than the rest, as when it tunes a kernel."""
-        self.paths, self.dispatches = Numbering(), DispatchBook()
+        """Drop the scopes and dispatches seen so far. A first call has its own, as when it tunes a kernel."""
+        self.paths, self.dispatches = Numbering(), DispatchNumbering()
 
     def read(self, workload: Ints, ranges: Ints, closed: Sequence[ClosedScope], timings: Timings) -> Round:
         """`ranges` has a row for each pair of marks: the first, the last, and the host's time."""
@@ -190,6 +198,7 @@ def _with_ancestors(scope: Ints, scopes: _Scopes) -> tuple[Ints, Ints]:
 
 
 def _times(timings: Timings, marks: Ints) -> Ints:
+    """The device's time at each mark."""
     if not np.isin(marks, timings.marks).all():
         raise DeviceError("A timestamp never arrived. Was a scope given commands that were not submitted?")
     order = np.argsort(timings.marks)
@@ -203,13 +212,13 @@ def _totals(row: Ints, place: Ints, rows: int, columns: int, weights: Ints | Non
 _DESCRIBED = ("name", "kind", "grid", "block", "registers", "shared_bytes", "graph")
 
 
-class DispatchBook:
+class DispatchNumbering:
     """Numbers dispatches. The n-th of one name in one scope is the same in every call."""
 
     def __init__(self) -> None:
         # The path's number and the description of each, as first seen.
         self.described: list[tuple[int, dict[str, Any]]] = []
-        self._numbers: dict[tuple[int, int, str, int], int] = {}
+        self._numbers: Numbering[tuple[int, int, str, int]] = Numbering()
 
     def __len__(self) -> int:
         return len(self.described)
@@ -217,7 +226,7 @@ class DispatchBook:
     def identify(
         self, work: pa.Table | None, workload: Ints, path: Ints, in_range: Ints, calls_in_range: int
     ) -> Ints:
-        """The number of each row, where rows are in launch order."""
+        """The dispatch's number for each row of `work`, which is in launch order."""
         if work is None or not len(work):
             return np.empty(0, np.int64)
         name, names = label_codes(work["name"])
@@ -228,12 +237,11 @@ class DispatchBook:
             row: (int(workload[row]), int(path[row]), names[name[row]], int(nth[row]))
             for row in sorted(first_rows.tolist())
         }
-        if new := [row for row, key in keys.items() if key not in self._numbers]:
+        numbers = {row: self._numbers.number(key) for row, key in keys.items()}
+        if new := [row for row, number in numbers.items() if number >= len(self)]:
             present = [name for name in _DESCRIBED if name in work.column_names]
-            for row, facts in zip(new, _rows(work.select(present), new), strict=True):
-                self._numbers[keys[row]] = len(self.described)
-                self.described.append((keys[row][1], facts))
-        return np.array([self._numbers[keys[row]] for row in first_rows.tolist()])[distinct]
+            self.described += zip(path[new].tolist(), _rows(work.select(present), new), strict=True)
+        return np.array([numbers[row] for row in first_rows.tolist()])[distinct]
 
 
 def _pair_key(major: Ints, minor: Ints) -> Ints:

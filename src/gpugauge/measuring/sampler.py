@@ -97,7 +97,7 @@ class Sampler:
         timer = self._timer
         arguments = timer.begin()
         if self._setup is not None:
-            settle(self._setup(*arguments))
+            wait_for_jax(self._setup(*arguments))
         if self._cold:
             timer.clear_cache()
         self._log.start()
@@ -110,7 +110,7 @@ class Sampler:
                     self._between_calls()
                 result = workload(*arguments)
             host_ns = perf_counter_ns() - began
-            settle(result)
+            wait_for_jax(result)
             last = timer.mark()
         finally:
             self._log.stop()
@@ -118,8 +118,8 @@ class Sampler:
         return first, last, host_ns
 
 
-def settle(result: object) -> None:
-    """JAX can launch from a thread of its own after the call has returned."""
+def wait_for_jax(result: object) -> None:
+    """Wait for a result of JAX, which can launch from a thread of its own after the call has returned."""
     if result is not None and (wait := getattr(sys.modules.get("jax"), "block_until_ready", None)):
         wait(result)
 

@@ -28,9 +28,9 @@ _QUIET_BLOCK_S = 2e-5
 _MOST_WARM_UP_CALLS = 8
 _NAMES_SHOWN = 8
 
-# Whether the samples so far are good to a precision.
+# Tells whether the samples so far reach a precision.
 Judge = Callable[[History, float], bool]
-# Told of the samples so far after each round.
+# Is called after each round.
 Progress = Callable[[History], None]
 
 # NVML's readings lag by about a tenth of a second, and a power cap lets go within a few of those.
@@ -73,6 +73,7 @@ def ratios_converged(history: History, precision: float) -> bool:
 
 
 def contrast(history: History, figures: Sequence[Figures], precision: float) -> Compared:
+    """Each workload against the first."""
     contrasts = []
     for index, candidate in enumerate(figures[1:], 1):
         time = ratio(history.times(0), history.times(index), precision)
@@ -104,7 +105,7 @@ def _check_first_calls(first: Round, options: Options) -> None:
 
 
 class _Loop:
-    """A block is one sample of every workload, in a random order, so that what they share cancels."""
+    """Takes rounds of blocks. A block is one sample of every workload, in random order, so drift cancels."""
 
     def __init__(self, on: Backend, sampler: Sampler, options: Options, first: Round) -> None:
         workloads = len(first.workload)
@@ -181,6 +182,8 @@ def read_clock(on: Backend) -> ClockReading | None:
 
 
 class Pacer:
+    """Rests between rounds where the device would otherwise lower its clock."""
+
     def __init__(self, on: Backend, precision: float, timeout: float) -> None:
         self._on = on
         self._precision = precision
@@ -190,7 +193,7 @@ class Pacer:
         self._heats = False
 
     def note_round(self, mean_ns: float, busy_s: float, wall_s: float) -> None:
-        """Heavy work slows down before the driver admits to throttling, so its own times are watched too."""
+        """Plan a rest if the round was heavy and slower than before. The driver reports throttling late."""
         if busy_s > _HEAVY_DUTY * wall_s and mean_ns > self._quickest_ns * (1 + self._precision):
             self._heats = isinstance(self._on, ReadsClock)
         self._quickest_ns = min(self._quickest_ns, mean_ns)

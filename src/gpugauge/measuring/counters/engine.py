@@ -1,4 +1,8 @@
-"""The one loop over rounds and passes, for every back end."""
+"""Collects counters on any back end.
+
+The hardware reads only so many counters at once, so the workload is called once for each pass. A round is
+all the passes, and gives one value of each counter.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -24,7 +28,7 @@ from gpugauge.model.scopes import ScopeLog
 from gpugauge.stats.estimates import FEWEST_TO_JUDGE
 from gpugauge.stats.stopping import FIRST_LOOK, TIMEOUT_S, Stopping
 
-# Counters are far steadier than times. One that this many rounds do not settle is not steady.
+# Counters are far steadier than times. One that has not converged after this many rounds never will.
 _MOST_ROUNDS = 4096
 # Starting a pass on an H100 takes about this long, so a longer batch of calls would save little.
 _LONGEST_BATCH_NS = 30_000_000
@@ -144,6 +148,7 @@ def _stopping_rule(request: Request, precision: float, timeout: float) -> Callab
 
 
 def _constant(request: Request, rounds: Sequence[Round]) -> bool:
+    """Whether every round gave the same values for the whole workload."""
     wholes = np.array([[done.values[name][0] for name in request.shown] for done in rounds])
     return np.array_equal(wholes[1:], wholes[:-1], equal_nan=True)
 

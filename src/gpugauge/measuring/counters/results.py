@@ -87,7 +87,7 @@ def _floors(request: Request, done: Round, name: str, precision: float) -> Float
 
 
 def _scale_of_share(counter: Counter | None) -> float | None:
-    """100 for a percentage. Larger ranges tell only the width of the register."""
+    """100 for a percentage, 1 for a share, and None for any other counter."""
     if counter and counter.combine == "ratio" and counter.range and counter.range[1] <= 100:
         return counter.range[1]
     return None
@@ -101,7 +101,7 @@ def _noting_near_zero(found: Estimate, precision: float, counter: Counter | None
 
 
 def _judged_by_inputs(derived: Estimate | Missing, *inputs: Estimate | Missing) -> Estimate | Missing:
-    """What is worked out from a counter near zero cannot be known better than that counter is."""
+    """Count a derived counter as converged if all its inputs are, and one of them is near zero."""
     if isinstance(derived, Missing) or derived.converged or not all(used.converged for used in inputs):
         return derived
     if any(isinstance(used, Estimate) and used.note == _NEAR_ZERO_NOTE for used in inputs):
@@ -110,7 +110,7 @@ def _judged_by_inputs(derived: Estimate | Missing, *inputs: Estimate | Missing) 
 
 
 def _with_error_of_time(request: Request, done: Round, found: Estimates) -> Estimates:
-    """Every round uses the same time in its formulas, so the time's own interval has to be added."""
+    """Widen the intervals of formulas that use `time` by its own, since every round uses the same value."""
     places = done.places
     longer = with_derived(request, done.values, places.time_ns + places.time_half_width_ns)
     for name in found.keys() & request.derived.keys():

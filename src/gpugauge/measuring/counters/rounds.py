@@ -28,7 +28,7 @@ Members = Sequence[Sequence[int]]  # for each place, its ranges
 
 @dataclass(frozen=True)
 class Places:
-    """The places are numbered: the whole, then the scopes, then the dispatches, as in the timed figures."""
+    """The ranges of each place. The whole comes first, then the timed scopes, then the timed dispatches."""
 
     sizes: Ints  # how many ranges each place has
     ranges: Ints  # those of each place in turn
@@ -101,7 +101,7 @@ def _match_dispatches(timed: Figures, names: Sequence[str], owners: Ints | None)
 
 
 def _scopes_by_dispatch(timed: Figures, dispatches: Members) -> Members:
-    """Each dispatch goes where the timing put it, which knows the thread that launched it."""
+    """The ranges of each scope, from the scopes in which the timing found each dispatch."""
     scopes: dict[str, list[int]] = {path: [] for path in timed.scopes}
     for dispatch, own in zip(timed.dispatches, dispatches, strict=True):
         path = dispatch.path
@@ -132,6 +132,7 @@ class Round:
 
 
 def merge(request: Request, readings: Readings, places: Places) -> Round:
+    """Combine the values of each place's ranges, and work out the derived counters."""
     values, exact = {}, {}
     for name, counter in request.native.items():
         read = _read(readings, counter)
