@@ -1,25 +1,23 @@
 """What the traces of AMD's GPUs have in common, whichever profiler wrote them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 from msgspec import Meta, Struct
 
-from gpugauge.columns.arrays import Ints
+from gpugauge.attribution.ranges import only
+from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.columns.arrow import column, integers, label_codes, same_label, triples, with_columns
-from gpugauge.columns.codes import label_rows, named, relabelled
+from gpugauge.columns.codes import label_rows, map_rows, named, relabelled
+from gpugauge.importers.formats import ROCPROFV3
+from gpugauge.importers.protocol import AMD, gpu
 from gpugauge.importers.records import Records
-from gpugauge.model.source import VENDORS, Device, Source
+from gpugauge.model.source import Device, Source
 from gpugauge.model.tables import Batch
 from gpugauge.model.units import duration
-
-_VENDOR_ID = 0x1002
-_NO_WORK = (
-    "The trace holds no kernels. Record it with: rocprofv3 --kernel-trace --hip-runtime-trace -- PROGRAM"
-)
 
 _TRANSFER = re.compile(r"(MEMORY_COPY_|__amd_rocclr_(copy|(?P<fill>fill))).*")
 # Neighbours on a queue do overlap, by some microseconds.
@@ -47,15 +45,64 @@ class Agent(Struct):
     def device(self, index: int) -> Device:
         # The first eight bytes are the id that rocminfo prints, lowest first.
         uuid = bytes(self.uuid.bytes.get(f"value{at}", 0) for at in range(8)) if self.uuid else b""
-        return Device(
+        return gpu(
+            AMD,
             index=index,
             name=self.product_name or None,
             uuid=f"GPU-{uuid[::-1].hex()}" if any(uuid) else None,
-            vendor=VENDORS[_VENDOR_ID],
-            vendor_id=_VENDOR_ID,
             product_id=self.device_id or None,
             memory_bytes=max((bank.size_in_bytes for bank in self.mem_banks), default=0) or None,
         )
+
+
+class Node(Struct, frozen=True):
+    """The machine, under rocprofv3's names."""
+
+    hostname: str | None = None
+    system_name: str | None = None
+    release: str | None = None
+    hardware_name: str | None = None
+
+    def describe(self, source: Source) -> None:
+        source.host, source.architecture = self.hostname, self.hardware_name
+        source.os = " ".join(filter(None, (self.system_name, self.release))) or None
+
+
+def read_rocprof(rows: Iterable[Batch], agents: Mapping[int, Agent], source: Source) -> Iterator[Batch]:
+    """Joins the rows of any of rocprof's formats. `rows` are for `Records`, and `agents` go by `device`."""
+    records = Records()
+    source.api, source.records = "HIP", records.add_all(rows)
+    source.devices = [agents.get(index, Agent()).device(index) for index in records.devices()]
+    mend(records, source)
+    return records.batches(source, f"The trace holds no kernels. Record it with: {ROCPROFV3}")
+
+
+def kernels(rows: pa.Table, work_items: Ints, block: Ints) -> Batch:
+    """Work from rocprof's dispatches, whose `name` is still a symbol and whose `queue` a number."""
+    name, queue = relabelled(rows["name"], kernel_name), relabelled(rows["queue"], "queue {}".format)
+    shape, kind = launch_shape(work_items, block), same_label("kernel", len(rows))
+    return Batch("work", with_columns(rows, **shape, name=name, queue=queue, kind=kind))
+
+
+def copies(rows: pa.Table, origin: Ints, destination: Ints) -> Batch:
+    """Work from rocprof's copies between these agents, whose `name` is like MEMORY_COPY_HOST_TO_DEVICE.
+
+    Each direction is a queue. A copy from host to host is no GPU work, and is left out.
+    """
+    direction = relabelled(rows["name"], direction_of)
+    columns = {
+        "name": relabelled(rows["name"], lambda text: f"Memcpy {direction_of(text) or text}"),
+        "queue": relabelled(direction, "copies {}".format),
+        "kind": same_label("copy", len(rows)),
+        "device": column(np.where(map_rows(lambda way: way == "HtoD", direction), destination, origin)),
+    }
+    on_gpu = map_rows(lambda way: way != "HtoH", direction) > 0
+    return Batch("work", only(with_columns(rows, **columns, direction=direction), on_gpu))
+
+
+def are_markers(domains: pa.Array) -> Bools:
+    """Which of rocprof's calls are ROCTx ranges, from domains such as MARKER_CORE_API."""
+    return map_rows(lambda domain: "MARKER" in (domain or "").upper(), domains) > 0
 
 
 def kernel_name(symbol: str) -> str:
@@ -72,28 +119,6 @@ def launch_shape(work_items: Ints, block: Ints) -> dict[str, pa.Array]:
     }
 
 
-def queue_names(queues: pa.Array) -> pa.DictionaryArray:
-    return relabelled(queues, "queue {}".format)
-
-
-def copy_columns(operations: pa.Array) -> dict[str, pa.Array]:
-    """Columns of work from names such as MEMORY_COPY_HOST_TO_DEVICE. Each direction is a queue."""
-    direction = relabelled(operations, direction_of)
-    return {
-        "name": relabelled(operations, lambda text: f"Memcpy {direction_of(text) or text}"),
-        "queue": relabelled(direction, "copies {}".format),
-        "direction": direction,
-        "kind": same_label("copy", len(operations)),
-    }
-
-
-def copying_agent(copies: dict[str, pa.Array], origin: Ints, destination: Ints) -> Ints:
-    """The GPU's end of each copy, or -1 for a copy from host to host, which is not GPU work."""
-    codes, names = label_codes(copies["direction"])
-    direction = np.array([*names, ""])[codes]
-    return np.select([direction == "HtoH", direction == "HtoD"], [-1, destination], origin)
-
-
 def direction_of(operation: str) -> str | None:
     """From text such as HOST_TO_DEVICE to HtoD."""
     ends = re.search("(HOST|DEVICE)_TO_(HOST|DEVICE)", operation.upper())
@@ -103,31 +128,17 @@ def direction_of(operation: str) -> str | None:
 def mend(records: Records, source: Source) -> None:
     """Tell ROCm's own copy and fill kernels from the program's, and clip impossible durations."""
     if len(work := records.take_work()):
-        records.add(
-            "work", _without_overruns(with_transfers(work), records.calls_named(_DEVICE_WAIT), source)
-        )
+        waits = records.calls_named(_DEVICE_WAIT)
+        records.add("work", _without_overruns(_with_transfers(work), waits, source))
 
 
-def batches(records: Records, source: Source) -> Iterator[Batch]:
-    """The rows of a trace that rocprof wrote."""
-    source.api = "HIP"
-    source.no_work_reason = None if records.devices() else _NO_WORK
-    mend(records, source)
-    return records.batches(source)
-
-
-def with_transfers(work: pa.Table) -> pa.Table:
+def _with_transfers(work: pa.Table) -> pa.Table:
     """The work with ROCm's copy and fill kernels as the copies and memsets that they are."""
     if not named(work, _TRANSFER).any():
         return work
-    directions = [work["direction"]] if "direction" in work.column_names else []
-    return with_columns(
-        work,
-        kind=label_rows(_kind, work["name"], work["kind"]),
-        direction=label_rows(
-            lambda name, own=None: own or _kernel_direction(name), work["name"], *directions
-        ),
-    )
+    named_by = work.select([name for name in ("name", "direction") if name in work.column_names]).columns
+    kind, direction = label_rows(_kind, work["name"], work["kind"]), label_rows(_direction, *named_by)
+    return with_columns(work, kind=kind, direction=direction)
 
 
 def _without_overruns(work: pa.Table, waits: pa.Table, source: Source) -> pa.Table:
@@ -137,8 +148,7 @@ def _without_overruns(work: pa.Table, waits: pa.Table, source: Source) -> pa.Tab
     kernel cannot be running long after the next launch has ended, or after a later one of the `waits`
     for the whole device has. The latter cuts the last kernel of a queue.
     """
-    kinds, names = label_codes(work["kind"])
-    kernels = np.flatnonzero(np.array([name == "kernel" for name in names])[kinds])
+    kernels = np.flatnonzero(map_rows(lambda kind: kind == "kernel", work["kind"]))
     queue = np.stack([integers(work["device"]), integers(work["pid"]), label_codes(work["queue"])[0]])
     start, end, launch = (integers(work[name]) for name in ("start_ns", "end_ns", "correlation"))
     order = kernels[np.lexsort((start[kernels], *queue[:, kernels]))]
@@ -165,11 +175,7 @@ def _ends_of_waits(work: pa.Table, waits: pa.Table) -> Ints:
     A wait does not say which GPU it is for, so it tells nothing where there are several.
     """
     start, end, launch = (integers(work[name]) for name in ("start_ns", "end_ns", "correlation"))
-    if (
-        not len(waits)
-        or len(waits["pid"].unique()) > 1
-        or any(len(work[by].unique()) > 1 for by in ("device", "pid"))
-    ):
+    if len(waits["pid"].unique()) != 1 or any(len(work[by].unique()) > 1 for by in ("device", "pid")):
         return end
     waits = waits.sort_by("correlation")
     following = np.searchsorted(integers(waits["correlation"].drop_null()), launch, side="right")
@@ -182,5 +188,5 @@ def _kind(name: str | None, kind: str) -> str:
     return kind if transfer is None else "memset" if transfer["fill"] else "copy"
 
 
-def _kernel_direction(name: str | None) -> str | None:
-    return direction_of(name) if name and name.startswith("MEMORY_COPY_") else None
+def _direction(name: str | None, known: str | None = None) -> str | None:
+    return known or (direction_of(name) if name and name.startswith("MEMORY_COPY_") else None)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpugauge.columns.arrays import Bools, Ints
-from gpugauge.columns.arrow import labels, same_label
+from gpugauge.columns.arrow import column, labels_by, same_label
 from gpugauge.importers.drm_events import (
     END,
     EVENT,
@@ -81,7 +81,7 @@ class _Timeline:
         for by_address, pairer in self._pairers.items():
             ended = pairer.feed(where(events, ~is_vblank & (events["by_address"] == by_address)), last)
             ring = ended.run["ring"]
-            self._without_start[by_address].update(_counts(ring[~ended.ran]))
+            self._without_start[by_address].update(ring[~ended.ran].tolist())
             usable = np.isin(ring, self._claim(np.unique(ring[ended.ran]).tolist(), by_address))
             if usable.any():
                 yield self._work(ended, usable, by_address)
@@ -105,7 +105,7 @@ class _Timeline:
 
     def _claim(self, rings: list[int], by_address: bool) -> list[int]:
         """Assign these rings to this kind of event unless the other has them, and give all that it has."""
-        owners, names = self._by_address_of_ring, self._trace.rings.codes.keys
+        owners, names = self._by_address_of_ring, self._trace.rings.keys
         for ring in rings:
             # A ring known only by an address may be any of the named ones.
             doubled = names[ring].startswith(UNNAMED_RING) and False in owners.values()
@@ -137,17 +137,15 @@ class _Timeline:
         self._jobs += len(rows)
         origin_ns = self._trace.origin_ns or 0
         unsubmitted, thread = ~ended.submitted[rows], ended.submit["thread"][rows].astype(np.int64)
-        used, codes = np.unique(ring[rows], return_inverse=True)
-        all_names = self._trace.rings.codes.keys
-        names = [all_names[code] for code in used]
+        names = self._trace.rings.keys
         columns = {
             "device": ended.device[rows],
-            "queue": labels(codes, names),
-            "name": labels(codes, [f"{name} job" for name in names]),
+            "queue": labels_by(ring[rows], names.__getitem__),
+            "name": labels_by(ring[rows], lambda code: f"{names[code]} job"),
             "kind": same_label("job", len(rows)),
-            "pid": pa.array(self._processes(thread, unsubmitted), mask=unsubmitted),
-            "thread": pa.array(thread, mask=unsubmitted),
-            "submit_ns": pa.array(ended.submit["time_ns"][rows] - origin_ns, mask=unsubmitted),
+            "pid": column(self._processes(thread, unsubmitted), unsubmitted),
+            "thread": column(thread, unsubmitted),
+            "submit_ns": column(ended.submit["time_ns"][rows] - origin_ns, unsubmitted),
             "queued_ns": queued_ns[rows] - origin_ns,
             "start_ns": start_ns[rows] - origin_ns,
             "end_ns": ended.end_ns[rows] - origin_ns,
@@ -181,23 +179,14 @@ class _Timeline:
     def _vsync(self, events: Events) -> Batch:
         columns = {
             # The event does not name its device.
-            "device": pa.array(
-                np.zeros(len(events), np.int32), mask=np.full(len(events), self._many_devices)
+            "device": column(
+                np.zeros(len(events), np.int32), np.full(len(events), len(self._trace.devices) > 1)
             ),
             "time_ns": events["time_ns"] - (self._trace.origin_ns or 0),
             "name": same_label("vsync", len(events)),
             "value": events["key"].astype(np.float64),
         }
         return Batch("telemetry", pa.table(columns).sort_by("time_ns"))
-
-    @property
-    def _many_devices(self) -> bool:
-        return len(self._trace.devices.codes) > 1
-
-
-def _counts(values: Ints) -> dict[int, int]:
-    distinct, counts = np.unique(values, return_counts=True)
-    return dict(zip(distinct.tolist(), counts.tolist(), strict=True))
 
 
 def _overtaken(queue: Ints, queued_ns: Ints, end_ns: Ints) -> int:
@@ -259,8 +248,7 @@ class Pairer:
             given_up[np.argsort(unfinished["time_ns"])[: -_MAX_OPEN_EVENTS // 2]] = True
         self._open = where(unfinished, ~given_up)
         lost = where(unfinished, given_up)
-        rings, counts = np.unique(lost["ring"][self._begins_a_job(lost)], return_counts=True)
-        self.without_end.update(dict(zip(rings.tolist(), counts.tolist(), strict=True)))
+        self.without_end.update(lost["ring"][self._begins_a_job(lost)].tolist())
 
 
 def _first_at(stage: int, events: Events, job: Ints, jobs: int) -> Ints:

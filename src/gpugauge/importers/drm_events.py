@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from gpugauge.columns.codes import Numbering
+from gpugauge.columns.codes import Numbering, map_rows
+from gpugauge.importers.protocol import AMD, gpu, mark_incomplete
 from gpugauge.model.errors import InputError
-from gpugauge.model.source import VENDORS, Clock, Device, Process, Source
+from gpugauge.model.source import Clock, Device, Process, Source
 
 SUBMIT, RUN, END, VBLANK = range(4)
 
@@ -27,7 +29,6 @@ EVENT = np.dtype(
 )
 Events = NDArray[np.void]
 
-_AMD = 0x1002
 _EVENTS_NAMED = 5
 # A kernel has some 3,000 kinds of event, but its function tracer has a name for every function.
 _MAX_KINDS = 1 << 12
@@ -88,18 +89,21 @@ UNNAMED_RING = "ring at "
 MAX_NAMES = 1 << 16
 
 
-@dataclass
-class Names:
-    """Gives each name a code, in the order first seen."""
+class Names(Numbering[str]):
+    """Numbers the rings, or the devices, of a trace."""
 
-    codes: Numbering[str] = field(default_factory=Numbering)
-
-    def encode(self, names: list[bytes], indices: NDArray[Any]) -> NDArray[np.int32]:
-        """The code of `names[i]` for each of the indices."""
-        codes = [self.codes.number(name.decode(errors="replace")) for name in names]
-        if len(self.codes) > MAX_NAMES:
+    def encode(self, names: pa.Array) -> NDArray[np.int32]:
+        """The number of each name, which is given as a C string or, for want of one, as its address."""
+        codes = map_rows(lambda name: self.number(_decoded(name)), names)
+        if len(self) > MAX_NAMES:
             raise InputError(f"It names over {MAX_NAMES:,} GPU rings or devices, so it must be damaged.")
-        return np.array(codes, np.int32).take(indices)
+        return codes
+
+
+def _decoded(name: bytes | int) -> str:
+    if isinstance(name, int):
+        return f"{UNNAMED_RING}{name % 2**64:x}"
+    return name.partition(b"\0")[0].decode(errors="replace")
 
 
 def make_events(
@@ -175,17 +179,17 @@ def describe(trace: Trace, pids: set[int], source: Source) -> None:
             "Record again with larger buffers: trace-cmd record -b 65536"
         )
     for name, count in (+trace.unreadable).items():
-        source.complete = False
-        source.warnings.append(
-            f"{count:,} {name} events were left out: they are damaged, or of a version that is not known."
+        mark_incomplete(
+            source,
+            f"{count:,} {name} events were left out: they are damaged, or of a version that is not known.",
         )
 
 
 def why_no_work(trace: Trace) -> str:
     counts = trace.event_counts
-    gpu = [name for name in counts if name in TRACEPOINTS and "vblank" not in name]
-    names = ", ".join(gpu or [name for name, _ in counts.most_common(_EVENTS_NAMED)])
-    lack = "no job has both its run and its end event" if gpu else "none from the GPU scheduler"
+    of_jobs = [name for name in counts if name in TRACEPOINTS and "vblank" not in name]
+    names = ", ".join(of_jobs or [name for name, _ in counts.most_common(_EVENTS_NAMED)])
+    lack = "no job has both its run and its end event" if of_jobs else "none from the GPU scheduler"
     holds = f"It holds {counts.total():,} events ({names}), but {lack}." if counts else "It holds no events."
     if any(name.startswith("i915_") for name in counts):
         holds += " The i915 driver has a scheduler of its own, whose events gpugauge does not read."
@@ -193,7 +197,7 @@ def why_no_work(trace: Trace) -> str:
 
 
 def _devices(trace: Trace) -> list[Device]:
-    if len(trace.devices.codes) <= 1 and any(name.startswith("amdgpu_") for name in trace.event_counts):
-        return [Device(name=next(iter(trace.devices.codes.keys), None), vendor=VENDORS[_AMD], vendor_id=_AMD)]
-    named = [Device(index=index, name=name) for index, name in enumerate(trace.devices.codes.keys)]
-    return named or ([Device()] if trace.rings.codes else [])
+    if len(trace.devices) <= 1 and any(name.startswith("amdgpu_") for name in trace.event_counts):
+        return [gpu(AMD, name=next(iter(trace.devices.keys), None))]
+    named = [Device(index=index, name=name) for index, name in enumerate(trace.devices.keys)]
+    return named or ([Device()] if trace.rings else [])

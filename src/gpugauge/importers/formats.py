@@ -115,10 +115,10 @@ class _Unread(NamedTuple):
     name: str | None = None  # a pattern for the end of its path, which counts only if no importer knows it
 
 
-_ROCPROFV3 = "rocprofv3 --kernel-trace --hip-runtime-trace -- PROGRAM"
+ROCPROFV3 = "rocprofv3 --kernel-trace --hip-runtime-trace -- PROGRAM"
 _ROCPROF_COMPUTE = _Unread(
     "from rocprof-compute, which replays a program to count events and keeps no timeline",
-    f"Read it with `rocprof-compute analyze -p FOLDER`. For a timeline, open what this writes: {_ROCPROFV3}",
+    f"Read it with `rocprof-compute analyze -p FOLDER`. For a timeline, open what this writes: {ROCPROFV3}",
     rb"\A\W*workload_name\W|\A(?![^\n]*Queue_ID)[^\n]*LDS_Per_Workgroup[^\n]*\b(SQ|TCC|TCP|GRBM)_",
 )
 _ROCPROF_COMPUTE_FILES = re.compile(r"pmc_(perf(_\d+)?|kernel_top|dispatch_info)\.csv")

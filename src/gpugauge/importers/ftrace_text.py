@@ -3,7 +3,6 @@
 import functools
 import re
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple
 
@@ -15,11 +14,12 @@ from numpy.typing import NDArray
 from gpugauge.columns.arrays import Ints
 from gpugauge.importers.drm import read_timeline
 from gpugauge.importers.drm_events import TRACEPOINTS, Events, Trace, joined, make_events
-from gpugauge.importers.plumbing.text import utf8_blocks
-from gpugauge.importers.protocol import TraceFile
+from gpugauge.importers.plumbing.text import utf8_blocks, whole_rows
+from gpugauge.importers.protocol import TraceFile, mark_incomplete
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
 from gpugauge.model.tables import Batch
+from gpugauge.parallel.local import map_ahead
 
 BLOCK_BYTES = 4 << 20
 # The kernel's longest event is one page.
@@ -80,7 +80,7 @@ class _Reader:
 
     def stretches(self, stream: BinaryIO, head: bytes) -> Iterator[Events]:
         blocks = self._whole_lines(utf8_blocks(stream, head, BLOCK_BYTES))
-        for number, lines in enumerate(_split_ahead(blocks)):
+        for number, lines in enumerate(map_ahead(split_lines, blocks)):
             if number == 0:
                 self._read_header(lines)
             self._note_others(lines.others)
@@ -89,23 +89,16 @@ class _Reader:
         self._account()
 
     def _whole_lines(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
-        rest = b""
-        for raw in blocks:
-            block = raw.replace(b"\r", b"\n")
-            if cut := block.rfind(b"\n") + 1:
-                yield b"".join((rest, memoryview(block)[:cut]))
-                rest = b""
-            rest += block[cut:]
-            if len(rest) > MAX_LINE_BYTES:
-                raise InputError(
-                    f"It has a line of over {MAX_LINE_BYTES:,} bytes, which ftrace never writes."
+        too_long = InputError(f"It has a line of over {MAX_LINE_BYTES:,} bytes, which ftrace never writes.")
+        blocks = (block.replace(b"\r", b"\n") for block in blocks)
+        for block in whole_rows(blocks, lambda data: data.rfind(b"\n") + 1, MAX_LINE_BYTES, too_long):
+            if block.endswith(b"\n"):
+                yield block
+            elif block.strip():
+                mark_incomplete(
+                    self._source, "Its last line has no line break, so the file may have been cut short."
                 )
-        if rest.strip():
-            self._source.complete = False
-            self._source.warnings.append(
-                "Its last line has no line break, so the file may have been cut short."
-            )
-            yield rest + b"\n"
+                yield block + b"\n"
 
     def _read_header(self, lines: Lines) -> None:
         start = b"".join(lines.others[:_HEADER_LINES].to_pylist())
@@ -133,12 +126,10 @@ class _Reader:
         self.trace.saw(int(lines.time_ns.min()), int(lines.time_ns.max()))
         thread = self._threads(lines)
         codes = lines.event.indices.to_numpy()
-        found = []
-        for code, (text, count) in enumerate(
-            zip(lines.event.dictionary.to_pylist(), np.bincount(codes), strict=True)
-        ):
+        counts, found = np.bincount(codes), []
+        for code, text in enumerate(lines.event.dictionary.to_pylist()):
             name = word[1].decode() if (word := _EVENT_NAME.match(text)) else "unknown"
-            self.trace.count(name, int(count))
+            self.trace.count(name, int(counts[code]))
             if name in TRACEPOINTS:
                 found.append(self._of_one_kind(name, lines, np.flatnonzero(codes == code), thread))
         return joined(found)
@@ -170,9 +161,7 @@ class _Reader:
 
     def _part(self, part: str, text: pa.Array, by_address: bool) -> NDArray[Any]:
         if part in ("ring", "device"):
-            cells = text.dictionary_encode()
-            names = self.trace.rings if part == "ring" else self.trace.devices
-            return names.encode(cells.dictionary.to_pylist(), cells.indices.to_numpy())
+            return (self.trace.rings if part == "ring" else self.trace.devices).encode(text)
         digits = pc.binary_join_element_wise(b"0x", text, b"") if by_address else text
         return np.asarray(digits.view(pa.string()).cast(pa.uint64()))
 
@@ -182,19 +171,6 @@ class _Reader:
         lost = (self._overwritten or 0) + self._dropped
         self._source.lost = lost or (0 if self._overwritten == 0 and not self._gaps else None)
         self.trace.gaps = self._gaps
-
-
-def _split_ahead(blocks: Iterator[bytes]) -> Iterator[Lines]:
-    """Arrow and numpy let go of the GIL, so the next block is split while this one is used."""
-    with ThreadPoolExecutor(1) as pool:
-        previous = None
-        for block in blocks:
-            future = pool.submit(split_lines, block)
-            if previous:
-                yield previous.result()
-            previous = future
-        if previous:
-            yield previous.result()
 
 
 @functools.lru_cache(1 << 16)

@@ -25,11 +25,10 @@ from gpugauge.importers.formats import NSYS_REPORT
 from gpugauge.importers.nvprof import ACTIVITY, nvidia_gpu
 from gpugauge.importers.plumbing.arrays import Lookup
 from gpugauge.importers.plumbing.sqlite import Database, with_log_applied
-from gpugauge.importers.plumbing.text import LARGEST
-from gpugauge.importers.protocol import TraceFile
+from gpugauge.importers.protocol import TraceFile, wall_clock
 from gpugauge.importers.records import Records
 from gpugauge.model.errors import InputError
-from gpugauge.model.source import Clock, Process, Source
+from gpugauge.model.source import Process, Source
 from gpugauge.model.tables import Batch
 
 Columns = dict[str, pa.Array]
@@ -108,18 +107,15 @@ def read_database(path: Path, name: str, source: Source) -> Iterator[Batch]:
     database, records = Database(path, name, "an Nsight Systems export", _REMEDY), Records(bounded=True)
     if not any(re.match(f"{ACTIVITY}|StringIds$|NVTX_EVENTS$", table) for table in database.tables):
         raise database.refusal("it is an SQLite database, but has none of the tables of one")
-    activities, source.records = _Activities(database), 0
-    for table, rows in activities.rows(lambda: records.latest_ns):
-        source.records += len(rows)
-        records.add(table, rows)
+    activities = _Activities(database)
+    source.records = records.add_all(activities.rows(lambda: records.latest_ns))
     if activities.by_nvprof:
         nvprof.describe(database, source, activities.strings)
     else:
         describe(database, source, records.devices())
     del activities
     database.report_damage(source)
-    source.no_work_reason = None if records.devices() else _NO_WORK
-    yield from records.batches(source)
+    yield from records.batches(source, _NO_WORK)
 
 
 class _Activities:
@@ -153,9 +149,8 @@ class _Activities:
 
     def _calls(self) -> Iterator[pa.Table]:
         for rows in self._database.parts(f"{ACTIVITY}RUNTIME", "start end globalTid correlationId nameId"):
-            name = relabelled(
-                self.strings.labels("value", rows["nameId"]), lambda text: _CALL_VERSION.sub("", text)
-            )
+            versioned = self.strings.labels("value", rows["nameId"])
+            name = relabelled(versioned, lambda text: _CALL_VERSION.sub("", text))
             yield _on_host(rows, name=name, correlation=rows["correlationId"])
 
     def _ranges(self) -> Iterator[pa.Table]:
@@ -182,10 +177,9 @@ class _Activities:
     def _kernels(self, rows: pa.Table) -> Columns:
         sizes = np.column_stack([integers(rows[name]) for name in _SHAPE.split()])
         unknown, graph = np.min(sizes, axis=1) < 0, integers(rows["graphId"])
+        name = pc.coalesce(rows["demangledName"], rows["shortName"], rows["name"])
         return {
-            "name": self.strings.labels(
-                "value", pc.coalesce(rows["demangledName"], rows["shortName"], rows["name"])
-            ),
+            "name": self.strings.labels("value", name),
             "grid": triples(sizes[:, :3], unknown),
             "block": triples(sizes[:, 3:], unknown),
             "registers": rows["registersPerThread"],
@@ -251,9 +245,7 @@ def describe(database: Database, source: Source, used_devices: list[int]) -> Non
         for memory_bytes, name, uuid in [gpus.get(index, (None, None, None))]
     ]
     for (started_ns,) in database.rows("TARGET_INFO_SESSION_START_TIME", "utcEpochNs")[:1]:
-        if started_ns and 0 < started_ns < LARGEST:
-            domain = source.host and f"unix {source.host}"
-            source.clock = Clock(domain=domain, origin_ns=started_ns, origin_unix_ns=started_ns)
+        source.clock = wall_clock(started_ns, source.host)
 
 
 def _number(text: str | None) -> int | None:

@@ -11,10 +11,10 @@ from gpugauge.columns.arrow import column, integers
 from gpugauge.columns.codes import relabelled
 from gpugauge.importers.plumbing.arrays import Lookup
 from gpugauge.importers.plumbing.sqlite import Database
-from gpugauge.model.source import VENDORS, Device, Source
+from gpugauge.importers.protocol import NVIDIA, gpu
+from gpugauge.model.source import Device, Source
 
 ACTIVITY = "CUPTI_ACTIVITY_KIND_"
-_NVIDIA = 0x10DE
 # nvprof stores a call as CUPTI's number for it. These are the ones that launch, wait or allocate.
 _CALLS = {
     "RUNTIME": """
@@ -76,23 +76,16 @@ def describe(database: Database, source: Source, strings: Lookup) -> None:
     source.format, source.api = "nvprof", "CUDA"
     gpus = database.whole(f"{ACTIVITY}DEVICE", "id globalMemorySize name", blobs="uuid")
     source.devices = [
-        nvidia_gpu(gpu["id"], name, _uuid(gpu["uuid"]), gpu["globalMemorySize"])
-        for gpu, name in zip(gpus.to_pylist(), strings.values("value", gpus["name"]).to_pylist(), strict=True)
+        nvidia_gpu(row["id"], name, _uuid(row["uuid"]), row["globalMemorySize"])
+        for row, name in zip(gpus.to_pylist(), strings.values("value", gpus["name"]).to_pylist(), strict=True)
     ]
 
 
 def nvidia_gpu(
     index: int, name: str | None, uuid: str | None, memory_bytes: int | None, driver: str | None = None
 ) -> Device:
-    return Device(
-        index=index,
-        name=name,
-        uuid=uuid and f"GPU-{uuid.removeprefix('GPU-')}",
-        vendor=VENDORS[_NVIDIA],
-        vendor_id=_NVIDIA,
-        driver=driver,
-        memory_bytes=memory_bytes or None,
-    )
+    uuid = uuid and f"GPU-{uuid.removeprefix('GPU-')}"
+    return gpu(NVIDIA, index=index, name=name, uuid=uuid, driver=driver, memory_bytes=memory_bytes or None)
 
 
 def _uuid(stored: bytes | None) -> str | None:

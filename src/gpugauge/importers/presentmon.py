@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpugauge.columns.arrays import Floats, Ints
-from gpugauge.columns.arrow import integers, label_codes
+from gpugauge.columns.arrow import column, integers, label_codes
 from gpugauge.importers.plumbing.csv_table import Cells, Header, find_header, read_cells, without_tail
 from gpugauge.importers.plumbing.text import scaled_floats
-from gpugauge.importers.protocol import TraceFile
+from gpugauge.importers.protocol import TraceFile, count_lost
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Clock, Process, Source
 from gpugauge.model.tables import Batch
@@ -142,11 +142,8 @@ def read(file: TraceFile, source: Source) -> Iterator[Batch]:
     frames = _frames(rows, time, header, source)
     source.records, source.frames = len(rows), len(frames) - frames["generated"].combine_chunks().true_count
     source.processes = _processes(rows)
-    if len(frames) < len(rows):
-        source.lost = len(rows) - len(frames)
-        source.warnings.append(
-            f"{file.name} has rows without a valid time. They were left out: {source.lost:,}."
-        )
+    lost = len(rows) - len(frames)
+    count_lost(source, lost, f"{file.name} has rows without a valid time. They were left out: {lost:,}.")
     for first in range(0, len(frames), _BATCH_ROWS):
         yield Batch("frames", frames.slice(first, _BATCH_ROWS))
 
@@ -181,7 +178,7 @@ def _columns(cells: Cells, time: TimeColumn) -> pa.Table:
             ).is_valid(),
             "stream": cells.labels("swapchainaddress", _address),
             # -1 is PresentMon's word for unknown.
-            "sync_interval": pa.array(sync_interval, mask=(sync_interval < 0) | (sync_interval > 255)),
+            "sync_interval": column(sync_interval, (sync_interval < 0) | (sync_interval > 255)),
             **{
                 figure: cells.floats(key)
                 for figure, keys in _FIGURES.items()
@@ -302,6 +299,6 @@ def _time_on_screen(display: Floats, chain: Ints, stated: Floats) -> Floats:
 def _dropped(rows: pa.Table, ms: Figures, display: Floats) -> pa.Array:
     """The `dropped` column, which is null if PresentMon did not track the display."""
     if "dropped" in rows.column_names:
-        return pa.array(ms["dropped"] == 1, mask=np.isnan(ms["dropped"]))
+        return column(ms["dropped"] == 1, np.isnan(ms["dropped"]))
     tracked = {"until_displayed", "display_latency"}.intersection(rows.column_names)
     return pa.array(np.isnan(display)) if tracked else pa.nulls(len(rows), pa.bool_())

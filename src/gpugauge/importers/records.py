@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 
 import numpy as np
@@ -14,6 +14,7 @@ from gpugauge.attribution.ranges import STILL_OPEN, joined, only
 from gpugauge.columns.arrays import Bools
 from gpugauge.columns.arrow import UNKNOWN, column, integers, integers_of, label_codes, nullable, with_columns
 from gpugauge.columns.codes import Totals, label_rows, map_rows, named, rows_by_key
+from gpugauge.importers.protocol import count_lost
 from gpugauge.importers.spool import Spool
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Clock, Device, Process, Source
@@ -46,7 +47,7 @@ class Records:
     """
 
     def __init__(self, bounded: bool = False) -> None:
-        self._spool = Spool(WINDOW_ROWS if bounded else None)
+        self._spool = Spool(WINDOW_ROWS if bounded else None, "start_ns")
         self._untimed: Counter[str] = Counter()
         self._users: set[tuple[int | None, int | None]] = set()  # each device with a process that used it
         self._pids: set[int] = set()
@@ -73,28 +74,34 @@ class Records:
             self._note_users(rows)
         self._spool.add(table, rows)
 
+    def add_all(self, batches: Iterable[Batch]) -> int:
+        """`add` each batch, and give the number of their rows."""
+        count = 0
+        for table, rows in batches:
+            count += len(rows)
+            self.add(table, rows)
+        return count
+
     def take_work(self) -> pa.Table:
         """Remove and return all work, to be mended as a whole and added again. Not for a `bounded` trace."""
         return joined([_EMPTY["work"], *self._spool.held.pop("work", [])]).unify_dictionaries()
 
     def calls_named(self, pattern: re.Pattern[str]) -> pa.Table:
         """The calls whose names match. Not for a `bounded` trace."""
-        return joined(
-            [
-                _EMPTY["calls"],
-                *(only(rows, named(rows, pattern)) for rows in self._spool.held.get("calls", [])),
-            ]
-        )
+        matching = (only(rows, named(rows, pattern)) for rows in self._spool.held.get("calls", []))
+        return joined([_EMPTY["calls"], *matching])
 
     def devices(self) -> list[int]:
         """The indices of the devices that have work."""
         return sorted({device for device, _ in self._users if device is not None})
 
-    def batches(self, source: Source) -> Iterator[Batch]:
+    def batches(self, source: Source, no_work_reason: str) -> Iterator[Batch]:
         """The joined rows, with times that count from the earliest.
 
         Sets the source's counts, origin and window, and drops its devices and processes that have no rows.
+        `no_work_reason` is what the user is told if the trace has no GPU work.
         """
+        source.no_work_reason = None if self.devices() else no_work_reason
         origin_ns = 0 if self._earliest_ns == _LAST else self._earliest_ns
         if self._starts_at_zero and origin_ns < _LONG_RUNNING_NS:
             origin_ns = min(origin_ns, 0)
@@ -105,7 +112,7 @@ class Records:
         self._describe(source, origin_ns)
 
     def _joined(self) -> Iterator[Batch]:
-        edges = [*self._spool.edges(WINDOW_ROWS // _SLICES_PER_WINDOW), _LAST]
+        edges = [*self._spool.edges(_EMPTY, WINDOW_ROWS // _SLICES_PER_WINDOW), _LAST]
         work_edges = [UNKNOWN, *edges[_SLICES_PER_WINDOW - 1 : -1 : _SLICES_PER_WINDOW], _LAST]
         host_edges = [UNKNOWN, *edges[_SLICES_PER_WINDOW::_SLICES_PER_WINDOW], _LAST]
         attributor, steps, launches = Attributor(), _Steps(), _EMPTY["calls"]
@@ -188,12 +195,12 @@ class Records:
         source.clock.origin_ns += origin_ns
         if source.clock.origin_unix_ns is not None:
             source.clock.origin_unix_ns += origin_ns
-        if self._untimed.total():
-            source.lost = (source.lost or 0) + self._untimed.total()
-            source.warnings.append(
-                f"{source.file} has records without a valid start and end time. They were left out: "
-                f"{self._untimed.total():,} in all, of which {self._untimed['work']:,} are GPU work."
-            )
+        lost = self._untimed.total()
+        warning = (
+            f"{source.file} has records without a valid start and end time. They were left out: "
+            f"{lost:,} in all, of which {self._untimed['work']:,} are GPU work."
+        )
+        count_lost(source, lost, warning)
 
 
 class _Steps:

@@ -15,21 +15,21 @@ import pyarrow.compute as pc
 
 from gpugauge.attribution.ranges import joined, only
 from gpugauge.columns.arrays import Bools
-from gpugauge.columns.arrow import column, integers, label_codes, same_label, with_columns
-from gpugauge.columns.codes import relabelled
+from gpugauge.columns.arrow import integers, with_columns
+from gpugauge.columns.codes import label_rows
 from gpugauge.importers import amd
+from gpugauge.importers.formats import ROCPROFV3
 from gpugauge.importers.plumbing.arrays import Lookup
 from gpugauge.importers.plumbing.sqlite import Database, with_log_applied
 from gpugauge.importers.protocol import TraceFile
-from gpugauge.importers.records import Records
-from gpugauge.model.source import Device, Source
+from gpugauge.model.source import Source
 from gpugauge.model.tables import Batch
 
 _DISPATCHES = "rocpd_kernel_dispatch"
 _SIZES = {size: [f"{size}_size_{axis}" for axis in "xyz"] for size in ("grid", "workgroup")}
 # Version 4 moved these columns into the table of tracks.
 _OF_TRACK = ("pid", "tid", "agent_id", "queue_id")
-_REMEDY = "Record one with: rocprofv3 --kernel-trace --hip-runtime-trace -- PROGRAM"
+_REMEDY = f"Record one with: {ROCPROFV3}"
 
 
 class _Marker(msgspec.Struct):
@@ -40,7 +40,7 @@ def read(file: TraceFile, source: Source) -> Iterator[Batch | Source]:
     with with_log_applied(file) as path:
         database = Database(path, file.name, "a rocpd database of rocprofv3", _REMEDY)
         suffixes = [
-            table.removeprefix(_DISPATCHES) for table in database.tables if table.startswith(_DISPATCHES)
+            name.removeprefix(_DISPATCHES) for name in database.tables if name.startswith(_DISPATCHES)
         ]
         if not suffixes:
             raise database.refusal(
@@ -50,15 +50,9 @@ def read(file: TraceFile, source: Source) -> Iterator[Batch | Source]:
         for suffix, own in zip(suffixes, sources, strict=True):
             if own is not source:
                 yield own
-            records, process = Records(), _Process(database, suffix)
-            own.records = 0
-            for table, rows in process.rows():
-                own.records += len(rows)
-                records.add(table, rows)
-            process.describe(own)
-            del process
+            batches = _Process(database, suffix).read(own)
             database.report_damage(own)
-            yield from amd.batches(records, own)
+            yield from batches
 
 
 class _Process:
@@ -69,17 +63,24 @@ class _Process:
         self._strings = self._lookup("string", "", "string")
         self._events = self._lookup("event", "category_id stack_id")
         self._agents = self._lookup("info_agent", "logical_index", "product_name extdata")
-        self._processes, self._threads = (
-            self._lookup("info_process", "pid"),
-            self._lookup("info_thread", "tid"),
-        )
-        self._tracks, self._times = (
-            self._lookup("track", " ".join(_OF_TRACK)),
-            self._lookup("timestamp", "value"),
+        self._processes = self._lookup("info_process", "pid")
+        self._threads = self._lookup("info_thread", "tid")
+        self._tracks = self._lookup("track", " ".join(_OF_TRACK))
+        self._times = self._lookup("timestamp", "value")
+
+    def read(self, source: Source) -> Iterator[Batch]:
+        """The process's command line and environment are not read."""
+        for row in self._database.rows(self._table("info_node"), "", " ".join(amd.Node.__struct_fields__)):
+            amd.Node(*row).describe(source)
+        agents = self._agents.rows
+        indices = self._devices(agents["id"]).to_pylist()
+        return amd.read_rocprof(
+            self._rows(), dict(zip(indices, map(_agent, agents.to_pylist()), strict=True)), source
         )
 
-    def rows(self) -> Iterator[Batch]:
-        yield from (Batch("work", rows) for rows in (*self._kernels(), *self._copies()))
+    def _rows(self) -> Iterator[Batch]:
+        yield from self._kernels()
+        yield from self._copies()
         markers = []
         for rows, common in self._parts("region", "name_id"):
             name = self._strings.labels("string", rows["name_id"])
@@ -87,21 +88,12 @@ class _Process:
             yield Batch("calls", only(regions, ~is_marker))
             markers.append(only(with_columns(regions, correlation=rows["event_id"]), is_marker))
         if markers and len(ranges := joined(markers)):
-            name = pc.coalesce(
-                self._messages(ranges["correlation"]).cast(pa.string()), ranges["name"].cast(pa.string())
-            )
+            # A range's text is in the JSON of its event.
+            extdata = self._lookup("event", "", "extdata").labels("extdata", ranges["correlation"])
+            name = label_rows(lambda text, name: _message(text) or name, extdata, ranges["name"])
             yield Batch("annotations", with_columns(ranges.drop_columns("correlation"), name=name))
 
-    def describe(self, source: Source) -> None:
-        """The process's command line and environment are not read."""
-        for host, system, release, hardware in self._database.rows(
-            self._table("info_node"), "", "hostname system_name release hardware_name"
-        ):
-            source.host, source.architecture = host, hardware
-            source.os = " ".join(filter(None, (system, release))) or None
-        source.devices = [_device(agent) for agent in self._agents.rows.to_pylist()]
-
-    def _kernels(self) -> Iterator[pa.Table]:
+    def _kernels(self) -> Iterator[Batch]:
         symbols = self._lookup("info_kernel_symbol", "arch_vgpr_count", "display_name kernel_name")
         symbols.rows = with_columns(
             symbols.rows, name=pc.coalesce(symbols.rows["display_name"], symbols.rows["kernel_name"])
@@ -109,23 +101,21 @@ class _Process:
         own = " ".join(["kernel_id group_segment_size", *_SIZES["grid"], *_SIZES["workgroup"]])
         for rows, common in self._parts("kernel_dispatch", own):
             sizes = (np.column_stack([integers(rows[name]) for name in names]) for names in _SIZES.values())
-            yield with_columns(
+            dispatches = with_columns(
                 common,
-                **amd.launch_shape(*sizes),
                 device=self._devices(rows["agent_id"]),
-                queue=amd.queue_names(rows["queue_id"]),
-                name=relabelled(symbols.labels("name", rows["kernel_id"]), amd.kernel_name),
-                kind=same_label("kernel", len(rows)),
+                queue=rows["queue_id"],
+                name=symbols.labels("name", rows["kernel_id"]),
                 registers=symbols.values("arch_vgpr_count", rows["kernel_id"]),
                 shared_bytes=rows["group_segment_size"],
             )
+            yield amd.kernels(dispatches, *sizes)
 
-    def _copies(self) -> Iterator[pa.Table]:
+    def _copies(self) -> Iterator[Batch]:
         for rows, common in self._parts("memory_copy", "name_id src_agent_id dst_agent_id size"):
-            copies = amd.copy_columns(self._strings.labels("string", rows["name_id"]))
+            name = self._strings.labels("string", rows["name_id"])
             ends = (integers(self._devices(rows[end])) for end in ("src_agent_id", "dst_agent_id"))
-            device = amd.copying_agent(copies, *ends)
-            yield only(with_columns(common, **copies, bytes=rows["size"], device=column(device)), device >= 0)
+            yield amd.copies(with_columns(common, name=name, bytes=rows["size"]), *ends)
 
     def _parts(self, table: str, own: str) -> Iterator[tuple[pa.Table, pa.Table]]:
         """Some rows of a table at a time, each with the columns that work and calls have in common."""
@@ -151,15 +141,8 @@ class _Process:
     def _is_marker(self, event_ids: pa.ChunkedArray) -> Bools:
         category = self._events.values("category_id", event_ids)
         if self._table("info_category") in self._database.tables:
-            codes, names = label_codes(self._lookup("info_category", "", "name").labels("name", category))
-        else:
-            codes, names = label_codes(self._strings.labels("string", category))
-        marker: Bools = np.array(["MARKER" in name.upper() for name in [*names, ""]])[codes]
-        return marker
-
-    def _messages(self, event_ids: pa.ChunkedArray) -> pa.DictionaryArray:
-        """The text of each ROCTx range, which is in its event's JSON."""
-        return relabelled(self._lookup("event", "", "extdata").labels("extdata", event_ids), _message)
+            return amd.are_markers(self._lookup("info_category", "", "name").labels("name", category))
+        return amd.are_markers(self._strings.labels("string", category))
 
     def _lookup(self, table: str, numbers: str, texts: str = "") -> Lookup:
         return Lookup(self._database.whole(self._table(table), f"id {numbers}", texts))
@@ -168,15 +151,15 @@ class _Process:
         return f"rocpd_{name}{self._suffix}"
 
 
-def _message(extdata: str) -> str | None:
+def _message(extdata: str | None) -> str | None:
     with suppress(msgspec.DecodeError, RecursionError):
-        return msgspec.json.decode(extdata, type=_Marker).message
+        return msgspec.json.decode(extdata or "", type=_Marker).message
     return None
 
 
-def _device(row: dict[str, Any]) -> Device:
+def _agent(row: dict[str, Any]) -> amd.Agent:
     agent = amd.Agent()
     with suppress(msgspec.DecodeError, RecursionError):
         agent = msgspec.json.decode(row["extdata"] or "", type=amd.Agent)
     agent.product_name = row["product_name"]
-    return agent.device(row["id"] if row["logical_index"] is None else row["logical_index"])
+    return agent

@@ -1,7 +1,7 @@
 """rocprof's CSV: version 1's results.csv, and version 3's kernel trace with the files beside it."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from enum import Enum
 from typing import NamedTuple
@@ -10,12 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from gpugauge.columns.arrays import Ints
-from gpugauge.columns.arrow import integers, label_codes, same_label
-from gpugauge.columns.codes import relabelled
+from gpugauge.columns.arrow import column, integers
+from gpugauge.columns.codes import map_rows
 from gpugauge.importers import amd
 from gpugauge.importers.plumbing.csv_table import Cells, Header, find_header, read_cells
 from gpugauge.importers.protocol import TraceFile
-from gpugauge.importers.records import Records
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
 from gpugauge.model.tables import Batch
@@ -56,18 +55,12 @@ _SUFFIXES = ("hip_api_trace", "marker_api_trace", "regions_trace", "memory_copy_
 
 
 def is_companion(file: TraceFile) -> bool:
-    found = kind_of(file.head)
-    return found is not None and found[0] is not Kind.KERNELS
+    part = _part(file)
+    return part is not None and part.kind is not Kind.KERNELS
 
 
 def header_of(head: bytes) -> Header | None:
     return find_header(head, lambda keys: _kind(keys) is not None)
-
-
-def kind_of(head: bytes) -> tuple[Kind, Header] | None:
-    header = header_of(head)
-    kind = header and _kind(set(header.keys))
-    return (kind, header) if kind and header else None
 
 
 def _kind(keys: set[str]) -> Kind | None:
@@ -83,14 +76,14 @@ def _kind(keys: set[str]) -> Kind | None:
     return Kind.KERNELS if len(keys & _DISPATCH_SIGNS) >= 3 else None
 
 
-def companions(kernels: TraceFile, header: Header) -> list[Part]:
+def companions(kernels: Part) -> list[Part]:
     """The other files of the same run."""
     # The same file may lie there both plain and packed.
-    nearby = {_base(file): file for file in kernels.neighbours() if _base(file).endswith(".csv")}
-    run, found, tail = _base(kernels).rpartition("kernel_trace")
+    nearby = {_base(file): file for file in kernels.file.neighbours() if _base(file).endswith(".csv")}
+    run, found, tail = _base(kernels.file).rpartition("kernel_trace")
     named = [nearby[name] for suffix in _SUFFIXES if found and (name := run + suffix + tail) in nearby]
     parts = [part for part in map(_part, named) if part and part.kind is not Kind.KERNELS]
-    return parts or _renamed_calls(Part(kernels, Kind.KERNELS, header), nearby.values())
+    return parts or _renamed_calls(kernels, nearby.values())
 
 
 def _renamed_calls(kernels: Part, nearby: Iterable[TraceFile]) -> list[Part]:
@@ -108,8 +101,9 @@ def _renamed_calls(kernels: Part, nearby: Iterable[TraceFile]) -> list[Part]:
 
 
 def _part(file: TraceFile) -> Part | None:
-    found = kind_of(file.head)
-    return Part(file, *found) if found else None
+    header = header_of(file.head)
+    kind = header and _kind(set(header.keys))
+    return Part(file, kind, header) if kind and header else None
 
 
 def _first_threads(part: Part) -> set[int]:
@@ -123,43 +117,44 @@ def _base(file: TraceFile) -> str:
 
 
 def read(file: TraceFile, source: Source) -> Iterator[Batch]:
-    kind, header = kind_of(file.head) or (None, None)
-    assert kind is not None and header is not None
-    if kind is not Kind.KERNELS:
+    main = _part(file)
+    assert main is not None
+    if main.kind is not Kind.KERNELS:
         raise InputError(
-            f"{file.name} holds rocprof's {kind.value}, and no timeline of kernels. Open the run's "
+            f"{file.name} holds rocprof's {main.kind.value}, and no timeline of kernels. Open the run's "
             f"kernel_trace.csv, which brings in the files beside it, or record one with: {_HOW_TO_RECORD}"
         )
-    records = Records()
-    source.records = 0
-    names: dict[int, str | None] = {}
     # Only version 3 writes several files, and only it has correlation ids to join them by.
-    others = companions(file, header) if "agentid" in header.keys else []
-    for part, holds, columns in [(file, kind, header), *others]:
-        _check_columns(part.name, holds, columns)
-        for cells in read_cells(part, columns, _WANTED, source) if holds is not Kind.OTHER else ():
-            if holds is Kind.AGENTS:
-                nodes = cells.integers(cells.first_of("logicalnodeid", "nodeid")).to_pylist()
-                names.update(zip(nodes, cells.labels("productname").to_pylist(), strict=True))
-            else:
-                source.records += len(cells)
-                _ADD[holds](cells, records)
-    source.devices = [amd.Agent(names.get(index)).device(index) for index in records.devices()]
-    yield from amd.batches(records, source)
+    parts = [main, *(companions(main) if "agentid" in main.header.keys else [])]
+    for part in parts:
+        _check_columns(part)
+    agents: dict[int, amd.Agent] = {}
+    for _, cells in _cells(parts, {Kind.AGENTS}, source):
+        nodes = cells.integers(cells.first_of("logicalnodeid", "nodeid")).to_pylist()
+        agents.update(zip(nodes, map(amd.Agent, cells.labels("productname").to_pylist()), strict=True))
+    rows = (batch for kind, cells in _cells(parts, _ROWS, source) for batch in _ROWS[kind](cells))
+    return amd.read_rocprof(rows, agents, source)
 
 
-def _check_columns(name: str, kind: Kind, header: Header) -> None:
+def _cells(parts: list[Part], kinds: Collection[Kind], source: Source) -> Iterator[tuple[Kind, Cells]]:
+    for file, kind, header in parts:
+        if kind in kinds:
+            yield from ((kind, cells) for cells in read_cells(file, header, _WANTED, source))
+
+
+def _check_columns(part: Part) -> None:
+    file, kind, header = part
     needed: dict[str, tuple[str, ...]] = (
-        {"Start_Timestamp (or BeginNs)": _START, "End_Timestamp (or EndNs)": _END} if kind in _ADD else {}
+        {"Start_Timestamp (or BeginNs)": _START, "End_Timestamp (or EndNs)": _END} if kind in _ROWS else {}
     )
     if kind is Kind.KERNELS:
         needed["Agent_Id (or gpu-id)"] = _AGENT
     if kind is Kind.COPIES:
         needed["Destination_Agent_Id"] = ("destinationagentid",)
-    for column, keys in needed.items():
+    for title, keys in needed.items():
         if not set(keys) & set(header.keys):
             raise InputError(
-                f"{name} looks like rocprof's output, but has no column {column}. Record with "
+                f"{file.name} looks like rocprof's output, but has no column {title}. Record with "
                 f"{_HOW_TO_RECORD}, or with: rocprof --timestamp on PROGRAM"
             )
 
@@ -177,17 +172,15 @@ def _common(cells: Cells) -> dict[str, pa.Array]:
 def _times(cells: Cells, *keys: str) -> pa.Array:
     """A column of times, which is null where rocprof wrote 0 for one that it did not take."""
     times = integers(cells.timestamps(cells.first_of(*keys)), 0)
-    return pa.array(times, mask=times == 0)
+    return column(times, times == 0)
 
 
 def _agents(cells: Cells, key: str) -> Ints:
     """The number in "Agent 2", or in a plain "2"."""
-    codes, names = label_codes(cells.text(key))
-    numbers = [re.search(r"[0-9]{1,9}", name) for name in names]
-    agents = np.array([int(number[0]) if number else -1 for number in numbers] + [-1])[codes]
+    agents = map_rows(lambda name: int([*re.findall("[0-9]{1,9}", name or ""), -1][0]), cells.text(key))
     if len(unnamed := np.flatnonzero(agents < 0)):
         raise cells.refusal(key, int(unnamed[0]), "the number of an agent")
-    return agents
+    return agents.astype(np.int64)
 
 
 def _sizes(cells: Cells, keys: tuple[str, ...]) -> Ints:
@@ -197,34 +190,31 @@ def _sizes(cells: Cells, keys: tuple[str, ...]) -> Ints:
     return np.column_stack([integers(cells.integers(x)), *others])
 
 
-def _add_kernels(cells: Cells, records: Records) -> None:
+def _kernels(cells: Cells) -> list[Batch]:
     columns = {
         **_common(cells),
-        **amd.launch_shape(_sizes(cells, _GRID), _sizes(cells, _BLOCK)),
         "device": _agents(cells, cells.first_of(*_AGENT)),
-        "queue": amd.queue_names(cells.integers("queueid")),
-        "name": cells.labels("kernelname", amd.kernel_name),
-        "kind": same_label("kernel", len(cells)),
+        "queue": cells.integers("queueid"),
+        "name": cells.labels("kernelname"),
         "submit_ns": _times(cells, "dispatchns"),
         "registers": cells.integers(cells.first_of(*_VECTOR_REGISTERS)),
         "shared_bytes": cells.integers(cells.first_of(*_SHARED)),
     }
-    records.add("work", pa.table(columns))
+    return [amd.kernels(pa.table(columns), _sizes(cells, _GRID), _sizes(cells, _BLOCK))]
 
 
-def _add_copies(cells: Cells, records: Records) -> None:
-    copies = amd.copy_columns(cells.text("direction"))
-    device = amd.copying_agent(copies, _agents(cells, "sourceagentid"), _agents(cells, "destinationagentid"))
-    rows = pa.table({**_common(cells), **copies, "device": device})
-    records.add("work", rows.filter(device >= 0))
+def _copies(cells: Cells) -> list[Batch]:
+    rows = pa.table({**_common(cells), "name": cells.text("direction")})
+    return [amd.copies(rows, _agents(cells, "sourceagentid"), _agents(cells, "destinationagentid"))]
 
 
-def _add_calls(cells: Cells, records: Records) -> None:
+def _calls(cells: Cells) -> list[Batch]:
     rows = pa.table({**_common(cells), "name": cells.labels("function")})
-    domain = relabelled(cells.text("domain"), lambda text: "marker" if "MARKER" in text.upper() else None)
-    is_marker = np.asarray(domain.is_valid())
-    records.add("calls", rows.filter(~is_marker))
-    records.add("annotations", rows.filter(is_marker).drop_columns("correlation"))
+    is_marker = amd.are_markers(cells.text("domain"))
+    return [
+        Batch("calls", rows.filter(~is_marker)),
+        Batch("annotations", rows.filter(is_marker).drop_columns("correlation")),
+    ]
 
 
-_ADD = {Kind.KERNELS: _add_kernels, Kind.COPIES: _add_copies, Kind.CALLS: _add_calls}
+_ROWS = {Kind.KERNELS: _kernels, Kind.COPIES: _copies, Kind.CALLS: _calls}

@@ -9,21 +9,18 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Meta, Struct
 
-from gpugauge.columns.arrays import Ints
-from gpugauge.columns.arrow import integers, label_codes, same_label
-from gpugauge.columns.codes import relabelled
+from gpugauge.columns.arrow import column, label_codes, labels_from, with_columns
+from gpugauge.columns.codes import label_rows, map_rows, relabelled
 from gpugauge.importers import amd
 from gpugauge.importers.plumbing.json_stream import JsonStream, open_json
 from gpugauge.importers.plumbing.text import LARGEST
 from gpugauge.importers.protocol import TraceFile
-from gpugauge.importers.records import Records
-from gpugauge.model.source import Device, Source
+from gpugauge.model.source import Source
 from gpugauge.model.tables import Batch
 
 Number = Annotated[int, Meta(ge=0, lt=LARGEST)]
 
 _TIMED = ["thread", "start_ns", "end_ns", "correlation"]
-_OPERATION_BITS = 20
 
 
 class Handle(Struct, gc=False, frozen=True):
@@ -95,16 +92,9 @@ class Agent(amd.Agent):
     logical_node_id: Annotated[int, Meta(ge=0, lt=1 << 31)] | None = None
 
 
-class Node(Struct, frozen=True):
-    hostname: str | None = None
-    system_name: str | None = None
-    release: str | None = None
-    hardware_name: str | None = None
-
-
 class Metadata(Struct):
     pid: Number | None = None
-    node: Node = Node()
+    node: amd.Node = amd.Node()
 
 
 _RECORDS: dict[str, type[Record]] = {
@@ -126,15 +116,54 @@ class _Process:
     messages: dict[int, str] = field(default_factory=dict)
     records: defaultdict[str, list[pa.Table]] = field(default_factory=lambda: defaultdict(list))
 
-    def operation_name(self, code: int) -> str:
-        kind, operation = divmod(code, 1 << _OPERATION_BITS)
+    def rows(self) -> Iterator[Batch]:
+        """Its records as tables for `Records`."""
+        for name in sorted(self.records):
+            rows = pa.concat_tables(self.records.pop(name))
+            timed = with_columns(
+                rows.select(_TIMED), pid=pa.repeat(pa.scalar(self.metadata.pid, pa.int64()), len(rows))
+            )
+            if name == "kernel_dispatch":
+                yield self._kernels(rows, timed)
+            elif name == "marker_api":
+                text = relabelled(rows["correlation"], self.messages.get)
+                yield Batch(
+                    "annotations",
+                    with_columns(timed.drop_columns("correlation"), name=text).filter(text.is_valid()),
+                )
+            else:
+                timed = with_columns(timed, name=label_rows(self._operation, rows["kind"], rows["operation"]))
+                if name == "hip_api":
+                    yield Batch("calls", timed)
+                else:
+                    ends = (
+                        map_rows(self.device, rows[end]).astype(np.int64) for end in ("origin", "destination")
+                    )
+                    yield amd.copies(with_columns(timed, bytes=rows["bytes"]), *ends)
+
+    def device(self, handle: int) -> int:
+        """The `device` of the agent with this handle."""
+        node = self.agents.get(handle, Agent()).logical_node_id
+        return handle % (1 << 31) if node is None else node
+
+    def _kernels(self, rows: pa.Table, timed: pa.Table) -> Batch:
+        codes, ids = label_codes(rows["kernel"])
+        symbols = [self.symbols.get(id) or Symbol(id) for id in map(int, ids)]
+        names = [one.formatted_kernel_name or one.kernel_name or f"kernel {one.kernel_id}" for one in symbols]
+        dispatches = with_columns(
+            timed,
+            device=column(map_rows(self.device, rows["agent"])),
+            queue=rows["queue"],
+            name=labels_from(codes, names),
+            registers=pa.array([one.arch_vgpr_count for one in symbols], pa.int64()).take(codes),
+            shared_bytes=rows["shared_bytes"],
+        )
+        sizes = (np.column_stack([rows[f"{size}_{axis}"] for axis in "xyz"]) for size in ("grid", "block"))
+        return amd.kernels(dispatches, *sizes)
+
+    def _operation(self, kind: int, operation: int) -> str:
         names = self.kinds[kind].operations if kind < len(self.kinds) else []
         return names[operation] if operation < len(names) else f"operation {kind}.{operation}"
-
-    def kernel_name(self, kernel_id: int) -> str:
-        symbol = self.symbols.get(kernel_id)
-        name = symbol and (symbol.formatted_kernel_name or symbol.kernel_name)
-        return amd.kernel_name(name) if name else f"kernel {kernel_id}"
 
 
 def read(file: TraceFile, source: Source) -> Iterator[Batch]:
@@ -144,18 +173,12 @@ def read(file: TraceFile, source: Source) -> Iterator[Batch]:
             for _ in document.elements():
                 processes.append(_Process())
                 _walk(document, processes[-1])
-    records = Records()
-    devices: dict[int, Device] = {}
-    source.records = sum(
-        len(rows) for entry in processes for parts in entry.records.values() for rows in parts
-    )
-    for process in processes:
-        _add_rows(process, records, devices)
-        node = process.metadata.node
-        source.host, source.architecture = node.hostname, node.hardware_name
-        source.os = " ".join(filter(None, (node.system_name, node.release))) or None
-    source.devices = list(devices.values())
-    yield from amd.batches(records, source)
+    for process in processes[-1:]:
+        process.metadata.node.describe(source)
+    agents = {
+        process.device(handle): agent for process in processes for handle, agent in process.agents.items()
+    }
+    return amd.read_rocprof((batch for process in processes for batch in process.rows()), agents, source)
 
 
 def _values_of(document: JsonStream, *wanted: str) -> Iterator[str]:
@@ -231,64 +254,3 @@ def _dispatch_lists(infos: list[DispatchInfo]) -> dict[str, list[Any]]:
 
 def _table(lists: dict[str, list[Any]]) -> pa.Table:
     return pa.table({name: pa.array(values, pa.int64()) for name, values in lists.items()})
-
-
-def _add_rows(process: _Process, records: Records, devices: dict[int, Device]) -> None:
-    for name in sorted(process.records):
-        rows = pa.concat_tables(process.records.pop(name))
-        common = {column: rows[column] for column in _TIMED}
-        common["pid"] = pa.repeat(pa.scalar(process.metadata.pid, pa.int64()), len(rows))
-        if name == "kernel_dispatch":
-            records.add("work", pa.table(common | _kernels(rows, process, devices)))
-        elif name == "memory_copy":
-            records.add("work", _copies(rows, common, process, devices))
-        elif name == "hip_api":
-            records.add("calls", pa.table({**common, "name": _operations(rows, process)}))
-        else:
-            text = relabelled(common.pop("correlation"), process.messages.get)
-            records.add("annotations", pa.table({**common, "name": text}).filter(text.is_valid()))
-
-
-def _operations(rows: pa.Table, process: _Process) -> pa.DictionaryArray:
-    low = (1 << _OPERATION_BITS) - 1
-    code = (integers(rows["kind"]) & low) << _OPERATION_BITS | integers(rows["operation"]) & low
-    return relabelled(pa.array(code), process.operation_name)
-
-
-def _kernels(rows: pa.Table, process: _Process, devices: dict[int, Device]) -> dict[str, Any]:
-    grid, block = (np.column_stack([rows[f"{size}_{axis}"] for axis in "xyz"]) for size in ("grid", "block"))
-    codes, kernel_ids = label_codes(rows["kernel"])
-    symbols = map(process.symbols.get, map(int, kernel_ids))
-    return {
-        **amd.launch_shape(grid, block),
-        "device": _device_indices(integers(rows["agent"]), process, devices),
-        "queue": amd.queue_names(rows["queue"]),
-        "name": relabelled(rows["kernel"], process.kernel_name),
-        "kind": same_label("kernel", len(rows)),
-        "registers": pa.array([symbol and symbol.arch_vgpr_count for symbol in symbols], pa.int64()).take(
-            codes
-        ),
-        "shared_bytes": rows["shared_bytes"],
-    }
-
-
-def _copies(
-    rows: pa.Table, common: dict[str, Any], process: _Process, devices: dict[int, Device]
-) -> pa.Table:
-    copies = amd.copy_columns(_operations(rows, process))
-    agent = amd.copying_agent(copies, integers(rows["origin"]), integers(rows["destination"]))
-    on_gpu = pa.table({**common, **copies, "bytes": rows["bytes"]}).filter(agent >= 0)
-    return on_gpu.append_column("device", pa.array(_device_indices(agent[agent >= 0], process, devices)))
-
-
-def _device_indices(handles: Ints, process: _Process, devices: dict[int, Device]) -> Ints:
-    """The `device` column from a process's agent handles. Adds those agents to `devices`."""
-    distinct, which = np.unique(handles, return_inverse=True)
-    found = [_device(process.agents.get(int(handle)), int(handle)) for handle in distinct]
-    devices.update((device.index, device) for device in found)
-    return np.array([device.index for device in found], np.int64)[which]
-
-
-def _device(agent: Agent | None, handle: int) -> Device:
-    agent = agent or Agent()
-    return agent.device(handle % (1 << 31) if agent.logical_node_id is None else agent.logical_node_id)

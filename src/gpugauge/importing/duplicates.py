@@ -11,7 +11,7 @@ from gpugauge.capture.chrome_keys import HOST_ALIAS
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import UNKNOWN, integers, label_codes
-from gpugauge.columns.codes import rows_by_key
+from gpugauge.columns.codes import map_rows, rows_by_key
 from gpugauge.importing.inputs import NAMES_SHOWN
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
@@ -43,6 +43,12 @@ class _Track:
     starts_ns: int = 0
     lengths_ns: int = 0
     names: set[str] = field(default_factory=set)
+
+    def add(self, start: Ints, end: Ints) -> None:
+        self.count += len(start)
+        self.first_ns = min(self.first_ns, int(start.min()))
+        self.starts_ns += int(start.sum())  # it may wrap around, and is compared so
+        self.lengths_ns += int((end - start).sum())
 
     def times(self, origin_ns: int) -> _Times:
         starts_ns = (self.starts_ns - self.count * self.first_ns) % 2**64
@@ -79,15 +85,14 @@ class Candidate:
     def _work(self) -> list[_Track]:
         """Only kernels count where there are any, since one format may lack the copies that another has."""
         found: defaultdict[bool, dict[int, _Track]] = defaultdict(dict)
-        for rows in self.reader.batches(
-            "work", ["device", "name", "kind", "start_ns", "end_ns"], self.source.id
-        ):
-            (kinds, kind_names), (codes, names) = label_codes(rows["kind"]), label_codes(rows["name"])
-            is_kernel = np.array([kind == "kernel" for kind in [*kind_names, ""]])[kinds]
+        columns = ["device", "name", "kind", "start_ns", "end_ns"]
+        for rows in self.reader.batches("work", columns, self.source.id):
+            codes, names = label_codes(rows["name"])
+            is_kernel = map_rows(lambda kind: kind == "kernel", rows["kind"])
             start, end = integers(rows["start_ns"]), integers(rows["end_ns"])
             for key, own in rows_by_key(2 * integers(rows["device"]) + is_kernel).items():
                 track = found[key % 2 == 1].setdefault(key // 2, _Track(key // 2))
-                _add(track, start[own], end[own])
+                track.add(start[own], end[own])
                 track.names.update(names[code] for code in np.unique(codes[own]).tolist() if code >= 0)
         return list((found[True] or found[False]).values())
 
@@ -97,15 +102,8 @@ class Candidate:
             end = integers(rows["end_ns"], UNKNOWN)
             for pid, own in rows_by_key(integers(rows["pid"])).items():
                 if len(known := end[own][end[own] != UNKNOWN]):
-                    _add(found.setdefault(pid, _Track(pid)), known, known)
+                    found.setdefault(pid, _Track(pid)).add(known, known)
         return list(found.values())
-
-
-def _add(track: _Track, start: Ints, end: Ints) -> None:
-    track.count += len(start)
-    track.first_ns = min(track.first_ns, int(start.min()))
-    track.starts_ns += int(start.sum())  # it may wrap around, and is compared so
-    track.lengths_ns += int((end - start).sum())
 
 
 def without_duplicates(candidates: list[Candidate]) -> tuple[list[Candidate], list[str]]:

@@ -4,13 +4,15 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from gpugauge.model.errors import GaugeError, InputError
 
+T = TypeVar("T")
+R = TypeVar("R")
 # Like the built-in `map`: results come in the order of the items. Both must pickle.
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
@@ -49,6 +51,21 @@ def local_map(function: Callable[[Any], Any], items: Iterable[Any], jobs: int | 
         yield from starter.results()
     finally:
         starter.stop()
+
+
+def map_ahead(function: Callable[[T], R], items: Iterable[T], threads: int = 1) -> Iterator[R]:
+    """Like `map`, but threads work on the next items while the caller uses a result.
+
+    It gains only where `function` lets go of the interpreter's lock, as numpy and Arrow do.
+    """
+    pending: deque[Future[R]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 def _take_all(waiting: deque[Any], lock: threading.Lock) -> Iterator[Any]:

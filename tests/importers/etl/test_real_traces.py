@@ -12,6 +12,7 @@ import pytest
 import gpugauge as gg
 from gpugauge.importers.etl import buffers, records
 from gpugauge.importers.etl.buffers import parse_header
+from gpugauge.importers.plumbing.arrays import Memory
 from tests.importers.etl.writer import read
 
 STEAMVR = "etl/gpuvis_steamvr.etl.zip"
@@ -52,7 +53,7 @@ def busy_ms(result, column):
 def test_every_record_has_the_right_time_and_payload(shared, expected, name):
     data, damage, digest = unzipped(shared / "traces" / name), buffers.Damage(), hashlib.sha256()
     for chunk in buffers.read_chunks(io.BytesIO(data), parse_header(data, name), name, damage):
-        found, memory = records.find_records(chunk, damage), records.Memory(chunk.data)
+        found, memory = records.find_records(chunk, damage), Memory(chunk.data)
         starts = found.at + records.HEADER_BYTES[found.type]
         is_event = (found.type == records.EVENT[0]) | (found.type == records.EVENT[1])
         starts[is_event] = records.payload_starts(

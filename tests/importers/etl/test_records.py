@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from gpugauge.importers.etl import buffers, presents, spool, xpress
+from gpugauge.importers import spool
+from gpugauge.importers.etl import buffers, presents, scan, xpress
 from gpugauge.importers.formats import FORMATS
 from gpugauge.model.errors import InputError
 from tests.importers.etl import container
@@ -116,8 +117,8 @@ def test_small_chunks_and_slices_give_the_same_timeline(read, monkeypatch, slice
     trace.dma_end(38_800, CONTEXT, 1)
     whole = read(trace)
     monkeypatch.setattr(buffers, "CHUNK_BYTES", 2048)
-    monkeypatch.setattr(spool, "SLICE_ROWS", slice_rows)
-    monkeypatch.setattr(spool, "MARK_EVERY", 4)
+    monkeypatch.setattr(scan, "SLICE_ROWS", slice_rows)
+    monkeypatch.setattr(spool, "ROWS_PER_SAMPLE", 4)
     monkeypatch.setattr(presents, "MARGIN_NS", 2_500_000)
     sliced = read(trace)
     assert len(sliced.tables["work"]) > 2

@@ -4,14 +4,14 @@
 of time after another.
 """
 
-import tempfile
 from collections.abc import Iterator
+from contextlib import closing
 
 import numpy as np
 import pyarrow as pa
 
 from gpugauge.columns.arrays import Ints
-from gpugauge.columns.arrow import UNKNOWN, labels, nullable, same_label
+from gpugauge.columns.arrow import UNKNOWN, column, labels, nullable, same_label
 from gpugauge.importers.etl import description
 from gpugauge.importers.etl.buffers import parse_header
 from gpugauge.importers.etl.engines import Engines
@@ -19,7 +19,7 @@ from gpugauge.importers.etl.frames import Frames, FrameWork
 from gpugauge.importers.etl.packets import HARDWARE_QUEUE, PACKET_TYPES, Packets
 from gpugauge.importers.etl.presents import presents_and_vsyncs
 from gpugauge.importers.etl.rows import Events, first_known
-from gpugauge.importers.etl.scan import Scan, scan_file
+from gpugauge.importers.etl.scan import EventSpool, Scan, scan_file
 from gpugauge.importers.protocol import TraceFile
 from gpugauge.model.source import Source
 from gpugauge.model.tables import Batch
@@ -30,10 +30,9 @@ _NAMES = ("render", "client paging", "system paging", "command buffer", "other",
 
 def read(file: TraceFile, source: Source) -> Iterator[Batch]:
     header = parse_header(file.head, file.name)
-    # With a size of 1, the file is made only when something is written.
-    with tempfile.SpooledTemporaryFile(max_size=1, prefix="gpugauge-") as spill:
+    with closing(EventSpool()) as spool:
         with file.open() as stream:
-            scan = scan_file(stream, header, file.name, spill)
+            scan = scan_file(stream, header, file.name, spool)
         description.describe_file(scan, source)
         yield from _batches(scan, file.name, source)
 
@@ -74,13 +73,13 @@ def _work(ran: Events, frame: Ints, engines: Engines) -> pa.Table:
     device, queue = engines.devices_and_queues(ran.lane)
     return pa.table(
         {
-            "device": device.astype(np.int32),
+            "device": device,
             "queue": queue,
             "pid": nullable(ran.pid),
             "thread": nullable(ran.thread),
             "name": labels(np.where(ran.presents != 0, _NAMES.index("present"), ran.type), _NAMES),
             "kind": same_label("packet", len(ran)),
-            "frame": pa.array(frame, mask=frame < 0),
+            "frame": column(frame, frame < 0),
             "submit_ns": nullable(ran.submitted),
             "queued_ns": ran.time,
             "start_ns": ran.start,
@@ -90,7 +89,7 @@ def _work(ran: Events, frame: Ints, engines: Engines) -> pa.Table:
             "submission_id": ran.id,
             "queue_sequence": nullable(ran.sequence),
             # Hardware queues are switched by the GPU, which logs nothing.
-            "preempted": pa.array(ran.preempted == 1, mask=ran.type == HARDWARE_QUEUE),
+            "preempted": column(ran.preempted == 1, ran.type == HARDWARE_QUEUE),
         }
     )
 
@@ -98,7 +97,7 @@ def _work(ran: Events, frame: Ints, engines: Engines) -> pa.Table:
 def _telemetry(vsyncs: Events, device: Ints) -> pa.Table:
     return pa.table(
         {
-            "device": device.astype(np.int32),
+            "device": device,
             "time_ns": vsyncs.time,
             "name": same_label("vsync", len(vsyncs)),
             "value": vsyncs.display.astype(np.float64),

@@ -6,8 +6,7 @@ from dataclasses import asdict
 from gpugauge.columns.arrow import UNKNOWN
 from gpugauge.importers.etl.engines import Engines
 from gpugauge.importers.etl.packets import PacketCounts
-from gpugauge.importers.etl.scan import Scan
-from gpugauge.importers.etl.spool import ALL_TIME_NS
+from gpugauge.importers.etl.scan import ALL_TIME_NS, Scan
 from gpugauge.model.source import BUSY_IS_UPPER_BOUND, Clock, Source
 from gpugauge.model.units import counted
 

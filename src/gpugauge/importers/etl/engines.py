@@ -6,11 +6,12 @@ import numpy as np
 import pyarrow as pa
 
 from gpugauge.columns.arrays import Ints
-from gpugauge.columns.arrow import UNKNOWN, labels
+from gpugauge.columns.arrow import UNKNOWN, labels_from
 from gpugauge.columns.codes import Numbering
 from gpugauge.importers.etl.events import START, STOP
 from gpugauge.importers.etl.rows import Events, around, concatenate, distinct, first_known, nearest, pick
 from gpugauge.importers.etl.scan import Scan
+from gpugauge.importers.protocol import gpu
 from gpugauge.model.source import VENDORS, Device
 
 _ENGINE_TYPES = {
@@ -74,17 +75,14 @@ class Engines:
     def devices_and_queues(self, lane: Ints) -> tuple[Ints, pa.DictionaryArray]:
         """The `device` and `queue` columns for packets that ran."""
         numbers, codes = np.unique(lane, return_inverse=True)
-        known = self._lane_numbers.keys
-        lanes = [known[number] for number in numbers.tolist()]
+        lanes = [self._lane_numbers.keys[number] for number in numbers.tolist()]
         self.lanes_with_work.update(lanes)
-        names, name_codes = np.unique([self._engine_name(each) for each in lanes], return_inverse=True)
         devices = self.device_numbers(np.array([each.adapter for each in lanes]))
-        return devices[codes], labels(name_codes[codes], names.tolist())
+        return devices[codes], labels_from(codes, map(self._engine_name, lanes))
 
     def device_numbers(self, adapters: Ints) -> Ints:
         handles, codes = np.unique(adapters, return_inverse=True)
-        numbers = list(map(self._adapters.number, handles.tolist()))
-        return np.array(numbers, np.int64)[codes]
+        return np.array(self._adapters.numbers(handles.tolist()), np.int64)[codes]
 
     def devices(self) -> list[Device]:
         columns = (self._hardware.vendor, self._hardware.product, self._hardware.revision)
@@ -94,8 +92,7 @@ class Engines:
     def _lanes(self, adapter: Ints, node: Ints, alone: Ints) -> Ints:
         examples, codes = distinct(adapter, node, alone)
         lanes = map(Lane._make, np.stack([adapter[examples], node[examples], alone[examples]], 1).tolist())
-        numbers = list(map(self._lane_numbers.number, lanes))
-        return np.array(numbers, np.int64)[codes]
+        return np.array(self._lane_numbers.numbers(lanes), np.int64)[codes]
 
     def _engine_name(self, lane: Lane) -> str:
         if lane.node == UNKNOWN:
@@ -120,9 +117,6 @@ def _alive(uses: Events, lives: Events) -> Ints:
 def _device(index: int, vendor_id: int = 0, product_id: int = 0, revision: int = 0) -> Device:
     if not vendor_id:
         return Device(index=index)
-    vendor = VENDORS.get(vendor_id)
     # The events hold no marketing name. The PCI ids are what a user can look one up by.
-    name = f"{vendor or 'GPU'} {vendor_id:04x}:{product_id:04x}"
-    return Device(
-        index=index, name=name, vendor=vendor, vendor_id=vendor_id, product_id=product_id, stepping=revision
-    )
+    name = f"{VENDORS.get(vendor_id, 'GPU')} {vendor_id:04x}:{product_id:04x}"
+    return gpu(vendor_id, index=index, name=name, product_id=product_id, stepping=revision)

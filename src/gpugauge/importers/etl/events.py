@@ -18,9 +18,11 @@ from numpy.typing import NDArray
 
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.columns.arrow import UNKNOWN
+from gpugauge.columns.codes import rows_by_key
 from gpugauge.importers.etl.buffers import Damage, Header
-from gpugauge.importers.etl.records import EVENT, POINTER_BYTES, TIME_AT, Memory, number_type, payload_starts
+from gpugauge.importers.etl.records import EVENT, POINTER_BYTES, TIME_AT, payload_starts
 from gpugauge.importers.etl.rows import Events
+from gpugauge.importers.plumbing.arrays import Memory, number_type
 
 DXGKRNL = uuid.UUID("802ec45a-1e99-4b83-9920-87c98277ba9d")
 DXGI = uuid.UUID("ca11c036-0102-4a2d-a6ad-f03cfed5d3c9")
@@ -202,9 +204,7 @@ class Decoder:
     def _decode_by_layout(
         self, memory: Memory, events: Events, provider: uuid.UUID, name: str
     ) -> Iterator[tuple[str, Events]]:
-        order = np.argsort(events.layout, kind="stable")
-        for group in np.split(order, np.flatnonzero(np.diff(events.layout[order])) + 1):
-            packed = int(events.layout[group[0]])
+        for packed, group in rows_by_key(events.layout).items():
             pointer_bytes, version, event = packed >> 24, packed >> 16 & 0xFF, packed & 0xFFFF
             if layout := _LAYOUTS.get((provider, event, version)):
                 rows = _decode(memory, events[group], layout, pointer_bytes)
@@ -217,8 +217,7 @@ class Decoder:
 def _decode(memory: Memory, events: Events, layout: Layout, pointer_bytes: int) -> Events:
     """The events whose payload is long enough for the layout."""
     for fields, item_bytes in stretches(layout.fields, pointer_bytes):
-        whole = events.rest + fields.itemsize <= events.end
-        events = events if whole.all() else events[whole]
+        events = events[events.rest + fields.itemsize <= events.end]
         values = memory.read_as(events.rest, fields)
         rest = events.rest + fields.itemsize
         if item_bytes:

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from gpugauge.columns.arrays import Ints
-from gpugauge.columns.arrow import UNKNOWN, labels, nullable
+from gpugauge.columns.arrow import UNKNOWN, column, labels, nullable
+from gpugauge.columns.codes import rows_by_key
 from gpugauge.importers.etl.packets import CARRIED_ROWS
 from gpugauge.importers.etl.presents import STREAM, stream_name
 from gpugauge.importers.etl.rows import (
@@ -14,11 +15,10 @@ from gpugauge.importers.etl.rows import (
     concatenate,
     distinct,
     first_known,
-    group_starts,
     pick,
     previous_in_group,
 )
-from gpugauge.importers.etl.spool import Spool
+from gpugauge.importers.etl.scan import EventSpool
 from gpugauge.timeline.intervals import busy_by_group
 
 # DXGI's intervals are 0 to 4. The kernel's 5 means at once, with tearing allowed.
@@ -58,9 +58,7 @@ class FrameWork:
     def _frames_of(self, packets: Events) -> Ints:
         frame = np.full(len(packets), -1)
         submitted = first_known(packets.submitted, packets.time)
-        order = np.argsort(packets.pid, kind="stable")
-        for own in np.split(order, np.flatnonzero(group_starts(packets.pid[order])))[1:]:
-            pid = packets.pid[own[0]]
+        for pid, own in rows_by_key(packets.pid).items():
             low, high = np.searchsorted(self._pids, pid), np.searchsorted(self._pids, pid, "right")
             place = low + np.searchsorted(self._cuts[low:high], submitted[own])
             frame[own] = pick(self._by_process, np.where(place < high, place, -1), -1)
@@ -74,7 +72,7 @@ class FrameWork:
 class Frames:
     """Frames wait in the spool until their packets have been timed. A frame's id is its present's number."""
 
-    def __init__(self, spool: Spool, covered_ns: tuple[int, int]) -> None:
+    def __init__(self, spool: EventSpool, covered_ns: tuple[int, int]) -> None:
         self.count = 0
         self._spool, self._covered_ns = spool, covered_ns
         self._last_of_streams = Events.empty("time", *STREAM)
@@ -89,7 +87,7 @@ class Frames:
         # Where events may be missing, a missing present would look like a stutter.
         is_whole = (start >= self._covered_ns[0]) & (presents.time <= self._covered_ns[1])
         ids = self.count + np.arange(len(presents))
-        self._spool.add("frames", presents.having(id=ids, start=np.where(is_whole, start, UNKNOWN)))
+        self._spool.add_events("frames", presents.having(id=ids, start=np.where(is_whole, start, UNKNOWN)))
         self._cuts.append(presents.only("pid", "cut"))
         self.count += len(presents)
 
@@ -125,13 +123,11 @@ def _table(frames: Events) -> pa.Table:
             "start_ns": nullable(frames.start),
             "end_ns": frames.time,
             "gpu_busy_ns": nullable(frames.busy),
-            "cpu_busy_ns": pa.array(frames.called - frames.start, mask=~is_in_turn),
-            "cpu_wait_ns": pa.array(frames.time - frames.called, mask=~was_called),
+            "cpu_busy_ns": column(frames.called - frames.start, ~is_in_turn),
+            "cpu_wait_ns": column(frames.time - frames.called, ~was_called),
             "display_ns": nullable(frames.shown),
             "displayed_for_ns": nullable(frames.shown_for),
-            "dropped": pa.array(frames.dropped == 1, mask=frames.dropped == UNKNOWN),
-            "sync_interval": pa.array(
-                (frames.interval % _TEARING_INTERVAL).astype(np.int32), mask=~has_interval
-            ),
+            "dropped": column(frames.dropped == 1, frames.dropped == UNKNOWN),
+            "sync_interval": column(frames.interval % _TEARING_INTERVAL, ~has_interval),
         }
     )

@@ -32,17 +32,8 @@ _STREAM_NAMES = ("swap chain {:#x}", "window {:#x}", "context {:#x}", "display {
 
 # The events of one present lie within this of each other: Windows resets a GPU that stalls for 2 s.
 MARGIN_NS = 5_000_000_000
-_KINDS = (
-    "call_starts",
-    "call_ends",
-    "presents",
-    "flips",
-    "flip_packets",
-    "programmed",
-    "vsyncs",
-    "plane_syncs",
-    "plane_flips",
-)
+_OF_PRESENTS = ("call_starts", "call_ends", "presents", "flips", "flip_packets")
+_OF_DISPLAYS = ("programmed", "vsyncs", "plane_syncs", "plane_flips")
 _COLUMNS = ("time", "called", "cut", *STREAM, "interval", "shown", "dropped")
 _IMMEDIATE = 0x2
 _WAITS_FOR_SYNC = (5, 15)
@@ -56,12 +47,10 @@ def presents_and_vsyncs(scan: Scan, lossless: bool) -> Iterator[tuple[Events, Ev
 
     A present was `called`, and returned at `time`; what its process submitted up to `cut` belongs to it.
     """
-    for piece in scan.spool.slices(_KINDS, MARGIN_NS):
+    for piece in scan.spool.slices((*_OF_PRESENTS, *_OF_DISPLAYS), MARGIN_NS):
         presents = _presents(piece.events, scan, lossless)
-        yield (
-            piece.within(presents.having(shown_for=_shown_for(presents))),
-            piece.within(_vsyncs(piece.events)),
-        )
+        presents = presents.having(shown_for=_shown_for(presents))
+        yield piece.within(presents), piece.within(_vsyncs(piece.events))
 
 
 def stream_name(kind: int, value: int) -> str:

@@ -5,7 +5,6 @@ looks like a header is taken as a candidate. Nearly all point at the next candid
 they do not are followed from each buffer's start, to leave out payloads that only look like headers.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.importers.etl.buffers import Chunk, Damage
 from gpugauge.importers.etl.rows import Events
-from gpugauge.importers.plumbing.arrays import words
+from gpugauge.importers.plumbing.arrays import Memory
 
 _MARKER, _MESSAGE_MARKER, _END_OF_BUFFER = 0xC0, 0x90, 0xFFFF_FFFF
 _HAS_EXTENDED_DATA = 0x1
@@ -38,25 +37,6 @@ TIME_AT = _by_type({SYSTEM + COMPACT + CLASSIC + INSTANCE + EVENT: 16, PERFINFO:
 IS_KERNEL = _by_type({SYSTEM + COMPACT + PERFINFO: 1}).astype(np.bool_)
 _PAIRS = (SYSTEM, COMPACT, PERFINFO, CLASSIC, INSTANCE, EVENT)
 POINTER_BYTES = _by_type({tuple(narrow for narrow, _ in _PAIRS): 4, tuple(wide for _, wide in _PAIRS): 8})
-
-
-def number_type(size: int) -> str:
-    """Unsigned, except that 8 bytes keep their bits in an int64."""
-    return "<i8" if size == 8 else f"<u{size}"
-
-
-@dataclass(frozen=True)
-class Memory:
-    """Little-endian values at any offsets in a chunk."""
-
-    data: NDArray[np.uint8]
-
-    def read(self, at: Ints, size: int) -> Ints:
-        return self.read_as(at, np.dtype(number_type(size))).astype(np.int64, copy=False)
-
-    def read_as(self, at: Ints, fields: np.dtype[Any]) -> NDArray[Any]:
-        """The record of these fields at each offset. It is gathered as plain bytes, which is quickest."""
-        return words(self.data, f"V{fields.itemsize}")[at].view(fields)
 
 
 def find_records(chunk: Chunk, damage: Damage) -> Events:
@@ -99,7 +79,7 @@ def _candidates(chunk: Chunk) -> Events:
     found = Events(at=at, end=at + size, type=kind, buffer=np.repeat(np.arange(len(counts)), counts))
     header_bytes = HEADER_BYTES[kind]
     fits = (header_bytes > 0) & (size >= header_bytes) & (found.end <= chunk.buffers.end[found.buffer])
-    return found if fits.all() else found[fits]
+    return found[fits]
 
 
 def _index_of(positions: Ints, at: Ints) -> Ints:

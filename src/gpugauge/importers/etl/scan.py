@@ -1,26 +1,26 @@
 """The one pass over a file. Rare events, such as process names, stay in memory, and the rest are spooled."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import IO, BinaryIO
+from itertools import pairwise
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from gpugauge.columns.arrow import UNKNOWN
+from gpugauge.columns.arrow import UNKNOWN, column, integers
 from gpugauge.importers.etl.buffers import Chunk, Damage, Header, read_chunks
 from gpugauge.importers.etl.events import LAYOUTS, QUEUE_FLIP, Decoder, columns_of, times_ns
-from gpugauge.importers.etl.records import (
-    HEADER_BYTES,
-    IS_KERNEL,
-    POINTER_BYTES,
-    Memory,
-    find_records,
-    spread,
-)
+from gpugauge.importers.etl.records import HEADER_BYTES, IS_KERNEL, POINTER_BYTES, find_records, spread
 from gpugauge.importers.etl.rows import Events, concatenate
-from gpugauge.importers.etl.spool import Spool
+from gpugauge.importers.plumbing.arrays import Memory
+from gpugauge.importers.spool import Spool
 from gpugauge.model.source import Process
 
+# A trace with fewer events than one slice never touches the disk.
+SLICE_ROWS = 1 << 18
+ALL_TIME_NS = (-1 << 62, 1 << 62)
 # The kinds of event that say who is who. They are few, and may come before or after what they explain.
 _IDENTITIES = {"adapters", "hardware", "devices", "contexts", "hardware_queues"}
 _EMPTY = {layout.kind: Events.empty(*columns_of(layout)) for layout in LAYOUTS} | {
@@ -37,6 +37,43 @@ _SID_REVISION = 1
 _MAX_NAME_BYTES = 260
 
 
+class Slice(NamedTuple):
+    start_ns: int
+    end_ns: int
+    events: dict[str, Events]  # each kind in time order, with the margin that was asked for
+
+    def within(self, rows: Events) -> Events:
+        return rows[(rows.time >= self.start_ns) & (rows.time < self.end_ns)]
+
+
+class EventSpool(Spool):
+    """Brings events into time order.
+
+    Each CPU's buffer is written when it fills, so an idle CPU's events can lie gigabytes after their time.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(SLICE_ROWS, "time")
+        self._empty = dict(_EMPTY)
+
+    def add_events(self, kind: str, rows: Events) -> None:
+        names = self._empty.setdefault(kind, Events.empty(*rows.columns)).columns
+        self.add(kind, pa.table({name: column(rows.columns[name]) for name in names}))
+
+    def slices(self, kinds: Sequence[str], margin_ns: int = 0) -> Iterator[Slice]:
+        """The events of these kinds, in slices that follow each other in time."""
+        for start, end in pairwise([ALL_TIME_NS[0], *self.edges(kinds, SLICE_ROWS), ALL_TIME_NS[1]]):
+            yield Slice(
+                start, end, {kind: self._between(kind, start - margin_ns, end + margin_ns) for kind in kinds}
+            )
+
+    def _between(self, kind: str, from_ns: int, to_ns: int) -> Events:
+        if not (parts := self.take(kind, from_ns, to_ns)):
+            return self._empty[kind]
+        rows = pa.concat_tables(parts)
+        return Events(**{name: integers(rows[name]) for name in rows.column_names}).in_time_order()
+
+
 @dataclass
 class ProcessNames:
     """Windows reuses process ids, so each has a history: (time, opcode, name)."""
@@ -51,7 +88,7 @@ class ProcessNames:
         if not len(events):
             return
         columns = (events.at, events.end, events.type, times_ns(memory, events, header))
-        for at, end, kind, time_ns in zip(*(column.tolist() for column in columns), strict=True):
+        for at, end, kind, time_ns in zip(*(each.tolist() for each in columns), strict=True):
             record = memory.data[at:end].tobytes()
             if record[0] not in _BEFORE_USER:
                 self.unknown_versions.add(record[0])
@@ -71,7 +108,7 @@ class Scan:
     header: Header
     damage: Damage
     decoder: Decoder
-    spool: Spool
+    spool: EventSpool
     records: int = 0
     kinds_seen: set[str] = field(default_factory=set)
     # Handles, in the order met. The dictionary serves as an ordered set.
@@ -114,17 +151,17 @@ class Scan:
             self._spool(kind, rows, memory)
 
     def _spool(self, kind: str, rows: Events, memory: Memory) -> None:
-        self.spool.add(kind, rows[rows.handle != 0] if kind == "selections" else rows)
+        self.spool.add_events(kind, rows[rows.handle != 0] if kind == "selections" else rows)
         if kind == "plane_syncs":
-            self.spool.add("plane_flips", _flips_listed(rows, memory))
+            self.spool.add_events("plane_flips", _flips_listed(rows, memory))
         elif kind == "queue_starts":
-            self.spool.add("flip_packets", rows[rows.type == QUEUE_FLIP])
+            self.spool.add_events("flip_packets", rows[rows.type == QUEUE_FLIP])
         elif kind in ("presents", "call_starts", "call_ends"):
             self.presenters[kind].update(np.unique(rows.pid).tolist())
 
     def _name_engines(self, rows: Events, memory: Memory) -> None:
         columns = (rows.adapter, rows.node, rows.type, rows.rest, rows.end)
-        for adapter, node, kind, start, end in zip(*(column.tolist() for column in columns), strict=True):
+        for adapter, node, kind, start, end in zip(*(each.tolist() for each in columns), strict=True):
             text = memory.data[start:end][:_MAX_NAME_BYTES].tobytes().decode("utf-16-le", "replace")
             self.engines[adapter, node] = kind, text.partition("\0")[0].strip()
 
@@ -138,9 +175,9 @@ class Scan:
                 self.first_flush_ns = min(time_ns, self.first_flush_ns or time_ns)
 
 
-def scan_file(stream: BinaryIO, header: Header, name: str, spill: IO[bytes]) -> Scan:
+def scan_file(stream: BinaryIO, header: Header, name: str, spool: EventSpool) -> Scan:
     damage = Damage()
-    scan = Scan(header, damage, Decoder(header, damage), Spool(spill, _EMPTY))
+    scan = Scan(header, damage, Decoder(header, damage), spool)
     for chunk in read_chunks(stream, header, name, damage):
         scan.add(chunk)
     return scan

@@ -14,8 +14,9 @@ from gpugauge.importers.drm import read_timeline
 from gpugauge.importers.drm_events import Events, Trace, joined, where
 from gpugauge.importers.ftrace_dat.cursor import Cursor, DamageError
 from gpugauge.importers.ftrace_dat.layout import CpuData, Layout, find_unindexed_cpus, read_layout
-from gpugauge.importers.ftrace_dat.pages import Memory, decode, find_records
-from gpugauge.importers.protocol import TraceFile
+from gpugauge.importers.ftrace_dat.pages import decode, find_records
+from gpugauge.importers.plumbing.arrays import Memory
+from gpugauge.importers.protocol import TraceFile, mark_incomplete
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
 from gpugauge.model.tables import Batch
@@ -74,7 +75,7 @@ class _Cpu:
         before = self.records
         for pages in self._steps:
             if pages := pages[: len(pages) - len(pages) % self.data.page_bytes]:
-                self._decode(Memory(pages, self._order))
+                self._decode(Memory(np.frombuffer(pages, np.uint8), self._order))
             if self.records > before:
                 return
         self.done = True
@@ -189,14 +190,13 @@ def _report_damage(cpus: list[_Cpu], layout: Layout, trace: Trace, source: Sourc
         short += missing
         trace.covered_to_ns.append(0)
     if short or layout.unindexed_from is not None:
-        source.complete = False
-        source.warnings.append(
+        mark_incomplete(
+            source,
             f"The file was cut short or damaged: {short:,} CPUs' buffers end early or are missing. "
-            f"The {sum(cpu.records for cpu in cpus):,} events that are whole were read."
+            f"The {sum(cpu.records for cpu in cpus):,} events that are whole were read.",
         )
     if damaged := sum(cpu.damaged_pages for cpu in cpus):
-        source.complete = False
-        source.warnings.append(f"{damaged:,} damaged pages were left out.")
+        mark_incomplete(source, f"{damaged:,} damaged pages were left out.")
 
 
 def _stats_by_cpu(layout: Layout) -> dict[int, dict[str, int]]:

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpugauge.columns.arrays import Bools, Ints
-from gpugauge.importers.drm_events import TRACEPOINTS, UNNAMED_RING, Events, Names, Trace, joined, make_events
+from gpugauge.columns.arrow import column
+from gpugauge.importers.drm_events import TRACEPOINTS, Events, Names, Trace, joined, make_events
 from gpugauge.importers.ftrace_dat.cursor import EventFormat, Field
-from gpugauge.importers.plumbing import arrays
+from gpugauge.importers.plumbing.arrays import Memory, slices
 
 # A record's 5-bit type is its length in words, up to these. Type 0 has its length in the next word.
 _PADDING, _TIME_EXTEND, _TIME_STAMP = 29, 30, 31
@@ -20,20 +20,6 @@ _LENGTH_MASK = (1 << 27) - 1
 
 _LONGEST_NAME = 64
 _THREAD = "common_pid"
-
-
-@dataclass(frozen=True)
-class Memory:
-    """Bytes from which a number can be gathered at many places at once."""
-
-    data: bytes
-    order: str  # "<" or ">"
-
-    def numbers(self, offsets: Ints, size: int) -> NDArray[Any]:
-        found: NDArray[Any] = arrays.words(self.data, f"{self.order}u{size}")[offsets].astype(
-            f"u{size}", copy=False
-        )
-        return found
 
 
 @dataclass(frozen=True)
@@ -49,18 +35,18 @@ class Records:
 
 def find_records(memory: Memory, page_bytes: int, long_bytes: int) -> Records:
     page = np.arange(len(memory.data) // page_bytes) * page_bytes
-    commit = memory.numbers(page + 8, long_bytes).astype(np.int64)
+    commit = memory.read(page + 8, long_bytes)
     start = page + 8 + long_bytes
     end = start + (commit & _LENGTH_MASK)
     sound = end <= page + page_bytes
-    words = np.frombuffer(memory.data, f"{memory.order}u4")
+    words = memory.data.view(f"{memory.order}u4")
     at, overran = _walk(words, memory.order, start[sound] >> 2, end[sound] >> 2)
     # A wrong length shows only at the page's end, and which record had it cannot be told.
     sound[overran * 4 // page_bytes] = False
     at = at[sound[at * 4 // page_bytes]]
     kind, delta = _split(words[at], memory.order)
     extra = words.take(at + 1, mode="clip").astype(np.int64)
-    page_time = memory.numbers(page, 8).astype(np.int64)
+    page_time = memory.read(page, 8)
     time = _times(kind, delta, extra, at * 4 // page_bytes, page_time)
     is_event = kind < _PADDING
     at, kind, extra = at[is_event], kind[is_event], extra[is_event]
@@ -72,7 +58,7 @@ def find_records(memory: Memory, page_bytes: int, long_bytes: int) -> Records:
         time=time[is_event],
         damaged_pages=int((~sound).sum()),
         missed_gaps=int(missed.sum()),
-        missed_events=int(memory.numbers(end[counted], long_bytes).astype(np.uint32).sum()),
+        missed_events=int(memory.read(end[counted], long_bytes).astype(np.uint32).sum()),
         missed_first=bool(missed[:1].any()),
     )
 
@@ -127,7 +113,7 @@ def decode(
     """Count all the records, and give those of the GPU."""
     whole = size >= 2
     offset, size, time_ns = offset[whole], size[whole], time_ns[whole]
-    ids = memory.numbers(offset, 2)
+    ids = memory.read(offset, 2)
     counts = np.bincount(ids)
     found = []
     for event_id in np.flatnonzero(counts).tolist():
@@ -155,7 +141,7 @@ def _of_one_kind(
     parts = {
         part: _names(memory, offset, size, field, tables[part])
         if part in tables
-        else memory.numbers(offset + field.offset, field.size)
+        else memory.read(offset + field.offset, field.size)
         for part, field in fields.items()
     }
     return make_events(point, time_ns[whole], parts["thread"].astype(np.int32), parts)
@@ -170,21 +156,11 @@ def _is_readable(field: Field, as_text: bool) -> bool:
 def _names(memory: Memory, offset: Ints, size: Ints, field: Field, table: Names) -> NDArray[Any]:
     at = offset + field.offset
     if field.form == "number":
-        addresses, index = np.unique(memory.numbers(at, field.size), return_inverse=True)
-        return table.encode([f"{UNNAMED_RING}{address:x}".encode() for address in addresses.tolist()], index)
+        return table.encode(column(memory.read(at, field.size)))
     if field.form == "array":
         start, length = at, np.full(len(at), field.size)
     else:
-        pointer = memory.numbers(at, 4).astype(np.int64)
+        pointer = memory.read(at, 4)
         start = (at + 4 if field.form == "__rel_loc" else offset) + (pointer & 0xFFFF)
         length = np.minimum(pointer >> 16, offset + size - start)
-    width = int(np.clip(length.max(initial=1), 1, _LONGEST_NAME))
-    every = np.lib.stride_tricks.sliding_window_view(
-        np.frombuffer(memory.data + bytes(width), np.uint8), width
-    )
-    letters = every[np.minimum(start, len(memory.data))] * (np.arange(width) < length[:, None])
-    cells = pa.Array.from_buffers(
-        pa.binary(width), len(at), [None, pa.py_buffer(letters)]
-    ).dictionary_encode()
-    names = [name.partition(b"\0")[0] for name in cells.dictionary.to_pylist()]
-    return table.encode(names, cells.indices.to_numpy())
+    return table.encode(slices(memory.data, start, start + length.clip(0, _LONGEST_NAME)))

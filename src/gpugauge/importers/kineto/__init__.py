@@ -15,13 +15,13 @@ from gpugauge.importers.kineto.fields import Event
 from gpugauge.importers.kineto.rank import add_rank, with_shapes
 from gpugauge.importers.plumbing.json_stream import JsonStream, open_json
 from gpugauge.importers.plumbing.text import LARGEST
-from gpugauge.importers.protocol import TraceFile
+from gpugauge.importers.protocol import AMD, NVIDIA, TraceFile, gpu, wall_clock
 from gpugauge.importers.records import Records
-from gpugauge.model.source import VENDORS, Clock, Device, Process, Source
+from gpugauge.model.source import Clock, Device, Process, Source
 from gpugauge.model.tables import Batch
 from gpugauge.model.units import listed
 
-_VENDOR_IDS: dict[str | None, int] = {"CUDA": 0x10DE, "HIP": 0x1002}
+_VENDOR_IDS: dict[str | None, int] = {"CUDA": NVIDIA, "HIP": AMD}
 # Older traces count from the epoch. Newer ones count from a base that is at most three months back.
 _EARLIEST_EPOCH_NS = 10**18
 _OF_2021 = {"Operator", "Runtime", "Kernel"}
@@ -85,13 +85,11 @@ def read(file: TraceFile, source: Source) -> Iterator[Batch | Source]:
         own.devices = _devices(header.get("deviceProperties") or [], own.api, records.devices())
         if label is not None:  # the header is that of one rank alone
             own.devices = [structs.replace(device, uuid=None) for device in own.devices]
-        own.no_work_reason = None if records.devices() else _why_no_work(own, events)
-        for table, rows in records.batches(own):
+        for table, rows in records.batches(own, _why_no_work(own, events)):
             yield Batch(table, with_shapes(rows))
         if len(own.processes) > 1 and len(own.devices) > 1:  # several ranks, merged without labels
             own.rank = None
-        assert own.clock is not None
-        _tie_to_wall_clock(own.clock, header.get("baseTimeNanoseconds"), own.host)
+        own.clock = _on_wall_clock(own, header.get("baseTimeNanoseconds")) or own.clock
 
 
 def _escape_quotes(events: bytearray) -> bytes:
@@ -152,25 +150,23 @@ def _devices(known: list[_DeviceProperties], api: str | None, used: list[int]) -
         models = {(entry.name, entry.memory_bytes) for entry in known}
         name, memory_bytes = models.pop() if len(models) == 1 else (None, None)
         by_id = dict.fromkeys(used, _DeviceProperties(name=name, memory_bytes=memory_bytes))
-    vendor_id = _VENDOR_IDS.get(api)
+    entries = {index: by_id.get(index, _DeviceProperties()) for index in used}
     return [
-        Device(
+        gpu(
+            _VENDOR_IDS.get(api),
             index=index,
-            name=entry.name or None,
-            uuid=entry.uuid or None,
-            memory_bytes=entry.memory_bytes,
-            vendor=VENDORS.get(vendor_id or 0),
-            vendor_id=vendor_id,
+            name=one.name or None,
+            uuid=one.uuid or None,
+            memory_bytes=one.memory_bytes,
         )
-        for index in used
-        for entry in [by_id.get(index, _DeviceProperties())]
+        for index, one in entries.items()
     ]
 
 
-def _tie_to_wall_clock(clock: Clock, base_ns: Decimal | None, host: str | None) -> None:
-    if clock.origin_ns < _EARLIEST_EPOCH_NS:
-        if not (base_ns and base_ns.is_finite() and 0 < base_ns < LARGEST):
-            return
-        clock.origin_ns += int(base_ns)
-    clock.origin_unix_ns = clock.origin_ns
-    clock.domain = host and f"unix {host}"
+def _on_wall_clock(source: Source, base_ns: Decimal | None) -> Clock | None:
+    """The source's clock as one that its host's traces share, if the trace says when it began."""
+    origin_ns = source.clock.origin_ns if source.clock else 0
+    if origin_ns >= _EARLIEST_EPOCH_NS:
+        return wall_clock(origin_ns, source.host)
+    has_base = base_ns and base_ns.is_finite() and 0 < base_ns < LARGEST
+    return wall_clock(origin_ns + int(base_ns or 0), source.host) if has_base else None

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from gpugauge.attribution.ranges import joined, only
 from gpugauge.columns.arrow import column, integers, label_codes, same_label, with_columns
-from gpugauge.columns.codes import label_rows, named, relabelled, rows_by_key, stream_names
+from gpugauge.columns.codes import label_rows, map_rows, named, relabelled, rows_by_key, stream_names
 from gpugauge.importers import amd
 from gpugauge.importers.kineto import fields
 from gpugauge.importers.kineto.fields import CallArgs, Event, Fields, WorkArgs
@@ -130,9 +130,8 @@ def _completed(rows: pa.Table, category: _Category) -> pa.Table:
     if category.kind:
         rows = with_columns(rows, kind=same_label(category.kind, len(rows)))
     if category.kind == "copy":
-        codes, names = label_codes(rows["name"])
         # As in "Memcpy HtoD (Pageable -> Device)". AMD's traces say Host, and not which kind.
-        memory = np.array([("Pageable" in name) - ("Pinned" in name) for name in [*names, ""]])[codes]
+        memory = map_rows(lambda name: ("Pageable" in str(name)) - ("Pinned" in str(name)), rows["name"])
         direction = relabelled(rows["name"], lambda name: (found := _DIRECTION.search(name)) and found[0])
         return with_columns(rows, direction=direction, pageable=column(memory > 0, memory == 0))
     if category is _MTIA:
@@ -153,9 +152,7 @@ def _exact_ns(microseconds: bytes, count: int) -> pa.Array:
     numbers = microseconds.replace(b"null", b"nan").replace(b'"', b"")
     commas = np.flatnonzero(np.frombuffer(numbers, np.uint8) == ord(","))
     offsets = np.append(0, commas - np.arange(len(commas))).astype(np.int32)
-    text = pa.StringArray.from_buffers(
-        len(commas), pa.py_buffer(offsets), pa.py_buffer(numbers.replace(b",", b""))
-    )
+    text = pa.StringArray.from_buffers(len(commas), *map(pa.py_buffer, (offsets, numbers.replace(b",", b""))))
     try:
         if len(text) == count:
             return scaled(text, 3)

@@ -129,11 +129,8 @@ def _process_fields(events: list[Event]) -> Fields:
 
 
 def host_fields(events: list[Event]) -> Fields:
-    return {
-        **_span_fields(events),
-        **_process_fields(events),
-        "thread": _numbers([event.tid for event in events]),
-    }
+    thread = _numbers([event.tid for event in events])
+    return {**_span_fields(events), **_process_fields(events), "thread": thread}
 
 
 def call_fields(events: list[Event]) -> Fields:

@@ -9,15 +9,15 @@ import pyarrow as pa
 
 from gpugauge.attribution.launches import find_launches
 from gpugauge.attribution.ranges import is_operator_name, joined, only
-from gpugauge.columns.arrow import UNKNOWN, column, integers, label_codes, labels_by, with_columns
-from gpugauge.columns.codes import map_rows, named
+from gpugauge.columns.arrow import UNKNOWN, column, integers, with_columns
+from gpugauge.columns.codes import map_rows, named, relabelled
 from gpugauge.importers import amd
 from gpugauge.importers.kineto.events import Tables
 from gpugauge.importers.records import Records
 
 # These take a grid in work-items, and the trace repeats it. Every other launch takes blocks.
 _LAUNCH_IN_WORK_ITEMS = re.compile(r"hip(Ext|Hcc)ModuleLaunchKernel")
-_AUTOGRAD_COLUMNS = ("sequence", "forward_thread")
+_OF_AUTOGRAD = ("sequence", "forward_thread")
 _DTYPES = {
     "float": "float32",
     "double": "float64",
@@ -40,16 +40,11 @@ def add_rank(tables: Tables, records: Records, marks_annotations: bool) -> pa.Ta
     whole = {name: joined(tables.pop(name)).unify_dictionaries() for name in list(tables)}
     stacks = _add_stacks(whole, records) if "python" in whole else None
     if (ops := whole.get("ops")) is not None:
-        whole["ops"] = ops = ops.drop_columns(
-            [name for name in _AUTOGRAD_COLUMNS if name in ops.column_names]
-        )
+        whole["ops"] = ops = ops.select([name for name in ops.column_names if name not in _OF_AUTOGRAD])
         if not marks_annotations:
-            codes, names = label_codes(ops["name"])
-            operator = np.array([*map(is_operator_name, names), True])[codes]
-            whole["ops"] = only(ops, operator)
-            whole["annotations"] = only(ops, ~operator).select(
-                ["pid", "thread", "name", "start_ns", "end_ns"]
-            )
+            operator = map_rows(lambda name: name is None or is_operator_name(name), ops["name"]) > 0
+            ranges = ops.select(["pid", "thread", "name", "start_ns", "end_ns"])
+            whole["ops"], whole["annotations"] = only(ops, operator), only(ranges, ~operator)
     if "work" in whole:
         whole["work"] = _with_own_devices(_with_grid_in_blocks(whole["work"], whole.get("calls")))
     for name in list(whole):
@@ -61,12 +56,9 @@ def with_shapes(work: pa.Table) -> pa.Table:
     """The joined work with `shapes` and `dtypes`, from the JSON that its operators left in `shapes`."""
     if "shapes" not in work.column_names:
         return work
-    codes, inputs = label_codes(work["shapes"])
-    inputs = ["", *inputs]
+    shapes = relabelled(work["shapes"], lambda inputs: _tensors(inputs)[0])
     return with_columns(
-        work,
-        shapes=labels_by(codes + 1, lambda code: _tensors(inputs[code])[0]),
-        dtypes=labels_by(codes + 1, lambda code: _tensors(inputs[code])[1]),
+        work, shapes=shapes, dtypes=relabelled(work["shapes"], lambda inputs: _tensors(inputs)[1])
     )
 
 
@@ -98,11 +90,9 @@ def _add_stacks(whole: dict[str, pa.Table], records: Records) -> pa.Table:
 
 
 def _with_grid_in_blocks(work: pa.Table, calls: pa.Table | None) -> pa.Table:
-    if (
-        calls is None
-        or "grid" not in work.column_names
-        or not (some := named(calls, _LAUNCH_IN_WORK_ITEMS)).any()
-    ):
+    if calls is None or "grid" not in work.column_names:
+        return work
+    if not (some := named(calls, _LAUNCH_IN_WORK_ITEMS)).any():
         return work
     sized = (integers(work["grid"].is_valid()) & integers(work["block"].is_valid())) > 0
     rows = np.flatnonzero(np.append(some, False)[find_launches(work, calls)] & sized)

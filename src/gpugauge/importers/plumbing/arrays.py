@@ -1,6 +1,6 @@
 """Array tools for decoders: reading many values out of a block of bytes at once, and joining rows by id."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,10 +18,30 @@ def padded(data: bytes | bytearray) -> Bytes:
     return np.frombuffer(b"".join((data, bytes(PADDING))), np.uint8)
 
 
-def words(data: Bytes | bytes, dtype: str) -> NDArray[Any]:
+def words(data: Bytes, dtype: str) -> NDArray[Any]:
     """A view in which item i is the value of this type that begins at byte i."""
     size = np.dtype(dtype).itemsize
     return np.ndarray(max(0, len(data) - size + 1), dtype, data, strides=(1,))
+
+
+def number_type(size: int, order: str = "<") -> np.dtype[Any]:
+    """The type of an integer of `size` bytes. It is unsigned, except that 8 bytes are read as an int64."""
+    return np.dtype(f"{order}{'i' if size == 8 else 'u'}{size}")
+
+
+class Memory(NamedTuple):
+    """Bytes from which a value is read at many offsets at once."""
+
+    data: Bytes
+    order: str = "<"  # of a number's bytes, as numpy writes it
+
+    def read(self, at: Ints, size: int) -> Ints:
+        """The integer of `size` bytes at each offset."""
+        return self.read_as(at, number_type(size, self.order)).astype(np.int64, copy=False)
+
+    def read_as(self, at: Ints, fields: np.dtype[Any]) -> NDArray[Any]:
+        """The record of these fields at each offset. It is gathered as plain bytes, which is quickest."""
+        return words(self.data, f"V{fields.itemsize}")[at].view(fields)
 
 
 def slices(data: Bytes, start: Ints, end: Ints) -> pa.Array:

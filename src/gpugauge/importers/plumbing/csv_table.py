@@ -7,7 +7,6 @@ import csv
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from typing import TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +15,8 @@ import pyarrow.compute as pc
 from gpugauge.columns.arrays import Floats
 from gpugauge.columns.arrow import integers
 from gpugauge.columns.codes import relabelled
-from gpugauge.importers.plumbing.text import LARGEST, as_text, head_text, scaled
-from gpugauge.importers.protocol import TraceFile
+from gpugauge.importers.plumbing.text import LARGEST, as_text, head_text, scaled, whole_rows
+from gpugauge.importers.protocol import TraceFile, mark_incomplete
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
 
@@ -198,34 +197,22 @@ def without_tail(header: Header, first_keys: Collection[str], wanted: Collection
 def read_cells(file: TraceFile, header: Header, wanted: Collection[str], source: Source) -> Iterator[Cells]:
     """The wanted columns that the file has, some rows at a time. Blank rows are passed over."""
     rows_before = 0
+    too_long = f"{file.name} has a row of more than {_LONGEST_ROW >> 20} MiB. Is a quote left open?"
     with file.open() as stream:
         text = as_text(stream, file.head)
         for _ in range(header.lines_above + 1):
             text.readline()
-        for block in _blocks(text, file.name):
-            if not block.endswith(b"\n") and not _is_whole(block, header):
-                source.complete = False
-                source.warnings.append(
-                    f"{file.name} ends in the middle of a row, as a killed job leaves it. The rest was read."
+        blocks = iter(lambda: text.read(_BLOCK_CHARACTERS).encode(), b"")
+        for block in whole_rows(blocks, _end_of_rows, _LONGEST_ROW, InputError(too_long)):
+            block = block.rstrip(b"\0 ")
+            if block and not block.endswith(b"\n") and not _is_whole(block, header):
+                mark_incomplete(
+                    source,
+                    f"{file.name} ends in the middle of a row, as a killed job leaves it. The rest was read.",
                 )
-            elif len(rows := _parse(_trimmed(block, header), header, wanted, file.name)):
+            elif block and len(rows := _parse(_trimmed(block, header), header, wanted, file.name)):
                 yield Cells(rows, header, file.name, rows_before)
                 rows_before += len(rows)
-
-
-def _blocks(text: TextIO, name: str) -> Iterator[bytes]:
-    """Runs of whole lines, then whatever follows the last line end."""
-    rest = b""
-    while more := text.read(_BLOCK_CHARACTERS):
-        data = rest + more.encode()
-        end = _end_of_rows(data)
-        rest = data[end:]
-        if len(rest) > _LONGEST_ROW:
-            raise InputError(f"{name} has a row of more than {_LONGEST_ROW >> 20} MiB. Is a quote left open?")
-        if end:
-            yield data[:end]
-    if rest := rest.rstrip(b"\0 "):
-        yield rest
 
 
 def _end_of_rows(data: bytes) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpugauge.columns.arrays import Ints
 from gpugauge.importers.plumbing.text import utf8_blocks
-from gpugauge.importers.protocol import TraceFile
+from gpugauge.importers.protocol import TraceFile, mark_incomplete
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
 
@@ -60,9 +60,9 @@ def open_json(file: TraceFile, source: Source, repair: Repair | None = None) -> 
             yield document
             document.expect_end()
         except _CutShortError:
-            source.complete = False
-            source.warnings.append(
-                f"{file.name} is cut short, as a killed job leaves it. The records that are whole were read."
+            mark_incomplete(
+                source,
+                f"{file.name} is cut short, as a killed job leaves it. The records that are whole were read.",
             )
         except (TooDeepError, RecursionError):
             raise InputError(

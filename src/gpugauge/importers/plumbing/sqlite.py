@@ -1,12 +1,10 @@
 """Reads stored columns from an SQLite file that is not trusted: nothing in it runs, and it is not changed."""
 
-import shutil
 import sqlite3
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from itertools import count, islice
+from itertools import count, islice, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,10 +15,11 @@ from gpugauge.columns.arrow import column
 from gpugauge.importers.plumbing.arrays import as_strings, slices
 from gpugauge.importers.plumbing.sqlite_pages import FIRST_BLOB, NULL, ONE, REAL, TableReader, Values
 from gpugauge.importers.plumbing.text import LARGEST
-from gpugauge.importers.protocol import TraceFile
+from gpugauge.importers.protocol import TraceFile, mark_incomplete
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
 from gpugauge.model.tables import conform
+from gpugauge.parallel.local import map_ahead
 
 # Listing the tables takes SQLite a few steps for each. A damaged file can chain its pages into a loop.
 _STEPS_PER_CHECK, _MOST_CHECKS = 1 << 16, 1 << 8
@@ -40,20 +39,15 @@ class Table(NamedTuple):
 @contextmanager
 def with_log_applied(file: TraceFile) -> Iterator[Path]:
     """The database on disk or, if rows were left in a write-ahead log beside it, a copy with them too."""
-    has_log = file.head.startswith(_WAL_MODE, _WAL_MODE_AT)
-    logs = (
-        [other for other in file.neighbours() if Path(other.name).name == f"{Path(file.name).name}-wal"]
-        if has_log
-        else []
-    )
+    nearby = file.neighbours() if file.head.startswith(_WAL_MODE, _WAL_MODE_AT) else []
+    logs = [other for other in nearby if Path(other.name).name == f"{Path(file.name).name}-wal"]
     if not (logs and logs[0].head):
         with file.on_disk() as path:
             yield path
         return
     with tempfile.TemporaryDirectory(prefix="gpugauge-") as folder:
-        for each, name in ((file, "copy"), (logs[0], "copy-wal")):
-            with each.open() as stream, Path(folder, name).open("wb") as out:
-                shutil.copyfileobj(stream, out)
+        file.copy_to(Path(folder, "copy"))
+        logs[0].copy_to(Path(folder, "copy-wal"))
         try:
             with closing(sqlite3.connect(Path(folder, "copy"))) as library:
                 _restrict(library)
@@ -91,19 +85,13 @@ class Database:
         parts = self._parts(table, _types(numbers, texts, blobs))
         yield from islice(parts, 2)
         # A long table is decoded one part ahead of its reader, on another core.
-        with ThreadPoolExecutor(1) as thread:
-            part = next(parts, None)
-            while part is not None:
-                ahead = thread.submit(next, parts, None)
-                yield part
-                part = ahead.result()
+        yield from takewhile(lambda part: part is not None, map_ahead(lambda _: next(parts, None), count()))
 
     def whole(self, table: str, numbers: str, texts: str = "", blobs: str = "") -> pa.Table:
         """The same in one table, which is empty if the file lacks it."""
         parts = list(self.parts(table, numbers, texts, blobs))
-        return pa.concat_tables(
-            parts or [pa.schema(_types(numbers, texts, blobs)).empty_table()]
-        ).combine_chunks()
+        none = pa.schema(_types(numbers, texts, blobs)).empty_table()
+        return pa.concat_tables(parts or [none]).combine_chunks()
 
     def rows(self, table: str, numbers: str, texts: str = "") -> list[tuple[Any, ...]]:
         """The same for a small table, as tuples."""
@@ -111,10 +99,10 @@ class Database:
 
     def report_damage(self, source: Source) -> None:
         if self._damaged:
-            source.complete = False
-            source.warnings.append(
-                f"{self._name} is cut short or damaged in {', '.join(sorted(self._damaged))}. "
-                "The rows that are whole were read."
+            tables = ", ".join(sorted(self._damaged))
+            mark_incomplete(
+                source,
+                f"{self._name} is cut short or damaged in {tables}. The rows that are whole were read.",
             )
             self._damaged = set()
 

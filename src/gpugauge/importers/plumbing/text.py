@@ -3,7 +3,7 @@
 import codecs
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpugauge.columns.arrays import Bools, Floats, Ints
-from gpugauge.columns.arrow import integers
+from gpugauge.columns.arrow import column, integers
 
 # Sums and differences of two values this large still fit 64 bits. As epoch nanoseconds it is the year 2116.
 LARGEST = 1 << 62
@@ -36,6 +36,25 @@ def utf8_blocks(stream: BinaryIO, head: bytes, size: int) -> Iterator[bytes]:
     return (text.encode() for text in codecs.iterdecode(blocks, encoding, errors="replace"))
 
 
+def whole_rows(
+    blocks: Iterable[bytes], end_of_rows: Callable[[bytes], int], most_bytes: int, too_long: Exception
+) -> Iterator[bytes]:
+    """Cuts the blocks anew so that no row is split, and last gives what follows the final row, if only b"".
+
+    `end_of_rows` tells where the last whole row in some bytes ends, or 0. A row of over `most_bytes` raises
+    `too_long`.
+    """
+    rest = b""
+    for block in blocks:
+        data = rest + block
+        end = end_of_rows(data)
+        if len(rest := data[end:]) > most_bytes:
+            raise too_long
+        if end:
+            yield data[:end]
+    yield rest
+
+
 def scaled(text: pa.Array, digits: int = 0) -> pa.Array:
     """Each number times 10**digits, as int64. Null where it is null, not finite or beyond LARGEST.
 
@@ -45,20 +64,19 @@ def scaled(text: pa.Array, digits: int = 0) -> pa.Array:
         with suppress(pa.ArrowInvalid):
             whole = integers(text.cast(pa.int64()), LARGEST)
             limit = LARGEST // 10**digits
-            return pa.array(whole * 10**digits, mask=(whole >= limit) | (whole <= -limit))
+            return column(whole * 10**digits, (whole >= limit) | (whole <= -limit))
     floats = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
     values, unusable = _rounded(floats, digits)
     with np.errstate(invalid="ignore", over="ignore"):
         coarse = ~unusable & (np.spacing(np.abs(floats)) * 10**digits >= 1)
     if coarse.any():
         values[coarse] = _exact(text.filter(coarse), digits, values[coarse])
-    return pa.array(values, mask=unusable)
+    return column(values, unusable)
 
 
 def scaled_floats(floats: Floats, digits: int) -> pa.Array:
     """`scaled` for numbers that are short enough for a double, such as durations."""
-    values, unusable = _rounded(floats, digits)
-    return pa.array(values, mask=unusable)
+    return column(*_rounded(floats, digits))
 
 
 def _rounded(floats: Floats, digits: int) -> tuple[Ints, Bools]:

@@ -18,11 +18,11 @@ from gpugauge.columns.arrow import UNKNOWN, column, integers, nullable, same_lab
 from gpugauge.columns.codes import Numbering, label_rows, map_rows
 from gpugauge.importers.formats import FORMATS, HOW_TO_EXPORT_METAL
 from gpugauge.importers.plumbing.text import LARGEST, head_text
-from gpugauge.importers.protocol import TraceFile
+from gpugauge.importers.protocol import APPLE, TraceFile, count_lost, gpu
 from gpugauge.importers.xctrace.tables import Export, Table
 from gpugauge.importers.xctrace.tags import DamageError
 from gpugauge.model.errors import InputError
-from gpugauge.model.source import VENDORS, Clock, Device, Process, Source
+from gpugauge.model.source import Clock, Process, Source
 from gpugauge.model.tables import Batch
 from gpugauge.model.trees import ROOT, ScopeTree
 from gpugauge.model.units import listed
@@ -34,7 +34,6 @@ COUNTERS = "metal-gpu-counter-intervals"
 
 _SCHEMA = re.compile(r"""<schema\s+name=["']([\w.-]+)""")
 
-_APPLE = 0x106B
 _APPLE_GPU = re.compile(r"Apple|[AM]\d")
 # As in "Command Buffer 0:Render Command 2", but not "Read Surface: 6" or "std::sort".
 _BUFFER_AND_ENCODER = re.compile(r"(.*?[^:]):(?![: ])(.+)", re.DOTALL)
@@ -115,11 +114,8 @@ class _Recording:
         self._source, self._gpus = source, Numbering[str | None]()
         self._process_names: dict[int, str] = {}
         self.read: set[str] = set()
-        self._work, self._encoders, self._counters = (
-            self._intervals(_NO_ROWS),
-            self._calls(_NO_ROWS),
-            pa.table({}),
-        )
+        self._work, self._encoders = self._intervals(_NO_ROWS), self._calls(_NO_ROWS)
+        self._counters = pa.table({})
 
     def add(self, export: Export, name: str) -> None:
         self.read.update(export.tables)
@@ -129,9 +125,8 @@ class _Recording:
                 f"{name} is from xctrace, but holds {holds}, and not {INTERVALS}. {HOW_TO_EXPORT_METAL}"
             )
         self._process_names |= export.process_names
-        self._source.records = (self._source.records or 0) + sum(
-            each.length for each in export.tables.values()
-        )
+        rows = sum(table.length for table in export.tables.values())
+        self._source.records = (self._source.records or 0) + rows
         if INTERVALS in export.tables:
             self._work = self._intervals(export.tables[INTERVALS])
         if ENCODERS in export.tables:
@@ -180,32 +175,27 @@ class _Recording:
         ).drop_null()
 
     def _devices(self, table: Table) -> pa.Array:
-        return column(
-            map_rows(self._gpus.number, table.labels("gpu")) if table.length else np.empty(0, np.int32)
-        )
+        return column(map_rows(self._gpus.number, table.labels("gpu")))
 
     def _timed(self, table: Table, columns: dict[str, pa.Array]) -> pa.Table:
         start, duration = (integers(_bounded(table, name)) for name in ("start", "duration"))
         rows = pa.table({**columns, "start_ns": column(start), "end_ns": column(start + duration)})
         timed = (start >= 0) & (duration >= 0)
-        if lost := int(np.count_nonzero(~timed)):
-            self._source.lost = (self._source.lost or 0) + lost
-            self._source.warnings.append(
-                f"Rows of {table.schema} have no valid time. They were left out: {lost:,}."
-            )
+        lost = int(np.count_nonzero(~timed))
+        count_lost(
+            self._source, lost, f"Rows of {table.schema} have no valid time. They were left out: {lost:,}."
+        )
         return only(rows, timed)
 
     def _describe(self, work: pa.Table, frames: pa.Table) -> None:
         source = self._source
         source.api, source.clock = "Metal", Clock()
         for index, name in enumerate(self._gpus.keys):
-            vendor_id = _APPLE if _APPLE_GPU.match(name or "") else None
             source.devices.append(
-                Device(index=index, name=name, vendor=VENDORS.get(vendor_id or 0), vendor_id=vendor_id)
+                gpu(APPLE if _APPLE_GPU.match(name or "") else None, index=index, name=name)
             )
         pids = {
-            *work["pid"].unique().drop_null().to_pylist(),
-            *self._encoders["pid"].unique().drop_null().to_pylist(),
+            pid for rows in (work, self._encoders) for pid in rows["pid"].unique().drop_null().to_pylist()
         }
         source.processes = [Process(pid, self._process_names.get(pid)) for pid in sorted(pids)]
         source.api_calls, source.frames = len(self._encoders) or None, len(frames) or None
@@ -241,10 +231,8 @@ def _with_encoders(work: pa.Table, encoders: pa.Table) -> pa.Table:
     latency, start = integers(work["latency"]), integers(work["start_ns"])
     return with_columns(
         work.drop_columns(["label", "latency"]),
-        **(tree.columns(map_rows(scope, *labels), "scope") if len(work) else {}),
-        name=label_rows(lambda queue, *own: _labels(*own)[1] or queue, work["queue"], *labels)
-        if len(work)
-        else work["label"],
+        **tree.columns(map_rows(scope, *labels), "scope"),
+        name=label_rows(lambda queue, *own: _labels(*own)[1] or queue, work["queue"], *labels),
         kind=same_label("pass", len(work)),
         thread=encoded["thread"],
         submit_ns=nullable(np.where(latency >= 0, start - latency, integers(encoded["end_ns"], UNKNOWN))),

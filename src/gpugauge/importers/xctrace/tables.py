@@ -114,11 +114,8 @@ class Export:
         self._columns.append([col.findtext("mnemonic", "").strip() for col in schema.iter("col")])
 
     def _tables(self) -> dict[str, Table]:
-        ids, parts, values = (
-            np.concatenate(self._ids),
-            np.concatenate(self._parts),
-            pa.concat_arrays(self._texts),
-        )
+        ids, parts = np.concatenate(self._ids), np.concatenate(self._parts)
+        values = pa.concat_arrays(self._texts)
         numbered = np.flatnonzero(ids >= 0)
         by_id = Lookup(pa.table({"id": column(ids[numbered]), "value": column(numbered)}))
         if by_id.has_repeats():

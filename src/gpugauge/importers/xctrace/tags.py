@@ -12,8 +12,8 @@ import numpy as np
 
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.importers.plumbing.arrays import Bytes, padded, words
-from gpugauge.importers.plumbing.text import utf8_blocks
-from gpugauge.importers.protocol import TraceFile
+from gpugauge.importers.plumbing.text import utf8_blocks, whole_rows
+from gpugauge.importers.protocol import TraceFile, mark_incomplete
 from gpugauge.model.source import Source
 
 BLOCK_BYTES = 1 << 20
@@ -58,28 +58,21 @@ class Elements:
 
 def elements(file: TraceFile, source: Source) -> Iterator[Elements]:
     """The file's elements, in blocks that each end with a row."""
-    level = 0
-    for block in _blocks(file, source):
-        found, level = _elements(_without_comments(block), level)
-        yield found
-
-
-def _blocks(file: TraceFile, source: Source) -> Iterator[bytes]:
-    rest = bytearray()
+    level, too_long = 0, DamageError(f"a row runs on for more than {LONGEST_ROW_BYTES >> 20} MiB")
     with file.open() as stream:
-        for block in utf8_blocks(stream, file.head, BLOCK_BYTES):
-            searched = max(0, len(rest) - len(_ROW_END))
-            rest += block
-            if (end := rest.rfind(_ROW_END, searched)) >= 0:
-                yield bytes(memoryview(rest)[: end + len(_ROW_END)])
-                del rest[: end + len(_ROW_END)]
-            elif len(rest) > LONGEST_ROW_BYTES:
-                raise DamageError(f"a row runs on for more than {LONGEST_ROW_BYTES >> 20} MiB")
-    if _LAST_TAG.search(_without_comments(bytes(rest)).rstrip(b" \t\r\n\0")[-64:]):
-        yield bytes(rest)
-    else:
-        source.complete = False
-        source.warnings.append(f"{file.name} is cut short. The rows that are whole were read.")
+        for block in whole_rows(
+            utf8_blocks(stream, file.head, BLOCK_BYTES), _end_of_rows, LONGEST_ROW_BYTES, too_long
+        ):
+            text = _without_comments(block)
+            if block.endswith(_ROW_END) or _LAST_TAG.search(text.rstrip(b" \t\r\n\0")[-64:]):
+                found, level = _elements(text, level)
+                yield found
+            else:
+                mark_incomplete(source, f"{file.name} is cut short. The rows that are whole were read.")
+
+
+def _end_of_rows(text: bytes) -> int:
+    return text.rfind(_ROW_END) + len(_ROW_END) if _ROW_END in text else 0
 
 
 def _without_comments(text: bytes) -> bytes:
@@ -112,16 +105,8 @@ def _elements(text: bytes, level: int) -> tuple[Elements, int]:
     content, has_children = end[tags] + 1, opening[following] & ~empty
     content_end = np.where(empty | has_children, content, start[following])
     start = start[tags]
-    found = Elements(
-        text,
-        data,
-        start,
-        content,
-        content_end,
-        after[tags] - ~empty,
-        has_children,
-        *_ids(data, start, content),
-    )
+    levels, ids = after[tags] - ~empty, _ids(data, start, content)
+    found = Elements(text, data, start, content, content_end, levels, has_children, *ids)
     return found, int(after[-1]) if len(after) else level
 
 

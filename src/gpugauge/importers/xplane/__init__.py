@@ -11,15 +11,14 @@ from gpugauge.attribution.ranges import joined
 from gpugauge.columns.arrow import column, integers, label_codes, same_label, triples, with_columns
 from gpugauge.columns.codes import label_rows, map_rows, relabelled
 from gpugauge.importers import amd
-from gpugauge.importers.plumbing.text import LARGEST
-from gpugauge.importers.protocol import TraceFile
+from gpugauge.importers.protocol import AMD, NVIDIA, TraceFile, gpu, mark_incomplete, wall_clock
 from gpugauge.importers.records import Records
 from gpugauge.importers.xplane.host import host_rows
 from gpugauge.importers.xplane.operators import TEXT_STATS, Operators, Path
 from gpugauge.importers.xplane.planes import Plane
 from gpugauge.importers.xplane.protobuf import CutShortError, Message, WireError
 from gpugauge.model.errors import InputError
-from gpugauge.model.source import VENDORS, Clock, Device, Source
+from gpugauge.model.source import Source
 from gpugauge.model.tables import Batch
 from gpugauge.model.trees import ScopeTree, levels_of
 
@@ -30,7 +29,7 @@ _NUMBER_STATS = ("correlation_id", "cuda_graph_id", "program_id")
 _DETAILS = ("kernel_details", "memcpy_details", "memset_details")
 _DIRECTION = re.compile(r"Memcpy([HDP])2([HDP])|Copy([HD])(?:ost|evice)To([HD])")
 _MOST_REGISTERS = 1024
-_APIS = {"nvidia": ("CUDA", 0x10DE), "amd": ("HIP", 0x1002)}
+_APIS = {"nvidia": ("CUDA", NVIDIA), "amd": ("HIP", AMD)}
 _NO_WORK = "It holds no work on a GPU's streams, and TPUs are not read. Trace a program that runs on a GPU."
 _REPLAYED = (
     "XLA replayed kernels from command buffers, where the trace names no operator. Kernels of libraries, and "
@@ -56,19 +55,16 @@ def read(file: TraceFile, source: Source) -> Iterator[Batch]:
         try:
             with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 space = _Space(Message(data, 0, len(data)), source)
-                space.add_to(records)
+                source.records = records.add_all(space.rows())
         except WireError as error:
             raise InputError(f"{file.name} is damaged: {error}. Copy it again, as a binary file.") from None
-    source.no_work_reason = None if records.devices() else _NO_WORK
     if space.operators.lacks_some:
         source.warnings.append(_REPLAYED)
     if source.api == "HIP":
         amd.mend(records, source)
-    for table, rows in records.batches(source):
-        yield Batch(
-            table,
-            _with_named_scopes(rows, space.operators.paths.keys) if table == "work" and len(rows) else rows,
-        )
+    for table, rows in records.batches(source, _NO_WORK):
+        has_work = table == "work" and len(rows)
+        yield Batch(table, _with_named_scopes(rows, space.operators.paths.keys) if has_work else rows)
 
 
 class _Space:
@@ -83,44 +79,32 @@ class _Space:
                 elif number == 4 and isinstance(value, Message):
                     source.host = value.text().rpartition(":")[0] or value.text()
         except CutShortError:
-            source.complete = False
-            source.warnings.append(f"{source.file} is cut short. The devices that are whole were read.")
-        self.operators = Operators(
-            next((each for each in self._planes if each.name == "/host:metadata"), None)
-        )
+            mark_incomplete(source, f"{source.file} is cut short. The devices that are whole were read.")
+        metadata = next((plane for plane in self._planes if plane.name == "/host:metadata"), None)
+        self.operators = Operators(metadata)
 
-    def add_to(self, records: Records) -> None:
+    def rows(self) -> Iterator[Batch]:
+        """Tables for `Records`. Reading them also describes the GPUs and the clock."""
         stats = [plane.stats() for plane in self._planes]
         facts = {name: value for own in stats for name, value in own.items() if isinstance(value, int)}
-        self._source.records = 0
+        self._source.clock = wall_clock(facts.get("profile_start_time"), self._source.host)
         for plane, own in zip(self._planes, stats, strict=True):
-            if gpu := _GPU.match(plane.name):
-                self._describe_gpu(int(gpu[1]), own)
-                batches = self._work(plane, int(gpu[1]))
+            if device := _GPU.match(plane.name):
+                self._describe_gpu(int(device[1]), own)
+                batches = self._work(plane, int(device[1]))
             else:
                 batches = host_rows(plane) if plane.name == "/host:CPU" else iter(())
             for table, rows in batches:
-                self._source.records += len(rows)
                 if "process_id" in facts:
                     rows = with_columns(rows, pid=column(np.full(len(rows), facts["process_id"])))
-                records.add(table, rows)
-        if 0 < (started_ns := facts.get("profile_start_time", 0)) < LARGEST:
-            domain = self._source.host and f"unix {self._source.host}"
-            self._source.clock = Clock(domain=domain, origin_ns=started_ns, origin_unix_ns=started_ns)
+                yield Batch(table, rows)
 
     def _describe_gpu(self, index: int, stats: dict[str, int | str | Message]) -> None:
-        name, memory_bytes = stats.get("gpu_device_name"), stats.get("memory_size")
+        name, size = stats.get("gpu_device_name"), stats.get("memory_size")
         api, vendor_id = _APIS.get(str(stats.get("device_vendor")).lower(), (None, None))
         self._source.api = self._source.api or api
-        self._source.devices.append(
-            Device(
-                index=index,
-                name=name if isinstance(name, str) else None,
-                vendor=VENDORS.get(vendor_id or 0),
-                vendor_id=vendor_id,
-                memory_bytes=memory_bytes if isinstance(memory_bytes, int) else None,
-            )
-        )
+        name, memory_bytes = name if isinstance(name, str) else None, size if isinstance(size, int) else None
+        self._source.devices.append(gpu(vendor_id, index=index, name=name, memory_bytes=memory_bytes))
 
     def _work(self, plane: Plane, device: int) -> Iterator[Batch]:
         for line in plane.lines():

@@ -39,19 +39,15 @@ def host_rows(plane: Plane) -> Iterator[Batch]:
             is_call, is_step = _has(rows, "correlation_id"), _has(rows, "step_num")
             yield Batch("calls", _calls(only(rows, is_call)))
             _keep(steps, _ranges(rows), is_step)
-            _keep(groups, rows.select(["group_id", "start_ns", "end_ns"]), _has(rows, "group_id", "start_ns"))
+            _keep(
+                groups,
+                rows.select(["group_id", "start_ns", "end_ns"]),
+                _has(rows, "group_id") & _has(rows, "start_ns"),
+            )
             if not _RUNTIME_THREAD.match(line.name):
-                runtime = (
-                    named(rows, _RUNTIME_EVENT)
-                    | _has(rows, "_pt")
-                    | _has(rows, "_ct")
-                    | _has(rows, "is_eager")
-                )
-                others.append(
-                    _outside_runtime(
-                        with_columns(_ranges(rows), runtime=column(runtime)), ~is_call & ~is_step
-                    )
-                )
+                runtime = named(rows, _RUNTIME_EVENT) | _has(rows, "_pt", "_ct", "is_eager")
+                ranges = with_columns(_ranges(rows), runtime=column(runtime))
+                others.append(_outside_runtime(ranges, ~is_call & ~is_step))
         if others:
             rows = _outside_runtime(joined(others))
             yield Batch("annotations", _ranges(only(rows, integers(rows["runtime"]) == 0)))
@@ -66,7 +62,8 @@ def _keep(tables: list[pa.Table], rows: pa.Table, wanted: Bools) -> None:
 
 
 def _has(rows: pa.Table, *names: str) -> Bools:
-    present: Bools = np.all([integers(rows[name].is_valid()) for name in names], axis=0)
+    """Which rows have a value in any of these columns."""
+    present: Bools = np.any([integers(rows[name].is_valid()) for name in names], axis=0)
     return present
 
 

@@ -55,9 +55,8 @@ class Operators:
         if name and "/" in name:  # JAX, as in "jit(step)/encoder/dot_general"
             return _levels(name)
         if hlo_module is None or not (tf_op or "XlaModule").startswith("XlaModule"):
-            scopes, _, kind = (tf_op or annotation or "").rpartition(
-                ":"
-            )  # as in "encoder/dense/MatMul:MatMul"
+            # As in "encoder/dense/MatMul:MatMul".
+            scopes, _, kind = (tf_op or annotation or "").rpartition(":")
             return (*_levels(scopes)[:-1], kind if scopes else "")
         module = re.sub(r"^(p?jit|pmap)_(.*)", r"\1(\2)", hlo_module)
         if hlo_op and not _COMMAND_BUFFER.fullmatch(hlo_op):
@@ -72,11 +71,10 @@ class Operators:
     def _read_instructions(self, program: int | None) -> dict[str, dict[str, Path]]:
         """The path of each instruction of a program, by the stem of its name and then by its name."""
         found: list[Message] = []
-        for event in self._metadata.event_metadata.values() if self._metadata else ():
-            if self._metadata and event.string(2).endswith(f"({program})"):
-                found = [
-                    each for each in self._metadata.stats(event, 5).values() if isinstance(each, Message)
-                ]
+        if plane := self._metadata:
+            for event in plane.event_metadata.values():
+                if event.string(2).endswith(f"({program})"):
+                    found = [each for each in plane.stats(event, 5).values() if isinstance(each, Message)]
         # The field numbers are those of XLA's hlo.proto: the module, its computations, their instructions.
         for field in (1, 3, 2):
             found = [inner for outer in found for inner in outer.messages(field)]

@@ -9,17 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from gpugauge.columns.arrays import Ints
-from gpugauge.columns.arrow import UNKNOWN, column, integers, label_codes, labels_from, nullable
-from gpugauge.columns.codes import Numbering
-from gpugauge.importers.plumbing.arrays import PADDING, Bytes, as_strings, padded, slices
+from gpugauge.columns.arrow import UNKNOWN, column, label_codes, labels_from, nullable
+from gpugauge.columns.codes import Numbering, map_rows, rows_of_each
+from gpugauge.importers.plumbing.arrays import PADDING, Bytes, padded, slices
 from gpugauge.importers.plumbing.text import LARGEST
-from gpugauge.importers.xplane.protobuf import (
-    CutShortError,
-    Message,
-    WireError,
-    fields_in_turn,
-    varints,
-)
+from gpugauge.importers.xplane.protobuf import CutShortError, Message, WireError, fields_in_turn, varints
 from gpugauge.model.tables import LABEL, conform
 
 # Tags of an event's fields, and of a stat's.
@@ -79,18 +73,14 @@ class Plane:
         """
         wanted = [*numbers, *texts]
         ids = [(key, wanted.index(name)) for key, name in self.stat_names.items() if name in wanted]
-        types = dict.fromkeys(["event", *texts], LABEL) | dict.fromkeys(
-            ["start_ns", "end_ns", *numbers], pa.int64()
-        )
-        schema = pa.schema(types)
+        integer_types = dict.fromkeys(["start_ns", "end_ns", *numbers], pa.int64())
+        schema = pa.schema(dict.fromkeys(["event", *texts], LABEL) | integer_types)
         for data, start, end in _batches(line.events):
             # An event begins with its id, which is left out if it is 0.
             key = np.where((data.take(start) == _METADATA_ID) & (end > start), varints(data, start + 1)[0], 0)
             codes, keys = label_codes(column(key))
             names = [self._event_name(int(each)) for each in keys]
-            kept = np.flatnonzero(
-                np.array([not (name or "").startswith("$") for name in names], np.bool_)[codes]
-            )
+            kept = np.flatnonzero(np.array([not (name or "").startswith("$") for name in names], bool)[codes])
             if not len(kept):
                 continue
             own, stats = _decode(data, start[kept], end[kept], ids)
@@ -113,16 +103,12 @@ class Plane:
         tag, (value, after) = data.take(start), varints(data, start + 1)
         codes, texts = np.full(count, -1), Numbering[str | None]()
         refers, spelt = tag == _REFERENCE, tag == _STRING
-        found, keys = label_codes(column(value[refers]))
-        numbers = [texts.number(self.stat_names.get(int(key)) or None) for key in keys]
-        codes[rows[refers]] = np.array(numbers, np.int64)[found]
-        stored = slices(
-            data, after[spelt], after[spelt] + value[spelt].clip(0, len(data))
-        ).dictionary_encode()
-        found, strings = integers(stored.indices), as_strings(stored.dictionary).to_pylist()
-        numbers = [texts.number(text or None) for text in strings]
-        codes[rows[spelt]] = np.array(numbers, np.int64)[found]
-        return labels_from(codes, texts.keys)
+        spelling = slices(data, after[spelt], after[spelt] + value[spelt].clip(0, len(data)))
+        codes[rows[refers]] = map_rows(
+            lambda key: texts.number(self.stat_names.get(key)), column(value[refers])
+        )
+        codes[rows[spelt]] = map_rows(lambda text: texts.number(text.decode(errors="replace")), spelling)
+        return labels_from(codes, [text or None for text in texts.keys])
 
     def _map(self, field: int) -> dict[int, Message]:
         return {
@@ -184,7 +170,7 @@ def _decode(
     """The events' own fields by tag, and for each place in `ids`, which events have that stat and where."""
     own = {tag: np.zeros(len(start), np.int64) for tag in (_OFFSET_PS, _DURATION_PS)}
     keys, places = np.array([*sorted(ids), (LARGEST, -1)]).T
-    found: list[tuple[Ints, Ints, Ints]] = []
+    found = [(start[:0], start[:0], start[:0])]
     for turn, (rows, tag, value, content) in enumerate(fields_in_turn(data, start, end)):
         if turn > _MOST_FIELDS:
             raise WireError(f"an event has more than {_MOST_FIELDS} stats")
@@ -202,14 +188,8 @@ def _decode(
         nearest = np.searchsorted(keys[:-1], key)
         hit = np.flatnonzero((keys[nearest] == key) & (after < content + value))
         found.append((places[nearest[hit]], rows[hit], after[hit]))
-    place, rows, start = (
-        (np.concatenate(each) for each in zip(*found, strict=True)) if found else (start[:0],) * 3
-    )
-    return own, {
-        each: (rows[has], start[has])
-        for each in np.flatnonzero(np.bincount(place)).tolist()
-        for has in [place == each]
-    }
+    place, rows, start = map(np.concatenate, zip(*found, strict=True))
+    return own, {each: (rows[has], start[has]) for each, has in rows_of_each(place)}
 
 
 def _numbers(data: Bytes, rows: Ints, start: Ints, count: int) -> pa.Array:

@@ -4,9 +4,7 @@ A record is a list of pieces. A piece is either bytes that every row has, or an 
 """
 
 import functools
-from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import groupby
 from typing import BinaryIO, TypeAlias, TypeVar
 
@@ -14,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+
+from gpugauge.parallel.local import map_ahead
 
 Piece: TypeAlias = bytes | pa.FixedSizeBinaryArray | pa.LargeBinaryArray
 Chunks = list[bytes | memoryview]
@@ -86,11 +86,5 @@ def _joined(pieces: Sequence[Piece], null_handling: str) -> pa.LargeBinaryArray:
 
 def write_encoded(encode: Callable[[T], Chunks], batches: Iterable[T], out: BinaryIO) -> None:
     """Encodes a few batches at a time on threads while the next are read, and writes them in order."""
-    pending: deque[Future[Chunks]] = deque()
-    with ThreadPoolExecutor(_THREADS) as threads:
-        for batch in batches:
-            pending.append(threads.submit(encode, batch))
-            if len(pending) > _THREADS:
-                out.writelines(pending.popleft().result())
-        for encoding in pending:
-            out.writelines(encoding.result())
+    for chunks in map_ahead(encode, batches, _THREADS):
+        out.writelines(chunks)
