@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.codes import Codes, Totals
-from gpugauge.query.selection import FOREVER
+from gpugauge.model.tables import FOREVER
 
 # Each distinct value is counted, until there are this many. From then on they are rounded to 0.05%.
 EXACT_VALUES = 1 << 19

@@ -1,1 +1,1 @@
-"""The capture folder: its header, writer, reader and SQL."""
+"""The capture folder: how it is laid out, written, read and put in place."""

@@ -1,4 +1,4 @@
-"""Which parts a capture holds, and whether those are all that its sources wrote."""
+"""Which parts a capture holds, their rows and times, and whether they are all that its sources wrote."""
 
 import os
 import re
@@ -139,7 +139,7 @@ def _missing(source: Source, table: str, parts: list[Part]) -> Iterator[tuple[st
 
 
 def _between(source: Source, before: list[Part], after: list[Part]) -> Hole:
-    """Only a recording's parts follow one another in time."""
+    """The time between two parts, of which either may be absent. An import's are in no order of time."""
     if source.kind != "recording":
         return _EVERYWHERE
     return (before[0].last_ns if before else -FOREVER, after[0].first_ns if after else FOREVER)
@@ -157,6 +157,7 @@ def _lacks_last_parts(source: Source, parts: Mapping[str, list[Part]]) -> bool:
 
 
 def _remarks(source: Source, parts: int) -> Iterator[str]:
+    """Warnings of what --keep dropped, and of a recording whose parts were never merged."""
     keeps = f"The recording keeps only its latest {duration(source.keep_ns)} (--keep). It dropped"
     if dropped := [each for each in source.tables or () if each.dropped_rows and each.name in TABLES]:
         rows = ", ".join(f"{counted(each.dropped_rows, 'row')} of {each.name}" for each in dropped)
@@ -170,21 +171,16 @@ def _remarks(source: Source, parts: int) -> Iterator[str]:
         )
 
 
-def _time_columns(table: str) -> list[str]:
-    """A row's start and end, and its submit if the table has one."""
-    span = TABLES[table].span
-    return [*span, *(["submit_ns"] if "submit_ns" in SCHEMAS[table].names else [])] if span else []
-
-
 class Footers:
-    """Fills in the parts of one table.
+    """Fills in the rows and times of one table's parts, from their footers.
 
     Arrow takes 100 µs for a footer, and a day of small parts has 400,000. So a footer that is laid out as
     ours are is searched for the few numbers that are needed, and only others are left to Arrow.
     """
 
     def __init__(self, table: str) -> None:
-        self._names = _time_columns(table)
+        span = TABLES[table].span or ()
+        self._names = [*span, "submit_ns"] if "submit_ns" in SCHEMAS[table].names else [*span]
         self._heads = [_INT64 + bytes([len(name)]) + name.encode() for name in self._names]
 
     def describe(self, part: Part) -> None:
@@ -198,6 +194,7 @@ class Footers:
             part.submitted_ns, part.first_ns, part.last_ns = -FOREVER, -FOREVER, FOREVER
 
     def _search(self, part: Part, tail: bytes) -> bool:
+        """Fill in the part from the last bytes of its file. Gives False if the footer is not as ours are."""
         begin = len(tail) - 8 - int.from_bytes(tail[-8:-4], "little")
         if begin < 0 or not tail.endswith(b"PAR1"):
             return False
@@ -220,6 +217,7 @@ class Footers:
         return True
 
     def _parse(self, part: Part) -> None:
+        """Fill in the part from its footer, or from its rows where the footer has no statistics."""
         with naming_damage(part):
             footer = pq.read_metadata(part.path)
             part.rows = footer.num_rows

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -10,6 +11,7 @@ from typing import TypeVar
 
 import msgspec
 
+from gpugauge.capture.guards import unwinding_on_signals
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
 from gpugauge.model.version import VERSION
@@ -52,6 +54,7 @@ def parse_part_name(name: str) -> tuple[str, range]:
 
 
 def holds(merged: range, numbers: range) -> bool:
+    """Whether a part with the numbers `merged` has the rows of the one with `numbers`."""
     return merged.start <= numbers.start < numbers.stop <= merged.stop
 
 
@@ -77,6 +80,7 @@ def write_source(root: Path, source: Source) -> None:
 
 
 def read_text(path: Path) -> bytes:
+    """The bytes of a header or a source, unless it is a link or too large to be one."""
     if path.is_symlink() or not path.is_file() or path.stat().st_size > _LARGEST_JSON_BYTES:
         raise InputError(f"{path} is not a plain file of at most {_LARGEST_JSON_BYTES >> 20} MB.")
     return path.read_bytes()
@@ -123,3 +127,15 @@ def create_or_join(root: Path) -> None:
         created = datetime.now(UTC).isoformat(timespec="seconds")
         write_json(root / HEADER, Header(WATERMARK, FORMAT_VERSION, VERSION, created))
     (root / SOURCES).mkdir(exist_ok=True)
+
+
+@contextmanager
+def scratch_folder(folder: Path) -> Iterator[Path]:
+    """A hidden folder from which files reach `folder` by a rename."""
+    scratch = folder / f".{new_id()}.partial"
+    with unwinding_on_signals():
+        try:
+            scratch.mkdir(parents=True)
+            yield scratch
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)

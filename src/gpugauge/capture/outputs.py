@@ -1,31 +1,31 @@
 """Puts every output in place: captures, recordings, pages and exports.
 
 An output is written aside, and takes its name only once it is whole. It replaces only something of its own
-kind, and only if it is not empty. Of a capture, only the files that gpugauge wrote are ever removed.
+kind, and only if it is not empty.
 """
 
 import itertools
 import os
-import re
-import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from gpugauge.capture import layout
 from gpugauge.capture.guards import holding, is_held, unwinding_on_signals
+from gpugauge.capture.layout import scratch_folder
+from gpugauge.capture.replacing import (
+    SUCCESSOR_LOCK,
+    WRITER_LOCK,
+    has_results,
+    is_named_as_own,
+    remove,
+    sole_writer,
+    swap,
+)
 from gpugauge.model.errors import InputError, NoWorkError
 from gpugauge.model.source import Source
-from gpugauge.model.tables import SCHEMAS
-
-# Telemetry and samples of stacks are there even if the program fails before it does anything.
-_RESULTS = ("work", "frames", "scopes", "measurements")
-_PART = re.compile(r".+-\d{5,}(_\d{5,})?\.parquet|\.[0-9a-f]{16}\.partial")
-_RANDOM_ID = re.compile(r"\.?[0-9a-f]{16}")
-# The names of the lock files in a capture begin so.
-_WRITER, _SUCCESSOR = ".writer-", ".writer-of-successor-"
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def check_file(target: Target) -> None:
         return
     _check_inputs(target)
     place = path.resolve()
-    if any(layout.is_capture(root) and _belongs(place, root) for root in place.parents[:2]):
+    if any(layout.is_capture(root) and is_named_as_own(place, root) for root in place.parents[:2]):
         raise InputError(
             f"{path} would be taken for a file of the capture that it is in. Choose another name."
         )
@@ -88,7 +88,7 @@ def check_capture(target: Target) -> None:
 def staged_file(target: Target) -> Iterator[Output]:
     """Give a path to write, which takes its place only if the block succeeds."""
     check_file(target)
-    with _scratch(target.path.resolve().parent) as scratch:
+    with scratch_folder(target.path.resolve().parent) as scratch:
         output = Output(scratch / "new", target.path)
         yield output
         if target.if_taken != "replace":
@@ -109,17 +109,17 @@ def staged_capture(target: Target) -> Iterator[Output]:
         with unwinding_on_signals(), live_capture(target) as output:
             yield output
     elif target.if_taken == "replace" and _taken(root):
-        with _sole_writer(target.path) as old, _scratch(root) as scratch:
+        with sole_writer(target.path) as old, scratch_folder(root) as scratch:
             layout.create_or_join(scratch / "new")
             yield Output(scratch / "new", target.path)
-            if _has_results(root) and not _has_results(scratch / "new"):
+            if has_results(root) and not has_results(scratch / "new"):
                 raise NoWorkError(
                     f"The result holds no GPU work, frames or measurements, so {target.path} was left as it "
                     "is. Choose another name to keep it."
                 )
-            _swap(root, old, scratch / "new")
+            swap(root, old, scratch / "new")
     else:
-        with _scratch(root.parent) as scratch:
+        with scratch_folder(root.parent) as scratch:
             output = Output(scratch / "new", target.path)
             layout.create_or_join(output.stage)
             yield output
@@ -145,26 +145,16 @@ def live_capture(target: Target) -> Iterator[Output]:
             pass
         path = empty.path
     # Absolute, since the program may change its working folder.
-    with holding(path.resolve() / f"{_WRITER}{layout.new_id()}"):
+    with holding(path.resolve() / f"{WRITER_LOCK}{layout.new_id()}"):
         yield Output(path.resolve(), path)
 
 
 def live_root(path: Path) -> Path:
     """Where the recording that was started with this output is being written just now."""
-    names = (lock.name.removeprefix(_SUCCESSOR) for lock in path.glob(f"{_SUCCESSOR}*") if is_held(lock))
+    names = (
+        lock.name.removeprefix(SUCCESSOR_LOCK) for lock in path.glob(f"{SUCCESSOR_LOCK}*") if is_held(lock)
+    )
     return next((path.resolve().with_name(name) for name in names), path)
-
-
-@contextmanager
-def _scratch(folder: Path) -> Iterator[Path]:
-    """A hidden folder from which files reach `folder` by a rename."""
-    scratch = folder / f".{layout.new_id()}.partial"
-    with unwinding_on_signals():
-        try:
-            scratch.mkdir(parents=True)
-            yield scratch
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _claim(stage: Path, target: Target) -> Path:
@@ -189,10 +179,11 @@ def _claim(stage: Path, target: Target) -> Path:
 
 @contextmanager
 def _successor(path: Path) -> Iterator[Output]:
+    """Give a new capture beside the one at `path`, whose place it takes when the recording ends well."""
     root, owner = path.resolve(), os.getpid()
-    with _sole_writer(path) as old, ExitStack() as recording:
+    with sole_writer(path) as old, ExitStack() as recording:
         new = recording.enter_context(live_capture(Target(root, "renumber"))).stage
-        recording.enter_context(holding(root / f"{_SUCCESSOR}{new.name}"))
+        recording.enter_context(holding(root / f"{SUCCESSOR_LOCK}{new.name}"))
         output = Output(new, path)
         try:
             yield output
@@ -206,94 +197,17 @@ def _succeed(root: Path, old: Sequence[Path], output: Output) -> None:
     """Decide what becomes of a recording that was to replace the capture at `root`."""
     new, path = output.stage, output.path
     sources = [layout.read_json(file, Source) for file in (new / layout.SOURCES).glob("*.json")]
-    if _has_results(root) and not _has_results(new):
+    if has_results(root) and not has_results(new):
         reasons = dict.fromkeys(source.no_work_reason for source in sources if source.no_work_reason)
         output.note = "\n".join([f"Nothing was recorded, so {path} was left as it is.", *reasons])
         output.discarded = True
-    elif _has_results(root) and not all(source.complete for source in sources):
+    elif has_results(root) and not all(source.complete for source in sources):
         output.note = f"The recording is incomplete, so {path} was left as it is. The new one is {new}."
         output.path = new
         return
     else:
-        _swap(root, old, new)
-    for file in _own_files(new):
-        (new / file).unlink()
-    _remove_empty(*(new / folder for folder in (*SCHEMAS, layout.SOURCES)), new)
-
-
-def _swap(root: Path, old: Sequence[Path], new: Path) -> None:
-    """Take the `old` files out of a capture and move those of another in: all of them, or none."""
-    with _scratch(root) as bin_:
-        # In this order the capture has a header at every moment, and no rows without their source.
-        moves = [(root / file, bin_ / file) for file in reversed(old) if file.name != layout.HEADER]
-        moves += [(new / file, root / file) for file in _own_files(new) if file.name != layout.HEADER]
-        begun = []
-        try:
-            for source, destination in moves:
-                destination.parent.mkdir(exist_ok=True)
-                begun.append((source, destination))
-                shutil.move(source, destination)
-            layout.write_json(root / layout.HEADER, layout.read_header(new))
-        except BaseException:
-            for source, destination in reversed(begun):
-                if not source.exists():
-                    with suppress(FileNotFoundError):
-                        shutil.move(destination, source)
-            raise
-    _remove_empty(*(root / table for table in SCHEMAS))
-
-
-@contextmanager
-def _sole_writer(path: Path) -> Iterator[list[Path]]:
-    """Refuse a capture that is being written, or else give its files. Rows that are appended later stay."""
-    root = path.resolve()
-    mine, files = root / f"{_WRITER}{layout.new_id()}", _own_files(root)
-    with holding(mine):
-        if any(is_held(lock) for lock in root.glob(f"{_WRITER}*") if lock != mine):
-            raise InputError(
-                f"{path} is being written by another program, so it cannot be replaced. "
-                "Wait for that to end, choose another name, or join it with --append (append=True)."
-            )
-        yield files
-
-
-def _own_files(root: Path) -> list[Path]:
-    """What gpugauge wrote in a capture, from its root: the header, then the sources, then the parts."""
-    folders = [root / name for name in (layout.SOURCES, *SCHEMAS)]
-    if link := next((folder for folder in folders if folder.is_symlink()), None):
-        raise InputError(f"{link} is a link, so the capture will not be replaced. Choose another name.")
-    files = [file for folder in folders for file in folder.glob("*") if _belongs(file, root)]
-    ids = {file.stem for file in files if file.suffix == ".json" and _describes_itself(file)}
-    # The user's own files can be named like parts and sources, as "backup-20240101.parquet" is.
-    own = (file for file in files if _RANDOM_ID.match(file.name) or _source_id(file) in ids)
-    return [Path(layout.HEADER), *(file.relative_to(root) for file in own)]
-
-
-def _source_id(file: Path) -> str:
-    return file.stem if file.suffix == ".json" else file.stem.rpartition("-")[0]
-
-
-def _describes_itself(file: Path) -> bool:
-    with suppress(InputError, OSError):
-        return layout.read_json(file, Source).id == file.stem
-    return False
-
-
-def _belongs(file: Path, root: Path) -> bool:
-    if file.parent == root / layout.SOURCES:
-        return file.suffix in (".json", ".partial")
-    in_table = file.parent.parent == root and file.parent.name in SCHEMAS
-    return file == root / layout.HEADER or (in_table and _PART.fullmatch(file.name) is not None)
-
-
-def _has_results(root: Path) -> bool:
-    return any(any((root / table).glob("*.parquet")) for table in _RESULTS)
-
-
-def _remove_empty(*folders: Path) -> None:
-    for folder in folders:
-        with suppress(OSError):
-            folder.rmdir()
+        swap(root, old, new)
+    remove(new)
 
 
 def _check_inputs(target: Target) -> None:

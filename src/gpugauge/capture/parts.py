@@ -1,4 +1,4 @@
-"""Reads the rows of Parquet parts, which may be damaged, be bombs, or have just been merged."""
+"""Writes and reads a table's Parquet files. A part may be damaged, be a bomb, or have just been merged."""
 
 import functools
 import json
@@ -35,7 +35,7 @@ _RISING = {"id", "correlation", "submission_id", "queue_sequence", "iteration"}
 class Part:
     """One file of a table. Times are its source's own, and without any `first_ns` is after `last_ns`."""
 
-    path: str
+    path: str  # not a Path, which for 100,000 parts takes a second
     table: str
     numbers: range  # of the parts that it holds: one, or several if it was merged. Empty if it has no number.
     rows: int = 0
@@ -43,13 +43,6 @@ class Part:
     last_ns: int = -FOREVER  # the latest end
     submitted_ns: int = FOREVER  # the earliest start or submit
     fault: str | None = None  # why its footer could not be read
-
-    def __fspath__(self) -> str:
-        return self.path
-
-    @property
-    def name(self) -> str:
-        return os.path.basename(self.path)  # noqa: PTH119, as a Path for each of 100,000 parts takes a second
 
 
 def runs_of(parts: Iterable[Part], rows: int) -> Iterator[list[Part]]:
@@ -76,7 +69,13 @@ def read_parts(parts: Sequence[Part], schema: pa.Schema) -> pa.Table:
         return pa.concat_tables(threads.map(_read_in_turn, shares, [schema] * len(shares)))
 
 
+def read_columns(parts: Sequence[Part], table: str, columns: Iterable[str]) -> pa.Table:
+    """The same for columns of a table, by name."""
+    return read_parts(parts, pa.schema([SCHEMAS[table].field(name) for name in columns]))
+
+
 def _read_in_turn(parts: Sequence[Part], schema: pa.Schema) -> pa.Table:
+    """Parts that follow one another with the same columns are converted together, which is far quicker."""
     tables: list[pa.Table] = []
     alike: list[pa.Table] = []
     columns: _Columns | None = None
@@ -102,7 +101,7 @@ def naming_damage(part: Part) -> Iterator[None]:
         raise InputError(f"{part.path} is damaged: {error}") from None
 
 
-def current(part: Part) -> Part:
+def where_now(part: Part) -> Part:
     """The part, or else the one that a live recording has merged it into."""
     folder, name = os.path.split(part.path)
     source = layout.parse_part_name(name)[0]
@@ -157,8 +156,9 @@ def _read(part: Part, schema: pa.Schema, columns: _Columns | None) -> tuple[pa.T
 
 
 def _read_merged(part: Part, schema: pa.Schema, columns: _Columns | None) -> tuple[pa.Table, _Columns]:
+    """The rows of a part that has gone, out of the part that it was merged into."""
     while True:
-        merged = current(part)
+        merged = where_now(part)
         try:
             stated = (pq.read_metadata(merged.path).metadata or {})[ROWS_OF_EACH]
             before = sum(json.loads(stated)[: part.numbers.start - merged.numbers.start])
@@ -166,7 +166,7 @@ def _read_merged(part: Part, schema: pa.Schema, columns: _Columns | None) -> tup
             continue
         except (KeyError, ValueError, TypeError):
             raise pa.ArrowInvalid(
-                f"it has gone, and {merged.name} does not say where its rows are."
+                f"it has gone, and {merged.path} does not say where its rows are."
             ) from None
         rows, columns = _read(merged, schema, columns)
         return rows.slice(before, part.rows), columns
@@ -198,6 +198,7 @@ def _conformed(alike: list[pa.Table], schema: pa.Schema, parts: Sequence[Part]) 
 
 
 def _unpacked_bytes(footer: pq.FileMetaData, columns: _Columns) -> int:
+    """How much memory reading these columns will take, by what the footer says."""
     rows = values = page_bytes = 0
     for number in range(footer.num_row_groups):
         group = footer.row_group(number)

@@ -2,9 +2,8 @@
 
 import shutil
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -13,14 +12,7 @@ import pyarrow as pa
 
 from gpugauge.capture import layout
 from gpugauge.capture.inventory import Footers, file_names
-from gpugauge.capture.parts import (
-    PART_ROWS,
-    Part,
-    current,
-    merge_parts,
-    runs_of,
-    write_part,
-)
+from gpugauge.capture.parts import PART_ROWS, Part, merge_parts, runs_of, where_now, write_part
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.columns.arrow import column, same_label
 from gpugauge.model.source import Source, StoredTable
@@ -52,7 +44,7 @@ class SourceWriter:
         self.rows_written: Counter[str] = Counter()
         self._pending: defaultdict[str, list[pa.Table]] = defaultdict(list)
         self._pending_rows: Counter[str] = Counter()
-        self._series = {table: Series(root, table, source.id) for table in SCHEMAS}
+        self._tables = {table: _TableWriter(root, table, source.id) for table in SCHEMAS}
         self._dropped: deque[tuple[int, Part]] = deque()  # each with the time at which to delete it
         self._write_source()
 
@@ -92,12 +84,12 @@ class SourceWriter:
         dropped = len(self._dropped)
         for tables in (TIMED, SCHEMAS):  # stacks stay for as long as any row may name them
             self._drop_old_rows(tables, now_ns)
-            if not all(self._series[table].is_empty for table in tables):
+            if not all(self._tables[table].is_empty for table in tables):
                 break
         if len(self._dropped) > dropped:
             self._write_source()
         self._delete_dropped(now_ns)
-        if self._dropped or not all(series.is_empty for series in self._series.values()):
+        if self._dropped or not all(table.is_empty for table in self._tables.values()):
             return False
         (self.root / layout.SOURCES / f"{self.source.id}.json").unlink(missing_ok=True)
         return True
@@ -119,26 +111,22 @@ class SourceWriter:
     def _write_part(self, table: str) -> None:
         rows = pa.concat_tables(self._pending.pop(table))
         del self._pending_rows[table]
-        self._series[table].append(rows.set_column(0, "source", same_label(self.source.id, len(rows))))
+        self._tables[table].append(rows.set_column(0, "source", same_label(self.source.id, len(rows))))
 
     def _write_source(self) -> None:
-        self.source.tables = [series.stored for series in self._series.values() if series.stored.parts]
+        self.source.tables = [table.stored for table in self._tables.values() if table.stored.parts]
         layout.write_source(self.root, self.source)
 
     def _drop_old_rows(self, tables: Iterable[str], now_ns: int) -> None:
-        if not (keep_ns := self.source.keep_ns):
-            return
-        period_ns, source = max(keep_ns // _PERIODS_KEPT, 1), self.source
-        delete_at_ns = now_ns + min(max(keep_ns // 4, _LEAST_GRACE_NS), _MOST_GRACE_NS)
-        for table in tables:
-            self._series[table].begin_period(now_ns // period_ns)
-            for part in self._series[table].drop((now_ns - keep_ns) // period_ns, now_ns - keep_ns):
-                source.window_start_ns = max(source.window_start_ns or 0, part.last_ns)
+        if keep_ns := self.source.keep_ns:
+            delete_at_ns = now_ns + min(max(keep_ns // 4, _LEAST_GRACE_NS), _MOST_GRACE_NS)
+            for part in (part for table in tables for part in self._tables[table].drop(now_ns, keep_ns)):
+                self.source.window_start_ns = max(self.source.window_start_ns or 0, part.last_ns)
                 self._dropped.append((delete_at_ns, part))
 
     def _delete_dropped(self, now_ns: int) -> None:
         while self._dropped and self._dropped[0][0] <= now_ns:
-            delete(self._dropped.popleft()[1])
+            _delete(self._dropped.popleft()[1])
 
 
 def copy_source(
@@ -152,15 +140,9 @@ def copy_source(
     description = root / layout.SOURCES / f"{source.id}.json"
     there = {table: _numbers_in(root / table, source.id) if description.exists() else [] for table in SCHEMAS}
     own = {table: reader.parts(table, source.id) for table in SCHEMAS}
-    if (
-        not description.exists()
-        or source.complete
-        or any(
-            own[table][-1].numbers.stop > max((numbers.stop for numbers in there[table]), default=0)
-            for table in SCHEMAS
-            if own[table]
-        )
-    ):
+    reached = {table: max((numbers.stop for numbers in held), default=0) for table, held in there.items()}
+    is_later = any(parts[-1].numbers.stop > reached[table] for table, parts in own.items() if parts)
+    if is_later or source.complete or not description.exists():
         with layout.atomically(description) as partial:
             partial.write_bytes(reader.descriptions[source.id])
     for table, parts in own.items():
@@ -181,9 +163,9 @@ def _numbers_in(folder: Path, source_id: str) -> list[range]:
 
 def _send(part: Part, folder: Path, send: Callable[[str, Path], object]) -> None:
     try:
-        send(part.path, folder / part.name)
+        send(part.path, folder / Path(part.path).name)
     except FileNotFoundError:
-        if (merged := current(part)).path == part.path:
+        if (merged := where_now(part)).path == part.path:
             raise
         _send(merged, folder, send)
 
@@ -199,22 +181,17 @@ def _runs_to_merge(parts: list[Part]) -> list[list[Part]]:
     return [run for stretch in stretches for run in runs_of(stretch, PART_ROWS)]
 
 
-@dataclass
-class _Sealed:
-    part: Part
-    period: int
+class _TableWriter:
+    """Writes one source's parts of one table, merges small ones and drops old ones.
 
-
-class Series:
-    """Keeps the number of files near one for every PART_ROWS rows, however small the parts that it is given.
-
-    Rows of different periods are never merged, so that all tables can be cut at the same moment.
+    Parts are merged until they have PART_ROWS rows, and are then sealed. With `keep_ns`, time is divided into
+    periods. Rows of different periods are never merged, so that all tables can be cut at the same moment.
     """
 
     def __init__(self, root: Path, table: str, source_id: str) -> None:
         self.stored = StoredTable(name=table)
         self._root, self._source_id, self._footers = root, source_id, Footers(table)
-        self._sealed: list[_Sealed] = []
+        self._sealed: deque[tuple[int, Part]] = deque()  # each with its period
         self._loose: list[Part] = []  # the latest, which may still be merged
         self._loose_rows: list[int] = []  # for each of their numbers
         self._period = 0
@@ -224,11 +201,9 @@ class Series:
         return not (self._sealed or self._loose)
 
     def append(self, rows: pa.Table) -> None:
-        stored = self.stored
-        part = write_part(
-            self._root, stored.name, self._source_id, range(stored.parts, stored.parts + 1), rows
-        )
-        stored.parts, stored.rows = stored.parts + 1, stored.rows + len(rows)
+        stored, number = self.stored, self.stored.parts
+        part = write_part(self._root, stored.name, self._source_id, range(number, number + 1), rows)
+        stored.parts, stored.rows = number + 1, stored.rows + len(rows)
         self._loose.append(part)
         self._loose_rows.append(len(rows))
         if sum(part.rows for part in self._loose) >= PART_ROWS:
@@ -238,27 +213,25 @@ class Series:
                 break
             self._merge(_MERGED_AT_ONCE)
 
-    def begin_period(self, period: int) -> None:
-        if period != self._period:
+    def drop(self, now_ns: int, keep_ns: int) -> Iterator[Part]:
+        """Give up the oldest parts, as far as they are older than `keep_ns`. The caller deletes the files."""
+        period_ns, before_ns = max(keep_ns // _PERIODS_KEPT, 1), now_ns - keep_ns
+        if now_ns // period_ns != self._period:
             self._seal()
-            self._period = period
-
-    def drop(self, before_period: int, before_ns: int) -> list[Part]:
-        """Give up the oldest parts, as far as they are this old. The caller deletes their files."""
-        dropped = []
-        while self._sealed and self._sealed[0].period < before_period:
-            self._footers.describe(part := self._sealed[0].part)
+            self._period = now_ns // period_ns
+        while self._sealed and self._sealed[0][0] < before_ns // period_ns:
+            self._footers.describe(part := self._sealed[0][1])
             if part.last_ns > before_ns:
                 break
-            dropped.append(self._sealed.pop(0).part)
+            self._sealed.popleft()
             self.stored.dropped_parts = part.numbers.stop
             self.stored.dropped_rows += part.rows
-        return dropped
+            yield part
 
     def _seal(self) -> None:
         if len(self._loose) >= _FEWEST_WORTH_MERGING:
             self._merge(len(self._loose))
-        self._sealed += [_Sealed(part, self._period) for part in self._loose]
+        self._sealed += [(self._period, part) for part in self._loose]
         self._loose, self._loose_rows = [], []
 
     def _merge(self, count: int) -> None:
@@ -266,10 +239,10 @@ class Series:
         each = self._loose_rows[parts[0].numbers.start - self.stored.parts :]
         self._loose[-count:] = [merge_parts(self._root, self._source_id, parts, each)]
         for part in parts:
-            delete(part)
+            _delete(part)
 
 
-def delete(part: Part) -> None:
+def _delete(part: Part) -> None:
     """Windows refuses while a reader has the file open. It is ignored from now on in any case."""
     with suppress(OSError):
-        Path(part).unlink()
+        Path(part.path).unlink()

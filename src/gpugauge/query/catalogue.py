@@ -1,4 +1,4 @@
-"""Numbers the devices, queues, processes, names and scopes of a group, and puts its work in those terms."""
+"""Reads a group's tables as numpy columns, with a number for each device, queue, process, name and scope."""
 
 from collections import defaultdict
 from collections.abc import Hashable
@@ -9,32 +9,28 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.columns.arrays import Bools, Ints, Rows
-from gpugauge.columns.arrow import integers, searched
+from gpugauge.columns.arrays import Bools, Rows
+from gpugauge.columns.arrow import searched
 from gpugauge.columns.codes import Numbering, map_distinct, map_rows
 from gpugauge.model.names import COMMUNICATION
-from gpugauge.model.trees import ROOT, ScopeTree
-from gpugauge.query.groups import Member
-from gpugauge.query.selection import FOREVER, Selection
+from gpugauge.model.trees import ScopeTree
+from gpugauge.query.groups import Group, Member
+from gpugauge.query.scan import TIMES, Bundle, bundles, has_times, intervals, times
+from gpugauge.query.selection import Selection
 
-TIMES = ("start_ns", "end_ns")
-SCOPE_COLUMNS = ("scope", "scope_levels")
+# What `Catalogue.encode_work` needs.
 WORK_COLUMNS = (
+    *TIMES,
+    "submit_ns",
     "device",
     "queue",
     "pid",
     "name",
     "kind",
     "direction",
-    "frame",
-    "submit_ns",
-    *SCOPE_COLUMNS,
-    *TIMES,
+    "scope",
+    "scope_levels",
 )
-NO_SCOPE = ROOT
-# Stands for a null time.
-NEVER = -FOREVER
-FARTHEST_NS = FOREVER // 2  # 73 years
 
 
 class Role(IntEnum):
@@ -70,19 +66,44 @@ class ProcessInfo:
 
 
 class Catalogue:
-    """Gives each device, queue, process, name and scope a number that holds for a whole group."""
+    """Gives each device, queue, process, name and scope a number, its code, that holds for a whole group.
 
-    def __init__(self, selection: Selection) -> None:
-        self.selection = selection
+    `work` has the bundles of the group's work, which all the passes over it share.
+    """
+
+    def __init__(self, group: Group, selection: Selection) -> None:
+        self.group, self.selection, self.work = group, selection, bundles(group, "work")
+        for bundle in self.work:
+            bundle.needed_again = [
+                *work_columns(bundle.member),
+                *["frame"] * bool(bundle.member.parts["frames"]),
+            ]
         self.devices: Numbering[Hashable] = Numbering()
         self.queues: Numbering[tuple[int, str | None]] = Numbering()
         self.processes: Numbering[ProcessInfo] = Numbering()
         self.names: Numbering[tuple[str | None, str | None]] = Numbering()
         self.scopes = ScopeTree()
         self._communicates = np.zeros(0, np.bool_)  # for each name
-        self.calls: Numbering[str] = Numbering()
         # For each device, the sources with work on it by id, and the index that each has for it.
         self.users: defaultdict[int, dict[str, tuple[Member, int | None]]] = defaultdict(dict)
+
+    def read(self, bundle: Bundle, *columns: str) -> tuple[pa.Table, Rows]:
+        """These columns of a bundle, and rows with their "start" and "end".
+
+        The rows also have the code of their "process" if "pid" is read, and of their "device" if that is.
+        """
+        table, member = bundle.read(*TIMES, *columns), bundle.member
+        rows = intervals(member, table)
+        if "pid" in columns:
+            rows["process"] = map_rows(partial(self.process, member), table["pid"])
+        if "device" in columns:
+            rows["device"] = map_rows(partial(self.device, member), table["device"])
+        return table, rows
+
+    def is_wanted(self, rows: Rows) -> Bools:
+        """Which rows have times, and are of a process that the user chose."""
+        wanted: Bools = has_times(rows) & self.wanted_processes()[rows["process"]]
+        return wanted
 
     def encode_work(self, member: Member, work: pa.Table) -> Rows:
         """WORK_COLUMNS of one source as rows of this catalogue's numbers, with times on the group's axis."""
@@ -117,6 +138,7 @@ class Catalogue:
         return self.processes.number(ProcessInfo(pid, member.process_name(pid), source.host, source.rank))
 
     def wanted_processes(self) -> Bools:
+        """For each process, whether the user chose it."""
         return np.array([self.selection.wants(p.pid, p.name) for p in self.processes.keys], np.bool_)
 
     def _queue(self, member: Member, index: int | None, name: str | None) -> int:
@@ -125,6 +147,7 @@ class Catalogue:
         return self.queues.number((device, name))
 
     def _communicating(self) -> Bools:
+        """For each name, whether it is that of a communication kernel."""
         names = [name or "" for name, _ in self.names.keys[len(self._communicates) :]]
         found = np.zeros(len(names), np.bool_)
         if self.selection.communication:
@@ -135,24 +158,14 @@ class Catalogue:
         return self._communicates
 
 
+def work_columns(member: Member) -> list[str]:
+    """The columns of a source's work that a summary reads."""
+    of_stacks = ["stack", "shapes", "dtypes"] * bool(member.parts["stacks"])
+    of_ranks = ["collective_group", "collective_sequence"] * (member.source.rank is not None)
+    return [*WORK_COLUMNS, "graph", "bytes", "pageable", "thread", *of_stacks, *of_ranks]
+
+
 def _role(kind: str | None, direction: str | None) -> Role:
     if kind == "copy":
         return Role.DEVICE_COPY if direction in ("DtoD", "PtoP") else Role.TRANSFER
     return _ROLES.get(kind or "", Role.COMPUTE)
-
-
-def times(member: Member, column: pa.ChunkedArray) -> Ints:
-    """A column of times on the group's axis. Null becomes NEVER, as does a time that could overflow."""
-    values = integers(column, NEVER)
-    if values.min(initial=0) > -FARTHEST_NS and values.max(initial=0) < FARTHEST_NS:
-        return values + member.shift_ns if member.shift_ns else values
-    return np.where((values > -FARTHEST_NS) & (values < FARTHEST_NS), values + member.shift_ns, NEVER)
-
-
-def intervals(member: Member, table: pa.Table) -> Rows:
-    return {"start": times(member, table["start_ns"]), "end": times(member, table["end_ns"])}
-
-
-def has_times(rows: Rows) -> Bools:
-    usable: Bools = (rows["start"] > NEVER) & (rows["start"] <= rows["end"])
-    return usable

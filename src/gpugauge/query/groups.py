@@ -21,9 +21,10 @@ _CONTEXT_ROWS, _MOST_CONTEXT_PARTS = 4096, 16
 
 @dataclass(frozen=True)
 class Member:
-    """A source with its parts, which is all that a worker needs of the capture.
+    """One source of a group with its parts, which is all that a worker needs of the capture.
 
-    Where a window was chosen, `parts` has only those that reach into it, and a few on either side.
+    The sources of a group share a GPU and a clock. Adding `shift_ns` to a source's times puts them on the
+    group's axis. Where a window was chosen, `parts` has only those that reach into it, and a few around it.
     """
 
     source: Source
@@ -78,18 +79,17 @@ def _member(
     parts = {table: capture.parts(table, source.id) for table in TABLES}
     first_ns = min((part.first_ns for part in parts["work"]), default=FOREVER)
     last_ns = max((part.last_ns for part in parts["work"]), default=-FOREVER)
-    extent = (
-        (max(first_ns, -FOREVER) + shift_ns, min(last_ns, FOREVER) + shift_ns)
-        if first_ns <= last_ns
-        else None
-    )
-    holes = [
-        (max(start + shift_ns, -FOREVER), min(end + shift_ns, FOREVER))
-        for start, end in capture.holes[source.id]
-    ]
+    extent = shifted(first_ns, last_ns, shift_ns) if first_ns <= last_ns else None
+    holes = [shifted(*hole, shift_ns) for hole in capture.holes[source.id]]
     for table in TIMED if selection.has_window else ():
         parts[table] = _near(parts[table], selection.from_ns - shift_ns, selection.to_ns - shift_ns)
     return Member(source, tag, shift_ns, parts, extent, holes)
+
+
+def shifted(first_ns: int, last_ns: int, shift_ns: int) -> tuple[int, int]:
+    """A stretch of a source's time on the group's axis. Neither end lies beyond FOREVER."""
+    first_ns, last_ns = (max(-FOREVER, min(edge + shift_ns, FOREVER)) for edge in (first_ns, last_ns))
+    return first_ns, last_ns
 
 
 def _near(parts: list[Part], from_ns: int, to_ns: int) -> list[Part]:

@@ -1,35 +1,59 @@
-"""Reads a table in the order of time, a chunk at a time, so that memory does not grow with the capture."""
+"""Reads a table in the order of time, a piece at a time, so that memory does not grow with the capture.
+
+Analysis takes numpy columns from a `Scan`. The timeline and the exports take Arrow tables from
+`rows_by_start`. Either gives times on the axis of the source's group, which --from and --to refer to.
+"""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from gpugauge.capture.parts import Part, read_parts, runs_of
+from gpugauge.capture.parts import Part, read_columns, runs_of
 from gpugauge.columns.arrays import Bools, Ints, Rows, by_start, join, take
 from gpugauge.columns.arrow import integers
 from gpugauge.model.errors import InputError
-from gpugauge.model.tables import SCHEMAS, TABLES
-from gpugauge.query.catalogue import has_times, times
-from gpugauge.query.groups import Group, Member
-from gpugauge.query.selection import FOREVER, Selection
+from gpugauge.model.tables import FOREVER, TABLES
+from gpugauge.query.groups import Group, Member, shifted
+from gpugauge.query.selection import Selection
+
+TIMES = ("start_ns", "end_ns")
+# Stands for a null time.
+NEVER = -FOREVER
+FARTHEST_NS = FOREVER // 2  # 73 years
 
 # Enough rows that Python's share of the time is small, and few enough to stay in the processor's cache.
 CHUNK_ROWS = 1 << 16
 
 # Parts that overlap in time are merged in memory up to this many rows. Past it, order is given up.
 _MOST_HELD_ROWS = 1 << 19
+# With this many parts in a bundle, opening the files takes most of the time.
+_TINY_PARTS = 256
 
 
-def read_columns(parts: Sequence[Part], table: str, columns: Sequence[str]) -> pa.Table:
-    return read_parts(parts, pa.schema([SCHEMAS[table].field(name) for name in columns]))
+def times(member: Member, column: pa.ChunkedArray) -> Ints:
+    """A column of times on the group's axis. Null becomes NEVER, as does a time that could overflow."""
+    values = integers(column, NEVER)
+    if values.min(initial=0) > -FARTHEST_NS and values.max(initial=0) < FARTHEST_NS:
+        return values + member.shift_ns if member.shift_ns else values
+    return np.where((values > -FARTHEST_NS) & (values < FARTHEST_NS), values + member.shift_ns, NEVER)
 
 
-@dataclass(frozen=True, eq=False)
+def intervals(member: Member, table: pa.Table) -> Rows:
+    """The "start" and "end" of each row of a table that has `TIMES`."""
+    return {"start": times(member, table["start_ns"]), "end": times(member, table["end_ns"])}
+
+
+def has_times(rows: Rows) -> Bools:
+    """Which rows have a start, and an end that is not before it."""
+    usable: Bools = (rows["start"] > NEVER) & (rows["start"] <= rows["end"])
+    return usable
+
+
+@dataclass(eq=False)
 class Bundle:
     """Parts of one source that are read together, with their times on the group's axis."""
 
@@ -38,6 +62,24 @@ class Bundle:
     last_ns: int
     rows: int
     parts: list[Part]
+    needed_again: Collection[str] = ()  # columns that later passes will ask for
+    _kept: pa.Buffer | None = None
+
+    def read(self, *columns: str) -> pa.Table:
+        """These columns. A bundle of tiny parts keeps those that are `needed_again`, compressed."""
+        if self._kept is not None and set(columns).issubset(self.needed_again):
+            return pa.ipc.open_stream(self._kept).read_all().select(columns)
+        keeps = self.needed_again and self._kept is None and len(self.parts) >= _TINY_PARTS
+        wanted = dict.fromkeys([*columns, *self.needed_again] if keeps else columns)
+        rows = read_columns(self.parts, self.parts[0].table, wanted)
+        if keeps:
+            rows, kept = rows.combine_chunks(), pa.BufferOutputStream()
+            with pa.ipc.new_stream(
+                kept, rows.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")
+            ) as out:
+                out.write_table(rows)
+            self._kept = kept.getvalue()
+        return rows
 
 
 def bundles(group: Group, table: str) -> list[Bundle]:
@@ -47,9 +89,8 @@ def bundles(group: Group, table: str) -> list[Bundle]:
         if fault := next((part.fault for part in member.parts[table] if part.fault), None):
             raise InputError(fault)
         for run in runs_of(sorted(member.parts[table], key=lambda part: part.first_ns), CHUNK_ROWS):
-            edges_ns = run[0].first_ns, max(part.last_ns for part in run)
-            first_ns, last_ns = (max(-FOREVER, min(edge, FOREVER)) + member.shift_ns for edge in edges_ns)
-            made.append(Bundle(member, first_ns, last_ns, sum(part.rows for part in run), run))
+            edges_ns = shifted(run[0].first_ns, max(part.last_ns for part in run), member.shift_ns)
+            made.append(Bundle(member, *edges_ns, sum(part.rows for part in run), run))
     return sorted(made, key=lambda bundle: bundle.first_ns)
 
 
@@ -60,9 +101,9 @@ class Chunk:
     lo: int
     hi: int
     rows: Rows
-    fresh: NDArray[np.bool_]  # false for a row that an earlier chunk had too
+    fresh: Bools  # false for a row that an earlier chunk had too
 
-    def where(self, keep: NDArray[np.bool_]) -> "Chunk":
+    def where(self, keep: Bools) -> "Chunk":
         return self if keep.all() else Chunk(self.lo, self.hi, take(self.rows, keep), self.fresh[keep])
 
     def cut(self, from_ns: int, to_ns: int) -> "Chunk | None":
@@ -70,11 +111,10 @@ class Chunk:
         lo, hi = max(self.lo, from_ns), min(self.hi, to_ns)
         if lo >= hi:
             return None
-        start, end = self.rows["start"], self.rows["end"]
         whole = Chunk(lo, hi, self.rows, self.fresh | (lo == from_ns))
-        return whole.where((start < hi) & ((end > lo) | (start >= lo)))
+        return whole.where(in_window(self.rows["start"], self.rows["end"], Selection(lo, hi)))
 
-    def times(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    def times(self) -> tuple[Ints, Ints]:
         """Starts and ends, cut off at the chunk's edges so that figures add up over chunks."""
         return np.maximum(self.rows["start"], self.lo), np.minimum(self.rows["end"], self.hi)
 
@@ -135,7 +175,7 @@ def is_instant(table: str) -> bool:
 
 
 def in_window(start: Ints, end: Ints, window: Selection) -> Bools:
-    """What reaches into the window counts as a whole, so that it keeps its true length."""
+    """Which of these intervals reach into the window."""
     inside: Bools = (start < window.to_ns) & ((end > window.from_ns) | (start >= window.from_ns))
     return inside
 
@@ -144,11 +184,15 @@ def rows_by_start(
     member: Member, table: str, columns: Sequence[str], window: Selection
 ) -> Iterator[pa.Table]:
     """Batches with `columns`, `start` and `end`. Of rows that start together, the longer comes first."""
-    waiting = bundles([member], table)
+    (first, last), waiting = time_columns(table), bundles([member], table)
     waiting = [one for one in waiting if one.first_ns < window.to_ns and one.last_ns >= window.from_ns]
     held: list[pa.Table] = []
     for bundle, following in zip_longest(waiting, waiting[1:]):
-        rows = _sorted(pa.concat_tables([*held, _read(bundle, table, columns, window)]))
+        rows = bundle.read(first, last, *columns)
+        start, end = times(member, rows[first]), times(member, rows[last])
+        wanted = has_times({"start": start, "end": end}) & in_window(start, end, window)
+        rows = pa.table({"start": start, "end": end, **{name: rows[name] for name in columns}})
+        rows = _sorted(pa.concat_tables([*held, rows if wanted.all() else rows.filter(wanted)]))
         horizon_ns = FOREVER if following is None else following.first_ns
         ready = int(np.searchsorted(integers(rows["start"]), horizon_ns))
         if len(rows) - ready > _MOST_HELD_ROWS:
@@ -157,15 +201,6 @@ def rows_by_start(
         if ready:
             yield rows[:ready]
         del rows  # before the next are read
-
-
-def _read(bundle: Bundle, table: str, columns: Sequence[str], window: Selection) -> pa.Table:
-    first, last = time_columns(table)
-    rows = read_columns(bundle.parts, table, list(dict.fromkeys([first, last, *columns])))
-    start, end = times(bundle.member, rows[first]), times(bundle.member, rows[last])
-    wanted = has_times({"start": start, "end": end}) & in_window(start, end, window)
-    rows = pa.table({"start": start, "end": end, **{name: rows[name] for name in columns}})
-    return rows if wanted.all() else rows.filter(wanted)
 
 
 def _sorted(rows: pa.Table) -> pa.Table:

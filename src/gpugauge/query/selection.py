@@ -1,4 +1,4 @@
-"""Which part of a capture a summary looks at."""
+"""Which part of a capture the user asked about, and how to read it."""
 
 import functools
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gpugauge.model.errors import InputError
 from gpugauge.model.names import COMMUNICATION, name_pattern
-from gpugauge.model.tables import FOREVER as FOREVER
+from gpugauge.model.tables import FOREVER
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Selection:
         return (self.from_ns, self.to_ns) != (-FOREVER, FOREVER)
 
     def wants(self, pid: int | None, name: str | None) -> bool:
+        """Whether the process with this id and name was chosen. Without a choice, all are."""
         if self.process is None:
             return True
         known = (name or "").casefold()

@@ -44,7 +44,7 @@ _FIRST_ROWS = re.compile(
 
 
 def query(capture: CaptureReader, text: str) -> pa.Table:
-    """The result of the last statement. It runs on a thread of its own, so that Ctrl+C can stop it."""
+    """The result of the text's last statement. It runs on a thread of its own, so that Ctrl+C can stop it."""
     with (
         tempfile.TemporaryDirectory(prefix="gpugauge-", ignore_cleanup_errors=True) as scratch,
         duckdb.connect(config=dict(_CONFIG)) as connection,

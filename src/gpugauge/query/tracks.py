@@ -1,4 +1,8 @@
-"""Which track of a timeline each row lies on, for the page and the exports alike."""
+"""The tracks of a timeline and its curves, for the page and the exports alike.
+
+A track holds the rows of one queue, thread or stream of frames. A curve is made of readings: telemetry,
+sampled counters, or the sum of allocations.
+"""
 
 import re
 from collections import defaultdict
@@ -63,7 +67,7 @@ class Track:
 
 
 class Tracks:
-    """Numbers tracks as they are met, and keeps their slices apart."""
+    """Numbers tracks as they are met, and puts slices that overlap on one track into lanes."""
 
     def __init__(self) -> None:
         self._numbering: Numbering[Track] = Numbering()

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from gpugauge.capture.parts import read_columns
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import integers, labels, labels_by, labels_from, same_label
 from gpugauge.columns.codes import compact, distinct_rows
@@ -12,7 +13,6 @@ from gpugauge.model.stacks import Frame, StackIds, StackTree
 from gpugauge.model.tables import SCHEMAS
 from gpugauge.model.trees import ROOT, levels_of
 from gpugauge.query.groups import Member
-from gpugauge.query.scan import read_columns
 
 
 def row_noun(table: str) -> str:

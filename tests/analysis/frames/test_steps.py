@@ -157,7 +157,9 @@ def test_real_traces_have_the_same_steps_without_their_marks(shared, name):
     with gg.open(shared / f"traces/kineto/{name}.json.gz") as capture:
         ((member,),) = plan_groups(capture.reader)
         unmarked = replace(member, parts=member.parts | {"frames": []})
-        ((marked,), (found,)) = (Frames([each], Catalogue(EVERYTHING)).steps for each in (member, unmarked))
+        ((marked,), (found,)) = (
+            Frames([each], Catalogue([each], EVERYTHING)).steps for each in (member, unmarked)
+        )
     assert (found.origin, found.steady_count) == ("found", marked.steady_count)
     assert found.end_ns[-1] - found.start_ns[1] == pytest.approx(
         marked.end_ns[-1] - marked.start_ns[1], rel=0.002

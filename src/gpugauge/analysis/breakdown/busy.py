@@ -10,9 +10,9 @@ from gpugauge.analysis.results import WorkSummary
 from gpugauge.columns.arrays import Ints, Rows, join, take
 from gpugauge.columns.codes import Codes, Numbering, Totals, rows_of_each
 from gpugauge.model.names import short_name, short_names
-from gpugauge.query.catalogue import NEVER, Role
-from gpugauge.query.scan import Chunk
-from gpugauge.query.selection import FOREVER
+from gpugauge.model.tables import FOREVER
+from gpugauge.query.catalogue import Role
+from gpugauge.query.scan import NEVER, Chunk
 from gpugauge.timeline.intervals import IntervalSet, unions
 
 # A queue's depth is exact up to this many pieces of work. Drivers make the host wait at about a thousand.

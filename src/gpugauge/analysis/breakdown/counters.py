@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gpugauge.analysis.breakdown.one_pass import Breakdown
+from gpugauge.capture.parts import read_columns
 from gpugauge.columns.arrays import Floats, Ints, Rows, take
 from gpugauge.columns.arrow import column, reals
 from gpugauge.columns.codes import Numbering, Totals, distinct_rows, map_rows, rows_of_each
 from gpugauge.model.tables import LINKS, SAMPLED_COUNTERS
 from gpugauge.model.trees import ROOT
-from gpugauge.query.catalogue import TIMES, WORK_COLUMNS, Role, has_times, intervals
-from gpugauge.query.scan import Bundle, Chunk, Scan, bundles, read_columns
+from gpugauge.query.catalogue import WORK_COLUMNS, Role
+from gpugauge.query.scan import TIMES, Bundle, Chunk, Scan, bundles, has_times, intervals
 from gpugauge.stats.mixtures import Mixtures
 from gpugauge.timeline.intervals import IntervalSet
 

@@ -14,7 +14,7 @@ from gpugauge.analysis.breakdown.host import Host, overlaps
 from gpugauge.columns.arrays import Bools, Ints, Rows, join, take
 from gpugauge.columns.codes import Totals
 from gpugauge.model.trees import ROOT
-from gpugauge.query.catalogue import NEVER
+from gpugauge.query.scan import NEVER
 from gpugauge.timeline.intervals import IntervalSet
 
 # A framework takes 5 to 100 µs of the host's time for each launch. Ten times that is something else.

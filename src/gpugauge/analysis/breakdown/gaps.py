@@ -11,9 +11,9 @@ from gpugauge.analysis.breakdown.host import Host
 from gpugauge.analysis.frames.steps import Steady
 from gpugauge.columns.arrays import Ints, Rows, join, take
 from gpugauge.columns.codes import Totals, rows_of_each, sums
-from gpugauge.query.catalogue import NEVER, Role
-from gpugauge.query.scan import Chunk
-from gpugauge.query.selection import FOREVER
+from gpugauge.model.tables import FOREVER
+from gpugauge.query.catalogue import Role
+from gpugauge.query.scan import NEVER, Chunk
 from gpugauge.timeline.intervals import IntervalSet
 
 # Long gaps are tallied by when they end: in ticks of this, or in longer ones if there would be too many.

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from gpugauge.analysis.breakdown.budget import Part
 from gpugauge.analysis.breakdown.stacks import Stacks
 from gpugauge.attribution.launches import call_kind
+from gpugauge.capture.parts import read_columns
 from gpugauge.columns.arrays import Bools, Ints, Rows, join, take
 from gpugauge.columns.codes import Codes, Numbering, map_rows, rows_of_each
-from gpugauge.query.catalogue import TIMES, Catalogue, has_times, intervals
+from gpugauge.query.catalogue import Catalogue
 from gpugauge.query.groups import Group, Member
-from gpugauge.query.scan import Bundle, Scan, bundles, read_columns
+from gpugauge.query.scan import TIMES, Bundle, Scan, bundles, has_times, intervals
 
 # A gap is explained when it ends, so the host's rows are held until then: at most this many.
 _MOST_HELD = 1 << 18
@@ -46,6 +47,7 @@ class Host:
     def __init__(self, group: Group, catalogue: Catalogue, stacks: Stacks, scopes: ScopeRows) -> None:
         self.calls, self.samples = _NO_ROWS, _NO_ROWS
         self.threads: Numbering[tuple[int, int | None]] = Numbering()  # process and thread id
+        self.call_names: Numbering[str] = Numbering()
         self.catalogue, self.stacks = catalogue, stacks
         self._call_sweep = Scan(bundles(group, "calls"), self._load_calls)
         self._sample_sweep = Scan(bundles(group, "stack_samples"), self._load_samples)
@@ -114,7 +116,7 @@ class Host:
             calls,
             map_rows(part, calls["name"], calls["kind"]),
             stack=self.stacks.nodes(bundle.member, calls),
-            call=map_rows(lambda name: self.catalogue.calls.number(name or ""), calls["name"]),
+            call=map_rows(lambda name: self.call_names.number(name or ""), calls["name"]),
             frees=map_rows(lambda name: bool(_FREES.search(name or "")), calls["name"]) == 1,
         )
 

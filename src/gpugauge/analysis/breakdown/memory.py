@@ -9,14 +9,14 @@ from gpugauge.analysis.breakdown.stacks import Stacks
 from gpugauge.analysis.frames.steps import Steady
 from gpugauge.analysis.results import MemoryLine, MemorySummary
 from gpugauge.attribution.allocations import FAILED, NONE, RESERVED, USED
+from gpugauge.capture.parts import read_columns
 from gpugauge.columns.arrays import Ints, Rows, take
 from gpugauge.columns.arrow import integers
 from gpugauge.columns.codes import Numbering, map_rows, rows_of_each, sums
 from gpugauge.model.locations import Location
 from gpugauge.model.tables import ALLOCATION_KINDS
-from gpugauge.query.catalogue import TIMES, has_times, intervals
 from gpugauge.query.groups import Member
-from gpugauge.query.scan import Bundle, Chunk, Scan, bundles, read_columns
+from gpugauge.query.scan import TIMES, Bundle, Chunk, Scan, bundles, has_times, intervals
 from gpugauge.query.selection import Selection
 
 _COLUMNS = ("device", "allocator", "kind", "bytes", "stack", "free_bytes", *TIMES)

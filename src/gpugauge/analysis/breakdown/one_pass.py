@@ -19,12 +19,13 @@ from gpugauge.analysis.breakdown.throttling import read_readings
 from gpugauge.analysis.distributed.collectives import CollectivesByRank
 from gpugauge.analysis.frames.steps import find_steady
 from gpugauge.analysis.frames.streams import Frames
+from gpugauge.capture.parts import read_columns
 from gpugauge.columns.arrays import Bools, Rows, take
 from gpugauge.columns.arrow import integers
 from gpugauge.columns.codes import map_rows
-from gpugauge.query.catalogue import TIMES, WORK_COLUMNS, Catalogue, Role, has_times, intervals
+from gpugauge.query.catalogue import WORK_COLUMNS, Catalogue, Role
 from gpugauge.query.groups import Group, known_window
-from gpugauge.query.scan import Bundle, Chunk, Scan, bundles, read_columns
+from gpugauge.query.scan import TIMES, Bundle, Chunk, Scan, bundles, has_times, intervals
 from gpugauge.query.selection import Selection
 
 _COLUMNS = (*WORK_COLUMNS, "graph", "bytes", "pageable", "thread")
@@ -41,7 +42,7 @@ class Breakdown:
     def __init__(self, group: Group, selection: Selection, several_ranks: bool) -> None:
         self.group, self.selection = group, selection
         self.bundles = bundles(group, "work")
-        self.catalogue, self.stacks = Catalogue(selection), Stacks(group)
+        self.catalogue, self.stacks = Catalogue(group, selection), Stacks(group)
         self.frames = Frames(group, self.catalogue)
         self.active = self.window = known_window(group, selection)
         if self.bundles and any(member.source.kind == "recording" for member in group):

@@ -10,10 +10,10 @@ from gpugauge.analysis.breakdown.host import ScopeRows
 from gpugauge.analysis.results import ScopeSummary
 from gpugauge.columns.arrays import Bools, Ints, Rows, take
 from gpugauge.columns.codes import Totals, map_rows
+from gpugauge.model.tables import FOREVER
 from gpugauge.model.trees import ROOT
-from gpugauge.query.catalogue import Catalogue, has_times, intervals
-from gpugauge.query.scan import Bundle, Chunk, Scan
-from gpugauge.query.selection import FOREVER
+from gpugauge.query.catalogue import Catalogue
+from gpugauge.query.scan import Bundle, Chunk, Scan, has_times, intervals
 from gpugauge.timeline.intervals import IntervalSet, merge, unions
 
 

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from gpugauge.analysis.breakdown.budget import Part
+from gpugauge.capture.parts import read_columns
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.codes import Numbering
 from gpugauge.model.locations import Location
 from gpugauge.model.stacks import Frame, StackTree
 from gpugauge.model.trees import ROOT
 from gpugauge.query.groups import Group, Member
-from gpugauge.query.scan import read_columns
 
 # Each is matched at the start of a library frame's "file:function". The outermost frame that matches decides.
 _IN_LIBRARY = {

@@ -6,13 +6,14 @@ from functools import partial
 
 import numpy as np
 
+from gpugauge.capture.parts import read_columns
 from gpugauge.columns.arrays import Rows, by_start, join, take
 from gpugauge.columns.arrow import reals
 from gpugauge.columns.codes import map_rows, rows_of_each
 from gpugauge.model import throttle
-from gpugauge.query.catalogue import NEVER, Catalogue, times
+from gpugauge.query.catalogue import Catalogue
 from gpugauge.query.groups import Group
-from gpugauge.query.scan import read_columns
+from gpugauge.query.scan import NEVER, times
 from gpugauge.timeline.intervals import IntervalSet
 
 _READINGS = {"throttle": 0, "clock_mhz": 1}

@@ -101,7 +101,7 @@ def _pace(
 ) -> Pace:
     groups, notes = [], []
     for group in plan_groups(capture) if capture else ():
-        catalogue = Catalogue(selection)
+        catalogue = Catalogue(group, selection)
         unmarked = [replace(member, parts=member.parts | {"frames": []}) for member in group]
         frames = Frames(group if marks else unmarked, catalogue, like)
         wanted, streams = catalogue.wanted_processes(), sorted(frames.streams(), key=lambda s: s.count)

@@ -11,16 +11,15 @@ import pyarrow as pa
 from gpugauge.analysis.diff.alignment import Pace, PacedGroup
 from gpugauge.analysis.diff.costs import Costs, Keys, Tally
 from gpugauge.analysis.frames.streams import Stream
+from gpugauge.capture.parts import read_columns
 from gpugauge.columns.arrays import Bools, Floats, Ints, Rows, take
 from gpugauge.columns.arrow import column, labels_from, with_columns
 from gpugauge.columns.codes import Numbering, map_rows, relabelled, rows_of_each, sums
 from gpugauge.model.source import LABELS_SAMPLED
-from gpugauge.model.tables import LABEL, STEPS
+from gpugauge.model.tables import FOREVER, LABEL, STEPS
 from gpugauge.model.trees import levels_of, stored_levels
-from gpugauge.query.catalogue import TIMES, has_times, intervals
 from gpugauge.query.groups import Member
-from gpugauge.query.scan import Bundle, Chunk, Scan, bundles, read_columns
-from gpugauge.query.selection import FOREVER
+from gpugauge.query.scan import TIMES, Bundle, Chunk, Scan, bundles, has_times, intervals
 from gpugauge.stats.estimates import BATCHES
 from gpugauge.timeline.intervals import IntervalSet
 from gpugauge.timeline.nesting import enclosing

@@ -18,9 +18,9 @@ from gpugauge.columns.arrays import Bools, Ints, Rows, join, take
 from gpugauge.columns.arrow import column, integers
 from gpugauge.columns.codes import Numbering, map_rows, rows_of_each
 from gpugauge.model.names import short_name
-from gpugauge.query.catalogue import NEVER, Catalogue, Role, has_times
+from gpugauge.query.catalogue import Catalogue, Role
 from gpugauge.query.groups import Member
-from gpugauge.query.scan import rows_by_start
+from gpugauge.query.scan import NEVER, has_times, rows_by_start
 from gpugauge.query.selection import Selection
 
 COLLECTIVE_COLUMNS = ("name", "collective_group", "collective_sequence")

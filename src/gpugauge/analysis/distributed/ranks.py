@@ -9,12 +9,12 @@ import numpy as np
 
 from gpugauge.analysis.distributed.matching import Lateness
 from gpugauge.analysis.results import DeviceSummary, ProcessSummary, RankSummary
+from gpugauge.capture.parts import read_columns
 from gpugauge.columns.arrays import Floats, Ints, Rows, take
 from gpugauge.columns.codes import map_rows
 from gpugauge.model.source import Source
-from gpugauge.query.catalogue import has_times, times
 from gpugauge.query.groups import Member
-from gpugauge.query.scan import Bundle, Scan, bundles, read_columns
+from gpugauge.query.scan import Bundle, Scan, bundles, has_times, times
 from gpugauge.query.selection import Selection
 from gpugauge.timeline.intervals import IntervalSet
 

@@ -41,7 +41,7 @@ def blocking_waits(seen: Evidence) -> Finding | None:
     blame, waits = seen.blame(seen.by_stack(Part.WAIT)), seen.breakdown.gaps.of_device[seen.code].causes.waits
     how = ""
     if waits:
-        call = seen.breakdown.catalogue.calls.keys[waits.most_common(1)[0][0]]
+        call = seen.breakdown.host.call_names.keys[waits.most_common(1)[0][0]]
         how = f" {seen.count(waits.total(), 'time')}, mostly in {call}".replace(" 1 time", " once")
     advice = Advice(
         "Waiting for the GPU lets it run dry",

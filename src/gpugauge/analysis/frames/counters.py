@@ -5,14 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpugauge.analysis.frames.results import FrameCounter
-from gpugauge.capture.parts import read_parts
+from gpugauge.capture.parts import read_columns, read_parts
 from gpugauge.columns.arrays import Floats, Ints
 from gpugauge.columns.arrow import column, integers, label_codes
 from gpugauge.columns.codes import Numbering, Totals, in_order
 from gpugauge.model.tables import SCHEMAS
-from gpugauge.query.catalogue import intervals
 from gpugauge.query.groups import Group, Member
-from gpugauge.query.scan import bundles, read_columns
+from gpugauge.query.scan import bundles, intervals
 from gpugauge.query.selection import Selection
 from gpugauge.stats.estimates import BATCHES, window
 

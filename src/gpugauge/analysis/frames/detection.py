@@ -17,13 +17,14 @@ from gpugauge.analysis.frames.loops import (
     run_tokens,
     token_of,
 )
+from gpugauge.capture.parts import read_columns
 from gpugauge.columns.arrays import Bools, Ints, Rows, by_start, join, take
 from gpugauge.columns.arrow import integers, label_codes, searched
 from gpugauge.columns.codes import map_rows, rows_of_each
 from gpugauge.model.trees import levels_of
-from gpugauge.query.catalogue import NEVER, TIMES, Catalogue, has_times, intervals, times
+from gpugauge.query.catalogue import Catalogue
 from gpugauge.query.groups import Member
-from gpugauge.query.scan import Bundle, Scan, bundles, read_columns
+from gpugauge.query.scan import NEVER, TIMES, Bundle, Scan, bundles, has_times, intervals, times
 
 # The loop is learned from this many rows in the middle, so a step can have a third as many.
 _SAMPLE_ROWS = 1 << 18

@@ -12,15 +12,16 @@ import pyarrow as pa
 from gpugauge.analysis.frames.detection import Cut, cut_steps
 from gpugauge.analysis.frames.loops import Loop
 from gpugauge.analysis.frames.steps import Steps, steps_of
+from gpugauge.capture.parts import read_columns
 from gpugauge.columns.arrays import Ints, Rows, by_start, take
 from gpugauge.columns.arrow import integers
 from gpugauge.columns.codes import Numbering, Totals, map_rows, rows_of_each
 from gpugauge.model.names import name_pattern
 from gpugauge.model.source import GRAPHICS_APIS
 from gpugauge.model.tables import STEPS
-from gpugauge.query.catalogue import NEVER, TIMES, Catalogue, has_times, intervals, times
+from gpugauge.query.catalogue import Catalogue
 from gpugauge.query.groups import Group, Member
-from gpugauge.query.scan import Bundle, Scan, bundles, read_columns
+from gpugauge.query.scan import NEVER, TIMES, Bundle, Scan, bundles, has_times, intervals, times
 from gpugauge.timeline.intervals import unions
 
 # Columns of a stream, in which -1 is unknown. All frames are held at once, so none is wider than it must be.

@@ -11,12 +11,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 from gpugauge.analysis.frames.loops import is_regular
 from gpugauge.analysis.frames.results import Cause, Contender, Growth, Stutter
 from gpugauge.analysis.frames.streams import Stream
+from gpugauge.capture.parts import read_columns
 from gpugauge.columns.arrays import Bools, Floats, Ints, Rows, take
 from gpugauge.columns.arrow import column, integers
 from gpugauge.columns.codes import map_rows, rows_of_each
-from gpugauge.query.catalogue import TIMES, Catalogue, ProcessInfo
+from gpugauge.query.catalogue import Catalogue, ProcessInfo
 from gpugauge.query.groups import Group
-from gpugauge.query.scan import CHUNK_ROWS, Chunk, bundles, read_columns
+from gpugauge.query.scan import CHUNK_ROWS, TIMES, Chunk, bundles
 from gpugauge.timeline.intervals import IntervalSet
 
 CAUSES: tuple[Cause, ...] = ("cpu", "gpu", "vsync", "unknown")

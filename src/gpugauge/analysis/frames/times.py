@@ -74,7 +74,7 @@ def frame_series(
         ranks = {key[0] for at, key in enumerate(keys) if at not in found}
         if not any(member.source.rank in ranks for member in group):
             continue
-        catalogue = Catalogue(selection)
+        catalogue = Catalogue(group, selection)
         for stream in Frames(group, catalogue).streams():
             process = catalogue.processes.keys[stream.process]
             key = process.rank, process.pid, stream.title, stream.count

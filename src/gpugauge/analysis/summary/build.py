@@ -35,11 +35,12 @@ from gpugauge.model.errors import InputError, NoWorkError
 from gpugauge.model.locations import Location
 from gpugauge.model.names import process_name
 from gpugauge.model.source import Device
+from gpugauge.model.tables import FOREVER
 from gpugauge.model.units import duration, listed
 from gpugauge.parallel.local import Map
 from gpugauge.query.catalogue import ProcessInfo
 from gpugauge.query.groups import plan_groups
-from gpugauge.query.selection import EVERYTHING, FOREVER, Selection
+from gpugauge.query.selection import EVERYTHING, Selection
 
 # Each of a thousand ranks can have a note on its steps.
 _MOST_NOTES = 5

@@ -39,8 +39,9 @@ from gpugauge.columns.arrays import Rows, join
 from gpugauge.columns.codes import sums
 from gpugauge.model.locations import Location
 from gpugauge.model.source import BUSY_IS_UPPER_BOUND, Device
-from gpugauge.query.catalogue import FARTHEST_NS, ProcessInfo
+from gpugauge.query.catalogue import ProcessInfo
 from gpugauge.query.groups import Group
+from gpugauge.query.scan import FARTHEST_NS
 from gpugauge.query.selection import Selection
 
 _MOST_LINES_OF_A_RANK = 30

@@ -13,9 +13,8 @@ from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, integers, same_label
 from gpugauge.columns.codes import compact, distinct_rows
 from gpugauge.model.tables import SCHEMAS, TABLES, TIMED
-from gpugauge.query.catalogue import NEVER, times
 from gpugauge.query.groups import Member
-from gpugauge.query.scan import is_instant, rows_by_start, time_columns
+from gpugauge.query.scan import NEVER, is_instant, rows_by_start, time_columns, times
 from gpugauge.query.selection import Selection
 from gpugauge.query.tracks import (
     LAUNCHES,

@@ -14,9 +14,8 @@ from gpugauge.columns.arrow import column
 from gpugauge.columns.codes import Numbering
 from gpugauge.model.source import Source
 from gpugauge.model.tables import TABLES, Batch
-from gpugauge.query.catalogue import NEVER, has_times, times
 from gpugauge.query.groups import Member
-from gpugauge.query.scan import in_window, time_columns
+from gpugauge.query.scan import NEVER, has_times, in_window, time_columns, times
 from gpugauge.query.selection import Selection
 
 # No figure depends on these.

@@ -11,9 +11,8 @@ from gpugauge.columns.arrays import Rows
 from gpugauge.columns.arrow import column, same_label, with_columns
 from gpugauge.columns.codes import map_rows
 from gpugauge.model.tables import SCHEMAS, STEPS, conform
-from gpugauge.query.catalogue import NEVER, times
 from gpugauge.query.groups import Member
-from gpugauge.query.scan import rows_by_start
+from gpugauge.query.scan import NEVER, rows_by_start, times
 from gpugauge.query.selection import Selection
 
 

@@ -14,8 +14,7 @@ from gpugauge.columns.codes import rows_of_each
 from gpugauge.model import throttle
 from gpugauge.model.stacks import StackTree
 from gpugauge.model.tables import SCHEMAS, TABLES
-from gpugauge.query.catalogue import NEVER, times
-from gpugauge.query.scan import time_columns
+from gpugauge.query.scan import NEVER, time_columns, times
 from gpugauge.reports.document import SourceText
 from gpugauge.reports.html.descriptions import Descriptions, description_columns
 from gpugauge.reports.html.packing import pack_columns
