@@ -44,6 +44,9 @@ class Part:
     submitted_ns: int = FOREVER  # the earliest start or submit
     fault: str | None = None  # why its footer could not be read
 
+    def __fspath__(self) -> str:
+        return self.path
+
 
 def runs_of(parts: Iterable[Part], rows: int) -> Iterator[list[Part]]:
     """The parts in order, in lists of about this many rows, so that small ones are read together."""
