@@ -1,8 +1,11 @@
+from collections import Counter
+
+import numpy as np
 import pyarrow as pa
 import pytest
 
 from gpugauge.columns.arrow import python_values
-from gpugauge.columns.codes import Numbering, map_rows
+from gpugauge.columns.codes import Numbering, PairTotals, map_rows
 
 COLUMNS = {
     "null": pa.nulls(4, pa.int64()),
@@ -37,3 +40,13 @@ def test_a_function_is_asked_once_for_each_combination(first, second, rows):
 def test_python_values_are_those_of_arrow(name):
     column = pa.chunked_array([COLUMNS[name], COLUMNS[name][1:]])
     assert python_values(column) == column.to_pylist()
+
+
+def test_pair_totals_add_up_over_many_batches():
+    random, totals, expected = np.random.default_rng(0), PairTotals(), Counter()
+    for size in (0, 5, 300, 1, 40, 0):
+        first, second, values = random.integers(0, 9, (3, size))
+        totals.add(first, second << 27, values if size % 2 else None)
+        for *pair, value in zip(first.tolist(), (second << 27).tolist(), values.tolist(), strict=True):
+            expected[tuple(pair)] += value if size % 2 else 1
+    assert list(zip(*totals.columns(), strict=True)) == sorted((*pair, n) for pair, n in expected.items())

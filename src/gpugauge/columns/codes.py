@@ -132,6 +132,41 @@ class Totals:
             self._fold.at(own, codes, values)
 
 
+class PairTotals:
+    """A sum for each pair of codes that occurs, where a table of all pairs would be too large."""
+
+    def __init__(self) -> None:
+        self._runs = [(np.zeros(0, np.int64), np.zeros(0, np.int64))]  # sorted keys, and their sums
+
+    def __len__(self) -> int:
+        """How many pairs there were when the runs were last joined, which is at least half of them."""
+        return len(self._runs[0][0])
+
+    def add(self, first: Codes, second: Codes, values: Ints | None = None) -> None:
+        """Without `values`, each row counts as 1. Codes must be from 0 to 2**31."""
+        keys = first.astype(np.int64) << 32 | second
+        self._runs.append(np.unique(keys, return_counts=True) if values is None else _summed(keys, values))
+        if sum(len(keys) for keys, _ in self._runs[1:]) > len(self):
+            self._join()
+
+    def columns(self) -> tuple[Ints, Ints, Ints]:
+        """The first code, the second code and the sum of each pair, sorted by the codes."""
+        self._join()
+        keys, totals = self._runs[0]
+        return keys >> 32, keys & 0xFFFFFFFF, totals
+
+    def _join(self) -> None:
+        if len(self._runs) > 1:
+            self._runs = [_summed(*map(np.concatenate, zip(*self._runs, strict=True)))]
+
+
+def _summed(keys: Ints, values: Ints) -> tuple[Ints, Ints]:
+    order = np.argsort(keys, kind="stable")
+    keys = keys[order]
+    firsts = np.flatnonzero(np.diff(keys, prepend=-1))
+    return keys[firsts], np.add.reduceat(values[order], firsts)
+
+
 def rows_by_key(key: Ints) -> dict[int, Ints]:
     """The indices of the rows that have each key. Keys may be any integers."""
     order = np.argsort(key, kind="stable")
