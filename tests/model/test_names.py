@@ -51,6 +51,7 @@ def test_any_names_stay_distinct(names):
 @pytest.mark.parametrize(
     ("name", "communicates"),
     [
+        ("void dpsk::ep::internode::dispatch<false, 8, false, 8>(int4*)", True),
         ("void deep_ep::internode_ll::combine<7168>(void*)", True),
         (
             "void flashinfer::trtllm_allreduce_fusion::allreduce_fusion_kernel_oneshot_lamport<1>(Params)",

@@ -177,7 +177,7 @@ COMMUNICATION = re.compile(
     # NCCL and RCCL with MSCCL, NVSHMEM, and the all-reduces of vLLM and Transformer Engine.
     r"(?<![a-z])(nccl|rccl|msccl|nvshmem)|\d(nccl|rccl)|cross_device_reduce|quickreduce|userbuffers_"
     # The dispatch and combine of mixture-of-experts layers: DeepEP, MoRI and TensorRT-LLM.
-    r"|deep_ep(::|\d+)(intra|inter)node|Ep(Dispatch|Combine)(Intra|Inter)Node|moeA2A"
+    r"|(deep_ep|dpsk(::|2)ep)(::|\d+)(intra|inter)node|Ep(Dispatch|Combine)(Intra|Inter)Node|moeA2A"
     # Any kernel named for a collective. Template arguments and Inductor's fused neighbours do not count.
     r"|^(?!triton_)(\(anonymous namespace\)|<unnamed>|[^<(])*?"
     r"((?<!sm)all_?(reduce|gather|to_?all)|reduce_?scatter)",
