@@ -56,7 +56,7 @@ def export(reader: CaptureReader, target: Target, window: Selection, table: str 
 
 
 def write_diff_report(diff: "Diff", target: Target) -> Path:
-    from gpugauge.reports.html.diff import diff_page
+    from gpugauge.reports.html.report import diff_page
 
     check_page_name(target.path)
     with staged_file(target) as output:

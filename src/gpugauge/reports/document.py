@@ -152,6 +152,11 @@ class Advice:
     link: Place | None = None
 
     @property
+    def function_text(self) -> str:
+        """As in " in forward", to follow the location, or nothing."""
+        return f" in {self.location.function}" if self.location and self.location.function else ""
+
+    @property
     def stake_text(self) -> str:
         """As in " (662.7 ms at stake, 77.0%)", or nothing."""
         of_all = "" if self.share is None else f", {percent(self.share)}"

@@ -61,7 +61,7 @@ def _line(text: str) -> str:
 
 
 def _advice(advice: Advice) -> Iterator[str]:
-    where = f", at {_escaped(str(advice.location))}" if advice.location else ""
+    where = f", at {_escaped(str(advice.location) + advice.function_text)}" if advice.location else ""
     yield f"**{_line(advice.title)}**{advice.stake_text}{where}"
     yield _line(f"{advice.evidence} Next: {advice.next_step}")
 

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from gpugauge.analysis.summary.flames import StackTime
 from gpugauge.capture.parts import read_columns
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import integers, labels, labels_by, labels_from, same_label
@@ -25,6 +26,11 @@ def frame_text(frame: Frame) -> str:
     if frame.function and frame.location:
         return f"{frame.function} ({frame.location})"
     return frame.function or str(frame.location or "unknown")
+
+
+def leaf_text(stack: StackTime) -> str:
+    """What lies at the end of a stack: the work that it launched, or why the GPU was idle."""
+    return stack.work or f"[idle: {stack.cause}]"
 
 
 def or_else(column: pa.DictionaryArray, otherwise: str) -> pa.DictionaryArray:

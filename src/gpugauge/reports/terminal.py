@@ -139,9 +139,9 @@ def _advice(advice: Advice, number: int, source: SourceText | None) -> Iterator[
     yield Text.assemble(_text(f"{number}. {advice.title}", "bold"), advice.stake_text)
     lines = [_text(advice.evidence), Text.assemble(("Next: ", "cyan"), _text(advice.next_step))]
     if location := advice.location:
-        function = f" in {location.function}" if location.function else ""
         code = source and source(location)
-        lines[:0] = [Text.assemble(_text(f"{location}{function}", "cyan"), _text(f":  {code}" * bool(code)))]
+        where = _text(f"{location}{advice.function_text}", "cyan")
+        lines[:0] = [Text.assemble(where, _text(f":  {code}" * bool(code)))]
     yield from (Padding.indent(line, 3) for line in lines)
 
 

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Mapping
 
 import msgspec
 
@@ -18,6 +19,11 @@ def printable(text: str, keep_lines: bool = False) -> str:
     if text.isprintable():
         return text
     return _UNPRINTABLE.sub(lambda m: m[0] if keep_lines and m[0] == "\n" else ascii(m[0])[1:-1], text)
+
+
+def printable_fields(fields: Mapping[str, object]) -> dict[str, str]:
+    """The fields that are known, each as printable text."""
+    return {name: printable(str(value)) for name, value in fields.items() if value is not None}
 
 
 def clipped(text: str) -> str:

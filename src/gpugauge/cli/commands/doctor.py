@@ -13,7 +13,7 @@ def command(json: Json = False) -> None:
     from gpugauge.api.doctor import SELF_TEST, examine_all
     from gpugauge.reports.terminal import show
     from gpugauge.reports.text import print_json
-    from gpugauge.reports.views.doctor import doctor_blocks
+    from gpugauge.reports.views.info import doctor_blocks
 
     found = examine_all()
     working = [name for name, checks in found.items() if any(c.subject == SELF_TEST and c.ok for c in checks)]

@@ -1,18 +1,29 @@
-"""Chrome's JSON trace format, with a process for each group of tracks and a thread for each lane."""
+"""Chrome's JSON trace format, with a process for each group of tracks and a thread for each lane.
+
+The file also holds its sources and the rows that are no events, so that gpugauge can open it again.
+"""
 
 import binascii
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpugauge.capture.chrome_keys import OTHER_ROWS, ROW, SOURCES, ExportedSource
-from gpugauge.columns.arrays import Ints
-from gpugauge.columns.codes import compact
+from gpugauge.capture import layout
+from gpugauge.capture.chrome_keys import HOST_ALIAS, OTHER_ROWS, ROW, SOURCES, ExportedSource
+from gpugauge.capture.parts import read_parts
+from gpugauge.columns.arrays import Bools, Ints
+from gpugauge.columns.arrow import column
+from gpugauge.columns.codes import Numbering, compact
+from gpugauge.model.source import Source
+from gpugauge.model.tables import TABLES, Batch
+from gpugauge.query.groups import Member
+from gpugauge.query.scan import NEVER, has_times, in_window, time_columns, times
+from gpugauge.query.selection import Selection
 from gpugauge.reports.exports.events import Events, EventStream, Lane
-from gpugauge.reports.exports.excerpt import other_rows, shareable_sources
 from gpugauge.reports.exports.pieces import Chunks, Piece, concatenate, of_cells, optional, write_encoded
 from gpugauge.reports.text import to_json, to_json_each
 
@@ -20,15 +31,13 @@ from gpugauge.reports.text import to_json, to_json_each
 _OPENING = b'"displayTimeUnit":"ns","traceEvents":[\n{"ph":"M","pid":0,"name":"gpugauge","args":{}}'
 _ROWS_PER_OBJECT = 1 << 12
 
+# No figure depends on these.
+_OF_THE_MACHINE = ("locale", "bios_version", "bios_date", "secure_boot", "developer_mode")
+
 
 def write_chrome(stream: EventStream, events: Iterator[Events], out: BinaryIO) -> None:
     """Write the stream's `events`, and around them what else it takes to open the file again."""
-    sources = [
-        ExportedSource(source, member.shift_ns + stream.lift_ns)
-        for member, source in zip(
-            stream.members, shareable_sources(stream.members, stream.window), strict=True
-        )
-    ]
+    sources = _exported_sources(stream)
     out.write(b'{"%b":%b,\n%b' % (SOURCES.encode(), to_json(sources), _OPENING))
     write_encoded(_encode, events, out)
     out.write(b'\n],"%b":[' % OTHER_ROWS.encode())
@@ -80,12 +89,12 @@ def _records(events: Events) -> list[Piece]:
 
 def _object(key: str, details: dict[str, pa.Array]) -> list[Piece]:
     pieces: list[Piece] = []
-    for name, column in details.items():
+    for name, values in details.items():
         if pieces:
-            pieces += optional([f',"{name}":'.encode(), _json(column)])
+            pieces += optional([f',"{name}":'.encode(), _json(values)])
         else:
             # The first is always there, so that all others can start with a comma.
-            pieces += [f',"{key}":{{"{name}":'.encode(), _json(column).fill_null(b"null")]
+            pieces += [f',"{key}":{{"{name}":'.encode(), _json(values).fill_null(b"null")]
     return [*pieces, b"}"] if pieces else []
 
 
@@ -105,3 +114,51 @@ def _json(column: pa.Array) -> pa.LargeBinaryArray:
         texts = to_json_each(column.dictionary.to_pylist())
         return pa.array(texts, pa.large_binary()).take(column.indices)
     return column.cast(pa.large_string()).cast(pa.large_binary())
+
+
+def _exported_sources(stream: EventStream) -> list[ExportedSource]:
+    """Copies of the sources, narrowed to the export's window, which do not name their machines."""
+    members, window, exported = stream.members, stream.window, []
+    hosts, domains = Numbering[str](), Numbering[str]()
+    several_hosts = len({member.source.host for member in members}) > 1
+    for member in members:
+        source = deepcopy(member.source)
+        alias = source.host and f"{HOST_ALIAS}{hosts.number(source.host) + 1}"
+        source.host = alias if alias and several_hosts else None
+        if source.clock and source.clock.domain:
+            # The id keeps it apart from the clocks of other exports.
+            source.clock.domain = f"{members[0].source.id} {domains.number(source.clock.domain)}"
+        for name in (*_OF_THE_MACHINE, "tables", "keep_ns"):
+            setattr(source, name, None)
+        if window.has_window:
+            _narrow(source, window.from_ns - member.shift_ns, window.to_ns - member.shift_ns)
+        exported.append(ExportedSource(source, member.shift_ns + stream.lift_ns))
+    return exported
+
+
+def other_rows(member: Member, window: Selection) -> Iterator[Batch]:
+    """The rows in the window that no timeline shows, such as stacks, counters and frames without a start."""
+    for name, table in TABLES.items():
+        # A driver's opaque reports are left out.
+        schema = pa.schema(field for field in table.schema if field.name not in ("source", "report"))
+        for part in member.parts[name]:
+            if table.span is None:
+                yield Batch(name, read_parts([part], schema))
+                continue
+            edges = read_parts([part], pa.schema(dict.fromkeys(table.span, pa.int64())))
+            if (wanted := _are_no_events(member, name, edges, window)).any():
+                yield Batch(name, read_parts([part], schema).filter(column(wanted)))
+
+
+def _are_no_events(member: Member, table: str, rows: pa.Table, window: Selection) -> Bools:
+    start, end = (times(member, rows[edge]) for edge in time_columns(table))
+    wanted = in_window(np.where(start == NEVER, end, start), end, window) | (not window.has_window)
+    return wanted & ~has_times({"start": start, "end": end}) if TABLES[table].track else wanted
+
+
+def _narrow(source: Source, from_ns: int, to_ns: int) -> None:
+    # With other rows it is another source. The start of the id keeps the order of sources.
+    source.id = f"{source.id[:9]}{layout.new_id()}"
+    if source.window_start_ns is not None and source.window_end_ns is not None:
+        source.window_start_ns = min(max(source.window_start_ns, from_ns), source.window_end_ns)
+        source.window_end_ns = max(min(source.window_end_ns, to_ns), source.window_start_ns)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from gpugauge.capture.parts import read_parts
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, integers, same_label
-from gpugauge.columns.codes import compact, distinct_rows
+from gpugauge.columns.codes import Numbering, compact, distinct_rows
 from gpugauge.model.tables import SCHEMAS, TABLES, TIMED
 from gpugauge.query.groups import Member
 from gpugauge.query.scan import NEVER, is_instant, rows_by_start, time_columns, times
@@ -80,7 +80,7 @@ class EventStream:
         # Perfetto drops what has a negative time.
         self.lift_ns = -min([0, *map(_earliest_ns, members)])
         self._launches = 0
-        self._ids: dict[object, int] = {}
+        self._ids = Numbering[object]([None])  # of groups and lanes, from 1
 
     def __iter__(self) -> Iterator[Events]:
         for number, member in enumerate(self.members):
@@ -130,21 +130,20 @@ class EventStream:
         at = integers(rows["start"]) + self.lift_ns
         places = self._places(self._tracks.of_rows(names.member, table, rows))
         category = same_label(row_noun(table), len(rows))
-        return Events(
-            "counter", places, at, at, names.of_rows(table, rows), category, {"value": rows["value"]}
-        )
+        name = names.of_rows(table, rows)
+        return Events("counter", places, at, at, name, category, {"value": rows["value"]})
 
     def _places(self, track: Ints, lane: Ints | None = None) -> Places:
         lane = np.zeros_like(track) if lane is None else lane
         code, first = distinct_rows(map(pa.array, (track, lane)), len(track))
         used = [(self._tracks.all[t], n) for t, n in zip(track[first], lane[first].tolist(), strict=True)]
-        unseen, new_lanes = [key for key in used if key not in self._ids], []
-        for own, number in sorted(unseen, key=lambda key: (key[0].order(), key[1])):
-            opens_group = own.group not in self._ids
-            group_id = self._ids.setdefault(own.group, len(self._ids) + 1)
-            lane_id = self._ids[own, number] = len(self._ids) + 1
-            new_lanes.append(Lane(lane_id, group_id, opens_group, own, number))
-        ids = np.array([(self._ids[key], self._ids[key[0].group]) for key in used])
+        new_lanes = []
+        for own, number in sorted(used, key=lambda key: (key[0].order(), key[1])):
+            known = len(self._ids)
+            group_id, lane_id = self._ids.numbers([own.group, (own, number)])
+            if lane_id >= known:
+                new_lanes.append(Lane(lane_id, group_id, group_id >= known, own, number))
+        ids = np.array([self._ids.numbers([key, key[0].group]) for key in used])
         return Places(ids[:, 0][code], ids[:, 1][code], new_lanes)
 
     def _launch_marks(self, member: Member, work: pa.RecordBatch) -> tuple[list[Events], pa.Array]:
@@ -213,13 +212,10 @@ def _arrows_to_work(source_number: int, member: Member, work: pa.Table, window: 
     if submitted["min"] is not None:
         from_ns = max(window.from_ns, submitted["min"] + member.shift_ns)
         to_ns = min(window.to_ns, submitted["max"] + member.shift_ns + 1)
-        calls = rows_by_start(
-            member, "calls", ["pid", "correlation"], replace(window, from_ns=from_ns, to_ns=to_ns)
-        )
-        offered = [
-            found.filter(pc.is_in(found, ids))
-            for found in (_arrow_ids(source_number, rows) for rows in calls)
-        ]
+        of_launches = replace(window, from_ns=from_ns, to_ns=to_ns)
+        for calls in rows_by_start(member, "calls", ["pid", "correlation"], of_launches):
+            found = _arrow_ids(source_number, calls)
+            offered.append(found.filter(pc.is_in(found, ids)))
     return pc.if_else(pc.is_in(ids, pa.chunked_array(offered, pa.uint64())), ids, None)
 
 

@@ -9,13 +9,8 @@ from gpugauge.analysis.summary.flames import StackTime
 from gpugauge.columns.codes import Numbering
 from gpugauge.model.stacks import Frame
 from gpugauge.model.version import VERSION
-from gpugauge.reports.row_names import frame_text
+from gpugauge.reports.row_names import frame_text, leaf_text
 from gpugauge.reports.text import printable, to_json
-
-
-def leaf_text(stack: StackTime) -> str:
-    """What lies at the end of a stack: the work that it launched, or why the GPU was idle."""
-    return stack.work or f"[idle: {stack.cause}]"
 
 
 def write_folded(stacks: Iterable[StackTime], out: BinaryIO) -> None:

@@ -18,9 +18,8 @@ from gpugauge.query.groups import Member
 from gpugauge.query.selection import Selection
 from gpugauge.query.tracks import stream_name
 from gpugauge.reports.document import Chart, SourceText
-from gpugauge.reports.exports.flames import leaf_text
-from gpugauge.reports.html.descriptions import frame_fields
-from gpugauge.reports.row_names import frame_text
+from gpugauge.reports.html.slices import frame_fields
+from gpugauge.reports.row_names import frame_text, leaf_text
 from gpugauge.reports.text import printable
 from gpugauge.timeline.blocks import peaks
 
@@ -29,7 +28,6 @@ _FEWEST_FRAMES = 3
 _MOST_POINTS = 4000
 _MOST_CELLS = 200_000
 _CELLS_OF_A_RANK = 160
-_LEAST_PART = 0.0005  # of a step, since a smaller one would read 0.0%
 _MOST_FLAME_NODES = 30_000
 
 
@@ -79,12 +77,6 @@ def rank_charts(members: list[Member], window: Selection, summary: Summary) -> l
     return [Chart("ranks", "Share of the time in which each rank computes", data, note)]
 
 
-def budget_charts(summary: Summary) -> list[Chart]:
-    total_ns = sum(one.ns for one in summary.budget)
-    parts = [(one.part, one.ns) for one in summary.budget if one.ns > total_ns * _LEAST_PART]
-    return [Chart("budget", "", {"parts": parts, "total": total_ns})] if parts else []
-
-
 def flame_chart(stacks: Sequence[StackTime], source: SourceText | None) -> Chart:
     """A tree in which each node has its own time, without that of what it calls."""
     tree, gpu_ns, idle_ns = StackTree(), Counter[int](), Counter[int]()
@@ -96,15 +88,12 @@ def flame_chart(stacks: Sequence[StackTime], source: SourceText | None) -> Chart
         gpu_ns[node] += stack.gpu_ns
         idle_ns[node] += stack.idle_ns
     nodes = range(len(tree))
+    frames = [
+        {"name": printable(frame_text(frame)), "library": frame.user is False, **frame_fields(frame, source)}
+        for frame in tree.names
+    ]
     data = {
-        "frames": [
-            {
-                "name": printable(frame_text(frame)),
-                "library": frame.user is False,
-                **frame_fields(frame, source),
-            }
-            for frame in tree.names
-        ],
+        "frames": frames,
         "parents": tree.parents,
         "gpu": [gpu_ns[node] for node in nodes],
         "idle": [idle_ns[node] for node in nodes],

@@ -1,8 +1,10 @@
-"""Draws a document's blocks as HTML, with the macros of templates/blocks.html.j2."""
+"""Draws a document's blocks as HTML, with the macros of templates/blocks.html.j2, and makes their links."""
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
+from urllib.parse import urlencode
 
 from markupsafe import Markup
 
@@ -20,9 +22,8 @@ from gpugauge.reports.document import (
     Table,
     brief_blocks,
 )
-from gpugauge.reports.html.links import address
-from gpugauge.reports.html.packing import pack_json
-from gpugauge.reports.html.templating import assets, macros
+from gpugauge.reports.html.page import assets, macros, pack_json
+from gpugauge.reports.text import printable_fields
 
 _MOST_UNFOLDED = 4
 # A page has a limit of size, so there even a whole table may be cut.
@@ -101,12 +102,41 @@ class Drawing:
         self._tables += 1
         grid = macros("blocks").grid(cut, links, named, self.scripted)
         title = None if under and table.title.startswith(under.removesuffix("s")) else table.title
-        return Markup(
-            macros("blocks").panel(f"table-{self._tables}", table, title, cut, grid)
-            if self.scripted
-            else grid
-        )
+        panel = macros("blocks").panel
+        return Markup(panel(f"table-{self._tables}", table, title, cut, grid) if self.scripted else grid)
 
     def _address(self, place: Place | None) -> str | None:
         link = address(place, self._measurement) if self.scripted else None
         return None if link and link.startswith("#show=timeline") and not self.has_timeline else link
+
+
+def name_key(full_name: str) -> str:
+    """Stands for a kernel's name in an address, since C++ names run to kilobytes."""
+    return hashlib.blake2b(full_name.encode(errors="replace"), digest_size=6).hexdigest()
+
+
+def address(place: Place | None, measurement: int | None = None) -> str | None:
+    """None for a place that says nothing. `measurement` is the one that the link stands in."""
+    if place is None or place == Place():
+        return None
+    if place.measurement is not None:
+        return f"#show=measurement-{place.measurement}"
+    if place.dispatch is not None:
+        view = f"kernels-{measurement}"
+        return None if measurement is None else f"#show={view}&{view}={place.dispatch}"
+    has_times = place.start_ns is not None and place.end_ns is not None
+    fields = {
+        "show": "timeline",
+        "work": None if place.work is None else name_key(place.work),
+        "kind": place.kind,
+        "scope": place.scope,
+        "line": place.location,
+        "function": place.location.function if place.location and place.location.line is None else None,
+        "module": place.module,
+        "queue": place.queue,
+        "pid": place.pid,
+        "rank": place.rank,
+        "collective": place.collective,
+        "range": f"{place.start_ns},{place.end_ns}" if has_times else None,
+    }
+    return f"#{urlencode(printable_fields(fields))}"

@@ -1,10 +1,12 @@
-"""A capture's page: its summary with the timeline, charts and measurements added, within a limit of size."""
+"""The pages of a capture and of a diff: their documents, with charts and the timeline added."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from markupsafe import Markup
+from msgspec import structs
 
+from gpugauge.analysis.diff.results import Diff
 from gpugauge.analysis.distributed.collectives import Collective, matched_collectives
 from gpugauge.analysis.frames.results import FrameSummary
 from gpugauge.analysis.frames.times import frame_series
@@ -18,6 +20,7 @@ from gpugauge.query.groups import Group, plan_groups
 from gpugauge.query.selection import Selection
 from gpugauge.reports.document import (
     Block,
+    Chart,
     Column,
     Paragraph,
     Place,
@@ -28,36 +31,29 @@ from gpugauge.reports.document import (
     text,
     time,
 )
-from gpugauge.reports.html.charts import budget_charts, charted_streams, flame_chart, frame_chart, rank_charts
+from gpugauge.reports.html.charts import charted_streams, flame_chart, frame_chart, rank_charts
 from gpugauge.reports.html.drawing import Drawing
 from gpugauge.reports.html.measurement_charts import measurement_documents
 from gpugauge.reports.html.page import MOST_ROWS, assemble, bare_name
 from gpugauge.reports.html.timeline import Timeline
 from gpugauge.reports.text import clipped
+from gpugauge.reports.views.diff import diff_document
 from gpugauge.reports.views.summary import summary_document
 
 LARGEST_PAGE_BYTES = 15_000_000
 # The rest of the page is rendered once, and the timeline is given the room that is left.
 _PLACE_OF_TIMELINE = Markup("<!--timeline-->")
 # The order of the sections, in which "*" stands for any other.
-_ORDER = [
-    "about",
-    "budget",
-    "findings",
-    "timeline",
-    "lines",
-    "flame",
-    "memory",
-    "*",
-    "kernels",
-    "frames",
-    "ranks",
-]
-_ORDER += ["scopes", "devices", "measurements"]
+_ORDER = (
+    *("about", "budget", "findings", "timeline", "lines", "flame", "memory", "*"),
+    *("kernels", "frames", "ranks", "scopes", "devices", "measurements"),
+)
 # The details of all measurements share the room of a few long tables.
 _MOST_DETAILED, _ROWS_OF_ALL_DETAILS = 200, 4000
 _MOST_ARRIVALS = 20_000
 _MOST_WITH_FOUND_STEPS = 64  # processes
+
+_MOST_BARS = 12
 
 
 @dataclass(frozen=True)
@@ -83,16 +79,11 @@ def report_page(report: Report) -> bytes:
         matched_collectives(members, selection, _MOST_ARRIVALS) if summary.collectives else ([], 0)
     )
     frame_blocks, found_steps = _frames(groups, selection, summary)
-    added: dict[str, Sequence[Block]] = {
-        "budget": budget_charts(summary),
-        "frames": frame_blocks,
-        "ranks": [*rank_charts(members, selection, summary), *_collectives(collectives, total)],
-    }
     sections = {block.id: block for block in document.blocks if isinstance(block, Section)}
-    for id, blocks in added.items():
-        # The budget's chart has a legend with all that its table holds.
-        own = [one for one in sections[id].blocks if not (isinstance(one, Table) and one.title == "Budget")]
-        sections[id] = replace(sections[id], blocks=[*own, *blocks])
+    of_ranks = [*rank_charts(members, selection, summary), *_collectives(collectives, total)]
+    for id, added in (("frames", frame_blocks), ("ranks", of_ranks)):
+        sections[id] = replace(sections[id], blocks=[*sections[id].blocks, *added])
+    sections["budget"] = _budget_as_chart(sections["budget"], summary)
     sections["about"] = Section("about", "About", [Paragraph(paragraph) for paragraph in report.about])
     if any(stack.frames for stack in report.stacks):
         sections["flame"] = Section("flame", "Flame graph", [flame_chart(report.stacks, source)])
@@ -126,6 +117,19 @@ def _frames(
             Paragraph(f"The timeline has the steps of the first {_MOST_WITH_FOUND_STEPS}.", "faint")
         )
     return blocks, [(stream, rows) for stream, rows in series if stream.origin != "marked"]
+
+
+def _budget_as_chart(section: Section, summary: Summary) -> Section:
+    """The section with a bar in place of its table. The bar's legend holds all the table's rows."""
+
+    def chart(table: Table) -> Chart:
+        parts = [(one.part, one.ns) for one in table.items]
+        return Chart("budget", "", {"parts": parts, "total": sum(one.ns for one in summary.budget)})
+
+    return replace(
+        section,
+        blocks=[chart(one) if isinstance(one, Table) and one.items else one for one in section.blocks],
+    )
 
 
 def _device_names(summary: Summary) -> list[str]:
@@ -163,3 +167,38 @@ def _measurements(report: Report, section: Section, most_rows: int, source: Sour
         blocks.append(Paragraph(f"Details follow for the first {len(detailed)}.", "faint"))
     blocks += measurement_documents(report.capture, detailed, most_rows, source)
     return replace(section, blocks=blocks)
+
+
+def diff_page(diff: Diff) -> bytes:
+    old, new = bare_name(diff.old), bare_name(diff.new)
+    names = (f"{old} (old)", f"{new} (new)") if old == new else (old, new)
+    document = diff_document(structs.replace(diff, old=names[0], new=names[1]))
+    said: list[Block] = []
+    shown: list[Block] = []
+    for block in document.blocks:
+        if isinstance(block, Paragraph):
+            block = replace(block, text=block.text.replace(diff.old, names[0]).replace(diff.new, names[1]))
+        is_outcome = isinstance(block, Paragraph) and block.style in ("good", "bad", "item", "warning")
+        (said if is_outcome else shown).append(block)
+    said.sort(key=lambda block: isinstance(block, Paragraph) and block.style == "warning")
+    sections = [
+        Section("outcome", "Outcome", said),
+        Section("moved", "What moved most", _effects(diff)),
+        Section("changes", "All changes", shown),
+    ]
+    drawing = Drawing(MOST_ROWS, most_rows_in_details=MOST_ROWS)
+    cards = {section.id: (section.title, drawing.blocks([section], None)) for section in sections}
+    return assemble(document.title, document.lead, cards, drawing.chart_kinds)
+
+
+def _effects(diff: Diff) -> list[Chart]:
+    """A chart for each kind of thing, since a scope's time is also its kernels' and its lines'."""
+    lines = [(str(c.new_location or c.old_location), c.effect_ns) for c in diff.lines[:_MOST_BARS]]
+    charts = [Chart("effects", "By line", {"bars": lines, "longest": abs(lines[0][1])})] if lines else []
+    for kind in ("measurement", "scope", "pass", "kernel"):
+        if moved := [
+            change for change in diff.changes.of_kind(kind).moved()[:_MOST_BARS] if change.effect_ns
+        ]:
+            bars = [(change.label, change.effect_ns) for change in moved]
+            charts.append(Chart("effects", f"By {kind}", {"bars": bars, "longest": abs(moved[0].effect_ns)}))
+    return charts

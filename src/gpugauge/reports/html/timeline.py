@@ -10,12 +10,14 @@ from markupsafe import Markup
 from gpugauge.analysis.distributed.collectives import Collective
 from gpugauge.analysis.frames.results import FrameSummary
 from gpugauge.analysis.results import Summary
+from gpugauge.attribution.launches import call_kind
 from gpugauge.columns.arrays import Rows
-from gpugauge.columns.arrow import integers
+from gpugauge.columns.arrow import column, integers, same_label, with_columns
+from gpugauge.columns.codes import map_rows
 from gpugauge.model.stacks import StackTree
-from gpugauge.model.tables import SCHEMAS, STEPS
+from gpugauge.model.tables import SCHEMAS, STEPS, conform
 from gpugauge.query.groups import Member
-from gpugauge.query.scan import CHUNK_ROWS, is_instant, rows_by_start
+from gpugauge.query.scan import CHUNK_ROWS, NEVER, is_instant, rows_by_start, times
 from gpugauge.query.selection import Selection
 from gpugauge.query.tracks import (
     LAUNCHES,
@@ -27,11 +29,8 @@ from gpugauge.query.tracks import (
     track_columns,
 )
 from gpugauge.reports.document import SourceText
-from gpugauge.reports.html.descriptions import description_columns
-from gpugauge.reports.html.implied_rows import launches, take_steps
-from gpugauge.reports.html.packing import pack_json
-from gpugauge.reports.html.slices import Curves, Slices, number_columns
-from gpugauge.reports.html.templating import render
+from gpugauge.reports.html.page import pack_json, render
+from gpugauge.reports.html.slices import Curves, Slices, description_columns, number_columns
 from gpugauge.reports.row_names import RowNames
 from gpugauge.reports.text import printable
 
@@ -196,3 +195,36 @@ def _rows(member: Member, table: str, window: Selection) -> Iterator[pa.Table]:
                 pa.default_memory_pool().release_unused()
             yield rows[first : first + CHUNK_ROWS]
         del rows
+
+
+def take_steps(member: Member, found_steps: list[tuple[FrameSummary, Rows]]) -> list[pa.Table]:
+    """Takes this source's steps out of the list, and gives them as rows of `frames`."""
+    source, tables = member.source, []
+    pids = {source.pid, *(process.pid for process in source.processes)} - {None}
+    for at, (stream, rows) in reversed(list(enumerate(found_steps))):
+        if member.parts["work"] and stream.rank == source.rank and (not pids or stream.pid in pids):
+            count = len(found_steps.pop(at)[1]["start"])
+            known = {
+                "id": column(rows["id"]),
+                "pid": column(np.full(count, stream.pid or 0), np.full(count, stream.pid is None)),
+                "stream": same_label(STEPS, count),
+                "gpu_busy_ns": column(rows["gpu"], rows["gpu"] < 0),
+            }
+            span = {name: column(rows[name]) for name in ("start", "end")}
+            tables.append(with_columns(conform(pa.table(known), SCHEMAS["frames"]), **span))
+    return tables
+
+
+def launches(member: Member, window: Selection) -> Iterator[pa.Table]:
+    """A row of `calls` for each time that a thread submitted work, unless launching calls were traced."""
+    for calls in rows_by_start(member, "calls", ["name", "kind"], window):
+        if map_rows(lambda *call: call_kind(*call) == "launch", calls["name"], calls["kind"]).any():
+            return
+    for work in rows_by_start(member, "work", ["pid", "thread", "stack", "submit_ns"], window):
+        work = work.filter(work["thread"].is_valid()) if work["thread"].null_count else work
+        # The kernels of a graph share one launch.
+        at, first = np.unique(times(member, work["submit_ns"]), return_index=True)
+        if (known := (at != NEVER) & (at >= window.from_ns)).any():
+            launch, moment = same_label("launch", int(known.sum())), column(at[known])
+            rows = with_columns(work.take(first[known]), name=launch, kind=launch)
+            yield with_columns(conform(rows, SCHEMAS["calls"]), start=moment, end=moment)

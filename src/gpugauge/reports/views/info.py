@@ -1,14 +1,17 @@
-"""A capture's header."""
+"""What `gpugauge info` shows of a capture, and `gpugauge doctor` of this machine."""
 
-from collections.abc import Iterator
+import platform
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
 from gpugauge.analysis.caveats import source_warnings
+from gpugauge.backends.protocols import Check
 from gpugauge.capture.reader import Info
 from gpugauge.model.names import process_name
 from gpugauge.model.source import Clock, Device, Source
 from gpugauge.model.units import counted, duration, listed, quantity
-from gpugauge.reports.document import Block, Column, Document, Facts, Paragraph, Table, number, text
+from gpugauge.model.version import VERSION
+from gpugauge.reports.document import Block, Cell, Column, Document, Facts, Paragraph, Table, number, text
 
 _SOURCES_IN_FULL = 3
 SOURCES_LISTED = 40
@@ -125,3 +128,16 @@ def _count(count: int | None) -> str | None:
 
 def _yes_no(flag: bool | None) -> str | None:
     return None if flag is None else "yes" if flag else "no"
+
+
+def doctor_blocks(found: Mapping[str, Sequence[Check]], working: Sequence[str]) -> Iterator[Paragraph]:
+    yield Paragraph(f"gpugauge {VERSION}, Python {platform.python_version()}, {platform.platform()}")
+    for name, checks in found.items():
+        yield Paragraph(name, "heading")
+        for check in checks:
+            mark = Cell("ok", tone="good") if check.ok else Cell("no", tone="bad")
+            yield Paragraph(f"{check.subject}: {check.found}", "item", mark)
+            if check.remedy:
+                yield Paragraph(f"      {check.remedy}", "faint")
+    yield Paragraph("")
+    yield Paragraph(f"Ready to measure on: {', '.join(working) or 'nothing'}. Reading traces needs no GPU.")

@@ -9,7 +9,6 @@ from gpugauge.model.units import counted, duration
 from gpugauge.reports.document import Advice, Block, Document, Paragraph, Place, Section
 from gpugauge.reports.views import summary_tables as tables
 from gpugauge.reports.views.comparison import stored_blocks
-from gpugauge.reports.views.frame_counters import frame_counters
 from gpugauge.reports.views.kernels import source_of
 from gpugauge.reports.views.summary_code import budget, code_tables
 from gpugauge.reports.views.summary_hardware import counters, memory
@@ -23,7 +22,7 @@ def summary_document(summary: Summary, folders: Sequence[Path] = ()) -> Document
     checksums = {file: own for one in summary.measurements for file, own in one.checksums.items()}
     source = source_of(checksums | summary.checksums, [*folders, Path(summary.name).parent])
     measurements = [tables.measurements(summary), *stored_blocks(summary.measurements)]
-    frames = [tables.frames(summary), tables.stutters(summary), frame_counters(summary)]
+    frames = [tables.frames(summary), tables.stutters(summary), tables.frame_counters(summary)]
     devices = [tables.devices(summary), tables.queues(summary), tables.processes(summary)]
     sections = [
         Section("budget", "Budget", budget(summary)),
