@@ -98,7 +98,7 @@ def test_a_block_counts_what_was_there_before_it_and_pytorchs_profiler_misses_no
     """
     run = stand_in.alone(tmp_path, code, **with_torch)
     assert run.status == 0, run.err
-    assert [line[:2] for line in by_line(run.capture.summary())] == [(None, 8), (6, 4)]
+    assert by_line(run.capture.summary()) == [(None, 8, None), (6, 4, 1)]
 
 
 def test_a_killed_process_keeps_its_last_allocation(tmp_path, with_torch):

@@ -1,4 +1,4 @@
-"""`--memory`, `--counters` and `top` on a real GPU. Tests of counters skip unless the GPU is otherwise idle."""
+"""`--memory`, `--counters` and `top` on a real GPU. Tests of counters skip if others use it."""
 
 import json
 import os
@@ -137,7 +137,7 @@ def on_a_terminal(*command):
     with subprocess.Popen(command, stdout=theirs, env=os.environ | {"TERM": "xterm", "COLUMNS": "140"}):
         os.close(theirs)
         shown = b""
-        with open(ours, "rb", buffering=0) as terminal, suppress(OSError):  # which ends a terminal's output
+        with os.fdopen(ours, "rb", 0) as terminal, suppress(OSError):  # which ends its output
             while more := terminal.read(1 << 16):
                 shown += more
     return shown.decode()

@@ -197,7 +197,7 @@ class MemoryLine(Struct, frozen=True):
     line: int | None
     function: str | None
     bytes: int
-    blocks: int
+    blocks: int | None  # None if some are from before the recording, which are known only by their total
 
     @property
     def location(self) -> Location | None:

@@ -80,6 +80,8 @@ def _batches(snapshot: Record, source: Source) -> list[Batch]:
             "The snapshot has no history, so it shows one moment, which need not be the peak. Call "
             "torch.cuda.memory._record_memory_history() before the work, or use `gpugauge run --memory`."
         )
+    elif not origin_ns:
+        source.warnings.append("This PyTorch stored no times, so the history's events are put 1 ns apart.")
     if not pools:
         source.no_work_reason = "It is a memory snapshot of a process that had allocated nothing."
     return [Batch("stacks", stacks.tree.new_rows()), *(pool.take() for pool in pools.values())]

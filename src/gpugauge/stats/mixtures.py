@@ -4,10 +4,10 @@ import numpy as np
 
 from gpugauge.columns.arrays import Floats, Ints
 
-# How far a kind's share of a peak may lie from the mean of all, and the least error of a sample's.
+# As shares of a peak: how far a kind's rate may lie from the mean, and the least noise of a sample.
 _SPREAD, _LEAST_NOISE = 0.3, 0.02
-# A mixture is resolved if it is known to this share of a peak, and if it fills this much of the samples that
-# it touches. Shorter work would take on its neighbours' figures, however often it was repeated.
+# A rate is given only if its standard error is below this, and its work fills this much of the samples that
+# it is in. Shorter work would take on its neighbours' figures, however often it was repeated.
 _MOST_ERROR, _LEAST_FILL = 0.03, 0.17
 _BLOCK_SAMPLES = 2048
 

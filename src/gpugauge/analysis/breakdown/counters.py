@@ -1,4 +1,8 @@
-"""Sampled counters of each device and of a step, and their parts for each kernel, line and scope."""
+"""Sums the sampled counters of each device and step, and shares them out over kernels, lines and scopes.
+
+A sample usually holds several kernels. So work is sorted into kinds that each use the GPU at one rate, and
+least squares finds those rates from how the samples fall on the work.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -22,17 +26,17 @@ from gpugauge.timeline.intervals import IntervalSet
 
 _IS_SHARE = np.array([name.endswith("_active") for name in SAMPLED_COUNTERS])
 _SM = SAMPLED_COUNTERS.index("sm_active")
-# The fit takes time with the square of the kinds of work. Those with least time are fitted as one.
+# The fit's time grows with the square of the kinds. Beyond this many, those with least time share column 0.
 _MOST_KINDS, _MOST_SCOPES, _MOST_FITTED_SAMPLES = 768, 256, 200_000
-# Work of one name and stack is of one kind if its durations are alike. Below this, they all are.
+# Work is of one kind only if its durations are within a factor of two, or all below twice this.
 _SHORT_NS = 16_000
-# Active SMs this far from any recorded work are another process's.
+# SMs that are active this far from any recorded work belong to another process.
 _APART_NS, _ACTIVE = 1_000_000, 0.005
-_TOLERATED_FOREIGN = 0.02
+_TOLERATED_FOREIGN = 0.02  # as a share of the sampled time
 
 
 class Amounts(NamedTuple):
-    """Counters over some time: bytes, and shares times nanoseconds. They add up, and NaN is unknown."""
+    """Counters summed over some time: bytes as they are, and shares multiplied by time. NaN is unknown."""
 
     time_ns: float = 0.0
     amounts: Floats = np.zeros(len(SAMPLED_COUNTERS))
@@ -41,7 +45,7 @@ class Amounts(NamedTuple):
         return Amounts(self.time_ns + other.time_ns, self.amounts + other.amounts)
 
     def figures(self, over_ns: float | None = None) -> dict[str, float | None] | None:
-        """Shares as means, and bytes as totals: over its own time, or at the same rate over `over_ns`."""
+        """The summary's `counters`: mean shares, and total bytes. `over_ns` scales the bytes to that time."""
         if not self.time_ns or not np.isfinite(self.amounts).any():
             return None
         rates = self.amounts / self.time_ns
@@ -79,7 +83,7 @@ class DeviceCounters:
 
 
 class Counters:
-    """Reads a group's samples, and its work twice more: to find the kinds of work, and to fit their rates."""
+    """The counters of one group. It reads the work twice: to find its kinds, and then beside the samples."""
 
     def __init__(self, breakdown: Breakdown) -> None:
         self.devices: defaultdict[int, DeviceCounters] = defaultdict(DeviceCounters)
@@ -92,7 +96,7 @@ class Counters:
             self._read_samples()
 
     def by_name(self) -> dict[Hashable, Amounts]:
-        """By name and kind of work."""
+        """By the work's name and kind, such as "kernel"."""
         return self._amounts(lambda kind: [self._breakdown.catalogue.names.keys[kind.name]])
 
     def by_line(self) -> dict[Hashable, Amounts]:
@@ -101,7 +105,7 @@ class Counters:
         return self._amounts(lambda kind: filter(None, [stacks.locations.keys[line[kind.stack]]]))
 
     def by_scope(self) -> dict[Hashable, Amounts]:
-        """By the names in a scope's path, with the scopes inside it."""
+        """By the names in a scope's path. A scope includes those inside it."""
         scopes = self._breakdown.catalogue.scopes
         return self._amounts(lambda kind: map(scopes.chain, scopes.lineage(kind.scope)))
 
@@ -113,6 +117,7 @@ class Counters:
                     yield code, float(fit.rates[self._column[code], _SM].clip(0, 1))
 
     def _amounts(self, keys_of: Callable[[Kind], Iterable[Hashable]]) -> dict[Hashable, Amounts]:
+        """Adds up the kinds under each of their keys. Where the fit cannot resolve a key, its sum is NaN."""
         members: defaultdict[tuple[Hashable, int], list[int]] = defaultdict(list)
         wanted = self._breakdown.catalogue.wanted_processes()
         for code, kind in enumerate(self.kinds.keys):
@@ -193,12 +198,12 @@ class Counters:
         counters, rates = self.devices[device], samples.rows["rates"]
         active_ns = self._breakdown.active.within(*samples.times())
         steady_ns = self._breakdown.steady.window.within(*samples.times())
-        # The first and the last work lie in only part of a sample, but all its bytes are theirs.
+        # The first and last work may fill only part of a sample, but all that sample's bytes are theirs.
         lasting_ns = np.where(active_ns > 0, self._breakdown.window.within(*samples.times()), 0)
         counters.whole = counters.whole.plus(Amounts(float(active_ns.sum()), _sum(rates, lasting_ns)))
         counters.steady = counters.steady.plus(Amounts(float(steady_ns.sum()), _sum(rates, steady_ns)))
 
-        # Beyond its chunk, it is not known which work ran.
+        # Samples near the edge of the chunk are left out, since the work around them is not at hand.
         start, end = samples.rows["start"] - _APART_NS, samples.rows["end"] + _APART_NS
         known = (start >= work.lo) & (end <= work.hi) & samples.fresh
         alone = IntervalSet(*work.times()).within(start, end) == 0
@@ -215,7 +220,7 @@ def _sum(rates: Floats, times_ns: Ints) -> Floats:
 
 
 def _overlaps(work: Rows, samples: Rows) -> tuple[Ints, Ints, Floats]:
-    """Each piece of work with each sample that it reaches into, and its share of that sample."""
+    """For each overlap of a piece of work with a sample: their indices, and its share of the sample."""
     first = np.searchsorted(samples["end"], work["start"], side="right")
     count = (np.searchsorted(samples["start"], work["end"]) - first).clip(0)
     piece = np.repeat(np.arange(len(first)), count)

@@ -1,11 +1,13 @@
 """Findings of time in which a device was busy, but need not have been for so long."""
 
 import re
+from collections import Counter
 
 import numpy as np
 
 from gpugauge.analysis.breakdown.budget import Part
 from gpugauge.analysis.breakdown.busy import readable
+from gpugauge.analysis.breakdown.counters import Counters
 from gpugauge.analysis.breakdown.throttling import throttling
 from gpugauge.analysis.findings import remedies
 from gpugauge.analysis.findings.evidence import WORTH_SAYING, Advice, Blame, Evidence
@@ -21,6 +23,10 @@ _TENSOR_CORE_SPEED_UP = 7
 _WITHOUT_TENSOR_CORES = re.compile(r"GTX|Tesla [KMP]\d|Quadro [KMP]\d|TITAN X|MX\d")
 # A copy from pinned memory reaches about 25 bytes a nanosecond on PCIe 4, and 55 on PCIe 5.
 _PINNED_BYTES_PER_NS = 40
+# A kernel that keeps less than this share of the SMs active leaves the GPU mostly empty.
+_FEW_SMS = 0.5
+# It is a finding if the GPU is busy for this share of the time, and could be faster by this share.
+_MOSTLY_BUSY, _WORTH_SAYING_OF_SMS = 0.6, 0.2
 
 
 def float32_products(seen: Evidence) -> Finding | None:
@@ -120,3 +126,37 @@ def throttled_clock(seen: Evidence) -> Finding | None:
         "timings only between runs at the same clock.",
     )
     return seen.finding("throttling", None, lost_ns, Blame(), advice)
+
+
+def few_sms(seen: Evidence, counters: Counters) -> Finding | None:
+    """The GPU is busy, but most of its SMs rest. Communication does not count: it takes few on purpose."""
+    figures = counters.devices[seen.code].steady.figures() if seen.code in counters.devices else None
+    active = figures and figures["sm_active"]
+    own = [code for code, kind in enumerate(counters.kinds.keys) if kind.device == seen.code]
+    if not isinstance(active, float) or seen.judged_ns <= 0:
+        return None
+    busy = seen.share(counters.steady_ns[own].sum())
+    spare_ns, by_stack, by_name = 0, np.zeros(len(seen.breakdown.stacks), np.int64), Counter[int]()
+    # The finding of float32 products claims their time, and no time is claimed twice.
+    claimed = (seen.breakdown.parts.of_name == Part.FLOAT32_PRODUCTS.value) & bool(float32_products(seen))
+    for code, share in counters.sm_shares(seen.code):
+        kind = counters.kinds.keys[code]
+        if share < _FEW_SMS and not claimed[kind.name : kind.name + 1].any():
+            unused_ns = round(counters.steady_ns[code] * (1 - share))
+            spare_ns += unused_ns
+            by_stack[kind.stack] += unused_ns
+            by_name[kind.name] += unused_ns
+    # Small kernels that run side by side may fill the GPU together.
+    spare_ns = min(spare_ns, round((busy - active) * seen.judged_ns))
+    if busy < _MOSTLY_BUSY or seen.share(spare_ns) < _WORTH_SAYING_OF_SMS:
+        return None
+    name = readable(*seen.breakdown.catalogue.names.keys[by_name.most_common(1)[0][0]])
+    advice = Advice(
+        "The GPU looks busy, but few of its SMs work",
+        f"{seen.device.label} had work for {percent(busy)} of the time, but on average {percent(active)} of "
+        f"its SMs were active. Kernels that leave most of them empty, above all {name}, could be shorter by "
+        f"up to {seen.part(spare_ns)}.",
+        "Give each launch more blocks: take a larger batch, join small problems into one call, or split a "
+        "long loop over blocks. Independent small kernels can also run side by side on several streams.",
+    )
+    return seen.finding("few_sms", None, spare_ns, seen.blame(by_stack), advice)

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-
-import numpy as np
+from statistics import median
 
 from gpugauge.analysis.breakdown.memory import Failure, Held, Memory, Pool
 from gpugauge.analysis.results import Finding
@@ -13,7 +12,7 @@ from gpugauge.model.units import counted, size
 _LINES_NAMED = 4
 # Less than this over a whole recording is a list of losses or the like, and will not fill a GPU.
 _LEAST_GROWTH_BYTES = 1 << 20
-# The last stretch may hold the program's end, where the host has run ahead of the GPU.
+# Not every period need rise: the last may hold the program's end, since the host runs ahead of the GPU.
 _FEWEST_RISES, _SHARE_THAT_RISES = 3, 0.7
 _LEARN_MORE = (
     "Record it again with `gpugauge run --memory`, or gg.record(memory=True), to see which lines hold the "
@@ -35,6 +34,8 @@ def _out_of_memory(memory: Memory, pool: Pool, failure: Failure) -> Finding:
     sentences = [f"{place or 'The program'} asked for {asked} on {pool.label}{free}, and was refused."]
     if pool.failures > 1:
         sentences.append(f"That was the last of {pool.failures:,} refusals.")
+    if failure.later_steps > 1:
+        sentences.append(f"The error was caught, and {counted(failure.later_steps, 'more step')} followed.")
     if held.used_bytes:
         lines = [(line.location, line.bytes) for line in memory.lines(held)]
         of = "" if held.reserved_bytes is None else f" of the {size(held.reserved_bytes)} reserved"
@@ -79,18 +80,19 @@ def _remedy(pool: Pool, failure: Failure) -> str:
 
 
 def _growth(memory: Memory, pool: Pool) -> Finding | None:
-    """What a step allocates and frees again does not move the lowest point of its memory."""
-    floors = [pool.floors[stretch] for stretch in sorted(pool.floors)]
+    """A leak raises the lowest point of memory. What a step allocates and frees again does not."""
+    floors = [pool.floors[period] for period in sorted(pool.floors)]
     rises: list[tuple[Held, Held]] = [(a, b) for a, b in pairwise(floors) if b.used_bytes > a.used_bytes]
     if len(rises) < max(_FEWEST_RISES, _SHARE_THAT_RISES * (len(floors) - 1)):
         return None
     first, last = rises[0][0], rises[-1][1]
-    typical = float(np.median([later.used_bytes - earlier.used_bytes for earlier, later in rises]))
+    typical = median(later.used_bytes - earlier.used_bytes for earlier, later in rises)
     if min(typical * len(rises), last.used_bytes - first.used_bytes) < _LEAST_GROWTH_BYTES:
         return None
-    places, a_step = memory.stacks.locations.keys, typical / memory.steps_in_stretch
-    grown = last.by_line(len(places)) - first.by_line(len(places))
-    lines = [(places[code], int(grown[code])) for code in np.argsort(-grown).tolist() if grown[code] > 0]
+    places, a_step = memory.stacks.locations.keys, typical / memory.steps_in_period
+    lines = [
+        (places[code], grown) for code, grown in (last.bytes_by_line - first.bytes_by_line).most_common()
+    ]
     evidence = (
         f"What is left between steps on {pool.label} grew by {size(a_step)} a step, from "
         f"{size(first.used_bytes)} to {size(last.used_bytes)}. The growth: {_listed(lines)}."

@@ -11,7 +11,7 @@ from gpugauge.analysis.kernels.verdicts import SATURATED, Bound, busiest, satura
 from gpugauge.analysis.results import DeviceSummary, LineSummary, ScopeSummary, WorkSummary
 from gpugauge.model.units import duration, percent
 
-# The unit of `measure`'s verdicts that each sampled counter tells of.
+# The sampled counter of each unit that `measure`'s verdicts name.
 _UNITS = {
     "DRAM": "dram_active",
     "L2": "l2_active",
@@ -23,7 +23,7 @@ _UNITS = {
     "integer pipe": "integer_active",
     "FP32 pipe": "fp32_active",
 }
-# Filling and draining the GPU would be much of a shorter kernel, even of one that runs again and again.
+# A shorter kernel gets no counters, since much of its time goes to filling and draining the GPU.
 _SHORTEST_NS = 30_000
 _ENOUGH_SAMPLED = 0.98
 

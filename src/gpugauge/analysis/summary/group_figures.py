@@ -9,8 +9,8 @@ from gpugauge.analysis.breakdown.counters import Counters, DeviceCounters
 from gpugauge.analysis.breakdown.lines import CodeTimes, code_times
 from gpugauge.analysis.breakdown.memory import Memory
 from gpugauge.analysis.breakdown.one_pass import Breakdown
+from gpugauge.analysis.findings.busy import few_sms
 from gpugauge.analysis.findings.evidence import Evidence
-from gpugauge.analysis.findings.few_sms import few_sms
 from gpugauge.analysis.findings.memory import memory_findings
 from gpugauge.analysis.findings.rules import device_findings
 from gpugauge.analysis.frames.counters import frame_counters
