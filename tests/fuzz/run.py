@@ -64,6 +64,12 @@ def archive(data, folder):
     gg.open(folder / "archive", jobs=1).close()
 
 
+def export(data, folder):
+    (folder / "export.json").write_bytes(data)
+    if formats.is_export(data):
+        use(folder / "export.json")
+
+
 def capture(data, folder):
     shutil.copytree(seeds.CAPTURE, folder, dirs_exist_ok=True)
     (folder / seeds.CAPTURE_FILES[sum(data[:1]) % len(seeds.CAPTURE_FILES)]).write_bytes(data[1:])
@@ -78,7 +84,9 @@ def use(path):
         repr(opened.summary())
 
 
-TARGETS = {name: partial(trace, name) for name in formats.FORMATS} | {"archive": archive, "capture": capture}
+TARGETS = {name: partial(trace, name) for name in formats.FORMATS} | {
+    target.__name__: target for target in (archive, export, capture)
+}
 
 
 def attempt(target, data, findings):

@@ -2,9 +2,11 @@
 
 import gzip
 import json
+import tempfile
 import zipfile
 from pathlib import Path
 
+import gpugauge as gg
 from tests.importers import (
     test_ftrace_dat,
     test_ftrace_text,
@@ -23,7 +25,7 @@ from tests.importers import (
 from tests.importers.etl.writer import busy_game
 from tests.importers.plumbing.test_files import zipped
 from tests.importers.profiler_files import kineto as kineto_text
-from tests.importers.profiler_files import sqlite
+from tests.importers.profiler_files import opened, sqlite
 
 CAPTURE = Path(__file__).parents[1] / "capture" / "versions" / "1.gauge"
 CAPTURE_FILES = sorted(path.relative_to(CAPTURE) for path in CAPTURE.rglob("*.*"))
@@ -133,6 +135,13 @@ def archive():
         zipped(test_rocprof.RUN, zipfile.ZIP_STORED),
     ]
     return [packed, gzip.compress(packed), packed + gzip.compress(b" "), *zips, zipped(capture)]
+
+
+def export():
+    with tempfile.TemporaryDirectory() as folder:
+        trace = opened(Path(folder), kineto_text(test_kineto_stacks.EVENTS))
+        captures = enumerate([trace, gg.open(CAPTURE)])
+        return [capture.export(Path(folder, f"{number}.json")).read_bytes() for number, capture in captures]
 
 
 def capture():

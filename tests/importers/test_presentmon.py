@@ -72,6 +72,8 @@ def test_rows_may_end_before_the_columns_that_describe_the_machine(tmp_path):
     header, first, *others = VERSION_1.splitlines()
     ocat = "\n".join([f"{header},Motherboard,OS,Comment", f'{first},"Board, Inc.",Windows', *others])
     assert contents(opened(tmp_path, ocat)) == contents(opened(tmp_path, VERSION_1, "plain"))
+    with_comment = ocat.replace("Windows", 'Windows,"two\nlines"')
+    assert contents(opened(tmp_path, with_comment, "comment")) == contents(opened(tmp_path, ocat))
     with pytest.raises(InputError, match="has 9 fields, not 10"):
         opened(tmp_path, ocat.replace(",5,0,1", ",0,1"))
 

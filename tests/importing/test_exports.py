@@ -23,7 +23,9 @@ def rows(capture, table):
 def test_it_gives_the_same_rows_and_counts_once(tmp_path, capture):
     export = capture.export(tmp_path / "export.json")
     resaved = json.dumps(json.loads(export.read_text()), indent=1, sort_keys=True)
-    for again in (gg.open(export), opened(tmp_path, resaved, "resaved.json")):
+    backwards = json.dumps(json.loads(resaved, object_pairs_hook=lambda pairs: dict(reversed(pairs))))
+    forms = {"resaved.json": resaved, "backwards.json": backwards}
+    for again in (gg.open(export), *(opened(tmp_path, text, name) for name, text in forms.items())):
         assert again.summary().to_dict()["devices"] == capture.summary().to_dict()["devices"]
         for table in ("work", "calls", "stacks", "stack_samples"):
             assert rows(again, table) == rows(capture, table)
@@ -74,8 +76,8 @@ def test_a_cut_export_is_incomplete(tmp_path, capture):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('{"gpugauge":', '{"gpugauge":1,"other":', "does not begin with its sources"),
-        ('"row":{"source":0', '"row":{"source":7', "does not begin with its sources"),
+        ('{"gpugauge":', '{"gpugauge":1,"other":', "lacks its sources"),
+        ('"row":{"source":0', '"row":{"source":7', "lacks its sources"),
         ('"row":{"source":0', '"row":{"source":[]', "holds a value"),
         ('"row":{"source":0', '"row":{"correlation":"a"', "holds a value"),
         ('"dur":', '"dur":1e300,"was":', "holds a value"),

@@ -13,8 +13,8 @@ HOW_TO_EXPORT_METAL = (
     "Export the GPU's work with: xctrace export --input RECORDING.trace --output intervals.xml "
     """--xpath '/trace-toc/run[@number="1"]/data/table[@schema="metal-gpu-intervals"]'"""
 )
-# The first key of gpugauge's own Chrome export, or the event that it begins with.
-_EXPORT = re.compile(r'^[^[]*"gpugauge"\s*:|"name":\s*"gpugauge",\s*"args":\s*\{\}')
+# One of the keys of gpugauge's own Chrome export, or the event that it begins with.
+_EXPORT = re.compile(r'^[^[]*("gpugauge(Rows)?"\s*:|\[\s*\{([^{}]|\{\})*"name":\s*"gpugauge")')
 
 
 class Format(NamedTuple):

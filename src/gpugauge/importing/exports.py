@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -44,14 +45,11 @@ class _OtherRows(Struct):
 def read_export(file: FoundFile, root: Path) -> CaptureReader:
     """Make a capture at `root` of the events that the file has now."""
     layout.create_or_join(root)
-    reading, sources = Source(complete=True), _Sources(root, file.name)
+    reading, sources = Source(complete=True), _Sources(root, file.name, next(_listed_sources(file), []))
     try:
         with open_json(file, reading) as document:
             for key in document.keys():  # noqa: SIM118
-                if key == SOURCES and document.at_array():
-                    for _ in document.elements():
-                        sources.begin(document.value(ExportedSource))
-                elif key == "traceEvents":
+                if key == "traceEvents":
                     for events in document.pieces(_Event):
                         sources.add_events(events)
                 elif key == OTHER_ROWS:
@@ -65,25 +63,31 @@ def read_export(file: FoundFile, root: Path) -> CaptureReader:
     return CaptureReader(root)
 
 
+def _listed_sources(file: FoundFile) -> Iterator[list[ExportedSource]]:
+    """Reads only as far as the sources. They come first, unless a tool has reordered the keys."""
+    with open_json(file, Source()) as document:
+        for key in document.keys():  # noqa: SIM118
+            if key == SOURCES and document.at_array():
+                yield [document.value(ExportedSource) for _ in document.elements()]
+            else:
+                document.skip()
+
+
 class _Sources:
-    def __init__(self, root: Path, name: str) -> None:
-        self._root, self._name = root, name
-        self._writers: dict[int, SourceWriter] = {}
-        self._shifts_ns: list[int] = []
-        self._complete: list[bool] = []
-        self._ids: set[str] = set()
+    """Writes an export's rows to the sources that they came from."""
+
+    def __init__(self, root: Path, name: str, listed: list[ExportedSource]) -> None:
+        self._name, self._listed = name, listed
+        self._complete = [each.source.complete for each in listed]
+        ids = set()
+        for source in (each.source for each in listed):
+            if not _ID.fullmatch(source.id) or source.id in ids:
+                source.id = layout.new_id()
+            source.keep_ns = None
+            ids.add(source.id)
+        self._writers = {number: SourceWriter(root, each.source) for number, each in enumerate(listed)}
         # Any other category is a kind of work.
         self._tables = {name.removesuffix("s"): name for name, table in TABLES.items() if table.track}
-
-    def begin(self, exported: ExportedSource) -> None:
-        source = exported.source
-        if not _ID.fullmatch(source.id) or source.id in self._ids:
-            source.id = layout.new_id()
-        source.keep_ns = None
-        self._ids.add(source.id)
-        self._shifts_ns.append(exported.shift_ns)
-        self._complete.append(source.complete)
-        self._writers[len(self._writers)] = SourceWriter(self._root, source)
 
     def add_events(self, events: list[_Event]) -> None:
         alike = defaultdict(list)
@@ -93,7 +97,7 @@ class _Sources:
                 alike[event.row.get("source", 0), self._tables.get(event.cat, "work")].append(event)
         for (number, table), own in alike.items():
             writer = self._writer(number)
-            writer.write(Batch(table, _rows_of(own, table, self._shifts_ns[number])))
+            writer.write(Batch(table, _rows_of(own, table, self._listed[number].shift_ns)))
 
     def add_other_rows(self, rows: _OtherRows) -> None:
         if rows.table in SCHEMAS:  # else it is of a later release
@@ -108,7 +112,7 @@ class _Sources:
     def _writer(self, number: int) -> SourceWriter:
         if number not in self._writers:
             raise InputError(
-                f"{self._name} is an export of gpugauge's, but does not begin with its sources (the key "
+                f"{self._name} is an export of gpugauge's, but lacks its sources (the key "
                 f'"{SOURCES}"): it was cut short, edited or made by version 0.2. {_REMEDY}'
             )
         return self._writers[number]

@@ -228,9 +228,9 @@ def _trimmed(block: bytes, header: Header) -> bytes:
     if not header.has_tail:
         return block
     delimiter = re.escape(header.delimiter)
-    cell = rf'(?:"[^"\n]*+"|[^{delimiter}\n])*+'
-    rows = re.compile(rf"^((?:{cell}{delimiter}){{{len(header.keys) - 1}}}{cell}).*".encode(), re.MULTILINE)
-    return rows.sub(lambda row: row[1], block)
+    cell = rf'(?:"[^"]*+")*+[^{delimiter}\n]*+'
+    row = rf"^((?:{cell}{delimiter}){{{len(header.keys) - 1}}}{cell})(?:{delimiter}{cell})*+"
+    return re.sub(row.encode(), lambda found: found[1], block, flags=re.MULTILINE)
 
 
 def _is_whole(last_row: bytes, header: Header) -> bool:
