@@ -126,7 +126,7 @@ def test_work_keeps_its_own_values_but_an_operators_stack_goes_before_its_launch
 def test_a_programs_own_frames_take_over_from_a_profilers_steps():
     attributor = Attributor(live_since_ns=0)
     attributor.add_ranges(nvtx(("ProfilerStep#1", 1, 5, 20)))
-    attributor.end_frames([30, 50])
+    attributor.frames.end_at([30, 50])
     attributor.add_ranges(nvtx(("ProfilerStep#2", 1, 20, 40)))
     batches = attributor.retire(STILL_OPEN)
     assert stored(batches, "frames", "id start_ns end_ns") == [(0, 5, 20), (1, 20, 30), (2, 30, 50)]
@@ -155,3 +155,40 @@ def test_thirty_thousand_processes_keep_their_own_launches():
     calls = pa.table({"pid": pid, "correlation": pid * 0 + 1, "start_ns": pid})
     work = pa.table({"pid": pa.array([*pid[::-1], *[None] * len(pid)]), "correlation": [1] * 2 * len(pid)})
     assert find_launches(work, calls).tolist() == [*pid[::-1], *[-1] * len(pid)]
+
+
+def present(attributor, start_ns, end_ns):
+    columns = "id stream start_ns end_ns cpu_busy_ns cpu_wait_ns sync_interval slowed"
+    row = attributor.frames.new_id(), "window 0", start_ns, end_ns, 1, end_ns, 1, False
+    rows = table(columns, [row])
+    attributor.frames.ranges.add(rows.set_column(1, "stream", rows["stream"].dictionary_encode()))
+
+
+def test_presents_are_the_frames_of_all_work_until_the_program_marks_its_own():
+    attributor = Attributor(live_since_ns=0)
+    attributor.add_calls(calls_at(5, 15, 25, 35, 55))
+    (loading,) = values(attributor.attribute(work_of(5)), "frame")
+    for start_ns in range(10, 60, 10):
+        present(attributor, start_ns, start_ns + 10)
+    attributor.frames.end_at([29, 39, 61])
+    assert values(attributor.attribute(work_of(15, 25, 35, 55)), "frame") == [(1,), (2,), (3,), (4,)]
+    batches = attributor.retire(31) + attributor.retire(STILL_OPEN)
+    assert stored(batches, "frames", "id stream start_ns end_ns") == [
+        (1, "window 0", 10, 20),
+        *((2, "steps", 20, 29), (3, "steps", 29, 39), (4, "steps", 39, 61)),
+    ]
+    # Only a frame with exactly one present has its figures.
+    waits = [row.get("cpu_wait_ns") for name, rows in batches if name == "frames" for row in rows.to_pylist()]
+    assert (loading, waits) == ((0,), [20, None, 30, None])
+
+
+def test_a_label_goes_inside_the_scope_that_submitted_it():
+    attributor = Attributor(live_since_ns=0)
+    attributor.add_ranges(nvtx(("a/b", 1, 10, 20)))
+    rows = [(1, 15, None, None), (1, 15, "sky/sun", None), (1, 25, "c/d", '["c/d"]')]
+    work = table("thread submit_ns scope scope_levels", rows)
+    assert values(attributor.attribute(work), "scope scope_levels") == [
+        ("a/b", '["a/b"]'),
+        ("a/b/sky/sun", '["a/b", "sky", "sun"]'),
+        ("c/d", '["c/d"]'),
+    ]

@@ -20,10 +20,10 @@ t.TIMED += ("compiles", "fans")
 
 import gpugauge as gg
 from gpugauge.model.source import Clock, Source
-from gpugauge.recording.sink import Sink
+from gpugauge.recording.writer import LiveWriter
 
 folder = pathlib.Path(sys.argv[1])
-sink = Sink(folder / "a.gauge", Source(kind="recording", pid=7, clock=Clock(origin_ns=1000)))
+sink = LiveWriter(folder / "a.gauge", Source(kind="recording", pid=7, clock=Clock(origin_ns=1000)))
 sink.write(t.Batch("work", pa.table({"name": ["gemm"], "start_ns": [1000], "end_ns": [9000]})))
 compiles = {"stage": ["lowering"] * 2, "name": ["early graph", "late graph"]}
 sink.write(t.Batch("compiles", pa.table(compiles | {"began_ns": [2000, 7000], "ended_ns": [3000, 8000]})))

@@ -6,7 +6,7 @@ from gpugauge.capture.host import local_source
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.probe.keys import CudaDevice
 from gpugauge.recording import counters
-from gpugauge.recording.sink import Sink
+from gpugauge.recording.writer import LiveWriter
 from tests.probe import stand_in
 
 # In place of the sampler: 100 samples in two writes that split one, after a first that began long before.
@@ -41,7 +41,7 @@ def started(monkeypatch):
 def test_ranks_on_one_gpu_share_a_sampler_and_no_sample_is_stored_twice(tmp_path, started):
     samplers = counters.Samplers(lambda: 2)
     for index in (0, 3):
-        sink = Sink(tmp_path, local_source("recording", 1))
+        sink = LiveWriter(tmp_path, local_source("recording", 1))
         assert samplers.store(CudaDevice(index, "H100", "same", 0), None, sink, LAST_NS) == set()
         sink.close(LAST_NS, complete=True)
     samplers.close()
@@ -50,7 +50,7 @@ def test_ranks_on_one_gpu_share_a_sampler_and_no_sample_is_stored_twice(tmp_path
 
 
 def test_more_processes_on_the_gpu_than_are_recorded_give_a_warning(tmp_path, started, monkeypatch):
-    samplers, sink = counters.Samplers(lambda: 1), Sink(tmp_path, local_source("recording", 1))
+    samplers, sink = counters.Samplers(lambda: 1), LiveWriter(tmp_path, local_source("recording", 1))
     for processes, expected in (({7: 0}, 0), ({7: 0, 8: 0}, 1)):
         monkeypatch.setattr(counters.nvml, "processes", lambda _, found=processes: found)
         assert len(samplers.store(CudaDevice(0, "H100", "a", 0), None, sink, None)) == expected

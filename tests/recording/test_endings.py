@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import time
 
 import pytest
 
@@ -124,6 +125,8 @@ def test_a_program_goes_on_when_its_collector_dies(tmp_path):
         tmp_path, [*stand_in.gpugauge_run(), sys.executable, "program.py"], TMPDIR=str(tmp_path / "tmp")
     )
     assert (run.status, run.out) == (-signal.SIGKILL, "finished\n")
+    while list((tmp_path / "tmp").iterdir()):  # the collector's folder goes a moment after it
+        time.sleep(0.05)
 
 
 def test_a_run_leaves_no_files_and_a_child_that_outlives_it_goes_on(tmp_path):

@@ -7,7 +7,7 @@ import gpugauge as gg
 from gpugauge.model.source import Clock, Source
 from gpugauge.model.tables import Batch
 from gpugauge.recording.settings import parse_keep
-from gpugauge.recording.sink import Sink
+from gpugauge.recording.writer import LiveWriter
 from tests.probe.stand_in import recorded
 
 SECOND = 10**9
@@ -41,7 +41,7 @@ def test_run_keeps_the_latest_work_of_each_task_with_its_scope_and_line(tmp_path
 def test_processes_that_have_ended_are_dropped_too_once_another_moves_the_window_on(tmp_path):
     def sink(pid, start_s):
         clock = Clock(domain="one", origin_ns=start_s * SECOND)
-        return Sink(tmp_path, Source(kind="recording", pid=pid, clock=clock, keep_ns=4 * SECOND))
+        return LiveWriter(tmp_path, Source(kind="recording", pid=pid, clock=clock, keep_ns=4 * SECOND))
 
     idle, sources = sink(99, 0), []
     for pid in range(12):

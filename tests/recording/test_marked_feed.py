@@ -17,7 +17,7 @@ import gpugauge.api.capture  # once, and not in each test's process
 import gpugauge.api.recording
 from gpugauge.model.source import ClockPair
 from gpugauge.recording import marked_feed, marked_ranges
-from gpugauge.recording.sink import Sink
+from gpugauge.recording.writer import LiveWriter
 from tests.backends.vulkan.rig import JOB_NS, Frame, Program
 from tests.mesa import ANV, LAVAPIPE, LLVMPIPE, under
 from tests.recording.programs import PROGRAMS, awaited_frames, draw_frame, rows, worst_overrun_ns
@@ -262,12 +262,12 @@ def test_a_fault_ends_the_recording_and_not_the_program(api, broken, tmp_path):
             raise OSError("it broke")
         return own(*arguments)
 
-    write = Sink.write
+    write = LiveWriter.write
     with PROGRAMS[api]() as program:
         fault = (
             altered(program.on, poll=unless_failing)
             if broken == "device"
-            else mock.patch.object(Sink, "write", lambda *arguments: unless_failing(write, *arguments))
+            else mock.patch.object(LiveWriter, "write", lambda *arguments: unless_failing(write, *arguments))
         )
         with fault, gg.record(tmp_path / "a.gauge", on=program.on) as recording:
             awaited_frames(program, 3)

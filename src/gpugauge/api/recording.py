@@ -48,7 +48,7 @@ class Recording:
     def _start(self, running: ExitStack) -> None:
         # The device comes first, so that a recording that cannot start leaves nothing.
         if isinstance(self._what, Options):
-            from gpugauge.recording.in_program import check_cuda, recording_into
+            from gpugauge.recording.attaching import check_cuda, recording_into
 
             check_cuda()
             self._output = running.enter_context(live_capture(self._target))
@@ -56,7 +56,7 @@ class Recording:
             return
         # These load Parquet, which a program whose collector does the writing has no need of.
         from gpugauge.recording.recorder import Recorder
-        from gpugauge.recording.sink import Sink
+        from gpugauge.recording.writer import LiveWriter
 
         source = local_source("recording")
         source.keep_ns = self._keep_ns
@@ -64,7 +64,7 @@ class Recording:
             self._what.start()
             starting.callback(self._what.release)
             self._output = running.enter_context(live_capture(self._target))
-            sink = Sink(self._output.stage, source)
+            sink = LiveWriter(self._output.stage, source)
             starting.pop_all()
         running.enter_context(Recorder(self._what, sink))
 

@@ -1,22 +1,31 @@
 """Gives GPU work its launch, stack, scope, operator and frame, as the rows of a trace come in."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.attribution.frames import Frames, Steps
+from gpugauge.attribution.frames import Frames
 from gpugauge.attribution.launches import latest_launches_ns, with_kinds, with_launches
 from gpugauge.attribution.ranges import STEP_NAME, HeldRanges, innermost_of, joined, only, thread_keys
 from gpugauge.columns.arrays import Bools, Ints
-from gpugauge.columns.arrow import UNKNOWN, column, integers, integers_of, label_codes, with_columns
+from gpugauge.columns.arrow import (
+    UNKNOWN,
+    column,
+    integers,
+    integers_of,
+    label_codes,
+    same_label,
+    with_columns,
+)
 from gpugauge.columns.codes import named, paired_rows
 from gpugauge.model.tables import LABEL, STEPS, Batch
 from gpugauge.model.trees import ROOT, ScopeTree
 from gpugauge.timeline.nesting import assign_scopes, enclosing, nest
 
 _OF_LAUNCH = ("pid", "thread", "start_ns", "end_ns", "correlation", "stack")
+_OF_STEP = ("pid", "start_ns", "end_ns")
 
 
 class Attributor:
@@ -26,15 +35,13 @@ class Attributor:
     which all work has been given. It holds only the host's rows since that horizon.
 
     `live_since_ns` is when the live recording of one process began. Such work is placed even if its launch
-    went unseen, and `end_frames` and `frame_on` (a pattern of ranges and kernels) end its frames.
+    went unseen, and each range or kernel that matches `frame_on` ends one of its `frames`.
     """
 
     def __init__(self, live_since_ns: int | None = None, frame_on: re.Pattern[str] | None = None) -> None:
         self._live, self._frame_on = live_since_ns is not None, frame_on
         self._calls, self._scopes, self._operators = HeldRanges(), HeldRanges(), HeldRanges()
-        self._frames, self._steps = Frames(live_since_ns or 0, STEPS), Steps(STEPS)
-        # A program's own frames count in place of a profiler's steps, from the first one on.
-        self._has_frames, self._has_steps = frame_on is not None, False
+        self.frames = Frames(live_since_ns, marked=frame_on is not None)
         self._with_tasks: Ints = np.empty(0, np.int64)  # threads on which a scope has been suspended
         self._nested: tuple[pa.Table, ScopeTree, Ints] | None = None
 
@@ -54,7 +61,7 @@ class Attributor:
         if (suspended := integers_of(closed, "suspended", 0) > 0).any():
             self._with_tasks = np.union1d(self._with_tasks, integers(closed["thread"])[suspended])
         if self._frame_on is not None:
-            self.end_frames(integers(closed["end_ns"])[self._ends_frame(closed)])
+            self.frames.end_at(integers(closed["end_ns"])[self._ends_frame(closed)])
 
     def set_open_ranges(self, *tables: pa.Table) -> None:
         """Take the ranges that are open now, in place of those given before.
@@ -62,34 +69,26 @@ class Attributor:
         They end at STILL_OPEN, or in the last round at the end of the recording.
         """
         self._nested = None
-        for held in (self._scopes, self._operators, self._steps.ranges):
+        for held in (self._scopes, self._operators, self.frames.ranges):
             held.still_open = []
         for table in tables:
             for held, rows in self._sorted_out(table):
                 held.still_open.append(rows)
 
-    def end_frames(self, times_ns: Ints | Sequence[int]) -> None:
-        if len(times_ns) and self._has_steps and not self._has_frames:
-            self._steps.ranges.still_open = []
-            start_ns = int(integers(self._steps.numbered()["end_ns"]).max(initial=self._frames.start_ns))
-            self._frames = Frames(start_ns, STEPS, self._steps.next_id)
-        self._has_frames |= bool(len(times_ns))
-        self._frames.end_at(times_ns)
-
     def attribute(self, work: pa.Table, final: bool = False) -> pa.Table:
         """The work with the columns that the host's rows tell. What it has itself is kept.
 
         In a live recording, work after the last frame gets the next frame's number, unless this is `final`.
+        There, the work's own scope, such as a Vulkan label, goes inside the scope that submitted it.
         """
         work = with_launches(work, self._calls.rows())
         at_ns = latest_launches_ns(work) if self._live else integers_of(work, "submit_ns", UNKNOWN)
         if self._frame_on is not None:
-            self.end_frames(at_ns[self._ends_frame(work)] + 1)
+            self.frames.end_at(at_ns[self._ends_frame(work)] + 1)
         found = self._scope_columns(work, at_ns) | self._operator_columns(work, at_ns)
-        if self._has_frames or (self._live and not self._has_steps):
-            found["frame"] = self._frames.of(at_ns, final)
-        else:
-            found["frame"] = self._steps.of(at_ns, integers_of(work, "pid"))
+        found["frame"] = self.frames.of(at_ns, integers_of(work, "pid"), final)
+        if self._live:
+            work = work.select([name for name in work.column_names if name not in ("scope", "scope_levels")])
         return with_columns(work, **_where_null(work, found))
 
     def retire(self, horizon_ns: int) -> list[Batch]:
@@ -107,20 +106,17 @@ class Attributor:
             start_ns=column(np.where(entered == UNKNOWN, start, entered)),
             **tree.columns(node[stored], "path"),
         )
-        steps = self._steps.retire(horizon_ns)
-        if not self._has_frames:
-            self._frames.start_ns = int(integers(steps["end_ns"]).max(initial=self._frames.start_ns))
-        frames = joined([steps, self._frames.retire(horizon_ns)])
-        return [Batch("scopes", scopes), Batch("frames", frames)]
+        return [Batch("scopes", scopes), Batch("frames", self.frames.retire(horizon_ns))]
 
     def _sorted_out(self, ranges: pa.Table) -> Iterator[tuple[HeldRanges, pa.Table]]:
         self._nested = None
         ranges = with_columns(ranges, name=ranges["name"].cast(LABEL))
         step = named(ranges, STEP_NAME)
         operator = (integers_of(ranges, "operator", 0) > 0) & ~step
-        if step.any() and not self._has_frames:
-            self._has_steps = True
-            yield self._steps.ranges, only(ranges, step)
+        if step.any():
+            steps = only(ranges, step)
+            steps = steps.select([name for name in _OF_STEP if name in steps.column_names])
+            yield self.frames.ranges, with_columns(steps, stream=same_label(STEPS, len(steps)))
         yield self._operators, only(ranges, operator)
         yield self._scopes, only(ranges, ~step & ~operator)
 
@@ -149,7 +145,12 @@ class Attributor:
                 at_ns[rows], thread[rows], start[own], end[own], owner[own], self._with_tasks
             )
             found[rows] = np.append(node[own], ROOT)[scope]
-        if "scope" in work.column_names:  # its own scope keeps its own levels, even null ones
+        if "scope" in work.column_names and self._live:
+            labels = ScopeTree()
+            pairs, pair = np.unique(found << 32 | labels.nodes(work, "scope"), return_inverse=True)
+            chains = (tree.chain(key >> 32) + labels.chain(key & 0xFFFFFFFF) for key in pairs.tolist())
+            found = np.array(tree.add_all(chains), np.int64)[pair]
+        elif "scope" in work.column_names:  # its own scope keeps its own levels, even null ones
             found[integers(work["scope"].is_valid()) > 0] = ROOT
         return tree.columns(found, "scope")
 

@@ -5,30 +5,35 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.attribution.ranges import HeldRanges, innermost_of, only
+from gpugauge.attribution.ranges import STILL_OPEN, HeldRanges, innermost_of, joined, only
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, integers, integers_of, same_label, with_columns
+from gpugauge.model.tables import STEPS
+
+NO_FRAME = -1
+# What a present tells of the frame that it ends.
+_PACE = ("cpu_busy_ns", "cpu_wait_ns", "sync_interval", "slowed")
 
 
-class Frames:
-    """Frames that are told by their ends, as `gg.frame` tells them.
+class MarkedFrames:
+    """Frames that are marked by their ends, as by `gg.frame`.
 
     Frame n lasts from the end of frame n - 1, and the first from `start_ns`.
     """
 
-    def __init__(self, start_ns: int, stream: str, first_id: int = 0) -> None:
-        self._stream, self._next_id = stream, first_id
-        self.start_ns = start_ns
+    def __init__(self, start_ns: int, first_id: int = 0) -> None:
+        self.start_ns, self._next_id = start_ns, first_id
         self._ends: Ints = np.empty(0, np.int64)
 
     def end_at(self, times_ns: Ints | Sequence[int]) -> None:
         if len(times_ns):
             self._ends = np.union1d(self._ends, np.maximum(times_ns, self.start_ns + 1))
 
-    def of(self, launched_ns: Ints, final: bool) -> pa.Array:
-        """The `frame` column. Until the end, work after the last frame counts on there being another."""
+    def of(self, launched_ns: Ints, final: bool) -> Ints:
+        """Each launch's frame. One after the last mark gets the next frame's id, unless this is `final`."""
         place = np.searchsorted(self._ends, launched_ns, side="right")
-        return column(place + self._next_id, final & (place == len(self._ends)))
+        outside = (launched_ns < self.start_ns) | (final & (place == len(self._ends)))
+        return np.where(outside, NO_FRAME, place + self._next_id)
 
     def retire(self, horizon_ns: int) -> pa.Table:
         """Rows of the `frames` table for those that ended before the horizon, which are then forgotten."""
@@ -36,7 +41,7 @@ class Frames:
         edges = np.append(self.start_ns, self._ends[:count])
         rows = {
             "id": column(np.arange(count) + self._next_id),
-            "stream": same_label(self._stream, count),
+            "stream": same_label(STEPS, count),
             "start_ns": column(edges[:-1]),
             "end_ns": column(edges[1:]),
         }
@@ -44,36 +49,83 @@ class Frames:
         return pa.table(rows)
 
 
-class Steps:
-    """Frames that are told as ranges of a process, as PyTorch's ProfilerStep#N are. They number by start."""
+class Frames:
+    """The one series of frames of a source.
 
-    def __init__(self, stream: str) -> None:
-        self._stream, self.next_id = stream, 0
+    They are `ranges` at first: a profiler's steps, which are numbered by their starts, or the times between a
+    graphics program's presents. From the program's first mark on, its marks count in their place.
+    """
+
+    def __init__(self, live_since_ns: int | None, marked: bool) -> None:
         self.ranges = HeldRanges()
-        self._ids: dict[tuple[int, int], int] = {}  # by start and process
+        self.marked_from_id = 0 if marked else STILL_OPEN  # ranges with this id or a later one are no frames
+        self._marks = MarkedFrames(live_since_ns or 0)
+        self._live, self._has_guessed = live_since_ns is not None, False
+        self._next_id = 0
+        self._step_ids: dict[tuple[int, int], int] = {}  # by start and process
+        self._last_present: list[pa.Table] = []  # it may lie in a marked frame that has yet to end
 
-    def numbered(self) -> pa.Table:
-        """The steps that are held, each with its `id`."""
-        steps = self.ranges.rows()
-        keys = list(
-            zip(integers(steps["start_ns"]).tolist(), integers_of(steps, "pid").tolist(), strict=True)
-        )
-        for key in sorted(set(keys) - self._ids.keys()):
-            self._ids[key], self.next_id = self.next_id, self.next_id + 1
-        self._ids = {key: self._ids[key] for key in keys}
-        return with_columns(steps, id=column(np.array([self._ids[key] for key in keys], np.int64)))
+    def new_id(self) -> int:
+        """The id for a present, whose row is then added to `ranges`."""
+        self._next_id = max(self._next_id, self._has_guessed) + 1
+        return self._next_id - 1
 
-    def of(self, launched_ns: Ints, pid: Ints) -> pa.Array:
-        """The `frame` column, which is null for work outside every step."""
-        steps = self.numbered()
-        found = innermost_of(launched_ns, pid, steps, integers_of(steps, "pid"))
-        return steps["id"].take(column(found, found < 0))
+    def end_at(self, times_ns: Ints | Sequence[int]) -> None:
+        """Take marks, each of which ends a frame."""
+        if len(times_ns) and self.marked_from_id == STILL_OPEN:
+            ranges = self._numbered()
+            ids, end_ns = integers(ranges["id"]), integers(ranges["end_ns"])
+            first_id = self.marked_from_id = int(ids[end_ns > min(times_ns)].min(initial=self._next_id))
+            start_ns = int(end_ns[ids < first_id].max(initial=self._marks.start_ns))
+            self._marks = MarkedFrames(start_ns, first_id)
+        self._marks.end_at(times_ns)
+
+    def of(self, launched_ns: Ints, pid: Ints, final: bool) -> pa.Array:
+        """The `frame` column, which is null for work outside every frame."""
+        ranges = self._numbered()
+        found = innermost_of(launched_ns, pid, ranges, integers_of(ranges, "pid"))
+        ids = np.append(integers(ranges["id"]), NO_FRAME)[found]
+        # Work is stored as it comes, so a live recording without any frames counts on a mark to come.
+        if self.marked_from_id != STILL_OPEN or (self._live and not self._next_id):
+            in_range = (ids != NO_FRAME) & (ids < self.marked_from_id)
+            ids = np.where(in_range, ids, self._marks.of(launched_ns, final))
+            self._has_guessed = self.marked_from_id == STILL_OPEN
+        return column(ids, ids == NO_FRAME)
 
     def retire(self, horizon_ns: int) -> pa.Table:
         """Rows of the `frames` table for those that ended before the horizon, which are then forgotten."""
-        ended = only(self.numbered(), self.ranges.forget(horizon_ns))
-        ended = ended.select(
-            [name for name in ("id", "pid", "start_ns", "end_ns") if name in ended.column_names]
-        )
+        ranges = self._numbered()
+        ended = only(ranges, self.ranges.forget(horizon_ns)).drop_columns(["name", "thread"])
         ended = ended.take(column(np.argsort(integers(ended["id"]))))
-        return with_columns(ended, stream=same_label(self._stream, len(ended)))
+        if self.marked_from_id == STILL_OPEN:
+            self._marks.start_ns = int(integers(ended["end_ns"]).max(initial=self._marks.start_ns))
+            return ended
+        counts = integers(ended["id"]) < self.marked_from_id
+        presents = joined([*self._last_present, only(ended, ~counts)])
+        self._last_present = [presents.take(column(np.arange(len(presents))[-1:]))]
+        return joined([only(ended, counts), _with_pace(self._marks.retire(horizon_ns), presents)])
+
+    def _numbered(self) -> pa.Table:
+        """The ranges that are held, each with its `id`."""
+        ranges = self.ranges.rows()
+        ids = integers_of(ranges, "id").copy()
+        steps = np.flatnonzero(ids < 0)
+        start_ns, pid = integers(ranges["start_ns"])[steps], integers_of(ranges, "pid")[steps]
+        keys = list(zip(start_ns.tolist(), pid.tolist(), strict=True))
+        for key in sorted(set(keys) - self._step_ids.keys()):
+            self._step_ids[key], self._next_id = self._next_id, self._next_id + 1
+        self._step_ids = {key: self._step_ids[key] for key in keys}
+        ids[steps] = [self._step_ids[key] for key in keys]
+        return with_columns(ranges, id=column(ids))
+
+
+def _with_pace(marked: pa.Table, presents: pa.Table) -> pa.Table:
+    """The marked frames, with the waits and the sync interval of their present if they hold exactly one."""
+    if not len(presents) or _PACE[0] not in presents.column_names:
+        return marked
+    order = np.argsort(integers(presents["end_ns"]))
+    start_ns, end_ns = (integers(presents[name])[order] for name in ("start_ns", "end_ns"))
+    last = np.searchsorted(end_ns, integers(marked["end_ns"]), side="right") - 1
+    began_ns = integers(marked["start_ns"])
+    alone = (last >= 0) & (start_ns[last] <= began_ns) & (began_ns < end_ns[last])
+    return with_columns(marked, **{name: presents[name].take(column(order[last], ~alone)) for name in _PACE})

@@ -51,7 +51,7 @@ def find_launches(work: pa.Table, calls: pa.Table) -> Ints:
     Each process numbers its own calls, so work without a pid needs an id that only one process has.
     """
     wanted, offered = integers_of(work, "correlation"), integers_of(calls, "correlation")
-    if not len(offered):
+    if not len(offered) or not (wanted >= 0).any():
         return np.full(len(work), -1)
     pid, call_pid = integers_of(work, "pid"), integers_of(calls, "pid")
     # A runtime call can share its id with a driver call inside it, and the outer one is the launch.

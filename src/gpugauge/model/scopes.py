@@ -176,6 +176,20 @@ class Listener(ABC):
             self.stop()
 
 
+def vulkan_address(handle: Any, kind: str = "VkCommandBuffer") -> int:
+    """The integer behind a handle that is an int, or an object of ctypes or the vulkan package. Else 0."""
+    if hasattr(handle, "__index__"):
+        return int(handle.__index__())
+    if type(handle).__module__ == "_cffi_backend":
+        cffi = sys.modules["_cffi_backend"]
+        fits = cffi.typeof(handle).cname in (f"struct {kind}_T *", "void *")
+        return int(cffi.cast(cffi.new_primitive_type("uintptr_t"), handle)) if fits else 0
+    ctypes = sys.modules.get("ctypes")
+    if ctypes and isinstance(handle, ctypes.c_void_p | ctypes._Pointer):
+        return ctypes.cast(handle, ctypes.c_void_p).value or 0
+    return 0
+
+
 def place_in(stack: Sequence[tuple[Any, ...]], left: Scope) -> int | None:
     """Where a scope is in a stack. It may be left out of order, or be older than its listener."""
     return next((at for at in reversed(range(len(stack))) if stack[at][0] is left), None)

@@ -6,13 +6,13 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import IntEnum
 from typing import Any
 
 from gpugauge.model import task_scopes
 from gpugauge.model.errors import GaugeError
-from gpugauge.model.scopes import Listener, Scope, place_in
+from gpugauge.model.scopes import Listener, Scope, place_in, vulkan_address
 from gpugauge.probe import library
 
 # Kinds of row. `protocol` has them all, and needs numpy.
@@ -30,6 +30,8 @@ class Began(IntEnum):
 _SCOPE = int(Began.SCOPE)
 _LARGEST_INT, _OF_SCOPE = 2**31 - 1, 1 << 62  # as in `gg_scope`
 
+_OnScope = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_uint64)
+
 
 class _Thread(threading.local):
     def __init__(self) -> None:
@@ -44,10 +46,15 @@ class _ProbeListener(Listener):
         self._mark_wide.argtypes = (ctypes.c_uint32, ctypes.c_uint64, ctypes.c_char_p, ctypes.c_uint64)
         self._next_id = map(_LARGEST_INT.__and__, itertools.count()).__next__
         self._local = _Thread()
+        self._layer = ctypes.c_void_p()  # a graphics layer's function, once one has started
+        with suppress(ValueError):  # the probe was built without the layers
+            self._layer = ctypes.c_void_p.in_dll(probe, "gpugauge_on_scope")
         self.on_frame = lambda: self._mark(FRAME, 0, None, 0)
 
     def enter(self, entered: Scope) -> None:
         number, name = self._next_id(), entered.name.encode("utf-8", "replace")
+        if self._layer:
+            self._tell_layer(name, entered.commands)
         self._local.stack.append((entered, number, self._mark(BEGIN, number, name, _SCOPE)))
 
     def exit(self, left: Scope, pauses: bool = False) -> Any:
@@ -56,6 +63,8 @@ class _ProbeListener(Listener):
         if at is None:
             return None
         _, number, entered_ns = stack.pop(at)
+        if self._layer:
+            self._tell_layer(None, None if pauses else left.commands)
         self._mark(END, number, None, pauses)
         return entered_ns
 
@@ -64,10 +73,16 @@ class _ProbeListener(Listener):
 
     def resume(self, resumed: Scope, state: Any) -> None:
         number = self._next_id()
+        if self._layer:
+            self._tell_layer(b"", None)
         self._mark_wide(
             BEGIN, _OF_SCOPE | number, resumed.name.encode("utf-8", "replace"), state or Began.LENT
         )
         self._local.stack.append((resumed, number, state))
+
+    def _tell_layer(self, name: bytes | None, commands: object) -> None:
+        """OpenGL then ends its submission, and Vulkan opens or closes a label in the command buffer."""
+        _OnScope(self._layer.value or 0)(name, vulkan_address(commands))
 
 
 # One listener serves every recording that the process is in, since the probe writes a row to them all.

@@ -1,4 +1,4 @@
-"""The collector: reads the channels of recorded processes, from outside them, and writes their capture.
+"""The collector: reads processes' probes and graphics layers from outside, and writes their capture.
 
 `gpugauge run` is one itself. `gg.record` starts this module as a program.
 """
@@ -9,19 +9,21 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
 from gpugauge.backends.cuda.control import probe_settings
 from gpugauge.capture import layout
+from gpugauge.layers.records import RING_SUFFIX
 from gpugauge.probe.channel import Inbox
 from gpugauge.recording.counters import Samplers
+from gpugauge.recording.graphics.reader import LayerReader
 from gpugauge.recording.overhead import Overheads
+from gpugauge.recording.probe_reader import ProbeReader
 from gpugauge.recording.process import RecordedProcess
 from gpugauge.recording.settings import PAUSED, Options
-from gpugauge.recording.stretch import Collection
+from gpugauge.recording.source import Shared
 
 # The rings hold a tenth of a second of the fastest program.
 _READ_EVERY_S = 0.01
@@ -31,21 +33,19 @@ _MOST_THREADS = 8
 
 
 class Collector:
-    """Listens in `folder` while it is entered. Its owner calls `poll` again and again.
+    """Listens in `folder` while it is entered. Its owner calls `poll` again and again, and at last `finish`.
 
-    Each of the `pollers` is called at every poll, with whether the recording is on. They are for what does
-    not come through the probe.
+    Unless it `keeps_empty` ones, a process without rows leaves no source, as a program's many helpers do not.
     """
 
     def __init__(
-        self, root: Path, options: Options, folder: Path, on: bool = True, lazy: bool = True
+        self, root: Path, options: Options, folder: Path, on: bool = True, keeps_empty: bool = False
     ) -> None:
         self.processes: list[RecordedProcess] = []
-        self.pollers: list[Callable[[bool], None]] = []
         self.has_heard = False
         self._options, self._folder = options, folder
-        self._samplers = Samplers(lambda: sum(bool(p.channel.header.cupti_version) for p in self.processes))
-        self._collection = Collection(root, options, folder, self._samplers, Overheads(), lazy)
+        self._samplers = Samplers(lambda: sum(bool(p.channel.header.cupti_version) for p in self._probes()))
+        self._shared = Shared(root, options, self._samplers, Overheads(), keeps_empty)
         self._inbox = Inbox(folder)
         self._wake, self._has_read = threading.Event(), threading.Event()
         self._reading = True
@@ -67,7 +67,7 @@ class Collector:
         self._inbox.close()
         self._samplers.close()
         for process in self.processes:
-            process.channel.header.wanted = 0
+            process.release()
 
     def finish(self) -> None:
         """Close every source. A process that outlives the program is recorded no further."""
@@ -78,46 +78,58 @@ class Collector:
         self.turn(False)
         while not self.has_followed():
             self.poll()
-        self._collection.overheads.measure_the_rest(self._collection.root)
+        self._shared.overheads.measure_the_rest(self._shared.root)
 
     def turn(self, on: bool) -> None:
         """Switch the recording on or off, for processes that are yet to come too."""
-        self.on = on
+        self.on, self._turned_ns = on, time.perf_counter_ns()
         with layout.atomically(self._folder / "settings") as partial:
             partial.write_bytes(bytes(probe_settings(self._options.wanted if on else PAUSED)))
 
     def has_followed(self) -> bool:
         """Whether every process has followed the last turn. After a stop, their sources are then closed."""
-        return all(
-            each.is_recording == self.on and (each.has_followed or not self.on) for each in self.processes
-        )
+        return all(process.has_followed(self.on) for process in self.processes)
 
     def poll(self) -> None:
         """Store what has come. Unless more is waiting, it takes at least as long as from read to read."""
         self._has_read.clear()
-        for channel in self._inbox.arrivals():
-            for earlier in self.processes:
-                earlier.replaced |= earlier.channel.pid == channel.pid
-            # The list is replaced and never changed, since the reader goes through it meanwhile.
-            self.processes = [*self.processes, RecordedProcess(channel, self._collection)]
-            self.has_heard = True
+        self._take_up_arrivals()
         # One thread keeps up with over a million kernels a second. Several ranks can make more than that.
         behind = len(self.processes) > 1 and any(process.has_backlog for process in self.processes)
         each = self._pool.map if behind else map
         busy = list(each(lambda process: process.advance(self.on), self.processes))
-        self.processes = [process for process in self.processes if not process.done]
+        self.processes = [process for process in self.processes if process.probe or process.layer]
         if not self.on and self.has_followed():
             self._samplers.close()
-        for poller in self.pollers:
-            poller(self.on)
         if any(busy):
             self._wake.set()
         self._has_read.wait(1.0)
 
+    def _take_up_arrivals(self) -> None:
+        # In this order, a layer that started before its process's probe is found first.
+        channels, known = self._inbox.arrivals(), {each.layer.path for each in self.processes if each.layer}
+        for path in sorted(set(self._folder.glob(f"*{RING_SUFFIX}")) - known):
+            layer = LayerReader(path)
+            process = next((each for each in self.processes if each.fits_layer(layer)), None)
+            (process or self._new_process(layer.pid)).add_layer(layer, self._turned_ns if self.on else None)
+        for channel in channels:
+            for earlier in self.processes:
+                earlier.replaced |= earlier.pid == channel.pid and bool(earlier.probe)
+            process = next((each for each in self.processes if each.fits_probe(channel)), None)
+            (process or self._new_process(channel.pid)).add_probe(channel)
+
+    def _new_process(self, pid: int) -> RecordedProcess:
+        # The list is replaced and never changed, since the reader goes through it meanwhile.
+        self.processes, self.has_heard = [*self.processes, RecordedProcess(pid, self._shared)], True
+        return self.processes[-1]
+
+    def _probes(self) -> list[ProbeReader]:
+        return [probe for process in self.processes if (probe := process.probe)]
+
     def _keep_reading(self) -> None:
         while self._reading:
-            for process in self.processes:
-                process.read()
+            for probe in self._probes():
+                probe.read()
             self._has_read.set()
             self._wake.wait(_READ_EVERY_S)
             self._wake.clear()
@@ -127,7 +139,7 @@ def _serve_one_block() -> None:
     """Collect for the `gg.record` block of the parent process, until that ends or the process does."""
     root, folder, options = json.loads(sys.argv[1])
     parent = os.getppid()
-    with Collector(Path(root), Options(**options), Path(folder), lazy=False) as collector:
+    with Collector(Path(root), Options(**options), Path(folder), keeps_empty=True) as collector:
         print("listening", flush=True)
         while collector.processes or (not collector.has_heard and os.getppid() == parent):
             collector.poll()

@@ -20,7 +20,7 @@ from gpugauge.model.errors import UnavailableError
 from gpugauge.model.tables import SAMPLED_COUNTERS, Batch
 from gpugauge.probe.keys import CudaDevice
 from gpugauge.recording.overhead import helper_command
-from gpugauge.recording.sink import Sink
+from gpugauge.recording.writer import LiveWriter
 
 Samples = NDArray[np.void]
 
@@ -118,7 +118,9 @@ class Samplers:
             else:  # it is tried again with the program's CUPTI
                 early.close()
 
-    def store(self, device: CudaDevice, cupti_path: str | None, sink: Sink, until_ns: int | None) -> set[str]:
+    def store(
+        self, device: CudaDevice, cupti_path: str | None, sink: LiveWriter, until_ns: int | None
+    ) -> set[str]:
         """Write the device's new samples, and with `until_ns` all up to then. Gives its warnings."""
         with self._lock:
             if device.uuid not in self._of_gpu:

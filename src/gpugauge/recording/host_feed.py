@@ -7,16 +7,16 @@ from time import perf_counter_ns
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.attribution.frames import Frames
+from gpugauge.attribution.frames import MarkedFrames
 from gpugauge.attribution.ranges import STILL_OPEN
 from gpugauge.columns.arrow import column
 from gpugauge.model.names import name_pattern
 from gpugauge.model.scopes import ScopeLog
 from gpugauge.model.source import Source
-from gpugauge.model.tables import STEPS, Batch
+from gpugauge.model.tables import Batch
 from gpugauge.model.trees import ScopeTree
+from gpugauge.recording.probe_reader import no_work_reason
 from gpugauge.recording.settings import Options
-from gpugauge.recording.stretch import no_work_reason
 
 
 class HostFeed:
@@ -30,7 +30,7 @@ class HostFeed:
 
     def start(self) -> None:
         self._covered_ns = perf_counter_ns()
-        self._frames = Frames(self._covered_ns, STEPS)
+        self._frames = MarkedFrames(self._covered_ns)
         if not self._light:
             self._log.start()
 

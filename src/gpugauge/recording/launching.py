@@ -1,30 +1,61 @@
 """Runs a command, and collects from all its processes into one capture."""
 
 import os
+import shutil
 import signal
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
 
 from gpugauge.backends.cuda.control import CUDA_INJECTION, NVTX_INJECTION, driver_major, has_other_injection
 from gpugauge.backends.cuda.library import cupti_candidates
 from gpugauge.capture import layout
+from gpugauge.capture.host import local_source
+from gpugauge.capture.outputs import Output, Target, live_capture
 from gpugauge.model.errors import InputError
 from gpugauge.probe import guest, library_path
 from gpugauge.probe.channel import private_folder
 from gpugauge.recording.collector import Collector
-from gpugauge.recording.graphics.collector import GraphicsCollector
+from gpugauge.recording.graphics.environment import layer_environment
+from gpugauge.recording.probe_reader import no_work_reason
 from gpugauge.recording.settings import Options, Window
 from gpugauge.recording.switch import Switch
 
 _BOOTSTRAP = Path(__file__).with_name("bootstrap")
+_SHELL = Path("/bin/sh")
 _FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT")
 # The switch lies in the capture, which may be on shared storage.
 _LOOK_EVERY_S = 0.05
-KILLED = 128
+_KILLED = 128
+_NOT_STARTED = "Vulkan and OpenGL calls were not recorded, because gpugauge's layer could not start: {}."
+_NO_LIBPYTHON = (
+    " It needs Python as a shared library, which on Debian and Ubuntu is the package libpython3.X."
+)
+
+
+def run(command: Sequence[str], target: Target, options: Options, window: Window) -> tuple[int, Output]:
+    """What `gpugauge run` does, but for printing. Gives the exit status, and what became of the capture."""
+    if shutil.which(command[0]) is None:
+        hint = f" Try: gpugauge run -- python {command[0]}" if command[0].endswith(".py") else ""
+        raise InputError(f"{command[0]} is not a program that can be run.{hint}")
+    library_path()
+    if has_other_injection():
+        raise InputError(
+            f"Another tool has put itself into CUDA programs, through {CUDA_INJECTION} or the like, and "
+            "CUPTI serves only one. Run gpugauge without Nsight or compute-sanitizer around it."
+        )
+    with live_capture(target) as output:
+        status = run_program(command, output.stage, options, window)
+        if not any((output.stage / layout.SOURCES).glob("*.json")):
+            silence = {"records": 0, "no_work_reason": no_work_reason(), "complete": status <= _KILLED}
+            _write_empty_source(output.stage, None, Path(command[0]).name, **silence)
+    return status, output
 
 
 def run_program(command: Sequence[str], root: Path, options: Options, window: Window) -> int:
@@ -32,27 +63,40 @@ def run_program(command: Sequence[str], root: Path, options: Options, window: Wi
     on = not window.paused and not window.delay_s
     with (
         private_folder() as folder,
+        _removed_even_after_a_kill(folder),
         Switch(root, layout.new_id()).created(on) as switch,
         Collector(root, options, folder, on) as collector,
-        closing(GraphicsCollector(root, folder, on, options.keep_ns)) as graphics,
     ):
-        collector.pollers.append(graphics.poll)
-        environment = _environment(folder, options) | graphics.environment(options.graphics_counters)
+        environment = _environment(folder, options)
+        environment |= layer_environment(folder, os.environ, options.graphics_counters)
         child = subprocess.Popen(command, env=environment, close_fds=False)
         with _forwarding_signals(child):
             _collect(child, collector, switch, window)
             collector.finish()
-    return KILLED - child.returncode if child.returncode < 0 else child.returncode
+        for failed in folder.glob("*.failed"):
+            cause = failed.read_text(errors="replace")
+            warning = _NOT_STARTED.format(cause) + _NO_LIBPYTHON * ("libpython" in cause)
+            _write_empty_source(root, int(failed.stem), None, warnings=[warning], complete=True)
+    return _KILLED - child.returncode if child.returncode < 0 else child.returncode
 
 
-def check_environment() -> None:
-    """Raise now whatever would keep a run from recording."""
-    library_path()
-    if has_other_injection():
-        raise InputError(
-            f"Another tool has put itself into CUDA programs, through {CUDA_INJECTION} or the like, and "
-            "CUPTI serves only one. Run gpugauge without Nsight or compute-sanitizer around it."
-        )
+@contextmanager
+def _removed_even_after_a_kill(folder: Path) -> Iterator[None]:
+    """A shell in a session of its own removes the folder once its input ends, as it does if we are killed."""
+    if not _SHELL.exists():
+        yield
+        return
+    command = [str(_SHELL), "-c", 'read line; PATH=/usr/bin:/bin:$PATH; rm -rf -- "$0"', str(folder)]
+    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, cwd="/", start_new_session=True, **quiet):
+        yield
+
+
+def _write_empty_source(root: Path, pid: int | None, program: str | None, **fields: Any) -> None:
+    """A source that only says why nothing was recorded."""
+    source = replace(local_source("recording"), id=layout.new_id(), pid=pid, program=program, processes=[])
+    with suppress(OSError):  # a full disk must not hide the program's status
+        layout.write_source(root, replace(source, **fields))
 
 
 def _environment(folder: Path, options: Options) -> dict[str, str]:

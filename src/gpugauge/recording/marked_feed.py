@@ -10,18 +10,18 @@ from typing import Protocol, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.attribution.frames import Frames
+from gpugauge.attribution.frames import MarkedFrames
 from gpugauge.attribution.ranges import STILL_OPEN
 from gpugauge.backends.protocols import Backend, Marking, SeesPasses
 from gpugauge.columns.arrays import Ints
-from gpugauge.columns.arrow import column, integers, same_label
+from gpugauge.columns.arrow import column, same_label
 from gpugauge.model.errors import GaugeError
 from gpugauge.model.source import ONLY_SCOPES_SEEN, Source
 from gpugauge.model.tables import Batch
 from gpugauge.recording import marked_ranges as at
 from gpugauge.recording.mark_log import MarkLog
 from gpugauge.recording.marked_ranges import MarkedRanges
-from gpugauge.recording.recorder import tell
+from gpugauge.recording.writer import tell
 from gpugauge.timeline.clocks import DeviceClock
 
 T = TypeVar("T")
@@ -78,7 +78,7 @@ class MarkedFeed:
         self._starter = self._submitter = threading.current_thread()
         self._began_ns = self._polled_ns = self._covered_ns = perf_counter_ns()
         # Frames are written as they end, and a second list remembers them for work that arrives later.
-        self._frames, self._remembered = Frames(self._began_ns, "steps"), Frames(self._began_ns, "steps")
+        self._frames, self._remembered = MarkedFrames(self._began_ns), MarkedFrames(self._began_ns)
         self._log.start()
 
     def stop(self) -> None:
@@ -187,9 +187,9 @@ class MarkedFeed:
     def _work(self, scopes: Ints, first: Ints, last: Ints, final: bool) -> pa.Table:
         count = scopes.shape[1]
         submit_ns = np.maximum(scopes[at.ENTERED], first[at.SENT_AFTER])
-        frame = integers(self._remembered.of(submit_ns, final))
+        frame = self._remembered.of(submit_ns, final)
         # A scope around many frames belongs to none of them.
-        spans_many = integers(self._remembered.of(scopes[at.LEFT], final=False)) > frame + 1
+        spans_many = self._remembered.of(scopes[at.LEFT], final=False) > frame + 1
         rows = {
             "device": column(np.zeros(count, np.int32)),
             "queue": same_label(f"{self._api[0]} queue", count),

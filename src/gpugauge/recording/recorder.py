@@ -1,17 +1,14 @@
 """Streams a feed into a capture from a thread of its own."""
 
 import os
-import sys
 import threading
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Protocol, Self
 
-from gpugauge.model.errors import GaugeError
 from gpugauge.model.source import Source
 from gpugauge.model.tables import Batch
-from gpugauge.recording.sink import Sink
+from gpugauge.recording.writer import LiveWriter
 
 # Short at first, so that a short recording has readings of the clocks and the power too.
 _FIRST_PERIOD_S = 0.02
@@ -46,7 +43,7 @@ class Recorder:
     A fault, such as a full disk, ends the recording with a message. It never reaches the program.
     """
 
-    def __init__(self, feed: Feed, sink: Sink) -> None:
+    def __init__(self, feed: Feed, sink: LiveWriter) -> None:
         self._feed = feed
         self._sink = sink
         # Held while the thread is at work, so that a fork can wait until it holds no library's lock.
@@ -80,7 +77,7 @@ class Recorder:
             self._collect(final=True)
             self._sink.close(time.perf_counter_ns(), complete=True)
         except Exception as error:
-            self._give_up(error)
+            self._sink.abandon(error, self._feed.covered_ns())
         finally:
             self._feed.release()
 
@@ -98,16 +95,3 @@ class Recorder:
     def _collect(self, final: bool) -> None:
         for batch in self._feed.collect(self._sink.source, final):
             self._sink.write(batch)
-
-    def _give_up(self, error: Exception) -> None:
-        cause = str(error) if isinstance(error, GaugeError | OSError) else repr(error)
-        self._sink.source.warnings.append(f"The recording ended early: {cause}")
-        tell(f"the recording has stopped, and the program goes on. {cause}")
-        with suppress(Exception):
-            self._sink.close(self._feed.covered_ns(), complete=False)
-
-
-def tell(message: str) -> None:
-    # stderr may lie on the disk that is full.
-    with suppress(OSError, ValueError):
-        print(f"gpugauge: {message}", file=sys.stderr, flush=True)

@@ -14,7 +14,7 @@ from gpugauge.backends.cuda.names import demangled
 from gpugauge.backends.cuda.records import MIGRATION, WORK, Decoded, RecordArray, chosen, concatenated
 from gpugauge.backends.cuda.work import record_columns
 from gpugauge.columns.arrow import column, integers, labels_by, same_label, with_columns
-from gpugauge.model.names import name_pattern, short_name
+from gpugauge.model.names import short_name
 from gpugauge.model.stacks import stack_column
 from gpugauge.model.tables import Batch
 from gpugauge.probe.keys import Keys
@@ -36,7 +36,9 @@ _LONGEST_HOLD_NS = 60_000_000_000
 class Stream:
     """All times are on the clock of `time.perf_counter_ns`."""
 
-    def __init__(self, keys: Keys, nodes: GraphNodes, options: Options, start_ns: int) -> None:
+    def __init__(
+        self, keys: Keys, nodes: GraphNodes, attributor: Attributor, options: Options, start_ns: int
+    ) -> None:
         self.start_ns = self.covered_ns = start_ns  # the rows so far are complete until `covered_ns`
         self.stop_ns: int | None = None  # when the recording was switched off
         self.last_work_ns = 0
@@ -44,7 +46,7 @@ class Stream:
         self.unexplained_gaps = UnexplainedGaps()
         self.stacks = Stacks(keys, [])
         self._keys, self._nodes, self._options = keys, nodes, options
-        self._attributor = Attributor(start_ns, name_pattern(options.frame_on) if options.frame_on else None)
+        self._attributor = attributor
         self._calls = Calls(keys, options.api)
         self._samples = Samples(self.stacks)
         self._memory = Memory(self._samples, self._calls, options.memory, start_ns)
@@ -52,10 +54,13 @@ class Stream:
         self._held = np.empty(0, WORK)
         self._untimed = 0
 
-    def rows(self, heard: Decoded, settled_ns: int, header: Header, end_ns: int | None) -> Iterator[Batch]:
+    def rows(
+        self, heard: Decoded, settled_ns: int, hold_from_ns: int, header: Header, end_ns: int | None
+    ) -> Iterator[Batch]:
         """The rows that `heard` completes. With `end_ns` it is the last round, and whatever is open ends.
 
-        Every record that was made before `settled_ns` is in `heard`, or came earlier.
+        Every record that was made before `settled_ns` is in `heard`, or came earlier. Work that ended
+        after `hold_from_ns` is held for a later round. The caller retires the attributor at `covered_ns`.
         """
         rows, final = chosen(heard.rows, heard.rows["start_ns"] >= self.start_ns), end_ns is not None
         if self.stop_ns is None and not self._calls.counts_from_ns and header.applied == header.wanted:
@@ -68,7 +73,9 @@ class Stream:
         launches, ended = self._calls.add(rows)
         self._memory.add(rows)
         self._tell_attributor(rows, launches, end_ns)
-        work = self._ready(heard.work, STILL_OPEN if final or header.subscribed else settled_ns)
+        work = self._ready(
+            heard.work, hold_from_ns if final or header.subscribed else min(hold_from_ns, settled_ns)
+        )
         calls = [self._call_rows(ended), self._call_rows(self._calls.add_work(work), "wait")]
         if work["graph"].any() and not (self._options.light or self._nodes.were_seen(work)):
             self.unexplained_gaps.add(work, self._calls.replays.returned_ns(work))
@@ -85,7 +92,6 @@ class Stream:
         yield from (Batch("calls", each) for each in calls)
         yield Batch("stack_samples", samples)
         yield from self._memory.rows(end_ns or self.covered_ns, final)
-        yield from self._attributor.retire(STILL_OPEN if final else self.covered_ns)
 
     def lost(self, dropped: int) -> int:
         """How many pieces of work are missing at least, given the number of records that CUPTI dropped."""
@@ -117,7 +123,7 @@ class Stream:
         for ranges in _by_origin(self._ranges.closed_by(rows, self._keys)):
             attributor.add_ranges(ranges)
         attributor.set_open_ranges(*_by_origin(self._ranges.still_open(end_ns or STILL_OPEN)))
-        attributor.end_frames(rows["start_ns"][kind == Row.FRAME])
+        attributor.frames.end_at(rows["start_ns"][kind == Row.FRAME])
 
     def _operator_ranges(self, rows: RecordArray) -> pa.Table:
         """The probe tells of an operator at each of its launches, so each row is a range around just that."""

@@ -50,8 +50,8 @@ def command(
     force: Force = False,
 ) -> None:
     """Record an unmodified program and its children, then print a summary on stderr."""
-    from gpugauge.api.running import run
     from gpugauge.capture.outputs import target_of
+    from gpugauge.recording.launching import run
     from gpugauge.recording.settings import Options, Window, parse_keep
     from gpugauge.reports.text import tell
 

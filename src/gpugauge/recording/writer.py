@@ -1,8 +1,11 @@
-"""Puts a recording's rows into its capture."""
+"""Writes a recording's rows into its capture while the recording goes on."""
 
 import os
+import sys
 import threading
+import time
 from collections import Counter, defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +13,17 @@ import numpy as np
 from gpugauge.capture.host import rank_and_world_size
 from gpugauge.capture.writer import SourceWriter
 from gpugauge.columns.arrow import UNKNOWN, column, integers, nullable
+from gpugauge.model.errors import GaugeError
 from gpugauge.model.source import Source
 from gpugauge.model.tables import SCHEMAS, TABLES, Batch
 
-# By capture: the closed sinks whose rows are still to be dropped as they grow older than their `keep_ns`.
-_expiring: defaultdict[Path, list["Sink"]] = defaultdict(list)
-_expiry = threading.Lock()  # a collector may write several sinks at once
+PART_EVERY_NS = 900_000_000
+# By capture: the closed writers whose rows are still to be dropped as they grow older than their `keep_ns`.
+_expiring: defaultdict[Path, list["LiveWriter"]] = defaultdict(list)
+_expiry = threading.Lock()  # a collector may write several sources at once
 
 
-class Sink:
+class LiveWriter:
     """Takes times on the clock of `time.perf_counter_ns`, and stores them from the source's origin.
 
     A `lazy` one leaves no trace until it has rows, so that a program's many helper processes do not.
@@ -27,7 +32,7 @@ class Sink:
     def __init__(self, root: Path, source: Source, lazy: bool = False) -> None:
         self.source = source
         self.origin_ns = source.clock.origin_ns if source.clock else 0
-        self._root = root
+        self._root, self._flushed_ns = root, 0
         self._writing = threading.RLock()  # a collector writes from more than one thread
         self._writer = None if lazy else SourceWriter(root, source)
 
@@ -59,6 +64,20 @@ class Sink:
                 self._expire_others(until_ns)
                 self._writer.flush()
 
+    def flush_if_due(self, until_ns: int) -> None:
+        if (now_ns := time.perf_counter_ns()) - self._flushed_ns >= PART_EVERY_NS:
+            self._flushed_ns = now_ns
+            self.flush(until_ns)
+
+    def abandon(self, error: Exception, until_ns: int) -> None:
+        """Report a fault, and close the source as incomplete, as far as that still works."""
+        cause = report_fault(error)
+        self.source.warnings.append(f"The recording ended early: {cause}")
+        self.source.no_work_reason = None if self.rows["work"] else cause
+        with suppress(Exception):
+            self.begin()
+            self.close(until_ns, complete=False)
+
     def close(self, until_ns: int, complete: bool) -> None:
         if self._writer is not None:
             self._update(until_ns)
@@ -83,8 +102,19 @@ class Sink:
         source, rows = self.source, self.rows
         source.window_end_ns = max(until_ns - self.origin_ns, source.window_start_ns or 0)
         source.records, source.frames = rows.total(), rows["frames"]
-        source.api_calls = max(
-            source.api_calls or 0, rows["calls"]
-        )  # a graphics layer counts more than it stores
+        # A graphics layer counts more calls than it stores.
+        source.api_calls = max(source.api_calls or 0, rows["calls"])
         if source.rank is None and source.pid == os.getpid():
             source.rank, source.world_size = rank_and_world_size()
+
+
+def report_fault(error: Exception) -> str:
+    """Tell the user that a recording has stopped, and give the cause."""
+    cause = str(error) if isinstance(error, GaugeError | OSError) else repr(error)
+    tell(f"the recording has stopped, and the program goes on. {cause}")
+    return cause
+
+
+def tell(message: str) -> None:
+    with suppress(OSError, ValueError):  # stderr may lie on the disk that is full
+        print(f"gpugauge: {message}", file=sys.stderr, flush=True)

@@ -1,0 +1,225 @@
+"""Reads the probe of one process: its CUDA work and calls, and its scopes and frames."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from gpugauge.attribution.attributor import Attributor
+from gpugauge.backends.cuda import driver, nvml
+from gpugauge.backends.cuda.control import cannot_trace
+from gpugauge.backends.cuda.library import NOT_FOUND, check_release, release_of
+from gpugauge.backends.cuda.records import Decoded, RecordArray, concatenated, decode
+from gpugauge.capture.host import program_name, rank_and_world_size
+from gpugauge.columns.arrow import column, labels_from
+from gpugauge.model.errors import UnavailableError
+from gpugauge.model.source import Source
+from gpugauge.model.tables import Batch
+from gpugauge.probe.channel import Channel, Delivery
+from gpugauge.probe.guest import PATIENCE_MS
+from gpugauge.probe.keys import CudaDevice, Keys
+from gpugauge.probe.protocol import RECORD_BYTES, ROW, Ring, Want
+from gpugauge.recording.graphs import GraphNodes
+from gpugauge.recording.settings import PAUSED, Options
+from gpugauge.recording.stacks import program_folders
+from gpugauge.recording.stream import Stream
+
+# Larger rounds take no less time for each row.
+_ROUND_BYTES = 24 << 20
+# Past this, the process's own rings and buffers must hold what comes.
+_MOST_WAITING_BYTES = 192 << 20
+_BUFFER_SPAN_NS, _FEWEST_RECORDS, _QUEUE_DEPTH = 200_000_000, 16, 1024
+_OTHER_RECORDERS = (
+    "For an AMD GPU under ROCm, record with `rocprofv3 --kernel-trace` or torch.profiler, and `gpugauge "
+    "summary` reads their traces. Graphics work is seen by `gpugauge run` on Linux, for Vulkan and OpenGL. "
+    "gg.record sees it only with on=gg.OpenGL(), on=gg.Vulkan(...) or on=gg.WebGPU(...)."
+)
+
+
+def no_work_reason() -> str:
+    if driver.is_installed():
+        return f"The program launched no CUDA work while it was recorded. {_OTHER_RECORDERS}"
+    return f"This machine has no NVIDIA driver, so there was no CUDA work to trace. {_OTHER_RECORDERS}"
+
+
+class ProbeReader:
+    """One thread calls `read`, often. Another calls the rest, in rounds of `take` and then `rows`.
+
+    It makes rows only between `begin` and `close`. Times are on the clock of `time.perf_counter_ns`.
+    """
+
+    stream: Stream
+
+    def __init__(self, channel: Channel, options: Options) -> None:
+        self.channel, self._options = channel, options
+        self.cupti_path: str | None = None
+        self.read_ns = 0  # when the latest read began
+        self.taken_ns = 0  # every row that the probe wrote before this has been taken
+        self._keys, self._nodes = Keys(), GraphNodes()
+        self._waiting: deque[tuple[int, Delivery]] = deque()  # each with its `read_ns`
+        self._read_bytes = self._taken_bytes = self._settled_ns = 0
+
+    @property
+    def has_followed(self) -> bool:
+        """Whether CUPTI traces what was last asked of it."""
+        header = self.channel.header
+        return not header.cupti_version or header.applied == header.wanted
+
+    @property
+    def has_backlog(self) -> bool:
+        return self._read_bytes - self._taken_bytes > _ROUND_BYTES
+
+    @property
+    def covered_ns(self) -> int:
+        return self.stream.covered_ns
+
+    @property
+    def uses_cuda(self) -> bool:
+        return "driver" in self._keys.facts
+
+    @property
+    def devices(self) -> list[CudaDevice]:
+        """Those that have had work since `begin`."""
+        known = self._keys.devices
+        return [known[index] for index in sorted(self.stream.devices & known.keys())]
+
+    def read(self) -> None:
+        """Empty the channel's rings. This does no more, so that it always keeps up."""
+        self.channel.header.read_ns = began_ns = time.perf_counter_ns()
+        if self._read_bytes - self._taken_bytes < _MOST_WAITING_BYTES:
+            has_cupti = self.channel.header.cupti_version
+            delivery = self.channel.take()
+            self._read_bytes += _size(delivery)
+            self._waiting.append(
+                (began_ns, delivery if has_cupti else delivery._replace(settled_ns=began_ns))
+            )
+            self.read_ns = began_ns
+
+    def begin(self, attributor: Attributor, start_ns: int) -> None:
+        """Switch the probe on, if it is paused, and make rows of what happens from `start_ns` on."""
+        header = self.channel.header
+        if not header.wanted & Want.KERNELS:
+            self.take(everything=True)
+            header.wanted, start_ns = self._options.wanted, time.perf_counter_ns()
+        self.stream = Stream(
+            self._keys, self._nodes, attributor, self._options, max(start_ns, header.opened_ns)
+        )
+        self._losses_before, self._warnings = self._losses(), list[str]()
+
+    def stop(self, stop_ns: int) -> None:
+        self.channel.header.wanted, self.stream.stop_ns = PAUSED, stop_ns
+
+    def has_stopped(self, stop_ns: int) -> bool:
+        """Whether the work that was launched before `stop` has come, or is taking too long."""
+        settled_ns = self._waiting[-1][1].settled_ns if self._waiting else self._settled_ns
+        in_time = self.has_followed and settled_ns > max(stop_ns, self.channel.header.applied_ns)
+        return in_time or time.perf_counter_ns() > stop_ns + PATIENCE_MS * 1_000_000
+
+    def take(self, everything: bool) -> Decoded:
+        """Decode what has been read, or else a round's worth of it."""
+        header, taken, size = self.channel.header, [], 0
+        for _ in range(len(self._waiting)):
+            if everything or size < _ROUND_BYTES:
+                self.taken_ns, delivery = self._waiting.popleft()
+                self._settled_ns, size = delivery.settled_ns, size + _size(delivery)
+                taken.append(delivery)
+        self._taken_bytes += size
+        self._keys.forget_old_texts()
+        self._keys.add(b"".join(each.blobs for each in taken))
+        records = np.concatenate([np.empty((0, RECORD_BYTES), np.uint8), *(each.records for each in taken)])
+        rows = concatenated([each.rows for each in taken], ROW)
+        heard = decode(Delivery(time.perf_counter_ns(), records, rows, b""), header.cupti_version)
+        self._nodes.add(heard.rows)
+        if len(heard.work):
+            header.most_records = _most_records(heard.work)
+        return heard
+
+    def rows(self, heard: Decoded, hold_from_ns: int, end_ns: int | None) -> Iterator[Batch]:
+        """The rows of `Stream.rows`, and a reading of each GPU's clocks and power."""
+        header = self.channel.header
+        if header.cupti_version:
+            check_release(header.cupti_version)
+            self.cupti_path = self.cupti_path or self.channel.mapped_cupti()
+        self.stream.stacks.folders = program_folders(self._keys.facts.get("script"))
+        yield from self.stream.rows(heard, self._settled_ns, hold_from_ns, header, end_ns)
+        yield _telemetry(self.devices, end_ns or time.perf_counter_ns())
+
+    def check(self) -> None:
+        """Raise if the probe has reported that it cannot trace."""
+        if (error := self._keys.facts.get("cupti_error")) == "absent":
+            raise UnavailableError(NOT_FOUND)
+        if error:
+            raise cannot_trace(int(error), release_of(self.channel.header.cupti_version))
+
+    def describe(self, source: Source) -> None:
+        """Add what the probe knows to what the source already says."""
+        facts = self._keys.facts
+        source.program = program_name(facts["script"]) if "script" in facts else facts.get("program")
+        source.rank, source.world_size = rank_and_world_size(facts)
+        if self.uses_cuda:
+            source.api = ", ".join(filter(None, ["CUDA", source.api]))
+            source.api_version = ", ".join(filter(None, [facts["driver"], source.api_version]))
+        dropped_records, dropped_rows = np.subtract(self._losses(), self._losses_before).tolist()
+        source.lost = (source.lost or 0) + self.stream.lost(dropped_records) + dropped_rows
+        source.warnings += self._warnings
+
+    def close(self, end_ns: int, has_stacks: bool) -> tuple[int, bool]:
+        """After the last round. Gives the time until which the work is known, and whether it all came."""
+        stream, header = self.stream, self.channel.header
+        orderly, unrecorded = bool(header.ended_ns or stream.stop_ns), stream.unrecorded_launches()
+        if unrecorded and orderly:
+            unrecorded += " The GPU faulted or had not finished them, or another profiler took CUPTI."
+        elif unrecorded:
+            unrecorded += " The process was killed, or crashed."
+        no_stacks = None if has_stacks or self._options.light else self._why_no_stacks()
+        self._warnings += filter(None, [unrecorded, stream.unexplained_gaps.warning(), no_stacks])
+        # After a kill, the GPU's time since its last records is unknown, and not idle.
+        known_until_ns = min(end_ns, self._settled_ns) if unrecorded and not orderly else end_ns
+        return max(known_until_ns, stream.last_work_ns), orderly and not unrecorded
+
+    def release(self) -> None:
+        """Stop the probe for good, and free its memory."""
+        self.channel.header.wanted = 0
+        self.channel.free_rings()
+
+    def _losses(self) -> tuple[int, int]:
+        header = self.channel.header
+        return header.lost, header.rings[Ring.ROWS].dropped
+
+    def _why_no_stacks(self) -> str | None:
+        if self.stream.last_work_ns and not self.channel.header.subscribed:
+            return (
+                "There are no stacks, since another profiler has CUPTI's callbacks, as torch.profiler does "
+                "once it has run. Record in a process in which it has not."
+            )
+        if self.stream.last_work_ns and "script" in self._keys.facts:
+            return "There are no stacks: gpugauge reads those of CPython 3.10 to 3.14, with the GIL."
+        return None
+
+
+def _most_records(work: RecordArray) -> int:
+    """How many records a buffer is to hold, or 0 for any number, if work goes on like this.
+
+    A buffer comes back only once all its work has ended, and a host can queue a thousand kernels at once.
+    Where those take long, a kill would lose seconds of them. Each further buffer costs a launch about 30 µs.
+    """
+    fitting = _BUFFER_SPAN_NS // max(int((work["end"] - work["start"]).mean()), 1)
+    return max(fitting, _FEWEST_RECORDS) if fitting < _QUEUE_DEPTH else 0
+
+
+def _size(delivery: Delivery) -> int:
+    return delivery.records.nbytes + delivery.rows.nbytes + len(delivery.blobs)
+
+
+def _telemetry(used: list[CudaDevice], time_ns: int) -> Batch:
+    readings = [(each.index, *pair) for each in used for pair in nvml.read_all(each.uuid).items()]
+    devices, names, values = zip(*readings, strict=True) if readings else ((), (), ())
+    rows = {
+        "device": column(np.array(devices, np.int32)),
+        "time_ns": column(np.full(len(names), time_ns)),
+        "name": labels_from(np.arange(len(names)), names),
+        "value": column(np.array(values, np.float64)),
+    }
+    return Batch("telemetry", pa.table(rows))
