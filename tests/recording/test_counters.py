@@ -13,7 +13,7 @@ from tests.probe import stand_in
 SAMPLES = """
 import os, sys, numpy as np
 from gpugauge.backends.cuda.counters.sampler import SAMPLE
-print('{"uuid": "%s"}' % os.environ["CUDA_VISIBLE_DEVICES"][4:], flush=True)
+print('{"started": true}', flush=True)
 samples, interval_ns = np.zeros(101, SAMPLE), int(sys.argv[1])
 samples["end_ns"] = 10**9 + interval_ns * np.arange(101)
 samples["start_ns"][1:] = samples["end_ns"][:-1]
@@ -39,7 +39,7 @@ def started(monkeypatch):
 
 
 def test_ranks_on_one_gpu_share_a_sampler_and_no_sample_is_stored_twice(tmp_path, started):
-    samplers = counters.Samplers(lambda: 2)
+    samplers = counters.Samplers(lambda: [7, 8])
     for index in (0, 3):
         sink = LiveWriter(tmp_path, local_source("recording", 1))
         assert samplers.store(CudaDevice(index, "H100", "same", 0), None, sink, LAST_NS) == set()
@@ -49,11 +49,29 @@ def test_ranks_on_one_gpu_share_a_sampler_and_no_sample_is_stored_twice(tmp_path
     assert (len(started), rows["sm_active"], set(rows["nvlink_read_bytes"])) == (1, [0.5] * 100, {None})
 
 
-def test_more_processes_on_the_gpu_than_are_recorded_give_a_warning(tmp_path, started, monkeypatch):
-    samplers, sink = counters.Samplers(lambda: 1), LiveWriter(tmp_path, local_source("recording", 1))
-    for processes, expected in (({7: 0}, 0), ({7: 0, 8: 0}, 1)):
-        monkeypatch.setattr(counters.nvml, "processes", lambda _, found=processes: found)
+def test_a_stranger_on_the_gpu_is_told_by_its_id_or_in_a_container_by_the_count(
+    tmp_path, started, monkeypatch
+):
+    samplers, sink = counters.Samplers(lambda: [7, 9]), LiveWriter(tmp_path, local_source("recording", 1))
+    for processes, expected in (({7}, 0), ({7, 8}, 1), ({101, 102}, 0), ({101, 102, 103}, 1)):
+        monkeypatch.setattr(counters.nvml, "processes", lambda _, found=processes: dict.fromkeys(found))
         assert len(samplers.store(CudaDevice(0, "H100", "a", 0), None, sink, None)) == expected
+    samplers.close()
+
+
+def test_of_several_gpus_the_idle_ones_are_sampled_from_the_start_until_they_prove_unused(
+    tmp_path, started, monkeypatch
+):
+    for name, answer in {"initialise": lambda: None, "device_count": lambda: 3, "device_uuid": str}.items():
+        monkeypatch.setattr(counters.driver, name, answer)
+    monkeypatch.setattr(counters.nvml, "processes", lambda uuid: {5: 0} if uuid == "0" else {})
+    monkeypatch.setattr(counters, "_UNUSED_S", -1)
+    closed, close = [], counters.Sampler.close
+    monkeypatch.setattr(counters.Sampler, "close", lambda own: (closed.append(own.uuid), close(own)))
+    samplers, writer = counters.Samplers(list), LiveWriter(tmp_path, local_source("recording", 1))
+    samplers.start([])
+    samplers.store(CudaDevice(0, "H100", "2", 0), None, writer, LAST_NS)
+    assert (len(started), closed) == (2, ["1"])
     samplers.close()
 
 

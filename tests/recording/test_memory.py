@@ -101,6 +101,17 @@ def test_a_block_counts_what_was_there_before_it_and_pytorchs_profiler_misses_no
     assert by_line(run.capture.summary()) == [(None, 8, None), (6, 4, 1)]
 
 
+def test_blocks_from_while_the_recording_was_paused_keep_their_lines(tmp_path, with_torch):
+    code = """
+        import subprocess, torch
+        weights = torch.empty(8 << 20); torch.free(torch.empty(50 << 20)); add()
+        subprocess.run([sys.executable, "-m", "gpugauge", "start", "t.gauge"], check=True)
+        torch.empty(2 << 20); add()
+    """
+    run = stand_in.recorded(tmp_path, code, "--memory", "--paused", **with_torch)
+    assert by_line(run.capture.summary()) == [(3, 8, 1), (5, 2, 1)]
+
+
 def test_a_killed_process_keeps_its_last_allocation(tmp_path, with_torch):
     code = "import torch; add()\ntorch.empty(7 << 20)\nos.kill(os.getpid(), 9)"
     run = stand_in.recorded(tmp_path, code, "--memory", **with_torch)

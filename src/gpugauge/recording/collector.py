@@ -44,7 +44,9 @@ class Collector:
         self.processes: list[RecordedProcess] = []
         self.has_heard = False
         self._options, self._folder = options, folder
-        self._samplers = Samplers(lambda: sum(bool(p.channel.header.cupti_version) for p in self._probes()))
+        self._samplers = Samplers(
+            lambda: [p.channel.pid for p in self._probes() if p.channel.header.cupti_version]
+        )
         self._shared = Shared(root, options, self._samplers, Overheads(), keeps_empty)
         self._inbox = Inbox(folder)
         self._wake, self._has_read = threading.Event(), threading.Event()
@@ -54,8 +56,6 @@ class Collector:
         self.turn(on)
 
     def __enter__(self) -> Self:
-        if self.on and self._options.counters:
-            self._samplers.start_early(self._options.gpus_in_use)
         self._reader.start()
         return self
 
@@ -82,6 +82,8 @@ class Collector:
 
     def turn(self, on: bool) -> None:
         """Switch the recording on or off, for processes that are yet to come too."""
+        if on and self._options.counters:
+            self._samplers.start(self._options.gpus_in_use)
         self.on, self._turned_ns = on, time.perf_counter_ns()
         with layout.atomically(self._folder / "settings") as partial:
             partial.write_bytes(bytes(probe_settings(self._options.wanted if on else PAUSED)))

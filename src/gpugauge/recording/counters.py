@@ -1,12 +1,11 @@
 """Runs a sampler of counters for each GPU that is in use, and turns its samples into rows."""
 
 import json
-import os
 import subprocess
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -16,7 +15,7 @@ from numpy.typing import NDArray
 from gpugauge.backends.cuda import driver, nvml
 from gpugauge.backends.cuda.counters import sampler
 from gpugauge.columns.arrow import column
-from gpugauge.model.errors import UnavailableError
+from gpugauge.model.errors import GaugeError
 from gpugauge.model.tables import SAMPLED_COUNTERS, Batch
 from gpugauge.probe.keys import CudaDevice
 from gpugauge.recording.overhead import helper_command
@@ -27,23 +26,23 @@ Samples = NDArray[np.void]
 # Each sample costs the host some 80 µs. This still resolves kernels of 100 µs, where they run many times.
 INTERVAL_NS = 400_000
 _START_S, _CATCH_UP_S = 30.0, 1.0
-# Many seconds' worth, for a process whose first work has not been heard of yet.
+# Samples come ten times a second, and wait for the program's first work to be heard of.
 _MOST_DELIVERIES = 256
+# A GPU that has had no work this long after another's first is left to others, who may want its counters.
+_UNUSED_S = 10.0
 
 
 class Sampler:
-    """The process that samples one GPU. Without a `uuid`, that is the only GPU that CUDA shows."""
+    """Runs the process that samples one GPU, and keeps its samples until they are taken."""
 
-    def __init__(
-        self, uuid: str | None, interval_ns: int = INTERVAL_NS, cupti_path: str | None = None
-    ) -> None:
+    def __init__(self, uuid: str, interval_ns: int = INTERVAL_NS, cupti_path: str | None = None) -> None:
         self.uuid = uuid
         self.error: str | None = None  # why it gives no samples, or no more
         self._interval_ns, self._until_ns = interval_ns, 0
         self._deliveries: deque[Samples] = deque(maxlen=_MOST_DELIVERIES)
         self._started = threading.Event()
         command, environment = helper_command(sampler.__name__, str(interval_ns), cupti_path or "")
-        environment |= {"CUDA_VISIBLE_DEVICES": f"GPU-{uuid}"} if uuid else {}
+        environment["CUDA_VISIBLE_DEVICES"] = f"GPU-{uuid}"
         # In a session of its own it outlives Ctrl+C. It ends with its input, so also if we are killed.
         self._process = subprocess.Popen(
             command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
@@ -53,7 +52,7 @@ class Sampler:
         self._reader.start()
 
     def wait_until_started(self) -> bool:
-        """Gives whether it samples."""
+        """Gives whether it could start."""
         return self._started.wait(_START_S) and not self.error
 
     def take(self, until_ns: int | None = None) -> Samples:
@@ -85,8 +84,8 @@ class Sampler:
             greeting: dict[str, str] = next(
                 (json.loads(line) for line in output if line.startswith(b"{")), {}
             )
-            if "uuid" in greeting:
-                self.uuid, rest = greeting["uuid"], b""
+            if greeting.get("started"):
+                rest = b""
                 self._started.set()
                 while more := output.read1(1 << 20):  # type: ignore[attr-defined]
                     rest += more
@@ -99,27 +98,25 @@ class Sampler:
 
 
 class Samplers:
-    """Those of one collector. Each sample is taken once, so the ranks on a GPU share its sampler."""
+    """The samplers of one collector. Each sample is stored once, so the ranks on a GPU share its sampler."""
 
-    def __init__(self, count_own: Callable[[], int]) -> None:
-        """`count_own` gives the number of recorded processes that have started CUDA."""
+    def __init__(self, cuda_pids: Callable[[], Iterable[int]]) -> None:
+        """`cuda_pids` gives the recorded processes that have started CUDA."""
         self._of_gpu: dict[str, Sampler] = {}
-        self._count_own, self._most_own = count_own, 0
+        self._first_work: dict[str, float] = {}  # when each GPU was first seen to be used
+        self._cuda_pids, self._own_pids = cuda_pids, set[int]()
         self._lock = threading.Lock()
 
-    def start_early(self, uuids: Sequence[str]) -> None:
-        """Sample these GPUs from before the program's first work or, without any, the only GPU that there is.
-
-        Among several, those that the program leaves alone must keep their counters for other users.
-        """
-        for early in [Sampler(None)] if not uuids and _has_one_gpu() else list(map(Sampler, uuids)):
-            if early.wait_until_started() and early.uuid:
+    def start(self, uuids: Sequence[str]) -> None:
+        """Start to sample these GPUs or, without any, those that the program may use, and wait for that."""
+        for early in [Sampler(uuid) for uuid in uuids or self._likely_gpus() if uuid not in self._of_gpu]:
+            if early.wait_until_started():
                 self._of_gpu[early.uuid] = early
-            else:  # it is tried again with the program's CUPTI
+            else:  # `store` tries again, with the program's CUPTI
                 early.close()
 
     def store(
-        self, device: CudaDevice, cupti_path: str | None, sink: LiveWriter, until_ns: int | None
+        self, device: CudaDevice, cupti_path: str | None, writer: LiveWriter, until_ns: int | None
     ) -> set[str]:
         """Write the device's new samples, and with `until_ns` all up to then. Gives its warnings."""
         with self._lock:
@@ -127,25 +124,38 @@ class Samplers:
                 self._of_gpu[device.uuid] = Sampler(device.uuid, INTERVAL_NS, cupti_path)
             own = self._of_gpu[device.uuid]
             samples = own.take(until_ns)
-        sink.write(counter_rows(samples[samples["start_ns"] >= sink.origin_ns], device.index))
+            self._first_work.setdefault(device.uuid, time.monotonic())
+            if time.monotonic() - min(self._first_work.values()) > _UNUSED_S:
+                for uuid in self._of_gpu.keys() - self._first_work.keys():
+                    self._of_gpu.pop(uuid).close()
+            is_shared = self._has_strangers(device.uuid)
+        writer.write(counter_rows(samples[samples["start_ns"] >= writer.origin_ns], device.index))
         if own.error:
             return {f"The counters of GPU {device.index} are missing. {own.error}"}
-        # NVML's ids may be those of another namespace, and it lists a process until its memory is freed.
-        listed, self._most_own = len(nvml.processes(device.uuid)), max(self._most_own, self._count_own())
-        if listed > self._most_own:
+        if is_shared:
             return {f"Another process had GPU {device.index} open. Its counters include whatever that ran."}
         return set()
 
     def close(self) -> None:
+        self._first_work.clear()
         while self._of_gpu:
             self._of_gpu.popitem()[1].close()
 
+    def _likely_gpus(self) -> list[str]:
+        """The only visible GPU. Of several, the idle ones before the program starts CUDA, then the others."""
+        try:
+            driver.initialise()
+            uuids = list(map(driver.device_uuid, range(driver.device_count())))
+        except GaugeError:
+            return []
+        has_started = any(self._cuda_pids())
+        return [uuid for uuid in uuids if len(uuids) == 1 or bool(nvml.processes(uuid)) == has_started]
 
-def _has_one_gpu() -> bool:
-    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
-    with suppress(UnavailableError):
-        return len(nvml.uuids() if chosen is None else chosen.split(",")) == 1 and driver.is_installed()
-    return False
+    def _has_strangers(self, uuid: str) -> bool:
+        listed = nvml.processes(uuid).keys()
+        self._own_pids.update(self._cuda_pids())  # NVML lists one that has ended until its memory is freed
+        # In a container, NVML's ids may be the host's, and then only their number can be compared.
+        return bool(listed - self._own_pids) if listed & self._own_pids else len(listed) > len(self._own_pids)
 
 
 def counter_rows(samples: Samples, device: int) -> Batch:

@@ -131,7 +131,7 @@ def _collect(child: subprocess.Popen[bytes], collector: Collector, switch: Switc
         if (on := switch.is_on()) != collector.on:
             collector.turn(on)
             # With --paused, the duration counts from each `gpugauge start`.
-            turn_at = now + window.duration_s if on and window.duration_s is not None else None
+            turn_at = time.monotonic() + window.duration_s if on and window.duration_s is not None else None
         elif on != reported and collector.has_followed():
             switch.report(reported := on)
 

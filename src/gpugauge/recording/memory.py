@@ -6,11 +6,11 @@ from typing import Literal
 import numpy as np
 
 from gpugauge.attribution.allocations import NONE, REFUSED, Allocations, Event, event_columns, events_at
-from gpugauge.backends.cuda.records import RecordArray, chosen
+from gpugauge.backends.cuda.records import RecordArray, chosen, concatenated
 from gpugauge.columns.arrays import take
 from gpugauge.columns.codes import rows_of_each
 from gpugauge.model.tables import Batch
-from gpugauge.probe.protocol import FAILED, Row
+from gpugauge.probe.protocol import FAILED, ROW, Row
 from gpugauge.recording.calls import Calls
 from gpugauge.recording.samples import Samples
 
@@ -24,10 +24,18 @@ _RETRY_NS = 2_000_000_000
 _CUT_EVERY_NS, _CUT_FOR_A_BLOCK_NS = 2_000_000_000, 1_000_000
 
 
+def held_blocks(before: RecordArray, rows: RecordArray) -> RecordArray:
+    """The rows that allocated the blocks of PyTorch's that are held after `rows`, given those from before."""
+    newest_first = concatenated([before, chosen(rows, rows["kind"] == Row.BLOCK)], ROW)[::-1]
+    latest = newest_first[np.unique(newest_first["id"], return_index=True)[1]]
+    return chosen(latest, latest["end_ns"] > 0)
+
+
 class Memory:
     """Turns the probe's rows into `allocations`. Without `everything`, it keeps only those that failed."""
 
     def __init__(self, samples: Samples, calls: Calls, everything: bool, from_ns: int) -> None:
+        self.earlier_blocks = np.empty(0, ROW)  # from `held_blocks`, as the recording begins
         self._samples, self._calls, self._everything = samples, calls, everything
         self._from_ns = self._cut_ns = from_ns
         self._pools: dict[tuple[str, int | None], Allocations] = {}  # by allocator and device
@@ -35,7 +43,9 @@ class Memory:
         self._refused: dict[int, tuple[int | None, Event]] = {}  # by thread, while it may try again
 
     def add(self, rows: RecordArray) -> None:
-        kind = rows["kind"]
+        kind, earlier, self.earlier_blocks = rows["kind"], self.earlier_blocks.copy(), np.empty(0, ROW)
+        earlier["first"] = earlier["second"] = np.uint64(FAILED)  # as NONE, since their totals are outdated
+        self._add_blocks(earlier)
         self._add_blocks(chosen(rows, (kind == Row.REFUSAL) | ((kind == Row.BLOCK) & self._everything)))
         ended = chosen(rows, kind == Row.EXIT)
         frees = self._calls.are(ended, _FREES) & self._everything

@@ -22,6 +22,7 @@ from gpugauge.probe.guest import PATIENCE_MS
 from gpugauge.probe.keys import CudaDevice, Keys
 from gpugauge.probe.protocol import RECORD_BYTES, ROW, Ring, Want
 from gpugauge.recording.graphs import GraphNodes
+from gpugauge.recording.memory import held_blocks
 from gpugauge.recording.settings import PAUSED, Options
 from gpugauge.recording.stacks import program_folders
 from gpugauge.recording.stream import Stream
@@ -58,6 +59,7 @@ class ProbeReader:
         self.read_ns = 0  # when the latest read began
         self.taken_ns = 0  # every row that the probe wrote before this has been taken
         self._keys, self._nodes = Keys(), GraphNodes()
+        self._blocks = np.empty(0, ROW)  # of PyTorch's allocator, followed while paused too
         self._waiting: deque[tuple[int, Delivery]] = deque()  # each with its `read_ns`
         self._read_bytes = self._taken_bytes = self._settled_ns = 0
 
@@ -106,6 +108,7 @@ class ProbeReader:
         self.stream = Stream(
             self._keys, self._nodes, attributor, self._options, max(start_ns, header.opened_ns)
         )
+        self.stream.memory.earlier_blocks = self._blocks
         self._losses_before, self._warnings = self._losses(), list[str]()
 
     def stop(self, stop_ns: int) -> None:
@@ -132,6 +135,8 @@ class ProbeReader:
         rows = concatenated([each.rows for each in taken], ROW)
         heard = decode(Delivery(time.perf_counter_ns(), records, rows, b""), header.cupti_version)
         self._nodes.add(heard.rows)
+        if self._options.memory:
+            self._blocks = held_blocks(self._blocks, heard.rows)
         if len(heard.work):
             header.most_records = _most_records(heard.work)
         return heard

@@ -49,7 +49,7 @@ class Stream:
         self._attributor = attributor
         self._calls = Calls(keys, options.api)
         self._samples = Samples(self.stacks)
-        self._memory = Memory(self._samples, self._calls, options.memory, start_ns)
+        self.memory = Memory(self._samples, self._calls, options.memory, start_ns)
         self._ranges = RangePairing()
         self._held = np.empty(0, WORK)
         self._untimed = 0
@@ -71,7 +71,7 @@ class Stream:
 
         samples = self._samples.add(chosen(rows, rows["kind"] == Row.SAMPLE), end_ns)
         launches, ended = self._calls.add(rows)
-        self._memory.add(rows)
+        self.memory.add(rows)
         self._tell_attributor(rows, launches, end_ns)
         work = self._ready(
             heard.work, hold_from_ns if final or header.subscribed else min(hold_from_ns, settled_ns)
@@ -91,7 +91,7 @@ class Stream:
         yield from (Batch("work", each) for each in attributed)
         yield from (Batch("calls", each) for each in calls)
         yield Batch("stack_samples", samples)
-        yield from self._memory.rows(end_ns or self.covered_ns, final)
+        yield from self.memory.rows(end_ns or self.covered_ns, final)
 
     def lost(self, dropped: int) -> int:
         """How many pieces of work are missing at least, given the number of records that CUPTI dropped."""

@@ -1,7 +1,7 @@
 """Samples the counters of a whole GPU at a steady interval (CUPTI's PM sampling), whoever runs on it.
 
 This module is run as a process, which sees only that GPU, and keeps the two calls into CUPTI for each sample
-away from the collector's GIL. It writes a line of JSON with a "uuid" or an "error", and then `SAMPLE`s until
+away from the collector's GIL. It writes a line of JSON with "started" or an "error", and then `SAMPLE`s until
 its input ends.
 """
 
@@ -184,9 +184,7 @@ def _serve(interval_ns: int, cupti_path: str) -> None:
     if cupti_path:
         ctypes.CDLL(cupti_path)
     driver.initialise()
-    if driver.device_count() != 1:
-        raise UnavailableError("The sampler was not told which GPU to read.")
-    greeting = json.dumps({"uuid": driver.device_uuid(0)}).encode() + b"\n"
+    greeting = b'{"started": true}\n'
     while not ended.is_set():
         try:
             with sampling(interval_ns) as samples:
