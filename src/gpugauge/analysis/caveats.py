@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from gpugauge.analysis.distributed.ranks import missing_ranks
 from gpugauge.analysis.results import DeviceSummary, MeasurementSummary, WorkSummary
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.model.names import name_pattern
@@ -24,17 +25,12 @@ def source_warnings(sources: Sequence[Source]) -> list[str]:
             about[warning] += filter(None, [tags[source.id]])
     warnings = [f"{listed(names)}: {warning}" if names else warning for warning, names in about.items()]
     if (more := len(warnings) - _MOST_FROM_SOURCES) > 0:
-        warnings[_MOST_FROM_SOURCES:] = [
-            f"There are {more:,} more warnings, which `gpugauge info --json` has."
-        ]
-    losers = [source for source in sources if source.lost]
-    if losers:
-        named = [tag for source in losers if (tag := tags[source.id])]
-        where = f" in {listed(named)}" if named else ""
-        lost = counted(sum(source.lost or 0 for source in losers), "record")
-        warnings.insert(
-            0, f"The trace lost {lost}{where}, so busy time may be too low and idle time too high."
-        )
+        del warnings[_MOST_FROM_SOURCES:]
+        warnings.append(f"There are {more:,} more warnings, which `gpugauge info --json` has.")
+    if count := sum(source.lost or 0 for source in sources):
+        named = [tag for source in sources if source.lost and (tag := tags[source.id])]
+        lost = counted(count, "record") + (f" in {listed(named)}" if named else "")
+        warnings.insert(0, f"The trace lost {lost}, so busy time may be too low and idle time too high.")
     return warnings
 
 
@@ -52,9 +48,7 @@ def no_work_warnings(capture: CaptureReader) -> Iterator[str]:
 
 
 def software_warnings(sources: Sequence[Source]) -> Iterator[str]:
-    names = (
-        device.name or "The device" for source in sources for device in source.devices if device.software
-    )
+    names = (device.name or "The device" for each in sources for device in each.devices if device.software)
     for name in dict.fromkeys(names):
         yield f"{name} is a software device: these are CPU times, and say nothing of a real GPU."
 
@@ -86,16 +80,19 @@ def work_warnings(devices: Sequence[DeviceSummary], without_times: int) -> Itera
         )
 
 
-def rank_warnings(
-    missing: Sequence[int], present: int, talking: set[int], compared: frozenset[int]
-) -> Iterator[str]:
-    """`talking` are the ranks with communication kernels, and `compared` those whose kernels were matched."""
+def missing_rank_warnings(sources: Sequence[Source]) -> Iterator[str]:
     # One rank of a job, opened alone, is no accident.
-    if missing and present > 1:
+    if (present := len({source.rank for source in sources} - {None})) > 1 and (
+        missing := missing_ranks(sources)
+    ):
         yield (
             f"Missing: {len(missing):,} of {len(missing) + present:,} ranks ({ranges(missing)}). "
             "The straggler may be among them."
         )
+
+
+def straggler_warnings(talking: set[int], compared: frozenset[int]) -> Iterator[str]:
+    """`talking` are the ranks with communication kernels, and `compared` those whose kernels were matched."""
     if len(talking) > 1 and not compared:
         yield "The straggler is unknown: collectives match neither by group and sequence nor by end time."
     elif len(talking) > 1 and (apart := sorted(talking - compared)):

@@ -31,15 +31,11 @@ def write_report(
 
     The page holds the text of source lines only with `source`. `about` gives paragraphs to open it with.
     """
-    from gpugauge.analysis.summary.build import summarise
-    from gpugauge.analysis.summary.flames import StackTimes
-    from gpugauge.capture.measurements import read_measurements
+    from gpugauge.analysis.summary.build import analyse
     from gpugauge.reports.html.report import Report, report_page
 
     check_page_name(target.path)
-    stored = read_measurements(reader)
-    summary = summarise(reader, selection, map, stored, stacks := StackTimes())
-    page = report_page(Report(reader, selection, summary, stored, stacks.listed(), source, about))
+    page = report_page(Report(reader, selection, *analyse(reader, selection, map), source, about))
     with staged_file(target) as output:
         output.stage.write_bytes(page)
     return output.path

@@ -86,6 +86,7 @@ class Catalogue:
         self._communicates = np.zeros(0, np.bool_)  # for each name
         # For each device, the sources with work on it by id, and the index that each has for it.
         self.users: defaultdict[int, dict[str, tuple[Member, int | None]]] = defaultdict(dict)
+        self.devices_of: defaultdict[int, set[int]] = defaultdict(set)  # that each process has work on
 
     def read(self, bundle: Bundle, *columns: str) -> tuple[pa.Table, Rows]:
         """These columns of a bundle, and rows with their "start" and "end".
@@ -118,7 +119,7 @@ class Catalogue:
             "submit": times(member, work["submit_ns"]),
             "queue": queue,
             "device": np.array([device for device, _ in self.queues.keys], np.int32)[queue],
-            "process": map_rows(partial(self.process, member), work["pid"]),
+            "process": map_rows(partial(self._user, member), work["pid"], work["device"]),
             "name": name,
             "role": role,
             "scope": self.scopes.nodes(work, "scope"),
@@ -140,6 +141,10 @@ class Catalogue:
     def wanted_processes(self) -> Bools:
         """For each process, whether the user chose it."""
         return np.array([self.selection.wants(p.pid, p.name) for p in self.processes.keys], np.bool_)
+
+    def _user(self, member: Member, pid: int | None, index: int | None) -> int:
+        self.devices_of[process := self.process(member, pid)].add(self.device(member, index))
+        return process
 
     def _queue(self, member: Member, index: int | None, name: str | None) -> int:
         device = self.device(member, index)

@@ -18,7 +18,7 @@ from gpugauge.columns.arrow import integers
 from gpugauge.model.errors import InputError
 from gpugauge.model.tables import FOREVER, TABLES
 from gpugauge.query.groups import Group, Member, shifted
-from gpugauge.query.selection import Selection
+from gpugauge.query.selection import EVERYTHING, Selection
 
 TIMES = ("start_ns", "end_ns")
 # Stands for a null time.
@@ -120,14 +120,15 @@ class Chunk:
 
 
 class Scan:
-    """Hands out chunks that follow one another without a gap. Each ends where a row starts.
+    """Gives a table's rows as chunks that follow one another without a gap. Each ends where a row starts.
 
-    `load` gives a bundle's rows, which need the columns "start" and "end".
+    `load` gives a bundle's rows, which need the columns "start" and "end". Chunks are cut to `window`.
     """
 
-    def __init__(self, waiting: Sequence[Bundle], load: Callable[[Bundle], Rows]) -> None:
-        self._waiting = deque(waiting)
-        self._load = load
+    def __init__(
+        self, waiting: Sequence[Bundle], load: Callable[[Bundle], Rows], window: Selection = EVERYTHING
+    ) -> None:
+        self._waiting, self._load, self._window = deque(waiting), load, window
         self._pieces: list[Rows] = []
         self._unfinished: Rows | None = None
         self._at = -FOREVER
@@ -140,7 +141,9 @@ class Scan:
             if pieces := carried + self._take_before(self._at):
                 rows = by_start(join(pieces))
                 self._unfinished = take(rows, rows["end"] > self._at)
-                yield Chunk(lo, self._at, rows, rows["start"] >= lo)
+                whole, window = Chunk(lo, self._at, rows, rows["start"] >= lo), self._window
+                if chunk := whole.cut(window.from_ns, window.to_ns) if window.has_window else whole:
+                    yield chunk
 
     def _next_edge(self, until: int) -> int:
         edge = self._edge_of_full_chunk(until)

@@ -1,13 +1,12 @@
 """Steps that nobody marked, and which steps are steady."""
 
 import random
-from dataclasses import replace
 
 import pytest
 
 import gpugauge as gg
 from gpugauge.analysis.frames import detection
-from gpugauge.analysis.frames.streams import Frames
+from gpugauge.analysis.frames.streams import read_streams
 from gpugauge.model.source import Source
 from gpugauge.query import scan
 from gpugauge.query.catalogue import Catalogue
@@ -156,9 +155,9 @@ def test_a_sample_and_small_chunks_give_the_same_steps(tmp_path, monkeypatch):
 def test_real_traces_have_the_same_steps_without_their_marks(shared, name):
     with gg.open(shared / f"traces/kineto/{name}.json.gz") as capture:
         ((member,),) = plan_groups(capture.reader)
-        unmarked = replace(member, parts=member.parts | {"frames": []})
         ((marked,), (found,)) = (
-            Frames([each], Catalogue([each], EVERYTHING)).steps for each in (member, unmarked)
+            [stream.steps for stream in read_streams(Catalogue([member], EVERYTHING), marks=marks)]
+            for marks in (True, False)
         )
     assert (found.origin, found.steady_count) == ("found", marked.steady_count)
     assert found.end_ns[-1] - found.start_ns[1] == pytest.approx(

@@ -1,1 +1,1 @@
-"""What one pass over a group's work counts. Findings and summaries are made from it."""
+"""How a group's GPU time divides by device, queue, process, name, scope, stack and cause of idleness."""

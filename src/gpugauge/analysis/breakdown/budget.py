@@ -1,12 +1,13 @@
-"""The parts into which a device's time is divided, and an account for each.
+"""The parts into which a device's time is divided, an account for each, and the booking of busy time.
 
-Every nanosecond of a device goes to exactly one part. The budget lists the accounts, and each finding claims
-whole accounts, so no time is promised twice.
+Every nanosecond of a device goes to exactly one part; gaps.py books the idle ones. The budget lists the
+accounts, and each finding claims whole accounts, so no time is promised twice.
 """
 
 import functools
 import re
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 
@@ -20,6 +21,8 @@ from gpugauge.query.catalogue import Catalogue, Role
 from gpugauge.query.scan import Chunk
 from gpugauge.timeline.intervals import IntervalSet, busy
 
+# A framework takes 5 to 100 µs of the host's time for each launch. Ten times that is something else.
+LONG_GAP_NS = 1_000_000
 _ATTENTION = "attention|attn|fmha|flash|sdpa"
 # Convolutions count as matrix products. "nvjet" is cuBLAS on Hopper, and "cijk_" is rocBLAS.
 _PRODUCT = (
@@ -107,12 +110,7 @@ class Account:
     unsteady_by_stack: Totals = field(default_factory=Totals)  # the time outside the steady steps
 
 
-Accounts = defaultdict[Part, Account]
-
-
-def new_ledger() -> defaultdict[int, Accounts]:
-    """The accounts of each device, by its code."""
-    return defaultdict(lambda: defaultdict(Account))
+Accounts = defaultdict[Part, Account]  # of one device
 
 
 def budget(accounts: Accounts, steady_ns: int, steps: int) -> list[BudgetPart]:
@@ -128,7 +126,7 @@ def budget(accounts: Accounts, steady_ns: int, steps: int) -> list[BudgetPart]:
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def kernel_part(name: str) -> Part:
+def _kernel_part(name: str) -> Part:
     """What kind of kernel this is, as far as its name tells."""
     name = name.lower().replace("(anonymous namespace)", "").partition("(")[0]
     # Inductor names its pointwise kernels and reductions after their neighbours too.
@@ -142,11 +140,13 @@ def kernel_part(name: str) -> Part:
 
 
 class WorkParts:
-    def __init__(self, ledger: defaultdict[int, Accounts], catalogue: Catalogue, steady: IntervalSet) -> None:
+    """Books busy time to matrix products, attention, other kernels, communication and copies."""
+
+    def __init__(self, accounts: Mapping[int, Accounts], catalogue: Catalogue, steady: IntervalSet) -> None:
         self.pageable_bytes = Totals()  # for each device
         self.in_graphs, self.launched = Totals(), Totals()  # how much of each device's work a graph replayed
-        self._ledger, self._catalogue, self._steady = ledger, catalogue, steady
-        self.of_name = np.zeros(0, np.int8)
+        self._accounts, self._catalogue, self._steady = accounts, catalogue, steady
+        self.of_name = np.zeros(0, np.int8)  # the part that each name's kernels belong to
 
     def add(self, chunk: Chunk) -> None:
         """`chunk` has the work of all processes."""
@@ -162,7 +162,7 @@ class WorkParts:
     def _parts(self, rows: Rows) -> Ints:
         names = [name or "" for name, _ in self._catalogue.names.keys[len(self.of_name) :]]
         parts, telling = np.full(len(names), Part.KERNELS, np.int8), searched(_TELLING, names)
-        parts[telling] = [kernel_part(names[at]) for at in telling]
+        parts[telling] = [_kernel_part(names[at]) for at in telling]
         self.of_name = np.append(self.of_name, parts)
         computes = rows["role"] == Role.COMPUTE.value
         part = np.where(computes, self.of_name[rows["name"]], _OF_ROLE[rows["role"]])
@@ -180,7 +180,7 @@ class WorkParts:
         self.in_graphs.add(np.array([np.count_nonzero(rows["graph"] & rows["fresh"])]), device)
         totals, overlaps, before_ns = sums(part, length), (start[1:] < end[:-1]).any(), 0
         for code in np.flatnonzero(totals).tolist():
-            account = self._ledger[device][Part(code)]
+            account = self._accounts[device][Part(code)]
             own_ns = int(totals[code])
             if overlaps:
                 own_ns = busy(start[part <= code], end[part <= code]) - before_ns

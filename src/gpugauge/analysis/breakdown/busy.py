@@ -1,4 +1,4 @@
-"""Busy and idle time of devices, queues and processes."""
+"""Busy and idle time of devices, queues and processes, and the time of each name of work."""
 
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -89,9 +89,8 @@ class Queueing:
         # The two clocks agree only to some microseconds, so work can seem to start before it was submitted.
         submit = np.minimum(rows["submit"], rows["start"])
         self.latency.add(rows["queue"], rows["start"] - submit)
-        rows = take(
-            {"queue": rows["queue"], "submit": submit, "end": rows["end"]}, rows["role"] != Role.RANGE.value
-        )
+        queued = rows["role"] != Role.RANGE.value
+        rows = take({"queue": rows["queue"], "submit": submit, "end": rows["end"]}, queued)
         self._stay_ns.add_rows(rows["queue"], rows["end"] - rows["submit"])
         self._first_ns.add_rows(rows["queue"], rows["submit"])
         self._last_ns.add_rows(rows["queue"], rows["end"])
@@ -115,6 +114,8 @@ class Queueing:
 
 @dataclass(frozen=True)
 class WorkByName:
+    """The count, total and quantiles of the work of each name."""
+
     names: Numbering[tuple[str | None, str | None]] = field(default_factory=Numbering)  # name and kind
     durations: Distribution = field(default_factory=Distribution)
     total_ns: Totals = field(default_factory=Totals)
@@ -124,9 +125,8 @@ class WorkByName:
         if (is_range := chunk.rows["role"] >= Role.RANGE.value).any():
             ranges = chunk.where(is_range)
             start, end = ranges.times()
-            self.nested_ns.add(
-                np.array([(end - start).sum() - unions(ranges.rows["queue"], start, end).sum()])
-            )
+            outermost_ns = unions(ranges.rows["queue"], start, end).sum()
+            self.nested_ns.add((end - start).sum(keepdims=True) - outermost_ns)
         name, (start, end) = chunk.rows["name"], chunk.times()
         self.total_ns.add_rows(name, end - start)
         self.durations.add(name[chunk.fresh], (chunk.rows["end"] - chunk.rows["start"])[chunk.fresh])
@@ -153,4 +153,5 @@ class WorkByName:
 
 
 def readable(name: str | None, kind: str | None) -> str:
+    """What to call work of this name and kind in a table or a sentence."""
     return short_name(name) if name else f"({kind or 'unnamed'})"

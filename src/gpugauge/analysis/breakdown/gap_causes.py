@@ -9,7 +9,7 @@ from collections import Counter
 
 import numpy as np
 
-from gpugauge.analysis.breakdown.budget import Part
+from gpugauge.analysis.breakdown.budget import LONG_GAP_NS, Part
 from gpugauge.analysis.breakdown.host import Host, overlaps
 from gpugauge.columns.arrays import Bools, Ints, Rows, join, take
 from gpugauge.columns.codes import Totals
@@ -17,8 +17,6 @@ from gpugauge.model.trees import ROOT
 from gpugauge.query.scan import NEVER
 from gpugauge.timeline.intervals import IntervalSet
 
-# A framework takes 5 to 100 µs of the host's time for each launch. Ten times that is something else.
-LONG_GAP_NS = 1_000_000
 # A compiled function can take this long over its guards and arguments before its first launch.
 _LONGEST_DISPATCH_NS = 3_000_000
 # Work that starts this soon after its launch found its queue empty. The launch itself takes 5 to 20 µs.
@@ -33,7 +31,7 @@ _SHORTEST_SAMPLED_NS = 200_000
 LOOP_LAUNCHES = 64
 
 
-class Causes:
+class GapCauses:
     """Explains one device's gaps, in the order of time.
 
     A piece of a gap has "of" (the gap's row), "ns", "part" and "stack". It is "paced" if it is the ordinary
@@ -43,9 +41,7 @@ class Causes:
     def __init__(self, host: Host, launch_overhead_ns: int) -> None:
         self.waits: Counter[int] = Counter()  # how often each call let the GPU run dry
         self.freeing_ns = Totals()  # idle time in calls that free memory, by stack
-        self.exposing_ns = (
-            Totals()
-        )  # host work that a wait kept from overlapping with the GPU's, by its stack
+        self.exposing_ns = Totals()  # host work that the GPU's would have hidden but for a wait, by its stack
         self._host, self._overhead_ns = host, launch_overhead_ns
         self._tracer, self._lead = _Debt(), _Debt()
         self._launched = 0  # the count of launches at the last gap
@@ -56,9 +52,8 @@ class Causes:
         start, submit, each = gaps["start"], gaps["submit"], np.arange(len(gaps["start"]))
         launch = np.where(submit == NEVER, start, submit)
         # The host is to blame until it launched, and for the little while that a launch takes to arrive.
-        arriving = (start - launch <= _PROMPT_NS) | (
-            (launch >= gaps["from"]) & (start - launch < LONG_GAP_NS)
-        )
+        delay_ns = start - launch
+        arriving = (delay_ns <= _PROMPT_NS) | ((launch >= gaps["from"]) & (delay_ns < LONG_GAP_NS))
         late_until = np.where(arriving, start, np.maximum(launch, gaps["from"]))
         queued_ns = start - late_until
         held = np.where(queued_ns >= LONG_GAP_NS, Part.HELD.value, Part.QUEUED.value)
@@ -116,17 +111,15 @@ class Causes:
         frees = take(calls, calls["frees"] & (gaps["steady"] > 0)[calls["of"]])
         self.freeing_ns.add_rows(frees["stack"], frees["end"] - frees["start"])
         # PyTorch follows a copy from pageable memory with a wait, which is the copy's fault.
-        uploads = (gaps["pageable"] & ~gaps["to_host"]) | (
-            gaps["earlier_pageable"] & ~gaps["earlier_to_host"]
-        )
+        uploads = gaps["pageable"] & ~gaps["to_host"]
+        uploads |= gaps["earlier_pageable"] & ~gaps["earlier_to_host"]
         for_copy = uploads[calls["of"]] & (calls["part"] == Part.WAIT.value)
         part = np.where(for_copy, Part.COPY_WAIT.value, calls["part"])
         found = [_pieces(calls["of"], calls["end"] - calls["start"], part, calls["stack"])]
         # A thread of the runtime reads results back for JAX, and only samples can say for which line.
-        for_whom = (gaps["to_host"] & (gaps["stack"] == ROOT)) | (
-            gaps["earlier_to_host"] & (gaps["earlier_stack"] == ROOT)
-        )
-        wide = np.flatnonzero((end - start >= _SHORTEST_SAMPLED_NS) | for_whom)
+        read_back = gaps["to_host"] & (gaps["stack"] == ROOT)
+        read_back |= gaps["earlier_to_host"] & (gaps["earlier_stack"] == ROOT)
+        wide = np.flatnonzero((end - start >= _SHORTEST_SAMPLED_NS) | read_back)
         if len(wide) and len(self._host.samples["start"]):
             samples = self._host.sampled(start[wide], end[wide], gaps["thread"][wide])
             in_calls = IntervalSet(calls["start"], calls["end"]).within(samples["start"], samples["end"])
@@ -143,7 +136,7 @@ class Causes:
         return join([*found, _pieces(np.arange(size), rest_ns, part, stack, short)])
 
     def _sampled(self, of: Ints, ns: Ints, samples: Rows, gap_ns: Ints) -> Rows:
-        """A little time in plain code is the pace of launching. A lot of it is the host's own work."""
+        """Pieces from samples. A little time in plain code is ordinary launching, and a lot is host work."""
         plain = samples["part"] == Part.HOST.value
         launching = plain & self._host.launches_from(samples["stack"])
         dispatch = launching & (_by_gap(of, ns * launching, len(gap_ns)) < _LONGEST_DISPATCH_NS)[of]
@@ -216,7 +209,7 @@ class Causes:
 
 
 class _Debt:
-    """Time that is owed from some gap on, and is paid out of that gap and the following ones."""
+    """Time that belongs to another cause, and is taken out of the gap where it arose and the next ones."""
 
     def __init__(self) -> None:
         self.owed_ns = 0
@@ -243,4 +236,5 @@ def _pieces(of: Ints, ns: Ints, part: Ints | int, stack: Ints | int, paced: Bool
 
 
 def _by_gap(of: Ints, ns: Ints, gaps: int) -> Ints:
+    """The sum of the pieces of each gap."""
     return np.bincount(of, ns, gaps).astype(np.int64)

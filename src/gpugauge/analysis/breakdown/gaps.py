@@ -1,12 +1,13 @@
 """Finds the gaps between one piece of a device's work and the next, and books each to its causes."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from gpugauge.analysis.breakdown.budget import Accounts, Part
-from gpugauge.analysis.breakdown.gap_causes import LONG_GAP_NS, Causes
+from gpugauge.analysis.breakdown.budget import LONG_GAP_NS, Accounts, Part
+from gpugauge.analysis.breakdown.gap_causes import GapCauses
 from gpugauge.analysis.breakdown.host import Host
 from gpugauge.analysis.frames.steps import Steady
 from gpugauge.columns.arrays import Ints, Rows, join, take
@@ -16,7 +17,7 @@ from gpugauge.query.catalogue import Role
 from gpugauge.query.scan import NEVER, Chunk
 from gpugauge.timeline.intervals import IntervalSet
 
-# Long gaps are tallied by when they end: in ticks of this, or in longer ones if there would be too many.
+# Long gaps are summed by when they end: in ticks of this, or in longer ones if there would be too many.
 _TICK_NS, _MOST_TICKS = 10_000_000, 10_000
 _COLUMNS = ("start", "end", "submit", "scope", "name", "stack", "thread", "process", "role", "after_peers")
 _OF_COPIES = ("pageable", "to_host")
@@ -26,7 +27,7 @@ _OF_COPIES = ("pageable", "to_host")
 class DeviceGaps:
     """What is known of one device's gaps besides its accounts."""
 
-    causes: Causes
+    causes: GapCauses
     long_by_tick: Totals = field(default_factory=Totals)
     compiling_ns: Counter[tuple[int, int]] = field(default_factory=Counter)  # by stack, and end of the gap
     last: Rows | None = None  # its latest work, with the latest end and submit of all
@@ -34,14 +35,14 @@ class DeviceGaps:
 
 
 class Gaps:
-    def __init__(
-        self, ledger: defaultdict[int, Accounts], host: Host, steady: Steady, launch_overhead_ns: int
-    ) -> None:
+    def __init__(self, accounts: Mapping[int, Accounts], host: Host, steady: Steady) -> None:
+        sources = (member.source for member in host.catalogue.group)
+        self.launch_overhead_ns = max(round(source.launch_overhead_ns or 0) for source in sources)
         self.of_device: defaultdict[int, DeviceGaps] = defaultdict(
-            lambda: DeviceGaps(Causes(host, launch_overhead_ns))
+            lambda: DeviceGaps(GapCauses(host, self.launch_overhead_ns))
         )
         self.own_by_process: defaultdict[int, Totals] = defaultdict(Totals)  # steady idle time, by stack
-        self._ledger, self._host, self._steady = ledger, host, steady
+        self._accounts, self._host, self._steady = accounts, host, steady
         self._first_ns = Totals(np.minimum, FOREVER)  # when each name first ran
         known = steady.known
         first_ns, last_ns = (int(known.start[0]), int(known.end[-1])) if known.length else (0, 0)
@@ -104,7 +105,7 @@ class Gaps:
         for code, own in rows_of_each(pieces["part"]):
             of, stack, ns = (pieces[name][own] for name in ("of", "stack", "ns"))
             steady_ns, known_ns = ((ns * gaps[window][of]).astype(np.int64) for window in ("steady", "known"))
-            account, of_gap = self._ledger[device][Part(code)], sums(of, steady_ns)
+            account, of_gap = self._accounts[device][Part(code)], sums(of, steady_ns)
             account.by_stack.add_rows(stack, steady_ns)
             account.unsteady_by_stack.add_rows(stack, known_ns - steady_ns)
             account.by_scope.add_rows(gaps["scope"][of], steady_ns)

@@ -2,22 +2,19 @@
 
 import re
 from collections import Counter, defaultdict
-from functools import lru_cache, partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from gpugauge.analysis.breakdown.budget import Part
+from gpugauge.analysis.breakdown.scopes import Scopes
 from gpugauge.analysis.breakdown.stacks import Stacks
 from gpugauge.attribution.launches import call_kind
-from gpugauge.capture.parts import read_columns
 from gpugauge.columns.arrays import Bools, Ints, Rows, join, take
-from gpugauge.columns.codes import Codes, Numbering, map_rows, rows_of_each
+from gpugauge.columns.codes import Numbering, map_rows, rows_of_each
 from gpugauge.query.catalogue import Catalogue
-from gpugauge.query.groups import Group, Member
-from gpugauge.query.scan import TIMES, Bundle, Scan, bundles, has_times, intervals
+from gpugauge.query.groups import Member
+from gpugauge.query.scan import Bundle, Scan, bundles
 
 # A gap is explained when it ends, so the host's rows are held until then: at most this many.
 _MOST_HELD = 1 << 18
@@ -26,33 +23,21 @@ _NO_ROWS: Rows = {name: np.zeros(0, np.int64) for name in ("start", "end", "stac
 _NO_ROWS["frees"] = np.zeros(0, np.bool_)
 _LOADER_SCOPE = "enumerate(DataLoader)"
 _FREES = re.compile(r"Free|Unmap|Release|Unregister")
-_SHARED_BUNDLES = 4
-
-
-class ScopeRows:
-    """A group's `scopes`. Breakdown that sweep them side by side share one reading of each bundle."""
-
-    def __init__(self, group: Group) -> None:
-        self.bundles = bundles(group, "scopes")
-        self.read = lru_cache(_SHARED_BUNDLES)(_read_scopes)
-
-
-def _read_scopes(bundle: Bundle) -> pa.Table:
-    return read_columns(bundle.parts, "scopes", ["pid", "thread", "path", "scope_levels", *TIMES])
 
 
 class Host:
-    """`calls` and `samples` are the rows near the present, by start. Each has its `part` of the ledger."""
+    """`calls` and `samples` are the rows near the present, by start. Each has its `part` of the budget."""
 
-    def __init__(self, group: Group, catalogue: Catalogue, stacks: Stacks, scopes: ScopeRows) -> None:
+    def __init__(self, catalogue: Catalogue, stacks: Stacks, scopes: Scopes) -> None:
         self.calls, self.samples = _NO_ROWS, _NO_ROWS
         self.threads: Numbering[tuple[int, int | None]] = Numbering()  # process and thread id
         self.call_names: Numbering[str] = Numbering()
-        self.catalogue, self.stacks = catalogue, stacks
-        self._call_sweep = Scan(bundles(group, "calls"), self._load_calls)
-        self._sample_sweep = Scan(bundles(group, "stack_samples"), self._load_samples)
-        if not any(member.parts["stack_samples"] for member in group):
-            self._sample_sweep = Scan(scopes.bundles, partial(self._load_loader_scopes, scopes))
+        self.catalogue, self.stacks, self._scopes = catalogue, stacks, scopes
+        self._call_scan = Scan(bundles(catalogue.group, "calls"), self._load_calls)
+        samples = bundles(catalogue.group, "stack_samples")
+        self._sample_scan = Scan(
+            samples or scopes.bundles, self._load_samples if samples else self._load_scopes
+        )
         self._launches: Counter[int] = Counter()  # by thread
         self._launching_lines = np.zeros(len(stacks.locations), np.bool_)
 
@@ -64,8 +49,8 @@ class Host:
 
     def advance(self, from_ns: int, to_ns: int, work: Rows) -> None:
         """Read on until `to_ns`, and forget what ended before `from_ns`. `work` is what ran meanwhile."""
-        self.calls = _advanced(self.calls, self._call_sweep, from_ns, to_ns)
-        self.samples = _advanced(self.samples, self._sample_sweep, from_ns, to_ns)
+        self.calls = _advanced(self.calls, self._call_scan, from_ns, to_ns)
+        self.samples = _advanced(self.samples, self._sample_scan, from_ns, to_ns)
         self._launches.update(dict(enumerate(np.bincount(work["thread"]).tolist())))
         self._launching_lines[self.stacks.line[work["stack"]]] = True
 
@@ -107,47 +92,41 @@ class Host:
         return {process: -max(threads)[-1] for process, threads in ranked.items()}
 
     def _load_calls(self, bundle: Bundle) -> Rows:
-        def part(name: str | None, kind: str | None) -> int:
-            return _OF_CALL.get(call_kind(name, kind), -1)
-
-        calls = self._read(bundle, "calls", "name", "kind")
-        return self._encode(
-            bundle.member,
-            calls,
-            map_rows(part, calls["name"], calls["kind"]),
-            stack=self.stacks.nodes(bundle.member, calls),
-            call=map_rows(lambda name: self.call_names.number(name or ""), calls["name"]),
-            frees=map_rows(lambda name: bool(_FREES.search(name or "")), calls["name"]) == 1,
+        calls, rows = self.catalogue.read(bundle, "pid", "thread", "stack", "name", "kind")
+        rows["part"] = map_rows(
+            lambda *call: _OF_CALL.get(call_kind(*call), -1), calls["name"], calls["kind"]
         )
+        rows["stack"] = self.stacks.nodes(bundle.member, calls)
+        rows["call"] = map_rows(lambda name: self.call_names.number(name or ""), calls["name"])
+        rows["frees"] = map_rows(lambda name: bool(_FREES.search(name or "")), calls["name"]) == 1
+        return self._completed(bundle.member, calls, rows)
 
     def _load_samples(self, bundle: Bundle) -> Rows:
-        samples = self._read(bundle, "stack_samples", "state")
-        stack = self.stacks.nodes(bundle.member, samples)
-        activity = self.stacks.activity[stack]
+        samples, rows = self.catalogue.read(bundle, "pid", "thread", "stack", "state")
+        rows["stack"] = self.stacks.nodes(bundle.member, samples)
+        activity = self.stacks.activity[rows["stack"]]
         collecting = map_rows(lambda state: state == "garbage collection", samples["state"]) == 1
-        part = np.where(collecting & (activity == Part.HOST.value), Part.GARBAGE.value, activity)
-        return self._encode(bundle.member, samples, part, stack=stack)
+        rows["part"] = np.where(collecting & (activity == Part.HOST.value), Part.GARBAGE.value, activity)
+        return self._completed(bundle.member, samples, rows)
 
-    def _load_loader_scopes(self, stored: ScopeRows, bundle: Bundle) -> Rows:
-        """A trace without stacks still has the scope that PyTorch opens while it fetches a batch."""
-        scopes = stored.read(bundle)
+    def _load_scopes(self, bundle: Bundle) -> Rows:
+        """A trace without samples still has the scope that PyTorch opens while it fetches a batch."""
+        scopes, rows = self._scopes.read(bundle)
         part = map_rows(lambda path: Part.LOADER if _LOADER_SCOPE in (path or "") else -1, scopes["path"])
-        return self._encode(bundle.member, scopes, part)
+        return self._completed(bundle.member, scopes, rows | {"part": part})
 
-    def _read(self, bundle: Bundle, table: str, *columns: str) -> pa.Table:
-        return read_columns(bundle.parts, table, ["pid", "thread", "stack", *columns, *TIMES])
-
-    def _encode(self, member: Member, table: pa.Table, part: Codes, **more: NDArray[Any]) -> Rows:
-        """The rows whose `part` is not -1."""
-        rows: Rows = {name: np.zeros(len(table), column.dtype) for name, column in _NO_ROWS.items()}
-        rows |= {**intervals(member, table), **more, "thread": self.thread_codes(member, table), "part": part}
-        process = map_rows(partial(self.catalogue.process, member), table["pid"])
-        return take(rows, has_times(rows) & (part >= 0) & self.catalogue.wanted_processes()[process])
+    def _completed(self, member: Member, table: pa.Table, rows: Rows) -> Rows:
+        """The chosen rows whose "part" is not -1, with their threads, and zeros for columns they lack."""
+        rows = rows | {"thread": self.thread_codes(member, table)}
+        rows = take(rows, self.catalogue.is_wanted(rows) & (rows["part"] >= 0))
+        return {
+            name: rows.get(name, np.zeros(len(rows["end"]), none.dtype)) for name, none in _NO_ROWS.items()
+        }
 
 
-def _advanced(held: Rows, sweep: Scan, from_ns: int, to_ns: int) -> Rows:
+def _advanced(held: Rows, scan: Scan, from_ns: int, to_ns: int) -> Rows:
     held = take(take(held, held["end"] >= from_ns), slice(-_MOST_HELD, None))
-    return join([held, *(take(chunk.rows, chunk.fresh) for chunk in sweep.chunks(to_ns))])
+    return join([held, *(take(chunk.rows, chunk.fresh) for chunk in scan.chunks(to_ns))])
 
 
 def overlaps(start: Ints, end: Ints, rows: Rows) -> Rows:

@@ -1,81 +1,88 @@
 """GPU time and idle time by stack, folded to lines, functions and modules."""
 
-import functools
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.analysis.breakdown.budget import FIRST_IDLE, LABELS, Accounts, Part
+from gpugauge.analysis.breakdown.budget import FIRST_IDLE, LABELS, Accounts
 from gpugauge.analysis.breakdown.busy import readable
 from gpugauge.analysis.breakdown.stacks import Stacks
 from gpugauge.analysis.results import FunctionSummary, LineSummary, ModuleSummary
-from gpugauge.columns.arrays import Ints, Rows
-from gpugauge.columns.codes import Numbering, Totals, map_rows
+from gpugauge.columns.arrays import Ints
+from gpugauge.columns.codes import (
+    Codes,
+    Numbering,
+    PairTotals,
+    Totals,
+    map_distinct,
+    rows_of_each,
+    sums,
+)
 from gpugauge.model.locations import Location
 from gpugauge.model.stacks import Frame
 from gpugauge.model.trees import ROOT
-from gpugauge.query.catalogue import Catalogue
+from gpugauge.query.catalogue import Role
 from gpugauge.query.scan import Chunk
 from gpugauge.timeline.intervals import IntervalSet
 
 # The fields of CodeTime, in the order in which they are held in an array.
 _FIGURES = ("work_count", "gpu_ns", "idle_ns", "unsteady_idle_ns", "step_gpu_ns", "step_idle_ns")
+# The short name of some work, and the shapes and dtypes of its operator's inputs.
+Operation = tuple[Any, ...]
 
 
-class Site(NamedTuple):
-    """Work of one name and inputs, from one stack of one process."""
+class WorkByStack:
+    """The work that each stack launched. Nothing is counted in a group without stacks."""
 
-    process: int
-    stack: int
-    name: int
-    shapes: str | None
-    dtypes: str | None
-
-
-class WorkBySite:
-    """Totals for each `Site`. Work from sources without stacks is not counted."""
-
-    def __init__(self, steady: IntervalSet) -> None:
-        self.sites: Numbering[Site] = Numbering()
+    def __init__(self, stacks: Stacks, steady: IntervalSet) -> None:
         self.count, self.gpu_ns, self.steady_ns = Totals(), Totals(), Totals()
-        self._inputs: Numbering[tuple[str | None, str | None]] = Numbering()
-        self._steady = steady
+        # Steady time without communication. It tells on which line a straggler is slow.
+        self.own_by_process: defaultdict[int, Totals] = defaultdict(Totals)
+        self._operations: Numbering[Operation] = Numbering([(None,) * 4])  # with the whole name, and kind
+        self._by_operation = PairTotals()
+        self._stacks, self._steady = stacks, steady
 
-    def encode(self, work: pa.Table, rows: Rows) -> Ints:
-        """The site of each row of `work`, whose `rows` have been encoded."""
-        inputs = map_rows(lambda *key: self._inputs.number(key), work["shapes"], work["dtypes"])
-        codes = [rows["process"], rows["stack"], rows["name"], inputs]
-        shape = [int(column.max(initial=0)) + 1 for column in codes]
-        distinct, which = np.unique(np.ravel_multi_index(codes, shape), return_inverse=True)
-        *keys, at = np.unravel_index(distinct, shape)
-        keys += list(np.array(self._inputs.keys, object).reshape(-1, 2)[at].T)
-        return np.array(self.sites.numbers(map(Site, *(key.tolist() for key in keys))), np.int64)[which]
+    def operations(self, work: pa.Table) -> Codes:
+        """The code of each row's operation."""
+        if "shapes" not in work.column_names:
+            return np.zeros(len(work), np.int8)
+        columns = work.select(["name", "kind", "shapes", "dtypes"]).columns
+        return map_distinct(lambda *key: self._operations.numbers(zip(*key, strict=True)), *columns)
 
     def add(self, chunk: Chunk) -> None:
-        if len(self.sites):
-            chunk = chunk.where(chunk.rows["site"] >= 0)
-            site, (start, end) = chunk.rows["site"], chunk.times()
-            self.count.add(np.bincount(site[chunk.fresh]))
-            self.gpu_ns.add_rows(site, end - start)
-            self.steady_ns.add_rows(site, self._steady.within(start, end))
+        if len(self._stacks) > 1:
+            stack, (start, end) = chunk.rows["stack"], chunk.times()
+            steady_ns = self._steady.within(start, end)
+            self.count.add(np.bincount(stack[chunk.fresh]))
+            self.gpu_ns.add_rows(stack, end - start)
+            self.steady_ns.add_rows(stack, steady_ns)
+            self._by_operation.add(stack, chunk.rows["operation"], end - start)
+            own_ns = steady_ns * (chunk.rows["role"] != Role.COMMUNICATION.value)
+            for process, own in rows_of_each(chunk.rows["process"]):
+                self.own_by_process[process].add_rows(stack[own], own_ns[own])
 
-    def timed(self, catalogue: Catalogue) -> Iterator[tuple[Site, str, int]]:
-        """Each site with the short name of its work, and its GPU time."""
-        name_of = functools.cache(lambda code: readable(*catalogue.names.keys[code]))
-        sites, gpu_ns = self.sites.keys, self.gpu_ns.array(len(self.sites)).tolist()
-        return zip(sites, (name_of(site.name) for site in sites), gpu_ns, strict=True)
+    def by_operation(self) -> tuple[Ints, Ints, Ints, list[Operation]]:
+        """Columns of stack, operation and GPU time, and the operations that those codes stand for."""
+        stack, code, time_ns = self._by_operation.columns()
+        named: Numbering[Operation] = Numbering()
+        codes = named.numbers(
+            (readable(name, kind), *inputs) for name, kind, *inputs in self._operations.keys
+        )
+        known = (stack != ROOT) & (time_ns > 0)
+        return stack[known], np.array(codes)[code[known]], time_ns[known], named.keys
 
 
-def idle_by_part(ledger: Sequence[Accounts], size: int) -> Iterator[tuple[Part, Ints, Ints]]:
-    """Each idle part of these devices, with its steady and its other time for each stack."""
-    for accounts in ledger:
+def idle_by_cause(devices: Iterable[Accounts], size: int) -> Iterator[tuple[str, Ints, Ints]]:
+    """Each cause of these devices' idleness, with its steady and its other time for each stack."""
+    for accounts in devices:
         for part, account in accounts.items():
             if part >= FIRST_IDLE:
-                yield part, account.by_stack.array(size), account.unsteady_by_stack.array(size)
+                cause = LABELS[part].removeprefix("idle: ")
+                yield cause, account.by_stack.array(size), account.unsteady_by_stack.array(size)
 
 
 @dataclass
@@ -86,7 +93,7 @@ class CodeTimes:
     functions: dict[tuple[str, str | None], Ints] = field(default_factory=dict)
     modules: dict[str, Ints] = field(default_factory=dict)
     # For each line: its time by short name, shapes and dtypes, and its idle time by cause.
-    work: dict[Location, Counter[tuple[str, str | None, str | None]]] = field(default_factory=dict)
+    work: dict[Location, Counter[Operation]] = field(default_factory=dict)
     causes: dict[Location, Counter[str]] = field(default_factory=dict)
     checksums: dict[str, str] = field(default_factory=dict)
     has_steps: bool = False
@@ -119,12 +126,8 @@ class CodeTimes:
 
     def _ranked(self, totals: dict[Any, Ints]) -> list[tuple[Any, dict[str, Any]]]:
         rows = [(key, dict(zip(_FIGURES, figures.tolist(), strict=True))) for key, figures in totals.items()]
-        rows.sort(
-            key=lambda row: (
-                -row[1]["step_gpu_ns"] - row[1]["step_idle_ns"],
-                -row[1]["gpu_ns"] - row[1]["idle_ns"],
-            )
-        )
+        rows.sort(key=lambda row: -row[1]["gpu_ns"] - row[1]["idle_ns"])
+        rows.sort(key=lambda row: -row[1]["step_gpu_ns"] - row[1]["step_idle_ns"])
         unknown = {} if self.has_steps else {"step_gpu_ns": None, "step_idle_ns": None}
         return [(key, figures | unknown) for key, figures in rows]
 
@@ -134,30 +137,28 @@ def _most(totals: Counter[Any] | None) -> Any:
 
 
 def code_times(
-    stacks: Stacks, work: WorkBySite, ledger: Sequence[Accounts], catalogue: Catalogue, steps: int
+    stacks: Stacks, work: WorkByStack, devices: Iterable[Accounts], library: bool, steps: int
 ) -> CodeTimes:
     """Fold one group's time by stack. `steps` is the number of its steady steps, or 0."""
-    library, size, sites = catalogue.selection.library, len(stacks), work.sites.keys
-    if size == 1:
+    if (size := len(stacks)) == 1:
         return CodeTimes()
     line = stacks.charged_line(library)
     places = [stacks.locations.keys[code] for code in line.tolist()]
     found = CodeTimes(work=defaultdict(Counter), causes=defaultdict(Counter), has_steps=steps > 0)
 
-    count, gpu_ns, idle_ns, unsteady_ns, steady_gpu_ns, _ = own = np.zeros((len(_FIGURES), size), np.int64)
-    of_site = np.array([site.stack for site in sites], np.int64)
-    for totals, by_site in ((count, work.count), (gpu_ns, work.gpu_ns), (steady_gpu_ns, work.steady_ns)):
-        np.add.at(totals, of_site, by_site.array(len(sites)))
-    for site, name, ns in work.timed(catalogue):
-        if ns and (place := places[site.stack]):
-            found.work[place][name, site.shapes, site.dtypes] += ns
-    for part, steady, unsteady in idle_by_part(ledger, size):
-        idle_ns += steady
-        unsteady_ns += unsteady
-        for node in np.flatnonzero(steady).tolist():
-            if place := places[node]:
-                found.causes[place][LABELS[part].removeprefix("idle: ")] += int(steady[node])
-    own[-1] = idle_ns
+    (stack, operation, time_ns, operations), by_line = work.by_operation(), PairTotals()
+    by_line.add(line[stack], operation, time_ns)
+    for code, operation_code, ns in zip(*(column.tolist() for column in by_line.columns()), strict=True):
+        if place := stacks.locations.keys[code]:
+            found.work[place][operations[operation_code]] = ns
+    idle_ns, unsteady_ns = np.zeros((2, size), np.int64)
+    for cause, steady, unsteady in idle_by_cause(devices, size):
+        idle_ns, unsteady_ns = idle_ns + steady, unsteady_ns + unsteady
+        for place, ns in zip(stacks.locations.keys, sums(line, steady).tolist(), strict=False):
+            if place and ns:
+                found.causes[place][cause] += ns
+    count, gpu_ns, steady_ns = (totals.array(size) for totals in (work.count, work.gpu_ns, work.steady_ns))
+    own = np.array([count, gpu_ns, idle_ns, unsteady_ns, steady_ns, idle_ns])
 
     frames, parents = stacks.tree.names, stacks.tree.parents
     inclusive = np.array([stacks.tree.inclusive(figures) for figures in own])
@@ -192,12 +193,9 @@ def _outermost(keys: Sequence[Hashable], parents: Sequence[int]) -> list[Hashabl
 
 
 def _totals(keys: Sequence[Hashable], figures: Ints, steps: int) -> dict[Any, Ints]:
-    """The sum of the nodes' figures for each key, with the last two as means of a step."""
-    nodes = defaultdict(list)
-    for node in np.flatnonzero(figures.any(axis=0)).tolist():
-        if keys[node] is not None:
-            nodes[keys[node]].append(node)
-    totals = {key: figures[:, own].sum(axis=1) for key, own in nodes.items()}
-    for total in totals.values():
-        total[-2:] = total[-2:] // steps if steps else 0
-    return totals
+    """The sum of the nodes' figures for each key but None, with the last two as means of a step."""
+    nodes, distinct = np.flatnonzero(figures.any(axis=0)), Numbering[Hashable]()
+    codes = np.array(distinct.numbers(keys[node] for node in nodes.tolist()), np.int64)
+    totals = np.array([sums(codes, figure[nodes]) for figure in figures])
+    totals[-2:] = totals[-2:] // steps if steps else 0
+    return {key: total for key, total in zip(distinct.keys, totals.T, strict=True) if key is not None}

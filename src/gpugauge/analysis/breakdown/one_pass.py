@@ -1,99 +1,117 @@
-"""One pass over a group's work, which feeds every tally."""
+"""The one pass over a group's work, which feeds everything that is counted."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.analysis.breakdown.budget import WorkParts, new_ledger
+from gpugauge.analysis.breakdown.budget import Account, Accounts, WorkParts
 from gpugauge.analysis.breakdown.busy import DeviceMix, Occupancy, Queueing, WorkByName
 from gpugauge.analysis.breakdown.gaps import Gaps
-from gpugauge.analysis.breakdown.host import Host, ScopeRows
-from gpugauge.analysis.breakdown.lines import WorkBySite
+from gpugauge.analysis.breakdown.host import Host
+from gpugauge.analysis.breakdown.lines import CodeTimes, WorkByStack, code_times
 from gpugauge.analysis.breakdown.scopes import Scopes
 from gpugauge.analysis.breakdown.stacks import Stacks
-from gpugauge.analysis.breakdown.throttling import read_readings
 from gpugauge.analysis.distributed.collectives import CollectivesByRank
 from gpugauge.analysis.frames.steps import find_steady
-from gpugauge.analysis.frames.streams import Frames
-from gpugauge.capture.parts import read_columns
-from gpugauge.columns.arrays import Bools, Rows, take
-from gpugauge.columns.arrow import integers
-from gpugauge.columns.codes import map_rows
-from gpugauge.query.catalogue import WORK_COLUMNS, Catalogue, Role
-from gpugauge.query.groups import Group, known_window
-from gpugauge.query.scan import TIMES, Bundle, Chunk, Scan, bundles, has_times, intervals
-from gpugauge.query.selection import Selection
-
-_COLUMNS = (*WORK_COLUMNS, "graph", "bytes", "pageable", "thread")
-_STACK_COLUMNS = ("stack", "shapes", "dtypes")
+from gpugauge.analysis.frames.streams import Stream
+from gpugauge.columns.arrays import Bools, Rows, by_start, join, take
+from gpugauge.columns.arrow import integers, reals
+from gpugauge.columns.codes import map_rows, rows_of_each
+from gpugauge.query.catalogue import Catalogue, Role, work_columns
+from gpugauge.query.groups import known_window
+from gpugauge.query.scan import NEVER, Bundle, Chunk, Scan, bundles, has_times, times
 
 
-class Tally(Protocol):
+class Aggregator(Protocol):
     def add(self, chunk: Chunk) -> None: ...
 
 
 class Breakdown:
-    """To count something new, make a `Tally` and list it in `_of_all_work` or `_of_chosen_work`."""
+    """All that is counted of one group, whose frames and steps are `streams`.
 
-    def __init__(self, group: Group, selection: Selection, several_ranks: bool) -> None:
-        self.group, self.selection = group, selection
-        self.bundles = bundles(group, "work")
-        self.catalogue, self.stacks = Catalogue(group, selection), Stacks(group)
-        self.frames = Frames(group, self.catalogue)
+    It is empty until `count` or `count_stacks` has run. To count more, add an `Aggregator` to `count`.
+    """
+
+    def __init__(self, catalogue: Catalogue, streams: Sequence[Stream], several_ranks: bool = False) -> None:
+        self.catalogue, self.bundles = catalogue, catalogue.work
+        self.group, self.selection = group, selection = catalogue.group, catalogue.selection
         self.active = self.window = known_window(group, selection)
         if self.bundles and any(member.source.kind == "recording" for member in group):
             # A recording also holds the time before the program's first work and after its last.
             self.active = self.window.cut(self.bundles[0].first_ns, max(b.last_ns for b in self.bundles))
-        wanted = self.catalogue.wanted_processes()
-        self.steady = find_steady([s for s in self.frames.steps if wanted[s.process]], self.active, selection)
-        steady = self.steady.window
+        wanted = catalogue.wanted_processes()
+        steps = [stream.steps for stream in streams if stream.steps and wanted[stream.process]]
+        self.steady, self.stacks = find_steady(steps, self.active, selection), Stacks(group)
 
         self.devices, self.queues, self.processes = (Occupancy(self.active) for _ in range(3))
         # With one process chosen, a device is still idle only when nobody runs.
         self.whole_devices = self.devices if selection.process is None else Occupancy(self.active)
-        self.mix, self.queueing, self.work = DeviceMix(), Queueing(), WorkByName(self.catalogue.names)
-        scope_rows = ScopeRows(group)
-        self.ledger, self.host = new_ledger(), Host(group, self.catalogue, self.stacks, scope_rows)
-        self.launch_overhead_ns = max(round(member.source.launch_overhead_ns or 0) for member in group)
-        self.gaps = Gaps(self.ledger, self.host, self.steady, self.launch_overhead_ns)
-        self.parts, self.sites = WorkParts(self.ledger, self.catalogue, steady), WorkBySite(steady)
-        self.scopes = Scopes(scope_rows, self.catalogue, self.window, steady)
-        self._of_all_work: list[Tally] = [self.gaps, self.parts]
-        self._of_chosen_work: list[Tally] = [self.mix, self.queueing, self.work, self.sites, self.scopes]
-
-        self.readings = read_readings(group, self.catalogue)
-        self._collectives = CollectivesByRank(self.catalogue, self.steady, several_ranks)
-        self.collectives = self._collectives.of_rank
-        self.devices_of: defaultdict[int, set[int]] = defaultdict(set)
+        self.mix, self.queueing, self.work = DeviceMix(), Queueing(), WorkByName(catalogue.names)
+        self.scopes = Scopes(catalogue, self.window, self.steady.window)
+        self.host = Host(catalogue, self.stacks, self.scopes)
+        self.accounts: defaultdict[int, Accounts] = defaultdict(lambda: defaultdict(Account))  # by device
+        self.gaps = Gaps(self.accounts, self.host, self.steady)
+        self.parts = WorkParts(self.accounts, catalogue, self.steady.window)
+        self.by_stack = WorkByStack(self.stacks, self.steady.window)
+        self.collectives = CollectivesByRank(catalogue, self.steady, several_ranks)
         # Counted down, since a part in which no row has a start is never loaded.
         self.without_times = sum(bundle.rows for bundle in self.bundles)
 
-    def count(self, *more: Tally) -> None:
-        """Reads the work. `more` are given the chosen work too."""
-        self._of_chosen_work += more
-        for chunk in Scan(self.bundles, self._load).chunks():
-            self._add(chunk)
+    def count(self, *more: Aggregator) -> None:
+        """Count everything. `more` are given the work of the chosen processes too."""
+        of_chosen: list[Aggregator] = [self.mix, self.queueing, self.work, self.scopes, *more]
+        for whole, chosen in self._chunks():
+            self.parts.add(whole)
+            self.scopes.add_idleness(whole)
+            if self.whole_devices is not self.devices:
+                self.whole_devices.add(whole.rows["device"], whole)
+            self.devices.add(chosen.rows["device"], chosen)
+            self.queues.add(chosen.rows["queue"], chosen)
+            self.processes.add(chosen.rows["process"], chosen)
+            for aggregator in of_chosen:
+                aggregator.add(chosen)
 
-    def read_again(self) -> Iterator[Chunk]:
-        """Who ran when and on which device, for questions that the first reading raised."""
+    def count_stacks(self, *more: Aggregator) -> None:
+        """Count only the work and the idle time of each stack, and `more`."""
+        for _, chosen in self._chunks():
+            for aggregator in more:
+                aggregator.add(chosen)
 
-        def load(bundle: Bundle) -> Rows:
-            member, work = bundle.member, read_columns(bundle.parts, "work", ["device", "pid", *TIMES])
-            rows = intervals(member, work)
-            rows["device"] = map_rows(partial(self.catalogue.device, member), work["device"])
-            rows["process"] = map_rows(partial(self.catalogue.process, member), work["pid"])
-            return take(rows, has_times(rows))
+    def code_times(self) -> CodeTimes:
+        devices = self.accounts.values()
+        return code_times(self.stacks, self.by_stack, devices, self.selection.library, self.steady.steps)
 
-        return Scan(self.bundles, load).chunks()
+    @cached_property
+    def clock_readings(self) -> dict[int, Rows]:
+        """Each device's readings by time: their "value", and whether that "is_clock" or a throttle mask."""
+        pieces = defaultdict(list)
+        for bundle in bundles(self.group, "telemetry"):
+            table = bundle.read("device", "time_ns", "name", "value")
+            name = map_rows(lambda name: {"throttle": 0, "clock_mhz": 1}.get(name, -1), table["name"])
+            rows: Rows = {"start": times(bundle.member, table["time_ns"]), "value": reals(table["value"])}
+            rows["device"] = map_rows(partial(self.catalogue.device, bundle.member), table["device"])
+            usable = (name >= 0) & (rows["start"] != NEVER) & np.isfinite(rows["value"])
+            rows = take(rows | {"is_clock": name == 1}, usable)
+            for device, own in rows_of_each(rows["device"]):
+                pieces[device].append(take(rows, own))
+        return {device: by_start(join(rows)) for device, rows in pieces.items()}
+
+    def _chunks(self) -> Iterator[tuple[Chunk, Chunk]]:
+        """Each chunk with the work of all processes, and with that of the chosen ones. Counts the stacks."""
+        for whole in Scan(self.bundles, self._load, self.selection).chunks():
+            chosen = whole
+            if self.selection.process is not None:
+                chosen = whole.where(self.catalogue.wanted_processes()[whole.rows["process"]])
+            self.gaps.add(whole)
+            self.by_stack.add(chosen)
+            yield whole, chosen
 
     def _load(self, bundle: Bundle) -> Rows:
-        member = bundle.member
-        of_stacks = _STACK_COLUMNS if member.parts["stacks"] else ()
-        work = read_columns(bundle.parts, "work", list({*_COLUMNS, *of_stacks, *self._collectives.columns}))
+        member, work = bundle.member, bundle.read(*work_columns(bundle.member))
         rows = self.catalogue.encode_work(member, work)
         rows |= {
             "graph": integers(work["graph"], 0) != 0,
@@ -102,9 +120,9 @@ class Breakdown:
             "to_host": map_rows(lambda direction: direction == "DtoH", work["direction"]) == 1,
             "stack": self.stacks.nodes(member, work),
             "thread": self.host.thread_codes(member, work),
+            "operation": self.by_stack.operations(work),
         }
-        rows["site"] = self.sites.encode(work, rows) if of_stacks else np.full(len(work), -1, np.int8)
-        rows["after_peers"] = self._collectives.add(member, work, rows)
+        rows["after_peers"] = self.collectives.add(member, work, rows)
         usable = has_times(rows)
         self.without_times -= int(np.count_nonzero(usable))
         return take(rows, usable)
@@ -115,22 +133,3 @@ class Breakdown:
         named = [code for code in copies if "Pageable" in (self.catalogue.names.keys[code][0] or "")]
         pageable: Bools = integers(work["pageable"]) == 1
         return pageable | np.isin(rows["name"], named) if named else pageable
-
-    def _add(self, whole: Chunk) -> None:
-        if (chunk := whole.cut(self.selection.from_ns, self.selection.to_ns)) is None:
-            return
-        for tally in self._of_all_work:
-            tally.add(chunk)
-        self.scopes.add_idleness(chunk)
-        if self.whole_devices is not self.devices:
-            self.whole_devices.add(chunk.rows["device"], chunk)
-            chunk = chunk.where(self.catalogue.wanted_processes()[chunk.rows["process"]])
-        self.devices.add(chunk.rows["device"], chunk)
-        self.queues.add(chunk.rows["queue"], chunk)
-        self.processes.add(chunk.rows["process"], chunk)
-        for tally in self._of_chosen_work:
-            tally.add(chunk)
-        devices = len(self.catalogue.devices)
-        pairs = np.bincount(chunk.rows["process"] * devices + chunk.rows["device"])
-        for pair in np.flatnonzero(pairs).tolist():
-            self.devices_of[pair // devices].add(pair % devices)

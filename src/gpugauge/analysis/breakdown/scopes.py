@@ -1,29 +1,31 @@
 """What each scope launched, and how long the GPU stood idle while it was open."""
 
-from functools import partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from msgspec.structs import astuple
 
-from gpugauge.analysis.breakdown.gap_causes import LONG_GAP_NS
-from gpugauge.analysis.breakdown.host import ScopeRows
+from gpugauge.analysis.breakdown.budget import LONG_GAP_NS
 from gpugauge.analysis.results import ScopeSummary
 from gpugauge.columns.arrays import Bools, Ints, Rows, take
-from gpugauge.columns.codes import Totals, map_rows
+from gpugauge.columns.codes import Totals
 from gpugauge.model.tables import FOREVER
 from gpugauge.model.trees import ROOT
 from gpugauge.query.catalogue import Catalogue
-from gpugauge.query.scan import Bundle, Chunk, Scan, has_times, intervals
+from gpugauge.query.scan import Bundle, Chunk, Scan, bundles
 from gpugauge.timeline.intervals import IntervalSet, merge, unions
 
 
 class Scopes:
-    def __init__(
-        self, stored: ScopeRows, catalogue: Catalogue, window: IntervalSet, steady: IntervalSet
-    ) -> None:
+    def __init__(self, catalogue: Catalogue, window: IntervalSet, steady: IntervalSet) -> None:
         self._catalogue, self._window, self._steady = catalogue, window, steady
-        self._stored = stored
-        self._host = Scan(stored.bundles, self._load) if stored.bundles else None
+        self.bundles = bundles(catalogue.group, "scopes")
+        # `Host` reads the same bundles at about the same time.
+        self.read = lru_cache(4)(
+            lambda bundle: catalogue.read(bundle, "pid", "thread", "path", "scope_levels")
+        )
+        self._opened = Scan(self.bundles, self._load, catalogue.selection)
         self._count, self._busy_ns = Totals(), Totals()
         self._calls, self._open_ns, self._idle_ns, self._long_idle_ns = Totals(), Totals(), Totals(), Totals()
         self._parents = self._depths = np.zeros(0, np.int64)
@@ -45,28 +47,24 @@ class Scopes:
 
     def add_idleness(self, chunk: Chunk) -> None:
         """`chunk` has the work of all processes, since a GPU that runs another's is not idle."""
-        if self._host is None:
+        if not self.bundles:
             return
-        selection, window = self._catalogue.selection, self._window
+        selection, window, steady = self._catalogue.selection, self._window, self._steady
         start, end = merge(*chunk.times())
         gap_from, gap_to = np.append(chunk.lo, end), np.append(start, chunk.hi)
-        long = self._steady.within(gap_from, gap_to) >= LONG_GAP_NS
+        long = steady.within(gap_from, gap_to) >= LONG_GAP_NS
         # Before the first work and after the last there is idleness, but no gap.
         long[0] &= chunk.lo > selection.from_ns
         long[-1] &= chunk.hi < min(selection.to_ns, FOREVER)
         idle = IntervalSet(window.until(gap_from), window.until(gap_to))
-        long_idle = IntervalSet(self._steady.until(gap_from[long]), self._steady.until(gap_to[long]))
-        for whole in self._host.chunks(chunk.hi):
-            if ranges := whole.cut(selection.from_ns, selection.to_ns):
-                scope, (start, end) = ranges.rows["scope"], ranges.times()
-                self._calls.add(np.bincount(scope[ranges.fresh]))
-                self._open_ns.add(unions(scope, start, end))
-                for totals, axis, gaps in (
-                    (self._idle_ns, window, idle),
-                    (self._long_idle_ns, self._steady, long_idle),
-                ):
-                    if gaps.length:
-                        totals.add(unions(scope, gaps.until(axis.until(start)), gaps.until(axis.until(end))))
+        long_idle = IntervalSet(steady.until(gap_from[long]), steady.until(gap_to[long]))
+        for opened in self._opened.chunks(chunk.hi):
+            scope, (start, end) = opened.rows["scope"], opened.times()
+            self._calls.add(np.bincount(scope[opened.fresh]))
+            self._open_ns.add(unions(scope, start, end))
+            for totals, axis, gaps in (self._idle_ns, window, idle), (self._long_idle_ns, steady, long_idle):
+                if gaps.length:
+                    totals.add(unions(scope, gaps.until(axis.until(start)), gaps.until(axis.until(end))))
 
     def long_gaps(self) -> Ints:
         """For each scope, the length of the long gaps in the steady time while it was open."""
@@ -93,9 +91,20 @@ class Scopes:
         return list(map(ScopeSummary, map("/".join, chains), chains, *on_host, *on_gpu))
 
     def _load(self, bundle: Bundle) -> Rows:
-        member, catalogue = bundle.member, self._catalogue
-        scopes = self._stored.read(bundle)
-        rows = intervals(member, scopes)
-        rows["scope"] = catalogue.scopes.nodes(scopes, "path")
-        process = map_rows(partial(catalogue.process, member), scopes["pid"])
-        return take(rows, has_times(rows) & catalogue.wanted_processes()[process])
+        scopes, rows = self.read(bundle)
+        rows = rows | {"scope": self._catalogue.scopes.nodes(scopes, "path")}
+        return take(rows, self._catalogue.is_wanted(rows))
+
+
+def merged_scopes(own: list[ScopeSummary], others: list[ScopeSummary]) -> list[ScopeSummary]:
+    """The scopes of two groups, with those of one path added up. The busiest first."""
+    if not (own and others):
+        return own or others
+    merged = {scope.levels: scope for scope in own}
+    for scope in others:
+        if earlier := merged.get(scope.levels):
+            figures = zip(astuple(earlier)[2:], astuple(scope)[2:], strict=True)
+            sums: list[Any] = [a if b is None else b + (a or 0) for a, b in figures]
+            scope = ScopeSummary(scope.path, scope.levels, *sums)
+        merged[scope.levels] = scope
+    return sorted(merged.values(), key=lambda scope: -scope.busy_ns)

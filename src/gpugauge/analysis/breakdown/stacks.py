@@ -38,7 +38,7 @@ _BACKWARD = re.compile(r"torch/autograd/(__init__|graph)\.py")
 
 
 class Stacks:
-    """Each array has a value for each node of `tree`."""
+    """A group's stacks. Each array has a value for each node of `tree`. Lines are codes of `locations`."""
 
     def __init__(self, group: Group) -> None:
         self.tree = StackTree()
@@ -52,7 +52,7 @@ class Stacks:
         # A line with a lambda or a generator expression has two frames. The outer one's function names it.
         first: dict[Hashable, Location | None] = {}
         places = (first.setdefault((f.file, f.line or f.function), f.location) for f in self.tree.names)
-        self.own_line = np.array(list(map(self.locations.number, places)))
+        self.own_line = np.array(self.locations.numbers(places))
         # Code without a file is the user's under `python -c`. Elsewhere a library made it with exec().
         in_text = np.array([frame.file == "<string>" for frame in self.tree.names])
         outermost = self.tree.nearest(np.array(self.tree.depths) == 1)
@@ -61,9 +61,7 @@ class Stacks:
         self.user = np.array([bool(frame.user) for frame in self.tree.names]) & (
             ~in_text | in_text[outermost]
         )
-        self.line = self.own_line[
-            self.tree.nearest(self.user)
-        ]  # the innermost of the user's; 0 if there is none
+        self.line = self.own_line[self.tree.nearest(self.user)]  # the user's innermost, or 0
         activities = list(map(_activity, self.tree.names))
         for node, parent in enumerate(self.tree.parents):
             activities[node] = activities[parent] or activities[node]

@@ -8,12 +8,12 @@ import numpy as np
 
 from gpugauge.analysis.frames.loops import Loop
 from gpugauge.analysis.frames.steps import Steps, start_up_steps
-from gpugauge.analysis.frames.streams import Frames, Stream
+from gpugauge.analysis.frames.streams import Stream, read_streams
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.columns.arrays import take
 from gpugauge.model.units import duration
 from gpugauge.query.catalogue import Catalogue
-from gpugauge.query.groups import Group, plan_groups
+from gpugauge.query.groups import plan_groups
 from gpugauge.query.selection import Selection
 
 # A helper process's little loop is not the program's.
@@ -23,15 +23,16 @@ _MORE_START_UP_STEPS = 4
 
 
 @dataclass(frozen=True)
-class PacedGroup:
-    group: Group
+class SteppedGroup:
     catalogue: Catalogue
     streams: list[Stream]  # the longest of each chosen process
 
 
 @dataclass(frozen=True)
-class Pace:
-    groups: list[PacedGroup]
+class SteppedTrace:
+    """A trace's groups with the frames or steps to compare it by, and notes for the user on those."""
+
+    groups: list[SteppedGroup]
     notes: list[str]
 
     @cached_property
@@ -63,52 +64,45 @@ class Pace:
         )
 
 
-def paces_of(old: CaptureReader | None, new: CaptureReader | None, selection: Selection) -> tuple[Pace, Pace]:
-    """Either both have a lead or, if both have work, neither has."""
-    captures = old, new
-    paces = [_pace(capture, selection) for capture in captures]
-    if not all(capture and capture.parts("work") for capture in captures):
-        return paces[0], paces[1]
+def align(
+    old: CaptureReader | None, new: CaptureReader | None, selection: Selection
+) -> tuple[SteppedTrace, SteppedTrace]:
+    """Both traces, with steps that mean the same. If both have work, either both have steps or neither."""
+    sides = [[Catalogue(group, selection) for group in plan_groups(c)] if c else [] for c in (old, new)]
+    traces = list(map(_stepped, sides))
+    if not all(capture and capture.parts("work") for capture in (old, new)):
+        return traces[0], traces[1]
     notes = []
-    if paces[0].is_marked != paces[1].is_marked:
+    if traces[0].is_marked != traces[1].is_marked:
         notes.append("Only one trace has marked frames or steps, so both are compared as if neither had.")
-        paces = [
-            _pace(c, selection, marks=False) if p.is_marked else p
-            for c, p in zip(captures, paces, strict=True)
-        ]
-    if not paces[0].is_marked and not _same_loop(*paces):
+        traces = [_stepped(s, marks=False) if t.is_marked else t for s, t in zip(sides, traces, strict=True)]
+    if not traces[0].is_marked and not _same_loop(*traces):
         options = [
-            [paces[0], _pace(new, selection, paces[0].loop, marks=False)] if paces[0].loop else paces,
-            [_pace(old, selection, paces[1].loop, marks=False), paces[1]] if paces[1].loop else paces,
+            [traces[0], _stepped(sides[1], traces[0].loop, marks=False)] if traces[0].loop else traces,
+            [_stepped(sides[0], traces[1].loop, marks=False), traces[1]] if traces[1].loop else traces,
         ]
-        without = [_with_streams(pace, lambda _: None) for pace in paces]
-        paces = max((pair for pair in options if _same_loop(*pair)), key=_how_telling, default=without)
-    before, after = paces
+        without = [_with_streams(trace, lambda _: None) for trace in traces]
+        traces = max((pair for pair in options if _same_loop(*pair)), key=_how_telling, default=without)
+    before, after = traces
     if before.lead and before.lead.steps:
         baseline = before.lead.steps
         after = _with_streams(after, lambda stream: _with_start_up_like(baseline, stream))
         steps = after.lead and after.lead.steps
         if steps and _start_up_ns(steps) > _allowed_start_up_ns(baseline):
             took, was = (duration(_start_up_ns(side)) for side in (steps, baseline))
-            notes.append(
-                f"Start-up took {took}, against {was} in the old run. Only steady steps are compared."
-            )
+            notes += [f"Start-up took {took}, against {was} in the old run. Only steady steps are compared."]
     return before, replace(after, notes=[*after.notes, *notes])
 
 
-def _pace(
-    capture: CaptureReader | None, selection: Selection, like: Loop | None = None, marks: bool = True
-) -> Pace:
+def _stepped(catalogues: list[Catalogue], like: Loop | None = None, marks: bool = True) -> SteppedTrace:
     groups, notes = [], []
-    for group in plan_groups(capture) if capture else ():
-        catalogue = Catalogue(group, selection)
-        unmarked = [replace(member, parts=member.parts | {"frames": []}) for member in group]
-        frames = Frames(group if marks else unmarked, catalogue, like)
-        wanted, streams = catalogue.wanted_processes(), sorted(frames.streams(), key=lambda s: s.count)
-        longest = {s.process: s for s in streams if wanted[s.process] and len(s.paced()["end"])}
-        groups.append(PacedGroup(group, catalogue, list(map(_without_first_frames, longest.values()))))
-        notes += frames.notes
-    return Pace(groups, notes)
+    for catalogue in catalogues:
+        streams = sorted(read_streams(catalogue, like, marks), key=lambda stream: stream.count)
+        wanted = catalogue.wanted_processes()
+        longest = {s.process: s for s in streams if wanted[s.process] and len(s.steady_rows()["end"])}
+        groups.append(SteppedGroup(catalogue, list(map(_without_first_frames, longest.values()))))
+        notes += [stream.note for stream in streams if stream.note]
+    return SteppedTrace(groups, notes)
 
 
 def _without_first_frames(stream: Stream) -> Stream:
@@ -124,17 +118,18 @@ def _busy_ns(stream: Stream) -> float:
     return float(np.maximum(stream.rows["gpu"], 0).sum(dtype=np.float64))
 
 
-def _same_loop(old: Pace, new: Pace) -> bool:
+def _same_loop(old: SteppedTrace, new: SteppedTrace) -> bool:
     return bool(old.loop and new.loop and old.loop.others & new.loop.others)
 
 
-def _how_telling(pair: list[Pace]) -> tuple[bool, int]:
+def _how_telling(pair: list[SteppedTrace]) -> tuple[bool, int]:
+    """Of two ways to align, that with confirmed steps is the better, and then that with more."""
     return all(p.loop and p.loop.confirmed for p in pair), min(p.lead.count if p.lead else 0 for p in pair)
 
 
-def _with_streams(pace: Pace, change: Callable[[Stream], Stream | None]) -> Pace:
-    groups = [replace(each, streams=list(filter(None, map(change, each.streams)))) for each in pace.groups]
-    return replace(pace, groups=groups)
+def _with_streams(trace: SteppedTrace, change: Callable[[Stream], Stream | None]) -> SteppedTrace:
+    groups = [replace(each, streams=list(filter(None, map(change, each.streams)))) for each in trace.groups]
+    return replace(trace, groups=groups)
 
 
 def _with_start_up_like(baseline: Steps, stream: Stream) -> Stream:

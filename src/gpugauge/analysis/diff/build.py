@@ -1,4 +1,4 @@
-"""Reads each side for what it holds, and puts the whole diff together."""
+"""Reads each side for what it holds, finds the lines that changed, and puts the whole diff together."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -7,14 +7,15 @@ from difflib import SequenceMatcher
 from itertools import zip_longest
 
 from gpugauge.analysis import caveats
-from gpugauge.analysis.diff.alignment import Pace, paces_of
+from gpugauge.analysis.breakdown.lines import CodeTimes
+from gpugauge.analysis.breakdown.one_pass import Breakdown
+from gpugauge.analysis.diff.alignment import SteppedGroup, SteppedTrace, align
 from gpugauge.analysis.diff.conditions import trace_differences
 from gpugauge.analysis.diff.gate import gaps_in, gaps_in_job, judge, shares_nothing
 from gpugauge.analysis.diff.measurements import measurement_changes
 from gpugauge.analysis.diff.results import Changes, Diff, LineChange, batch_of
 from gpugauge.analysis.diff.traces import trace_changes
-from gpugauge.analysis.distributed.ranks import missing_ranks
-from gpugauge.analysis.results import LineSummary, Summary
+from gpugauge.analysis.results import LineSummary
 from gpugauge.analysis.summary.build import summarise
 from gpugauge.capture.measurements import Stored, read_measurements
 from gpugauge.capture.reader import CaptureReader
@@ -52,100 +53,87 @@ def diff_sides(
     selection: Selection = EVERYTHING,
 ) -> Diff:
     """`fail_above` is a percentage."""
-    paces = paces_of(old.capture, new.capture, selection)
-    traces = trace_changes(*paces, trace_differences(old.capture, new.capture))
-    changes = Changes.ranked(
-        batch_of(measurement_changes(old.measurements, new.measurements)), *traces.batches
-    )
+    traces = align(old.capture, new.capture, selection)
+    length, batches = trace_changes(*traces, trace_differences(old.capture, new.capture))
+    changes = Changes.ranked(batch_of(measurement_changes(old.measurements, new.measurements)), *batches)
     whole = list(changes.of_kind("measurement", "work", "frames"))
     warnings = []
-    for side, pace, found in zip(
-        (old, new), paces, ([c.old for c in whole], [c.new for c in whole]), strict=True
+    for side, trace, found in (
+        (old, traces[0], [c.old for c in whole]),
+        (new, traces[1], [c.new for c in whole]),
     ):
-        if side.capture and (not any(found) or (selection.frame_on and not pace.lead)):
+        if side.capture and (not any(found) or (selection.frame_on and not trace.lead)):
             summarise(side.capture, selection)  # raises the error that says why there is nothing
-        warnings += [f"{side.name}: {warning}" for warning in _warnings(side, pace)]
+        warnings += [f"{side.name}: {warning}" for warning in _warnings(side, trace)]
     if fail_above is None and shares_nothing(changes):
         warnings.append("The two share nothing: no measurement, kernel or scope is in both.")
     gaps = [*gaps_in(old.name, old.sources), *gaps_in(new.name, new.sources)]
-    gaps += gaps_in_job(new.name, (old.sources, new.sources), [pace.step_counts() for pace in paces])
-    lines, checksums = [], {}
-    comparable = traces.length and (traces.length.by != "time" or traces.length.confirmed)
-    if (
-        comparable
-        and old.capture
-        and new.capture
-        and old.capture.parts("stacks")
-        and new.capture.parts("stacks")
-    ):
-        before, after = (summarise(capture, selection, local_map) for capture in (old.capture, new.capture))
-        lines, checksums = line_changes(before, after, paces), after.checksums
+    gaps += gaps_in_job(new.name, (old.sources, new.sources), [trace.step_counts() for trace in traces])
+    code = CodeTimes(), CodeTimes()
+    if length and length.is_known and all(s.capture and s.capture.parts("stacks") for s in (old, new)):
+        for own, trace in zip(code, traces, strict=True):
+            for of_group in local_map(_code_times, trace.groups):
+                own.merge(of_group)
     return Diff(
         old=old.name,
         new=new.name,
         warnings=list(dict.fromkeys(warnings)),
         differences=list(dict.fromkeys(each for change in whole for each in change.differences)),
-        length=traces.length,
+        length=length,
         changes=changes,
-        lines=lines,
-        checksums=checksums,
-        gate=None if fail_above is None else judge(changes, traces.length, gaps, fail_above, allow_vanished),
+        lines=_line_changes(*code),
+        checksums=code[1].checksums,
+        gate=None if fail_above is None else judge(changes, length, gaps, fail_above, allow_vanished),
     )
 
 
-def _warnings(side: Side, pace: Pace) -> Iterator[str]:
-    if pace.groups:
+def _warnings(side: Side, trace: SteppedTrace) -> Iterator[str]:
+    if trace.groups:
         yield from caveats.software_warnings(side.sources)
     yield from caveats.source_warnings(side.sources)
-    present = len({source.rank for source in side.sources} - {None})
-    yield from caveats.rank_warnings(missing_ranks(side.sources), present, set(), frozenset())
-    yield from pace.notes
+    yield from caveats.missing_rank_warnings(side.sources)
+    yield from trace.notes
 
 
-def line_changes(old: Summary, new: Summary, paces: tuple[Pace, Pace]) -> list[LineChange]:
+def _code_times(group: SteppedGroup) -> CodeTimes:
+    breakdown = Breakdown(group.catalogue, group.streams)
+    breakdown.count_stacks()
+    return breakdown.code_times()
+
+
+def _line_changes(old: CodeTimes, new: CodeTimes) -> list[LineChange]:
     """The largest effect first. Times are those of a steady step or, without steps, of the whole trace."""
-    scales = [_steps_in_one(summary, pace) for summary, pace in zip((old, new), paces, strict=True)]
 
-    def times_ns(line: LineSummary | None, scale: float) -> tuple[int, int]:
-        if line is None:
-            return 0, 0
-        if not all(scales):
-            return line.gpu_ns, line.idle_ns + line.unsteady_idle_ns
-        return round(scale * (line.step_gpu_ns or 0)), round(scale * (line.step_idle_ns or 0))
+    def times_ns(line: LineSummary | None) -> tuple[int, int]:
+        if line and old.has_steps and new.has_steps:
+            return line.step_gpu_ns or 0, line.step_idle_ns or 0
+        return (line.gpu_ns, line.idle_ns + line.unsteady_idle_ns) if line else (0, 0)
 
-    changes, whole_ns = [], sum(sum(times_ns(line, scales[0])) for line in old.lines)
-    for before, after in _pairs(old, new):
-        old_ns, new_ns = times_ns(before, scales[0]), times_ns(after, scales[1])
-        effect_ns = sum(new_ns) - sum(old_ns)
-        if abs(effect_ns) > max(_LEAST_OF_LINE * sum(old_ns), _LEAST_OF_ALL * whole_ns):
-            changes.append(
-                LineChange(
-                    old_location=before.location if before else None,
-                    new_location=after.location if after else None,
-                    old_gpu_ns=old_ns[0],
-                    new_gpu_ns=new_ns[0],
-                    old_idle_ns=old_ns[1],
-                    new_idle_ns=new_ns[1],
-                    effect_ns=effect_ns,
-                )
+    changes, pairs = [], list(_pairs(old, new))
+    whole_ns = sum(sum(times_ns(before)) for before, _ in pairs)
+    for before, after in pairs:
+        old_ns, new_ns = times_ns(before), times_ns(after)
+        if abs(effect_ns := sum(new_ns) - sum(old_ns)) > max(
+            _LEAST_OF_LINE * sum(old_ns), _LEAST_OF_ALL * whole_ns
+        ):
+            change = LineChange(
+                old_location=before.location if before else None,
+                new_location=after.location if after else None,
+                old_gpu_ns=old_ns[0],
+                new_gpu_ns=new_ns[0],
+                old_idle_ns=old_ns[1],
+                new_idle_ns=new_ns[1],
+                effect_ns=effect_ns,
             )
+            changes.append(change)
     return sorted(changes, key=lambda change: -abs(change.effect_ns))
 
 
-def _steps_in_one(summary: Summary, pace: Pace) -> float:
-    """How many of the summary's steps make one of the diff's, which may be the other trace's. 0 for none."""
-    if not (summary.steady and pace.lead and pace.lead.steps):
-        return 0.0
-    ratio = summary.steady.count / pace.lead.steps.steady_count
-    return 1.0 if 2 / 3 < ratio < 3 / 2 else ratio
-
-
-def _pairs(old: Summary, new: Summary) -> Iterator[Pair]:
-    functions: defaultdict[tuple[str, str | None], tuple[list[LineSummary], ...]] = defaultdict(
-        lambda: ([], [])
-    )
-    for side, summary in enumerate((old, new)):
-        for line in sorted(summary.lines, key=lambda line: line.line or 0):
+def _pairs(old: CodeTimes, new: CodeTimes) -> Iterator[Pair]:
+    """Each old line with its new one, which is followed if an edit moved it."""
+    functions: dict[tuple[str, str | None], tuple[list[LineSummary], ...]] = defaultdict(lambda: ([], []))
+    for side, code in enumerate((old, new)):
+        for line in sorted(code.line_summaries(), key=lambda line: line.line or 0):
             functions[line.file, line.function][side].append(line)
     for (file, _), (before, after) in functions.items():
         checksums = old.checksums.get(file), new.checksums.get(file)

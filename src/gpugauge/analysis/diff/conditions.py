@@ -49,27 +49,17 @@ def differences(old: Sequence[Facts], new: Sequence[Facts]) -> list[Difference]:
 def trace_differences(old: CaptureReader | None, new: CaptureReader | None) -> list[Difference]:
     if old is None or new is None:
         return []
-    return [
-        *differences(_devices(old), _devices(new)),
-        *clock_differences(_clocks_mhz(old), _clocks_mhz(new)),
-    ]
+    return differences(_devices(old), _devices(new)) + clock_differences(_clocks_mhz(old), _clocks_mhz(new))
 
 
 def _devices(capture: CaptureReader) -> list[Facts]:
     """Of those that ran work: a trace can list all the machine's GPUs."""
     facts = []
-    for source in capture.sources:
+    for source in (source for source in capture.sources if capture.parts("work", source.id)):
         used: set[int | None] = {None}
         if len({device.name for device in source.devices}) > 1:
-            used = {
-                i
-                for rows in capture.batches("work", ["device"], source.id)
-                for i in rows[0].unique().to_pylist()
-            }
-        if capture.parts("work", source.id):
-            facts += [
-                device_facts(device) for device in source.devices if used == {None} or device.index in used
-            ]
+            used = set(capture.table("work", ["device"], source.id)[0].unique().to_pylist())
+        facts += [device_facts(device) for device in source.devices if used == {None} or device.index in used]
     return facts
 
 

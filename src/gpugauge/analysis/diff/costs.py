@@ -1,7 +1,6 @@
 """The GPU time of each kernel or scope of a trace, in columns, since there can be a million of them."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -71,7 +70,7 @@ class Costs:
         return Costs(**columns)
 
 
-class Tally:
+class CostSums:
     """Sums rows of work by key: over the whole trace, and over each batch of steady steps."""
 
     def __init__(self) -> None:
@@ -106,16 +105,8 @@ class Tally:
             np.add.at(sums, parents, sums[children])
 
     def costs(self, size: int, steps_in_batch: Ints) -> Costs:
-        """Empties the tally. A key whose "calls" were not counted has one for each row."""
-        kinds: tuple[Any, ...] = (
-            np.int32,
-            np.float64,
-            np.float32,
-            np.float64,
-            np.float64,
-            np.float32,
-            np.bool_,
-        )
+        """Empties the sums. A key whose "calls" were not counted has one for each row."""
+        kinds = np.int32, float, np.float32, float, float, np.float32, bool
         costs = Costs(*(np.zeros(size, kind) for kind in kinds))
         # Last block first, so that the sums shrink as the costs grow.
         for first in reversed(range(0, size, _BLOCK)):

@@ -77,7 +77,7 @@ def gaps_in_job(name: str, sources: Sequence[Sequence[Source]], steps: Sequence[
 
 
 def shares_nothing(changes: Changes) -> bool:
-    """Any two traces have work as a whole, and any two training runs have steps."""
+    """Whether no measurement, scope or kernel is on both sides. That both have work or steps says nothing."""
     telling = changes.of_kind("measurement", "scope", "kernel", "pass") or changes
     return telling.verdicts().keys() <= {"appeared", "vanished"}
 
@@ -91,11 +91,8 @@ def failures_of(change: Change, percent: float, length: Length | None = None) ->
 
 def _objections(change: Change, limit: float, length: Length | None) -> Iterator[tuple[Reason, str]]:
     ratio, span = change.ratio, change.span
-    if (
-        change.verdict == "vanished"
-        and change.kind in ("measurement", "work", "frames")
-        and not change.bystander
-    ):
+    is_whole = change.kind in ("measurement", "work", "frames") and not change.bystander
+    if is_whole and change.verdict == "vanished":
         yield "vanished", "is missing from the new run. If that is meant, pass --allow-vanished."
     if ratio is None or change.old is None or change.new is None:
         return
@@ -107,12 +104,9 @@ def _objections(change: Change, limit: float, length: Length | None) -> Iterator
     if span and span.verdict == "slower" and span.ratio.value > 1 + limit:
         figures = _figures(span.old, span.new, span.ratio)
         yield "span", f"is slower by span, which counts launch gaps: {figures}."
-    if change.kind not in ("measurement", "work", "frames") or change.bystander:
+    if not is_whole:
         return
-    limit, stepless = (
-        max(limit, BETWEEN_PROCESSES),
-        bool(length and length.by == "time" and change.kind == "work"),
-    )
+    limit, stepless = max(limit, BETWEEN_PROCESSES), length and length.by == "time" and change.kind == "work"
     if change.kind == "work" and length and (doubt := _doubt(length, ratio, limit)):
         yield "uncertain", f"cannot be checked: {doubt}. {_MARK_STEPS}"
     # Noise must not open the gate: what passes at 5% is within that, and shown not to be 10% slower.

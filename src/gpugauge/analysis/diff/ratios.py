@@ -1,4 +1,4 @@
-"""Ratios of estimates that come from different processes, and so cannot be paired."""
+"""Ratios of estimates, and of two runs' steps. They come from different processes, so are not paired."""
 
 import math
 from collections.abc import Sequence
@@ -70,9 +70,8 @@ def verdicts_of(ratio: Intervals, lone: Bools) -> Ints:
         "faster": (ratio.high < least) | plain,
         "same": (ratio.low >= least) & (ratio.high <= most),
     }
-    return np.select(
-        list(when.values()), list(map(OUTCOMES.index, when)), OUTCOMES.index("undecided")
-    ).astype(np.int8)
+    codes = list(map(OUTCOMES.index, when))
+    return np.select(list(when.values()), codes, OUTCOMES.index("undecided")).astype(np.int8)
 
 
 def change_of(
@@ -124,8 +123,7 @@ def change_text(ratio: Estimate) -> str:
     return f"{ratio.value - 1:+,.1%} ({ratio.low - 1:+,.1%} to {high})"
 
 
-@dataclass(frozen=True)
-class Compared:
+class Compared(NamedTuple):
     old: Estimate
     new: Estimate
     ratio: Estimate
@@ -146,7 +144,11 @@ class _Run:
 
 
 def compare_steps(old: Floats, new: Floats) -> Compared:
-    """The mean of each series and their ratio, with 95% intervals."""
+    """The mean of a figure over each run's steps, and their ratio, with 95% intervals.
+
+    A stall in the new run counts in full. Slow steps that both runs have alike, such as an evaluation after
+    every tenth step, count at the same rate in both, wherever each was cut.
+    """
     before, after = _run(old), _run(new)
     old_half, new_half = _half_widths(before, after)
     rate, note = len(after.slow) / after.count, None
@@ -206,9 +208,8 @@ def _period(*runs: _Run) -> float | None:
     period = float(np.median(gaps))
     # A run begins and ends anywhere in a period.
     ends = np.concatenate([np.diff(run.slow, prepend=-1, append=run.count)[[0, -1]] for run in runs])
-    return (
-        period if np.abs(gaps - period).max() <= 0.05 * period and ends.max() <= 1.05 * period + 1 else None
-    )
+    is_periodic = np.abs(gaps - period).max() <= 0.05 * period and ends.max() <= 1.05 * period + 1
+    return period if is_periodic else None
 
 
 def _same_events(old: _Run, new: _Run) -> bool:

@@ -103,10 +103,8 @@ class Changes(Sequence[Change]):
 
     @classmethod
     def ranked(cls, *batches: Batch) -> "Changes":
-        numbered = [
-            b.columns | {"batch": np.full(len(b.columns["key"]), n, np.int8)} for n, b in enumerate(batches)
-        ]
-        columns = join(numbered)
+        numbers = np.arange(len(batches), dtype=np.int8).repeat([len(b.columns["key"]) for b in batches])
+        columns = join([batch.columns for batch in batches]) | {"batch": numbers}
         weight = columns.pop("weight")
         same = (columns["verdict"] == OUTCOMES.index("same")) & (weight >= 0)
         return cls([batch.make for batch in batches], take(columns, np.lexsort((-np.abs(weight), same))))
@@ -184,6 +182,11 @@ class Length(Struct, frozen=True, kw_only=True):
     # False if what repeats may be only a part of the program's step or, without steps, if the work differs.
     confirmed: bool = True
     unjudged: float = 0.0  # new work outside the steps that were found, as a share of the steps' work
+
+    @property
+    def is_known(self) -> bool:
+        """Whether totals can be compared: the traces have steps, or else do the same work."""
+        return self.by != "time" or self.confirmed
 
 
 class Failure(Struct, frozen=True, kw_only=True):

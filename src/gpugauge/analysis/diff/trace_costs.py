@@ -8,23 +8,22 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.analysis.diff.alignment import Pace, PacedGroup
-from gpugauge.analysis.diff.costs import Costs, Keys, Tally
+from gpugauge.analysis.breakdown.busy import readable
+from gpugauge.analysis.diff.alignment import SteppedGroup, SteppedTrace
+from gpugauge.analysis.diff.costs import Costs, CostSums, Keys
 from gpugauge.analysis.frames.streams import Stream
-from gpugauge.capture.parts import read_columns
 from gpugauge.columns.arrays import Bools, Floats, Ints, Rows, take
 from gpugauge.columns.arrow import column, labels_from, with_columns
-from gpugauge.columns.codes import Numbering, map_rows, relabelled, rows_of_each, sums
+from gpugauge.columns.codes import Numbering, label_rows, map_rows, rows_of_each, sums
 from gpugauge.model.source import LABELS_SAMPLED
 from gpugauge.model.tables import FOREVER, LABEL, STEPS
 from gpugauge.model.trees import levels_of, stored_levels
-from gpugauge.query.groups import Member
-from gpugauge.query.scan import TIMES, Bundle, Chunk, Scan, bundles, has_times, intervals
+from gpugauge.query.catalogue import Catalogue
+from gpugauge.query.scan import Bundle, Scan, bundles
 from gpugauge.stats.estimates import BATCHES
 from gpugauge.timeline.intervals import IntervalSet
 from gpugauge.timeline.nesting import enclosing
 
-_WORK_COLUMNS = ("pid", "device", "queue", "name", "kind", "scope", "scope_levels", *TIMES)
 _NESTING_KINDS = ("submission", "commands", "pass", "range")
 # In a scope's key, this parts the path from the levels that are stored with it.
 _BEFORE_LEVELS = "\0"
@@ -39,11 +38,12 @@ class Names:
 
 
 @dataclass(frozen=True)
-class Profile:
-    """Series have a value for each steady step, which is the mean over the ranks."""
+class TraceCosts:
+    """What one trace's steps and names cost. Busy times are for each steady step, as means over the ranks."""
 
     count: int  # of the lead's frames or steps, steady or not; 0 without any
-    times_ns: dict[str, Floats]  # by process name, or STEPS; the lead's comes first
+    # The steady steps' times in each process, by its name or else under STEPS. The lead's come first.
+    times_ns: dict[str, list[Ints]]
     busy_ns: Floats
     innermost_ns: Floats  # the same without ranges that hold other ranges
     unjudged_ns: float  # busy time after the last steady step; all of it without steps
@@ -58,21 +58,19 @@ def scope_path(key: str) -> str:
     return key.partition(_BEFORE_LEVELS)[0]
 
 
-def profile_of(pace: Pace, names: Names) -> Profile:
+def costs_of(trace: SteppedTrace, names: Names) -> TraceCosts:
     """Takes one pass over the work."""
     reader = _Reader(names)
-    all_bins = [bins for group in pace.groups for bins in reader.read(group, pace)]
+    all_bins = [bins for group in trace.groups for bins in reader.read(group, trace)]
     stepped = [bins for bins in all_bins if bins.steps]
-    steps_in_batch = sum(
-        (np.bincount(b.batch[:-1], minlength=BATCHES) for b in stepped), np.zeros(BATCHES, int)
-    )
+    steps_in_batch = np.bincount(np.concatenate([[-1], *(bins.batch for bins in stepped)]) + 1)[1:]
     reader.roll_up_scopes()
     size = len(names.kernels)
-    return Profile(
-        count=pace.lead.count if pace.lead else 0,
-        times_ns=_times(pace),
-        busy_ns=_mean_by_step([bins.busy_ns[:-1] for bins in stepped]),
-        innermost_ns=_mean_by_step([bins.innermost_ns[:-1] for bins in stepped]),
+    return TraceCosts(
+        count=trace.lead.count if trace.lead else 0,
+        times_ns=_times(trace),
+        busy_ns=mean_by_step([bins.busy_ns[:-1] for bins in stepped]),
+        innermost_ns=mean_by_step([bins.innermost_ns[:-1] for bins in stepped]),
         unjudged_ns=sum(int(bins.busy_ns[-1]) for bins in all_bins) / max(1, len(stepped)),
         span_ns=reader.span_ns,
         is_pass=reader.kernels.sums("passes", size) > 0,
@@ -82,18 +80,18 @@ def profile_of(pace: Pace, names: Names) -> Profile:
     )
 
 
-def _times(pace: Pace) -> dict[str, Floats]:
+def _times(trace: SteppedTrace) -> dict[str, list[Ints]]:
     by_name = defaultdict(list)
-    pairs = [(each.catalogue, stream) for each in pace.groups for stream in each.streams]
-    for catalogue, stream in sorted(pairs, key=lambda pair: pair[1] is not pace.lead):
-        if stream.steps is None or pace.leads(stream):
+    pairs = [(each.catalogue, stream) for each in trace.groups for stream in each.streams]
+    for catalogue, stream in sorted(pairs, key=lambda pair: pair[1] is not trace.lead):
+        if stream.steps is None or trace.leads(stream):
             name = STEPS if stream.steps else catalogue.processes.keys[stream.process].name or "frames"
-            rows = stream.paced()
+            rows = stream.steady_rows()
             by_name[name].append(rows["end"] - rows["start"])
-    return {name: _mean_by_step(series) for name, series in by_name.items()}
+    return dict(by_name)
 
 
-def _mean_by_step(series: Sequence[Ints]) -> Floats:
+def mean_by_step(series: Sequence[Ints]) -> Floats:
     total, count = np.zeros((2, max(map(len, series), default=0)))
     for values in series:
         total[: len(values)] += values
@@ -106,7 +104,9 @@ class _StepBins:
     """A bin of busy time for each steady step of one stream, and a last one for all the time after."""
 
     def __init__(self, stream: Stream | None) -> None:
-        rows = stream.paced() if stream else {"start": np.zeros(0, np.int64), "end": np.zeros(0, np.int64)}
+        rows = (
+            stream.steady_rows() if stream else {"start": np.zeros(0, np.int64), "end": np.zeros(0, np.int64)}
+        )
         self.steps = len(rows["end"])
         end = np.maximum.accumulate(rows["end"])
         self._start = np.append(rows["start"], end[-1] if self.steps else -FOREVER)
@@ -133,26 +133,26 @@ class _StepBins:
 class _Reader:
     def __init__(self, names: Names) -> None:
         self._names = names
-        self.kernels, self.scopes = Tally(), Tally()
+        self.kernels, self.scopes = CostSums(), CostSums()
         self.span_ns = 0
 
-    def read(self, paced: PacedGroup, pace: Pace) -> list[_StepBins]:
+    def read(self, group: SteppedGroup, trace: SteppedTrace) -> list[_StepBins]:
         """A process without steps of its own is counted by those of the first beside it that has them."""
-        leading = [stream for stream in paced.streams if pace.leads(stream)]
+        leading = [stream for stream in group.streams if trace.leads(stream)]
         all_bins = [_StepBins(stream) for stream in leading] or [_StepBins(None)]
         bins_of = {stream.process: number for number, stream in enumerate(leading)}
-        first_ns, last_ns = FOREVER, -FOREVER
-        for chunk in Scan(
-            bundles(paced.group, "work"), partial(self._load, paced, all_bins, bins_of)
-        ).chunks():
-            self._add_busy_time(chunk, all_bins)
+        catalogue, first_ns, last_ns = group.catalogue, FOREVER, -FOREVER
+        for chunk in Scan(catalogue.work, partial(self._load, catalogue, all_bins, bins_of)).chunks():
+            start, end = chunk.times()
+            for code, own in rows_of_each(chunk.rows["device"] * len(all_bins) + chunk.rows["bins"]):
+                all_bins[code % len(all_bins)].add(start[own], end[own], chunk.rows["holds others"][own])
             first_ns = min(first_ns, int(chunk.rows["start"].min(initial=FOREVER)))
             last_ns = max(last_ns, int(chunk.rows["end"].max(initial=-FOREVER)))
         self.span_ns = max(self.span_ns, last_ns - first_ns)
-        for bundle in bundles(paced.group, "scopes"):
-            scopes = read_columns(bundle.parts, "scopes", ["pid", "path", "scope_levels"])
-            keys, process = self._scope_keys(scopes, "path"), self._processes(paced, bundle.member, scopes)
-            self.scopes.count("calls", keys[(keys >= 0) & paced.catalogue.wanted_processes()[process]])
+        for bundle in bundles(catalogue.group, "scopes"):
+            scopes, rows = catalogue.read(bundle, "pid", "path", "scope_levels")
+            keys = self._scope_keys(scopes, "path")
+            self.scopes.count("calls", keys[(keys >= 0) & catalogue.wanted_processes()[rows["process"]]])
         return all_bins
 
     def roll_up_scopes(self) -> None:
@@ -173,16 +173,15 @@ class _Reader:
                 self.scopes.roll_up(children, parents, len(keys))
 
     def _load(
-        self, paced: PacedGroup, all_bins: list[_StepBins], bins_of: dict[int, int], bundle: Bundle
+        self, catalogue: Catalogue, all_bins: list[_StepBins], bins_of: dict[int, int], bundle: Bundle
     ) -> Rows:
-        member, work = bundle.member, read_columns(bundle.parts, "work", _WORK_COLUMNS)
-        if LABELS_SAMPLED in member.source.flags:  # their totals depend on how often they were timed
-            work = work.filter(column(map_rows(lambda kind: kind != "range", work["kind"]) == 1))
-            work = with_columns(work, **dict.fromkeys(("scope", "scope_levels"), pa.nulls(len(work), LABEL)))
-        rows, process = intervals(member, work), self._processes(paced, member, work)
+        work, rows = catalogue.read(bundle, "pid", "device", "queue", "name", "kind", "scope", "scope_levels")
+        wanted, process = catalogue.is_wanted(rows), rows.pop("process")
         rows["bins"] = np.array([bins_of.get(code, 0) for code in range(process.max(initial=0) + 1)])[process]
-        rows["device"] = map_rows(partial(paced.catalogue.device, member), work["device"])
-        if not (wanted := has_times(rows) & paced.catalogue.wanted_processes()[process]).all():
+        if LABELS_SAMPLED in bundle.member.source.flags:  # their totals depend on how often they were timed
+            wanted &= map_rows(lambda kind: kind != "range", work["kind"]) == 1
+            work = with_columns(work, **dict.fromkeys(("scope", "scope_levels"), pa.nulls(len(work), LABEL)))
+        if not wanted.all():
             rows, work = take(rows, wanted), work.filter(column(wanted))
         time_ns, batch = rows["end"] - rows["start"], np.empty(len(work), np.int64)
         rows["holds others"] = np.zeros(len(work), np.bool_)
@@ -200,22 +199,10 @@ class _Reader:
         self.scopes.add(self._scope_keys(work, "scope"), time_ns, batch)
         return rows
 
-    @staticmethod
-    def _add_busy_time(chunk: Chunk, all_bins: Sequence[_StepBins]) -> None:
-        start, end = chunk.times()
-        for code, own in rows_of_each(chunk.rows["device"] * len(all_bins) + chunk.rows["bins"]):
-            all_bins[code % len(all_bins)].add(start[own], end[own], chunk.rows["holds others"][own])
-
-    @staticmethod
-    def _processes(paced: PacedGroup, member: Member, rows: pa.Table) -> Ints:
-        return map_rows(partial(paced.catalogue.process, member), rows["pid"]).astype(np.int64)
-
     def _kernel_keys(self, work: pa.Table) -> Ints:
         keys = self._names.kernels.numbers(work["name"])
         if (nameless := keys < 0).any():
-            kinds = relabelled(
-                work["kind"].filter(column(nameless)).cast(pa.string()).fill_null("unnamed"), "({})".format
-            )
+            kinds = label_rows(partial(readable, None), work["kind"].filter(column(nameless)))
             keys[nameless] = self._names.kernels.numbers(kinds)
         return keys
 
@@ -223,9 +210,7 @@ class _Reader:
         """-1 for no scope."""
         paths = rows[path]
         if rows["scope_levels"].null_count < len(rows):
-            texts: Numbering[str | None] = Numbering()
-            codes = map_rows(lambda *key: texts.number(_scope_key(*key)), paths, rows["scope_levels"])
-            paths = labels_from(codes, texts.keys)
+            paths = label_rows(_scope_key, paths, rows["scope_levels"])
         return np.full(len(rows), -1) if paths.null_count == len(rows) else self._names.scopes.numbers(paths)
 
 

@@ -10,13 +10,22 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from gpugauge.analysis.diff.alignment import Pace
+from gpugauge.analysis.diff.alignment import SteppedTrace
 from gpugauge.analysis.diff.costs import Costs, Keys
-from gpugauge.analysis.diff.ratios import Intervals, change_of, compare_steps, ratios_of, scaled, verdicts_of
+from gpugauge.analysis.diff.ratios import (
+    BETWEEN_PROCESSES,
+    Intervals,
+    change_of,
+    compare_steps,
+    ratios_of,
+    scaled,
+    verdicts_of,
+)
 from gpugauge.analysis.diff.results import KINDS, OUTCOMES, Batch, Change, Difference, Length, batch_of
-from gpugauge.analysis.diff.trace_costs import Names, Profile, profile_of, scope_path
-from gpugauge.analysis.frames.loops import is_regular
+from gpugauge.analysis.diff.trace_costs import Names, TraceCosts, costs_of, mean_by_step, scope_path
+from gpugauge.analysis.frames.loops import Loop, is_regular
 from gpugauge.columns.arrays import Floats, Ints, Rows, join
+from gpugauge.columns.codes import Codes
 from gpugauge.model.measurement import Estimate
 from gpugauge.model.names import distinct_short_names, short_name
 from gpugauge.model.tables import STEPS
@@ -29,35 +38,26 @@ _MOST_NAMES_TO_TELL_APART = 20_000
 _BLOCK = 1 << 16
 
 
-@dataclass(frozen=True)
-class TraceChanges:
-    length: Length | None
-    batches: list[Batch]
-
-
-def trace_changes(old_pace: Pace, new_pace: Pace, differences: list[Difference]) -> TraceChanges:
+def trace_changes(
+    old_trace: SteppedTrace, new_trace: SteppedTrace, differences: list[Difference]
+) -> tuple[Length | None, list[Batch]]:
+    """How much longer the new trace is, and the changes of its whole, its scopes and its kernels."""
     names = Names()
-    old, new = profile_of(old_pace, names), profile_of(new_pace, names)
-    length = _length(old, new, old_pace, new_pace)
+    old, new = costs_of(old_trace, names), costs_of(new_trace, names)
+    length = _length(old, new, old_trace.loop, new_trace.loop)
     whole = [replace(change, differences=differences) for change in _all_work(old, new, length)]
     least_ns = _LEAST_SHARE_TO_GATE * sum(change.old.value for change in whole if change.old)
-    steps, known = (new.count if old.count else 0), bool(length and (length.by != "time" or length.confirmed))
+    steps, known = (new.count if old.count else 0), bool(length and length.is_known)
     passes = _padded(old.is_pass, len(names.kernels)) | _padded(new.is_pass, len(names.kernels))
     kernels = _Named(names.kernels, old.kernels, new.kernels, steps, known, _kernel_labels(names.kernels))
     scopes = _Named(names.scopes, old.scopes, new.scopes, steps, known, None)
-    return TraceChanges(
-        length,
-        [
-            batch_of([*whole, *_frames(old, new)]),
-            scopes.batch(np.full(len(names.scopes), KINDS.index("scope"), np.int8), least_ns),
-            kernels.batch(
-                np.where(passes, KINDS.index("pass"), KINDS.index("kernel")).astype(np.int8), least_ns
-            ),
-        ],
-    )
+    kinds = np.where(passes, KINDS.index("pass"), KINDS.index("kernel")).astype(np.int8)
+    of_scopes = scopes.batch(np.full(len(names.scopes), KINDS.index("scope"), np.int8), least_ns)
+    return length, [batch_of([*whole, *_frames(old, new)]), of_scopes, kernels.batch(kinds, least_ns)]
 
 
-def _length(old: Profile, new: Profile, old_pace: Pace, new_pace: Pace) -> Length | None:
+def _length(old: TraceCosts, new: TraceCosts, before: Loop | None, after: Loop | None) -> Length | None:
+    """`before` and `after` are the loops in which the traces' steps were found, if they were."""
     if not (old.count and new.count):
         if not (old.span_ns and new.span_ns):
             return None
@@ -65,7 +65,6 @@ def _length(old: Profile, new: Profile, old_pace: Pace, new_pace: Pace) -> Lengt
         same_work = np.array_equal(_padded(old.kernels.calls, size), _padded(new.kernels.calls, size))
         return Length(ratio=new.span_ns / old.span_ns, by="time", confirmed=same_work)
     ratio = new.count / old.count
-    before, after = old_pace.loop, new_pace.loop
     if not (before and after):
         return Length(ratio=ratio, by="frames")
     # A run may end anywhere in a step, or in the evaluation after it.
@@ -99,7 +98,7 @@ def _padded(values: NDArray[Any], size: int) -> NDArray[Any]:
     return np.pad(values, (0, size - len(values)))
 
 
-def _all_work(old: Profile, new: Profile, length: Length | None) -> Iterator[Change]:
+def _all_work(old: TraceCosts, new: TraceCosts, length: Length | None) -> Iterator[Change]:
     """The GPU's busy time, which also shows a kernel that a slower one of another name has replaced."""
     has_work = [bool(side.kernels.calls.any()) for side in (old, new)]
     if all(has_work) and old.count and new.count:
@@ -115,7 +114,7 @@ def _all_work(old: Profile, new: Profile, length: Length | None) -> Iterator[Cha
         yield change_of("work", "all work", "all work", before, after)
 
 
-def _only_outer_ranges_differ(old: Profile, new: Profile) -> bool:
+def _only_outer_ranges_differ(old: TraceCosts, new: TraceCosts) -> bool:
     """A range around other ranges also times the gaps between them. To add one is to add no work."""
     size = max(len(old.holds_others), len(new.holds_others))
     outer = [_padded(side.holds_others, size) for side in (old, new)]
@@ -123,7 +122,7 @@ def _only_outer_ranges_differ(old: Profile, new: Profile) -> bool:
     return not np.array_equal(outer[0], outer[1]) and np.array_equal(inner[0], inner[1])
 
 
-def _total(side: Profile, comparable: bool) -> Estimate:
+def _total(side: TraceCosts, comparable: bool) -> Estimate:
     """Of a trace without steps. A lone call has no interval, so it counts as exact beside repeated ones."""
     costs, busy_ns = side.kernels, side.unjudged_ns + side.busy_ns.sum()
     repeated = costs.calls > 1
@@ -133,7 +132,7 @@ def _total(side: Profile, comparable: bool) -> Estimate:
     return Estimate(busy_ns, busy_ns - half_ns, busy_ns + half_ns, count, half_ns <= PRECISION * busy_ns)
 
 
-def _frames(old: Profile, new: Profile) -> Iterator[Change]:
+def _frames(old: TraceCosts, new: TraceCosts) -> Iterator[Change]:
     olds, news = old.times_ns, new.times_ns
     old_lead, new_lead = (next(iter(times), "") for times in (olds, news))
     # Two builds of one program often differ in name.
@@ -143,11 +142,12 @@ def _frames(old: Profile, new: Profile) -> Iterator[Change]:
     for name in news | olds:
         label = "step time" if name == STEPS else f"frame time of {name}"
         # One that only a single trace has is estimated against itself.
-        found = compare_steps((news | olds)[name], (olds | news)[name])
+        series = (news | olds)[name], (olds | news)[name]
+        found = compare_steps(*map(mean_by_step, series))
         before, after = (found.old if name in olds else None), (found.new if name in news else None)
         change = change_of("frames", name, label, before, after, found.ratio if before and after else None)
         counts = [
-            side.count if name == lead else len(times.get(name, ())) or None
+            side.count if name == lead else max(map(len, times.get(name, ())), default=None)
             for side, times, lead in ((old, olds, old_lead), (new, news, new_lead))
         ]
         yield replace(
@@ -158,6 +158,14 @@ def _frames(old: Profile, new: Profile) -> Iterator[Change]:
             notes=[found.note] if found.note else [],
             bystander=name not in (old_lead, new_lead),
         )
+        if name == STEPS and before and after and min(map(len, series)) > 1:
+            # Processes that do not wait for one another are done when the slowest is. Their mean hides it.
+            worst = compare_steps(
+                *(max(side, key=lambda ns: ns.mean()).astype(np.float64) for side in series)
+            )
+            change = change_of("frames", "slowest process", f"{label} of the slowest process", *worst[:3])
+            if change.verdict == "slower" and worst.ratio.value > found.ratio.value + BETWEEN_PROCESSES:
+                yield replace(change, effect_ns=change.effect_ns * new.count)
 
 
 def _kernel_labels(keys: Keys) -> Callable[[str], str]:
@@ -180,12 +188,12 @@ class _Named:
     lengths_known: bool
     label_of: Callable[[str], str] | None  # None for scopes
 
-    def batch(self, kinds: Ints, least_ns: float) -> Batch:
+    def batch(self, kinds: Codes, least_ns: float) -> Batch:
         blocks = np.split(np.arange(len(self.keys)), range(_BLOCK, len(self.keys), _BLOCK))
         columns = join([self._columns(keys, kinds, least_ns) for keys in blocks])
         return Batch(columns, lambda keys: list(self._changes(keys, kinds)))
 
-    def _columns(self, keys: Ints, kinds: Ints, least_ns: float) -> Rows:
+    def _columns(self, keys: Ints, kinds: Codes, least_ns: float) -> Rows:
         old, new = self.old.at(keys), self.new.at(keys)
         _, verdict, effect_ns = self._compare(old, new)
         gated = (effect_ns >= least_ns) & (verdict == OUTCOMES.index("slower"))
@@ -212,7 +220,7 @@ class _Named:
             verdict[np.where(by_step, side.step_ns, side.calls) == 0] = OUTCOMES.index(outcome)
         return ratio, verdict, after.value - before.value
 
-    def _changes(self, keys: Ints, kinds: Ints) -> Iterator[Change]:
+    def _changes(self, keys: Ints, kinds: Codes) -> Iterator[Change]:
         old, new = self.old.at(keys), self.new.at(keys)
         ratio, verdict, effect_ns = self._compare(old, new)
         columns = (kinds[keys], verdict, effect_ns, np.minimum(old.calls, new.calls).astype(int), *ratio)

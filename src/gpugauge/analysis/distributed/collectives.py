@@ -1,7 +1,7 @@
-"""Which rank the others wait for.
+"""Picks each rank's collectives out of its work, for the summary and for the page's list of them.
 
-The last rank to arrive at a collective waits for nobody, so its kernel is the shortest. Only durations
-are compared, since the clocks of different hosts disagree.
+Those of NCCL are kernels. Gloo runs none: it copies a tensor to pinned memory on a stream of its own, reduces
+it over sockets, and copies it back on that stream. There the collective is the time between the two copies.
 """
 
 import zlib
@@ -23,10 +23,10 @@ from gpugauge.query.groups import Member
 from gpugauge.query.scan import NEVER, has_times, rows_by_start
 from gpugauge.query.selection import Selection
 
-COLLECTIVE_COLUMNS = ("name", "collective_group", "collective_sequence")
+_COLUMNS = ("name", "collective_group", "collective_sequence")
 
 
-def encode_collectives(member: Member, kernels: pa.Table, start: Ints, end: Ints) -> Rows:
+def _encode(member: Member, kernels: pa.Table, start: Ints, end: Ints) -> Rows:
     """Labels become checksums, which mean the same in every process."""
     return {
         "group": map_rows(_checksum, kernels["collective_group"]),
@@ -34,12 +34,6 @@ def encode_collectives(member: Member, kernels: pa.Table, start: Ints, end: Ints
         "name": map_rows(lambda name: _checksum(name and short_name(name)), kernels["name"]),
         **_times(member, start, end),
     }
-
-
-def encode_host_collectives(member: Member, size_bytes: Ints, start: Ints, end: Ints) -> Rows:
-    """These have no name and no number, so they are matched by size and by when they end."""
-    unknown = np.full(len(end), -1)
-    return {"group": unknown, "sequence": unknown, "name": size_bytes, **_times(member, start, end)}
 
 
 def _times(member: Member, start: Ints, end: Ints) -> Rows:
@@ -55,7 +49,6 @@ def _checksum(text: str | None) -> int:
 class CollectivesByRank:
     def __init__(self, catalogue: Catalogue, steady: Steady, several_ranks: bool) -> None:
         self.of_rank: defaultdict[int, list[Rows]] = defaultdict(list)
-        self.columns = COLLECTIVE_COLUMNS if several_ranks else ()
         self._catalogue, self._steady, self._several_ranks = catalogue, steady, several_ranks
 
     def add(self, member: Member, work: pa.Table, rows: Rows) -> Bools:
@@ -65,15 +58,17 @@ class CollectivesByRank:
         rank = source.rank if self._several_ranks else None
         if kernels.any():
             if rank is not None and (chosen := kernels & self._compared(member, rows)).any():
-                named = work.select(COLLECTIVE_COLUMNS).filter(column(chosen))
-                found = encode_collectives(member, named, rows["start"][chosen], rows["end"][chosen])
+                named = work.select(_COLUMNS).filter(column(chosen))
+                found = _encode(member, named, rows["start"][chosen], rows["end"][chosen])
                 self.of_rank[rank].append(found)
         elif rank is not None or (source.world_size or 0) > 1:
             back, start, end = _host_collectives(rows)
             after_peers[back] = True
             if rank is not None and (chosen := self._compared(member, take(rows, back))).any():
-                found = encode_host_collectives(member, rows["bytes"][back], start, end)
-                self.of_rank[rank].append(take(found, chosen))
+                # These have no name and no number, so they are matched by size and by when they end.
+                unknown = np.full(len(end), -1)
+                found = {"group": unknown, "sequence": unknown, "name": rows["bytes"][back]}
+                self.of_rank[rank].append(take(found | _times(member, start, end), chosen))
         return after_peers
 
     def _compared(self, member: Member, rows: Rows) -> Bools:
@@ -81,8 +76,7 @@ class CollectivesByRank:
         from_ns, to_ns = self._catalogue.selection.from_ns, self._catalogue.selection.to_ns
         if member.source.kind == "recording" and self._steady.steps:
             from_ns = int(self._steady.window.start[0]) + 1
-        chosen: Bools = has_times(rows) & self._catalogue.wanted_processes()[rows["process"]]
-        chosen &= (rows["end"] >= from_ns) & (rows["end"] <= to_ns)
+        chosen: Bools = self._catalogue.is_wanted(rows) & (rows["end"] >= from_ns) & (rows["end"] <= to_ns)
         return chosen
 
 
@@ -161,11 +155,11 @@ def _communication(member: Member, selection: Selection, names: Numbering[str | 
         return kind in (None, "kernel", "graph") and selection.is_communication(name)
 
     pieces = []
-    for work in rows_by_start(member, "work", [*COLLECTIVE_COLUMNS, "kind"], selection):
+    for work in rows_by_start(member, "work", [*_COLUMNS, "kind"], selection):
         if len(kernels := work.filter(column(map_rows(communicates, work["name"], work["kind"]) == 1))):
             start, end = integers(kernels["start"]), integers(kernels["end"])
             own: Rows = {"start": start, "full_name": map_rows(names.number, kernels["name"])}
-            pieces.append(encode_collectives(member, kernels, start, end) | own)
+            pieces.append(_encode(member, kernels, start, end) | own)
     return pieces
 
 

@@ -1,4 +1,8 @@
-"""Pairs two ranks' collectives by when they end, although the ranks' clocks may disagree."""
+"""Matches collectives between ranks, by their numbers or else by when they end, to see who came last.
+
+The last rank to arrive at a collective waits for nobody, so its kernel is the shortest. Only durations are
+compared, since the clocks of different hosts disagree.
+"""
 
 import math
 from collections import Counter
@@ -46,6 +50,8 @@ class _Arrivals:
 
 @dataclass(frozen=True)
 class Lateness:
+    """For each rank that could be compared: how often it was last, and how long the others waited for it."""
+
     matched_by: Literal["sequence", "end time"] | None = None
     collectives: int = 0
     compared: frozenset[int] = frozenset()
@@ -100,7 +106,7 @@ class Collectives:
             self._by_end.add(rank, every, rows["duration"])
             return every, every
         first_rank, reference = self._reference
-        own, theirs = match_ends(rows, reference)
+        own, theirs = _match_ends(rows, reference)
         if len(own):
             self._by_end.add(rank, theirs, rows["duration"][own])
             self._matched_by_end |= {rank, first_rank}
@@ -123,8 +129,8 @@ def _lateness(matched_by: Literal["sequence", "end time"], rows: Rows, compared:
     )
 
 
-def match_ends(rows: Rows, reference: Rows) -> tuple[Ints, Ints]:
-    """The indices of the pairs in each, which are sorted by end. Empty if chance could explain them."""
+def _match_ends(rows: Rows, reference: Rows) -> tuple[Ints, Ints]:
+    """Pairs two ranks' rows, sorted by end. Gives their indices, or none if chance could explain them."""
     end, theirs = rows["end"], reference["end"]
     spacing_ns = max(1, int(np.median(np.diff(theirs)))) if len(theirs) > 1 else 1000 * _SAME_END_NS
     tolerance_ns = max(1, min(_SAME_END_NS, spacing_ns // 10))

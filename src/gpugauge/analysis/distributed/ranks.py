@@ -1,4 +1,4 @@
-"""The table of ranks, those that are missing, and the straggler."""
+"""The table of ranks, those that are missing, and how much of its time each rank computes."""
 
 import functools
 from collections import defaultdict
@@ -9,12 +9,11 @@ import numpy as np
 
 from gpugauge.analysis.distributed.matching import Lateness
 from gpugauge.analysis.results import DeviceSummary, ProcessSummary, RankSummary
-from gpugauge.capture.parts import read_columns
 from gpugauge.columns.arrays import Floats, Ints, Rows, take
 from gpugauge.columns.codes import map_rows
 from gpugauge.model.source import Source
 from gpugauge.query.groups import Member
-from gpugauge.query.scan import Bundle, Scan, bundles, has_times, times
+from gpugauge.query.scan import TIMES, Bundle, Scan, bundles, has_times, intervals
 from gpugauge.query.selection import Selection
 from gpugauge.timeline.intervals import IntervalSet
 
@@ -28,41 +27,29 @@ def rank_table(
     processes: Sequence[ProcessSummary],
     lateness: Lateness,
 ) -> list[RankSummary]:
+    """Empty unless there are several ranks. A rank's device figures are of those that it has to itself."""
     hosts = {source.rank: source.host for source in sources if source.rank is not None}
-    if len(hosts) < 2:
-        return []
-    own_devices, own_processes = defaultdict(list), defaultdict(list)
+    devices_of, processes_of, table = defaultdict(list), defaultdict(list), []
     for device in devices:
-        own_devices[device.rank].append(device)
+        devices_of[device.rank].append(device)
     for process in processes:
-        own_processes[process.rank].append(process)
-    return [
-        _rank(rank, host, own_devices[rank], own_processes[rank], lateness)
-        for rank, host in sorted(hosts.items())
-    ]
-
-
-def _rank(
-    rank: int,
-    host: str | None,
-    devices: list[DeviceSummary],
-    processes: list[ProcessSummary],
-    lateness: Lateness,
-) -> RankSummary:
-    """`devices` are those that the rank has to itself."""
-    compared = rank in lateness.compared
-    busy = [d.busy_ns for d in devices] or [p.busy_ns for p in processes if p.busy_ns is not None]
-    return RankSummary(
-        rank=rank,
-        host=host,
-        work_count=sum(process.work_count for process in processes),
-        span_ns=max((device.span_ns for device in devices), default=None),
-        busy_ns=sum(busy) if busy else None,
-        comm_ns=sum(device.comm_ns for device in devices) if devices else None,
-        overlap_ns=sum(device.overlap_ns for device in devices) if devices else None,
-        arrived_last=lateness.arrived_last[rank] if compared else None,
-        kept_waiting_ns=lateness.kept_waiting_ns[rank] if compared else None,
-    )
+        processes_of[process.rank].append(process)
+    for rank, host in sorted(hosts.items()) if len(hosts) > 1 else ():
+        own, compared = devices_of[rank], rank in lateness.compared
+        busy = [d.busy_ns for d in own] or [p.busy_ns for p in processes_of[rank] if p.busy_ns is not None]
+        row = RankSummary(
+            rank=rank,
+            host=host,
+            work_count=sum(process.work_count for process in processes_of[rank]),
+            span_ns=max((device.span_ns for device in own), default=None),
+            busy_ns=sum(busy) if busy else None,
+            comm_ns=sum(device.comm_ns for device in own) if own else None,
+            overlap_ns=sum(device.overlap_ns for device in own) if own else None,
+            arrived_last=lateness.arrived_last[rank] if compared else None,
+            kept_waiting_ns=lateness.kept_waiting_ns[rank] if compared else None,
+        )
+        table.append(row)
+    return table
 
 
 def missing_ranks(sources: Sequence[Source]) -> list[int]:
@@ -86,6 +73,7 @@ class RankActivity:
 def rank_activity(
     members: list[Member], selection: Selection, first_ns: int, last_ns: int, cells: int
 ) -> RankActivity:
+    """How much each rank computes in each of `cells` equal stretches of this time."""
     edges = np.unique(np.linspace(0, last_ns - first_ns, cells + 1).astype(np.int64)) + first_ns
 
     @functools.cache
@@ -103,8 +91,7 @@ def rank_activity(
 
 def _computing(member: Member, edges: Ints, computes: Callable[..., bool]) -> Floats:
     def load(bundle: Bundle) -> Rows:
-        work = read_columns(bundle.parts, "work", ["name", "kind", "start_ns", "end_ns"])
-        rows = {"start": times(member, work["start_ns"]), "end": times(member, work["end_ns"])}
+        rows = intervals(member, work := bundle.read(*TIMES, "name", "kind"))
         return take(rows, has_times(rows) & (map_rows(computes, work["name"], work["kind"]) == 1))
 
     parts = bundles([member], "work")

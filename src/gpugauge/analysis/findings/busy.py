@@ -8,11 +8,12 @@ import numpy as np
 from gpugauge.analysis.breakdown.budget import Part
 from gpugauge.analysis.breakdown.busy import readable
 from gpugauge.analysis.breakdown.counters import Counters
-from gpugauge.analysis.breakdown.throttling import throttling
 from gpugauge.analysis.findings import remedies
 from gpugauge.analysis.findings.evidence import WORTH_SAYING, Advice, Blame, Evidence
 from gpugauge.analysis.findings.remedies import remedy
 from gpugauge.analysis.results import Finding
+from gpugauge.columns.arrays import take
+from gpugauge.model import throttle
 from gpugauge.model.units import duration, percent, quantity
 
 _WORTH_SAYING_OF_CLOCK = 0.02
@@ -102,26 +103,36 @@ def _computes(seen: Evidence) -> bool:
 
 
 def throttled_clock(seen: Evidence) -> Finding | None:
-    readings, device = seen.breakdown.readings.get(seen.code), seen.device
-    window = seen.breakdown.steady.window.cut(device.start_ns, device.start_ns + device.span_ns)
-    held = throttling(readings, window) if readings else None
-    if held is None or seen.share(held.throttled_ns) < WORTH_SAYING:
+    if (readings := seen.breakdown.clock_readings.get(seen.code)) is None:
         return None
-    lost_ns, clocks = None, "" if held.clock_mhz is None else f", at {held.clock_mhz:,.0f} MHz"
-    if held.clock_mhz is not None and held.free_clock_mhz:
-        # Products without tensor cores, copies and communication are left to their own findings.
-        busy_share = seen.share(seen.total_ns(Part.PRODUCTS, Part.ATTENTION, Part.KERNELS))
-        lost_ns = int(held.throttled_ns * busy_share * (1 - held.clock_mhz / held.free_clock_mhz))
-        clocks += f" where it can reach {held.free_clock_mhz:,.0f} MHz"
-        by_design = (
-            held.reasons == ["power cap"] and held.clock_mhz >= _USUAL_UNDER_LOAD * held.free_clock_mhz
-        )
-        if by_design or seen.share(lost_ns) < _WORTH_SAYING_OF_CLOCK:
-            return None
+    clocks, masks = take(readings, readings["is_clock"]), take(readings, ~readings["is_clock"])
+    at, mask, device = masks["start"], masks["value"].astype(np.int64) & throttle.SLOWING, seen.device
+    if not (steps := np.diff(at)).any():
+        return None
+    # A reading holds until the next, but not over a pause in the recording.
+    usual = int(np.median(steps[steps > 0]))
+    window = seen.breakdown.steady.window.cut(device.start_ns, device.start_ns + device.span_ns)
+    held_ns = window.within(at, at + np.append(np.minimum(steps, 5 * usual), usual)) * (mask != 0)
+    if seen.share(throttled_ns := int(held_ns.sum())) < WORTH_SAYING:
+        return None
+    reasons, lost_ns, speeds = throttle.reasons(int(np.bitwise_or.reduce(mask[held_ns > 0]))), None, ""
+    if len(clocks["start"]):
+        clock = np.interp(at, clocks["start"], clocks["value"])
+        slowed_mhz, free_mhz = np.average(clock, weights=held_ns), clock.max()
+        speeds = f", at {slowed_mhz:,.0f} MHz"
+        # An idle GPU is free too, but at a low clock, which is no measure of what was lost.
+        if free_mhz and (clock[mask == 0] >= slowed_mhz).any():
+            # Products without tensor cores, copies and communication are left to their own findings.
+            busy_share = seen.share(seen.total_ns(Part.PRODUCTS, Part.ATTENTION, Part.KERNELS))
+            lost_ns = int(throttled_ns * busy_share * (1 - slowed_mhz / free_mhz))
+            speeds += f" where it can reach {free_mhz:,.0f} MHz"
+            by_design = reasons == ["power cap"] and slowed_mhz >= _USUAL_UNDER_LOAD * free_mhz
+            if by_design or seen.share(lost_ns) < _WORTH_SAYING_OF_CLOCK:
+                return None
     advice = Advice(
-        f"The GPU was throttled ({', '.join(held.reasons)})",
-        f"{device.label} held its clock down for {duration(held.throttled_ns)} "
-        f"({percent(seen.share(held.throttled_ns))}){clocks}.",
+        f"The GPU was throttled ({', '.join(reasons)})",
+        f"{device.label} held its clock down for {duration(throttled_ns)} "
+        f"({percent(seen.share(throttled_ns))}){speeds}.",
         "Check the power limit and the cooling (nvidia-smi -q -d POWER,TEMPERATURE,PERFORMANCE), and compare "
         "timings only between runs at the same clock.",
     )
@@ -160,3 +171,6 @@ def few_sms(seen: Evidence, counters: Counters) -> Finding | None:
         "long loop over blocks. Independent small kernels can also run side by side on several streams.",
     )
     return seen.finding("few_sms", None, spare_ns, seen.blame(by_stack), advice)
+
+
+RULES = float32_products, exposed_communication, blocking_copies, throttled_clock

@@ -1,17 +1,19 @@
 """What a rule has to go by, and the words that all findings of a device share."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gpugauge.analysis.breakdown.budget import Account, Part
+from gpugauge.analysis.breakdown.gaps import DeviceGaps
 from gpugauge.analysis.breakdown.one_pass import Breakdown
 from gpugauge.analysis.results import DeviceSummary, Finding, FindingKind
 from gpugauge.columns.arrays import Ints
 from gpugauge.model.locations import Location
 from gpugauge.model.trees import ROOT, ScopeTree
-from gpugauge.model.units import duration, percent
+from gpugauge.model.units import counted, duration, percent
 
 # Of the time that is judged. Less is not worth a user's afternoon.
 WORTH_SAYING, _WORTH_SAYING_ONCE = 0.05, 0.3
@@ -40,16 +42,30 @@ class Advice(NamedTuple):
 
 @dataclass(frozen=True)
 class Evidence:
-    """One device, and the breakdown of its group."""
+    """One device, and the breakdown of its group. Its methods put figures into a finding's words."""
 
     device: DeviceSummary
     code: int
     breakdown: Breakdown
-    judged_ns: int  # its steady time, less what the tracer added
-    steps: int  # the steady steps in that time, or 0
+
+    @property
+    def steps(self) -> int:
+        """The number of steady steps, or 0."""
+        return self.breakdown.steady.steps
+
+    @cached_property
+    def judged_ns(self) -> int:
+        """The steady steps' time, or else the span of the device's work, less what the tracer added."""
+        window, first_ns = self.breakdown.steady.window, self.device.start_ns
+        steady_ns = window.length if self.steps else window.between(first_ns, first_ns + self.device.span_ns)
+        return steady_ns - self.total_ns(Part.TRACER)
+
+    @property
+    def gaps(self) -> DeviceGaps:
+        return self.breakdown.gaps.of_device[self.code]
 
     def account(self, part: Part) -> Account:
-        return self.breakdown.ledger[self.code][part]
+        return self.breakdown.accounts[self.code][part]
 
     def total_ns(self, *parts: Part) -> int:
         return sum(self.account(part).total_ns for part in parts)
@@ -75,15 +91,14 @@ class Evidence:
         """As in "12 gaps a step", or "3 gaps" where there are fewer than steps."""
         each = bool(self.steps) and count >= 0.9 * self.steps
         shown = round(count / self.steps) if each else count
-        return f"{shown:,} {noun if shown == 1 else plural or noun + 's'}" + " a step" * each
+        return counted(shown, noun, plural) + " a step" * each
 
     def by_stack(self, *parts: Part) -> Ints:
-        totals: Ints = np.sum(
-            [self.account(part).by_stack.array(len(self.breakdown.stacks)) for part in parts], axis=0
-        )
-        return totals
+        size = len(self.breakdown.stacks)
+        return sum((self.account(part).by_stack.array(size) for part in parts), np.zeros(size, np.int64))
 
     def blame(self, by_stack: Ints) -> Blame:
+        """The line of the user's that has most of this time, which is given for each stack."""
         stacks = self.breakdown.stacks
         weighted = by_stack * np.where(stacks.backward, _WEIGHT_OF_BACKWARD, 1)
         by_line = np.bincount(stacks.line, weighted)

@@ -1,4 +1,4 @@
-"""The finding of frames or steps that stutter."""
+"""Findings of frames and steps: their stutters, and what sets the pace of a graphics program."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -23,6 +23,7 @@ _STUTTER_STEPS: dict[Cause, str] = {
     "unknown": "Record the GPU's work as well as the frames, to see what it did then.",
 }
 
+# A graphics program has a submission, a pass or a range among this many of its longest names.
 _LONGEST = 100
 _TITLES: dict[Limit, str] = {
     "gpu": "The GPU sets the pace of {}",
@@ -30,7 +31,7 @@ _TITLES: dict[Limit, str] = {
     "display": "The display sets the pace of {}",
     "both": "The CPU and the GPU take turns in {}",
 }
-_STEPS: dict[Limit, str] = {
+_PACE_STEPS: dict[Limit, str] = {
     "gpu": "Make the longest passes cheaper. A lower resolution shows whether their pixels are the cost.",
     "cpu": "Profile the thread that presents: a faster GPU would not help. A sleeping limiter looks alike.",
     "display": "Frames are ready early and wait to be shown. To see how fast they can be, turn vsync off.",
@@ -112,6 +113,6 @@ def frame_rate_finding(streams: Sequence[FrameSummary], work: Sequence[WorkSumma
         at_stake_ns=saving_ns and saving_ns * stream.count,
         share=saving_ns and saving_ns / time_ns,
         evidence=evidence,
-        next_step=_STEPS[stream.limit],
+        next_step=_PACE_STEPS[stream.limit],
         rank=stream.rank,
     )

@@ -1,4 +1,4 @@
-"""Findings of time in which a device had nothing to do. Each rule claims its own accounts of the ledger."""
+"""Findings of time in which a device had nothing to do. Each rule claims its own parts of the budget."""
 
 import numpy as np
 from msgspec.structs import replace
@@ -38,7 +38,7 @@ def blocking_waits(seen: Evidence) -> Finding | None:
     if not seen.matters(Part.WAIT):
         return None
     lost_ns = seen.total_ns(Part.WAIT)
-    blame, waits = seen.blame(seen.by_stack(Part.WAIT)), seen.breakdown.gaps.of_device[seen.code].causes.waits
+    blame, waits = seen.blame(seen.by_stack(Part.WAIT)), seen.gaps.causes.waits
     how = ""
     if waits:
         call = seen.breakdown.host.call_names.keys[waits.most_common(1)[0][0]]
@@ -77,9 +77,7 @@ def host_work(seen: Evidence) -> Finding | None:
     elif blame.stack:
         title = "The GPU waits while the host works"
         step = remedy(remedies.HOST, seen.context(blame))
-    exposing_ns = seen.breakdown.gaps.of_device[seen.code].causes.exposing_ns.array(
-        len(seen.breakdown.stacks)
-    )
+    exposing_ns = seen.gaps.causes.exposing_ns.array(len(seen.breakdown.stacks))
     if not held and 2 * exposing_ns.sum() >= lost_ns and (wait := seen.blame(exposing_ns).location):
         step += f" Or remove the wait at {wait}, and the GPU works meanwhile."
     gaps = seen.account(Part.HOST).count + seen.account(Part.HELD).count
@@ -88,9 +86,8 @@ def host_work(seen: Evidence) -> Finding | None:
         f"{duration(length_ns)}, began at {duration(at_ns)} and ended with "
         f"{readable(*names[name])}.{where}{blame.inside}"
     )
-    return seen.finding(
-        "idle_gaps", part, lost_ns, blame, Advice(title, evidence, step + _start_up_advice(seen))
-    )
+    advice = Advice(title, evidence, step + _start_up_advice(seen))
+    return seen.finding("idle_gaps", part, lost_ns, blame, advice)
 
 
 def _start_up_advice(seen: Evidence) -> str:
@@ -103,7 +100,7 @@ def _start_up_advice(seen: Evidence) -> str:
     return f" Nearly all of it lies before {moment} s. If it is start-up, leave it out with --from {moment}s."
 
 
-def tiny_launches(seen: Evidence) -> Finding | None:
+def launch_bound(seen: Evidence) -> Finding | None:
     part, least = Part.LAUNCHES, _WORTH_SAYING_OF_LAUNCHES
     title, why = "The host cannot launch work fast enough", "with nothing queued"
     if seen.total_ns(Part.UNTIMED_LAUNCHES) > seen.total_ns(part):
@@ -119,16 +116,14 @@ def tiny_launches(seen: Evidence) -> Finding | None:
         f"{why}. They last {duration(lost.total_ns / lost.count)} on average, and a piece of work "
         f"{duration(device.busy_ns / device.work_count)}.{seen.launched_in(part)}"
     )
-    if not breakdown.launch_overhead_ns:
+    if not breakdown.gaps.launch_overhead_ns:
         evidence += " That includes what tracing adds to each launch, which this trace does not state."
     return seen.finding("launch_bound", part, lost.total_ns, blame, Advice(title, evidence, step))
 
 
 def _launch_remedies(seen: Evidence, stack: int) -> remedies.Remedies:
     breakdown = seen.breakdown
-    launches = sum(
-        breakdown.sites.count[at] for at, site in enumerate(breakdown.sites.sites.keys) if site.stack == stack
-    )
+    launches = breakdown.by_stack.count[stack]
     # A line of a deep model's layer launches often too, but is one of many that do.
     often = launches >= max(LOOP_LAUNCHES * seen.steps, _TELLING_SHARE * seen.device.work_count)
     if stack and seen.steps and often and not breakdown.stacks.backward[stack]:
@@ -143,7 +138,7 @@ def allocator_churn(seen: Evidence) -> Finding | None:
         return None
     lost_ns = seen.total_ns(Part.ALLOCATION)
     # What is freed has to be allocated again, so the line that frees is the one to change.
-    freed_ns = seen.breakdown.gaps.of_device[seen.code].causes.freeing_ns.array(len(seen.breakdown.stacks))
+    freed_ns = seen.gaps.causes.freeing_ns.array(len(seen.breakdown.stacks))
     blame = seen.blame(freed_ns if freed_ns[1:].any() else seen.by_stack(Part.ALLOCATION))
     advice = Advice(
         "Memory is freed and allocated again" if freed_ns.any() else "Memory is allocated again and again",
@@ -153,24 +148,22 @@ def allocator_churn(seen: Evidence) -> Finding | None:
     return seen.finding("allocator_churn", Part.ALLOCATION, lost_ns, blame, advice)
 
 
-def garbage_collection(seen: Evidence) -> Finding | None:
+def garbage_pauses(seen: Evidence) -> Finding | None:
     if not seen.matters(Part.GARBAGE):
         return None
-    lost_ns = seen.total_ns(Part.GARBAGE)
+    lost_ns, blame = seen.total_ns(Part.GARBAGE), seen.blame(seen.by_stack(Part.GARBAGE))
     advice = Advice(
         "The GPU waits for Python's garbage collector",
         f"{seen.device.label} was idle for {seen.part(lost_ns)} because of garbage collection.",
         "Do not call gc.collect() in the loop. Call gc.freeze() once before it, so that collections skip "
         "what exists by then.",
     )
-    return seen.finding(
-        "garbage_collection", Part.GARBAGE, lost_ns, seen.blame(seen.by_stack(Part.GARBAGE)), advice
-    )
+    return seen.finding("garbage_collection", Part.GARBAGE, lost_ns, blame, advice)
 
 
 def recompilation(seen: Evidence) -> Finding | None:
     """Only a line that compiles in many steps is at fault, even if those were taken for start-up."""
-    stacks, compiling = seen.breakdown.stacks, seen.breakdown.gaps.of_device[seen.code].compiling_ns
+    stacks, compiling = seen.breakdown.stacks, seen.gaps.compiling_ns
     if not compiling:
         return None
     stack, at_ns, ns = np.array([(*key, ns) for key, ns in compiling.items()]).T
@@ -191,7 +184,8 @@ def recompilation(seen: Evidence) -> Finding | None:
         f"{seen.device.label} idle for {duration(lost_ns)} after the first.",
         remedy(remedies.COMPILATION, blame.context),
     )
-    finding = seen.finding(
-        "recompilation", Part.COMPILATION, steady_ns or None, Blame(blame.location), advice
-    )
-    return replace(finding, at_stake_ns=lost_ns, share=share)
+    found = seen.finding("recompilation", Part.COMPILATION, steady_ns or None, Blame(blame.location), advice)
+    return replace(found, at_stake_ns=lost_ns, share=share)
+
+
+RULES = slow_loader, blocking_waits, host_work, launch_bound, allocator_churn, garbage_pauses, recompilation

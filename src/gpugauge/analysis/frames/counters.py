@@ -3,28 +3,26 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 
 from gpugauge.analysis.frames.results import FrameCounter
-from gpugauge.capture.parts import read_columns, read_parts
+from gpugauge.capture.parts import read_columns
 from gpugauge.columns.arrays import Floats, Ints
-from gpugauge.columns.arrow import column, integers, label_codes
-from gpugauge.columns.codes import Numbering, Totals, in_order
-from gpugauge.model.tables import SCHEMAS
+from gpugauge.columns.arrow import column, integers, reals
+from gpugauge.columns.codes import Numbering, Totals, in_order, map_rows
 from gpugauge.query.groups import Group, Member
-from gpugauge.query.scan import bundles, intervals
+from gpugauge.query.scan import TIMES, bundles, intervals
 from gpugauge.query.selection import Selection
 from gpugauge.stats.estimates import BATCHES, window
 
-_PLACE = ("scope", "render_pass", "counter")
-Key = tuple[bool, int, str | None, str | None, str]  # whether it is of a frame; the device; and its place
+# Whether it is of a frame, and its device, scope, render pass and counter.
+Key = tuple[bool, int, str | None, str | None, str]
 
 
 def frame_counters(group: Group, selection: Selection) -> list[FrameCounter]:
     """Those of whole frames come first. Work outside frames counts only in a program that has none."""
-    wanted = [
-        m for m in group if m.parts["frame_counters"] and selection.wants(m.source.pid, m.source.program)
-    ]
-    found = [counter for member in wanted for counter in _of_source(member, selection)]
+    wanted = (member for member in group if selection.wants(member.source.pid, member.source.program))
+    found = [one for each in wanted if each.parts["frame_counters"] for one in _of_source(each, selection)]
     return sorted(found, key=lambda one: (one.scope or one.render_pass or "", one.counter))
 
 
@@ -45,11 +43,7 @@ def _of_source(member: Member, selection: Selection) -> Iterator[FrameCounter]:
         np.add.at(sums, cells, values)
         np.add.at(sizes, cells, 1)
         seen += here
-    described = (
-        read_parts(member.parts["counters"], SCHEMAS["counters"]).to_pylist()
-        if member.parts["counters"]
-        else []
-    )
+    described = read_columns(member.parts["counters"], "counters", ["name", "unit"]).to_pylist()
     units, has_frames = {row["name"]: row["unit"] for row in described}, any(key[0] for key in keys.keys)
     for code, (of_frame, device, scope, render_pass, counter) in enumerate(keys.keys):
         if of_frame == has_frames:
@@ -72,19 +66,18 @@ def _of_source(member: Member, selection: Selection) -> Iterator[FrameCounter]:
 
 def _rows(member: Member, selection: Selection, keys: Numbering[Key]) -> Iterator[tuple[Ints, Floats]]:
     """The key and the value of each row in the user's window, in the order of time."""
+
+    def key(
+        of_frame: int, device: int | None, scope: str | None, name: str | None, counter: str | None
+    ) -> int:
+        return keys.number((bool(of_frame), device or 0, scope, name, counter or ""))
+
     for bundle in bundles([member], "frame_counters"):
-        columns = ["frame", "device", "start_ns", "end_ns", "value", *_PLACE]
-        table = read_columns(bundle.parts, "frame_counters", columns)
-        values = table["value"].fill_null(np.nan).to_numpy()
-        times = intervals(member, table)
+        table = bundle.read(
+            *TIMES, "value", "frame", *(place := ("device", "scope", "render_pass", "counter"))
+        )
+        values, times = reals(table["value"]), intervals(member, table)
         kept = np.isfinite(values) & (times["start"] >= selection.from_ns) & (times["end"] <= selection.to_ns)
         table = table.filter(column(kept))
-        codes, texts = zip(*(label_codes(table[name]) for name in _PLACE), strict=True)
-        fields = np.column_stack([integers(table["frame"]) >= 0, integers(table["device"], 0), *codes])
-        distinct, which = np.unique(fields, axis=0, return_inverse=True)
-        scopes, passes, counters = ([*names, None] for names in texts)
-        numbers = [
-            keys.number((bool(of_frame), device, scopes[scope], passes[name], counters[counter] or ""))
-            for of_frame, device, scope, name, counter in distinct.tolist()
-        ]
-        yield np.array(numbers, np.int64)[which.ravel()], values[kept]
+        of_frame = pa.chunked_array([column(np.minimum(integers(table["frame"]) + 1, 1))])
+        yield map_rows(key, of_frame, *table.select(place).columns).astype(np.int64), values[kept]

@@ -1,10 +1,9 @@
-"""Cuts the work of a source without marks into steps: where its loop turns, or by the user's pattern."""
+"""Finds the steps of a source without marks: where its loop turns, or where the user's pattern matches."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -17,14 +16,13 @@ from gpugauge.analysis.frames.loops import (
     run_tokens,
     token_of,
 )
-from gpugauge.capture.parts import read_columns
 from gpugauge.columns.arrays import Bools, Ints, Rows, by_start, join, take
 from gpugauge.columns.arrow import integers, label_codes, searched
 from gpugauge.columns.codes import map_rows, rows_of_each
 from gpugauge.model.trees import levels_of
 from gpugauge.query.catalogue import Catalogue
 from gpugauge.query.groups import Member
-from gpugauge.query.scan import NEVER, TIMES, Bundle, Scan, bundles, has_times, intervals, times
+from gpugauge.query.scan import NEVER, Bundle, Scan, bundles, has_times, times
 
 # The loop is learned from this many rows in the middle, so a step can have a third as many.
 _SAMPLE_ROWS = 1 << 18
@@ -38,87 +36,76 @@ _XLA_CHECK, _TRIAL_ROWS = re.compile(r"RedzoneAllocatorKernel|RepeatBufferKernel
 
 
 @dataclass(frozen=True)
-class Cut:
+class FoundSteps:
     """The steps of one process. `rows` has each one's "start", "end", "gpu" busy time and count of "work"."""
 
     rows: Rows
-    loop: Loop | None  # None if the pattern cut them
-    note: str | None = None
+    loop: Loop | None  # None if the pattern ended them
+    note: str | None = None  # for the user
 
 
-def cut_steps(
+def find_steps(
     member: Member, catalogue: Catalogue, pattern: re.Pattern[str] | None, like: Loop | None
-) -> dict[int, Cut]:
-    """The steps of each process that has any, by its code. Memory grows with the steps, not with the work."""
-    work = _Work(member, catalogue, pattern)
-    loops = work.loops(like)
+) -> dict[int, FoundSteps]:
+    """The steps of each process that has any, by its code. Memory grows with the steps, not with the work.
+
+    The loops are learned from a sample of the work, and then all of it is read to see where they turn.
+    """
+    work = [bundle for bundle in catalogue.work if bundle.member is member]
+    total, before = sum(bundle.rows for bundle in work), 0
+    first, sampled, sample = max(0, (total - _SAMPLE_ROWS) // 2), {}, []
+    for bundle in work:
+        if first - bundle.rows < before < first + _SAMPLE_ROWS:
+            rows = sampled[bundle] = by_start(_load(catalogue, pattern, bundle, to_learn=True))
+            sample.append(take(rows, slice(max(0, first - before), first + _SAMPLE_ROWS - before)))
+        before += bundle.rows
+    loops = _loops(by_start(join(sample)), total <= _SAMPLE_ROWS, like) if sample else {}
+
+    def load(bundle: Bundle) -> Rows:
+        rows = sampled.pop(bundle, None) or _load(catalogue, pattern, bundle, to_learn=False)
+        return {name: values for name, values in rows.items() if name not in ("purpose", "launch")}
+
     scope_ends = _scope_ends(member, catalogue, pattern) if pattern else {}
-    cutters: dict[int, _Cutter] = {}
-    for rows in work.in_order() if loops or pattern else ():
+    ends: dict[int, _StepEnds] = {}
+    for chunk in Scan(work, load).chunks() if loops or pattern else ():
+        rows = take(chunk.rows, chunk.fresh)
         for process, own in rows_of_each(rows["process"]):
-            if process not in cutters and (pattern or process in loops):
-                cutters[process] = _Cutter(loops.get(process), scope_ends.get(process))
-            if process in cutters:
-                cutters[process].add(take(rows, own))
-    cuts = {
-        process: cutter.by_pattern() if pattern else cutter.by_loop() for process, cutter in cutters.items()
+            if pattern or process in loops:
+                ends.setdefault(process, _StepEnds(loops.get(process), scope_ends.get(process))).add(
+                    take(rows, own)
+                )
+    found = {process: own.by_pattern() if pattern else own.by_loop() for process, own in ends.items()}
+    return {process: steps for process, steps in found.items() if steps}
+
+
+def _loops(sample: Rows, whole: bool, like: Loop | None) -> dict[int, Loop]:
+    """The loop of each of the busiest processes that has one."""
+    counts = np.bincount(sample["process"])
+    busiest = set(np.argsort(-counts, kind="stable")[:_MOST_PROCESSES].tolist())
+    return {
+        process: loop
+        for process, own in rows_of_each(sample["process"])
+        if process in busiest and counts[process] >= _FEWEST_ROWS
+        if (loop := find_loop(take(sample, own), whole, like))
     }
-    return {process: cut for process, cut in cuts.items() if cut}
 
 
-class _Work:
-    """Reads a source's work twice: a sample to learn from, and then all of it."""
-
-    def __init__(self, member: Member, catalogue: Catalogue, pattern: re.Pattern[str] | None) -> None:
-        self._member, self._catalogue, self._pattern = member, catalogue, pattern
-        self._bundles = bundles([member], "work")
-        self._sampled: dict[int, Rows] = {}
-
-    def loops(self, like: Loop | None) -> dict[int, Loop]:
-        total = sum(bundle.rows for bundle in self._bundles)
-        first, before, pieces = max(0, (total - _SAMPLE_ROWS) // 2), 0, []
-        for bundle in self._bundles:
-            if first - bundle.rows < before < first + _SAMPLE_ROWS:
-                rows = self._sampled[id(bundle)] = by_start(self._load(bundle, to_learn=True))
-                pieces.append(take(rows, slice(max(0, first - before), first + _SAMPLE_ROWS - before)))
-            before += bundle.rows
-        sample = by_start(join(pieces)) if pieces else None
-        loops = {}
-        counts = np.bincount(sample["process"]) if sample else np.empty(0, np.int64)
-        busiest = set(np.argsort(-counts, kind="stable")[:_MOST_PROCESSES].tolist())
-        for process, own in rows_of_each(sample["process"]) if sample else ():
-            if process not in busiest:
-                continue
-            rows = take(sample or {}, own)
-            if len(rows["token"]) >= _FEWEST_ROWS and (loop := find_loop(rows, total <= _SAMPLE_ROWS, like)):
-                loops[process] = loop
-        return loops
-
-    def in_order(self) -> Iterator[Rows]:
-        def load(bundle: Bundle) -> Rows:
-            rows = self._sampled.pop(id(bundle), None) or self._load(bundle, to_learn=False)
-            return {name: values for name, values in rows.items() if name not in ("purpose", "launch")}
-
-        return (take(chunk.rows, chunk.fresh) for chunk in Scan(self._bundles, load).chunks())
-
-    def _load(self, bundle: Bundle, to_learn: bool) -> Rows:
-        member, pattern = self._member, self._pattern
-        extra = ["direction", "correlation"] * to_learn + ["submit_ns"] * bool(pattern)
-        work = read_columns(bundle.parts, "work", ["pid", "device", "name", "kind", *TIMES, *extra])
-        rows = intervals(member, work)
-        rows["process"] = map_rows(partial(self._catalogue.process, member), work["pid"])
-        code, names = label_codes(work["name"])
-        rows["token"] = np.array([*map(token_of, names), 0])[code] + (integers(work["device"]) << 32)
-        if to_learn:
-            rows["purpose"] = purposes_of(code, names, work["direction"])
-            launch = integers(work["correlation"])
-            rows["launch"] = np.where(launch > 0, launch, -rows["start"])
-        if pattern:
-            rows["matches"] = map_rows(lambda name: bool(pattern.search(name or "")), work["name"]) > 0
-            submit = times(member, work["submit_ns"])
-            rows["submit"] = np.where(submit == NEVER, rows["start"], submit)
-        named_kind = map_rows(lambda kind: kind not in _NAMELESS_KINDS or bool(pattern), work["kind"]) > 0
-        return take(rows, has_times(rows) & named_kind & ~_in_trials(code, names))
+def _load(catalogue: Catalogue, pattern: re.Pattern[str] | None, bundle: Bundle, to_learn: bool) -> Rows:
+    extra = ["direction", "correlation"] * to_learn + ["submit_ns"] * bool(pattern)
+    work, rows = catalogue.read(bundle, "pid", "device", "name", "kind", *extra)
+    code, names = label_codes(work["name"])
+    del rows["device"]  # a token has the stored index, which is the same in another trace
+    rows["token"] = np.array([*map(token_of, names), 0])[code] + (integers(work["device"]) << 32)
+    if to_learn:
+        rows["purpose"] = purposes_of(code, names, work["direction"])
+        launch = integers(work["correlation"])
+        rows["launch"] = np.where(launch > 0, launch, -rows["start"])
+    if pattern:
+        rows["matches"] = map_rows(lambda name: bool(pattern.search(name or "")), work["name"]) > 0
+        submit = times(bundle.member, work["submit_ns"])
+        rows["submit"] = np.where(submit == NEVER, rows["start"], submit)
+    named_kind = map_rows(lambda kind: kind not in _NAMELESS_KINDS or bool(pattern), work["kind"]) > 0
+    return take(rows, has_times(rows) & named_kind & ~_in_trials(code, names))
 
 
 def _in_trials(code: Ints, names: Sequence[str]) -> Bools:
@@ -137,16 +124,16 @@ def _scope_ends(member: Member, catalogue: Catalogue, pattern: re.Pattern[str]) 
 
     ends = defaultdict(list)
     for bundle in bundles([member], "scopes"):
-        scopes = read_columns(bundle.parts, "scopes", ["pid", "path", "scope_levels", "end_ns"])
-        end = times(member, scopes["end_ns"])
-        wanted = (map_rows(matches, scopes["path"], scopes["scope_levels"]) > 0) & (end != NEVER)
-        process = map_rows(partial(catalogue.process, member), scopes["pid"])
-        for code, own in rows_of_each(process[wanted]):
-            ends[code].append(end[wanted][own])
+        scopes, rows = catalogue.read(bundle, "pid", "path", "scope_levels")
+        rows = take(
+            rows, (map_rows(matches, scopes["path"], scopes["scope_levels"]) > 0) & (rows["end"] != NEVER)
+        )
+        for process, own in rows_of_each(rows["process"]):
+            ends[process].append(rows["end"][own])
     return {process: np.sort(np.concatenate(found)) for process, found in ends.items()}
 
 
-class _Cutter:
+class _StepEnds:
     """Takes one process's work in the order of time, and keeps its running totals wherever a step may end.
 
     The totals are "work", the number of rows so far, "gpu", the busy time so far, and "end", the latest end.
@@ -188,11 +175,11 @@ class _Cutter:
             self._matches.append(take(totals, np.flatnonzero(rows["matches"]) + 1))
         self._totals = take(totals, np.array([-1]))
 
-    def by_loop(self) -> Cut | None:
+    def by_loop(self) -> FoundSteps | None:
         ends = self._loop_ends()
-        return None if ends is None else Cut(self._steps(ends), self._loop)
+        return None if ends is None else FoundSteps(self._steps(ends), self._loop)
 
-    def by_pattern(self) -> Cut | None:
+    def by_pattern(self) -> FoundSteps | None:
         last_scope = self._scope_ends is not None and self._scopes_passed < len(self._scope_ends)
         ends = join([*self._matches, *[self._totals] * last_scope])
         ends, note = take(ends, ends["work"] > 0), None
@@ -208,10 +195,10 @@ class _Cutter:
                 else:
                     ends = take(ends, np.append(np.diff(turn) > 0, True))
                     note += "Only the last match in each ends a step."
-        return Cut(self._steps(ends), None, note)
+        return FoundSteps(self._steps(ends), None, note)
 
     def _loop_ends(self) -> Rows | None:
-        """Start-up and evaluation run the anchor too, but not at its pace. They join the next step."""
+        """The totals at each turn. An anchor that comes out of pace, as in an evaluation, ends no step."""
         if not self._turns or len((ends := join(self._turns))["work"]) < 2:
             return None
         gaps = np.diff(ends["work"])
@@ -223,6 +210,5 @@ class _Cutter:
         return take(ends, keep)
 
     def _steps(self, ends: Rows) -> Rows:
-        counted: Sequence[str] = ("work", "gpu")
         start = np.append(self._first_ns, ends["end"][:-1])
-        return {"start": start, "end": ends["end"], **{n: np.diff(ends[n], prepend=0) for n in counted}}
+        return ends | {"start": start} | {name: np.diff(ends[name], prepend=0) for name in ("work", "gpu")}

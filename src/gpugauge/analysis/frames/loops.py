@@ -77,6 +77,8 @@ class _Recurrence(NamedTuple):
 
 @dataclass(frozen=True)
 class _Level:
+    """Anchors that share a period, and so turn with the same loop."""
+
     anchors: list[Anchor]  # the most regular first
     period: int  # in rows
     coverage: float
@@ -129,6 +131,7 @@ def run_tokens(tokens: Ints, width: int) -> Ints:
 
 
 def is_regular(gaps: Ints | int, period: Ints | int) -> Bools:
+    """Which of these counts of rows are about the period."""
     regular: Bools = np.abs(gaps - period) <= _GAP_TOLERANCE * period
     return regular
 
@@ -162,6 +165,7 @@ def find_loop(rows: Rows, whole: bool, like: Loop | None = None) -> Loop | None:
 
 
 def _levels(rows: Rows, fewest: int) -> list[_Level]:
+    """The loops in the work that turn at least `fewest` times."""
     runs = {width: run_tokens(rows["token"], width) for width in WIDTHS}
     found = [each for width, tokens in runs.items() for each in _anchors(tokens, width, rows, fewest)]
     levels: list[_Level] = []
@@ -213,6 +217,7 @@ def _anchors(tokens: Ints, width: int, rows: Rows, fewest: int) -> Iterator[_Rec
 
 
 def _step_level(levels: Sequence[_Level], rows: Rows, whole: bool) -> _Level | None:
+    """The level that is the program's step, or None if no level can be."""
     purpose = rows["purpose"]
     optimiser = purpose == Purpose.OPTIMISER
     # An optimiser that loops over its parameters is a level too, made mostly of its own kernels.
@@ -242,7 +247,7 @@ def _step_level(levels: Sequence[_Level], rows: Rows, whole: bool) -> _Level | N
 
 
 def _foremost(levels: Sequence[_Level]) -> list[_Level]:
-    """Those that cover much of the run, the outermost first. Of two with one period, the wider is kept."""
+    """The levels that cover much of the run, outermost first. Of two with one period, the wider stays."""
     best = max(level.coverage for level in levels)
     kept: list[_Level] = []
     for level in sorted(levels, key=lambda level: -level.coverage):

@@ -1,4 +1,4 @@
-"""A process's steps on the GPU's timeline, and the one rule for which of them are steady."""
+"""A process's steps on the GPU's timeline, the one rule for which are steady, and a group's steady time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -61,7 +61,7 @@ def steps_of(
 
 
 def start_up_steps(time_ns: Ints) -> int:
-    """The first step and the slow ones after it, as long as they are fewer than half."""
+    """How many of the steps with these times are start-up: the first, and slow ones after it, up to half."""
     slow = time_ns[: (len(time_ns) - 1) // 2] > _WARMING_UP * np.median(time_ns[1:])
     count = int(np.flatnonzero(slow[:_ALWAYS_SUSPECT]).max(initial=0)) + 1
     return count + int(np.append(slow[count:], False).argmin())
@@ -69,13 +69,16 @@ def start_up_steps(time_ns: Ints) -> int:
 
 @dataclass(frozen=True)
 class Steady:
+    """The part of a run that its findings and its budget judge."""
+
     known: IntervalSet  # the time in which idleness is known
     window: IntervalSet  # the steady steps or, where there are none, all the known time
-    steps: int
+    steps: int  # how many steps the window holds, or 0
     step_ends_ns: Ints  # of all steps, start-up's too
 
 
 def find_steady(of_processes: list[Steps], known: IntervalSet, selection: Selection) -> Steady:
+    """The steady steps of all these processes together, counted by the process whose steps last longest."""
     found = []
     for steps in of_processes:
         judged = _judged(steps, known, selection)
@@ -94,7 +97,7 @@ def find_steady(of_processes: list[Steps], known: IntervalSet, selection: Select
 
 
 def _judged(steps: Steps, known: IntervalSet, selection: Selection) -> Bools:
-    """A user who chooses a window means all of it. No step counts that spans a hole in the capture."""
+    """The steady steps, or all those in the user's window. None counts that spans a hole in the capture."""
     judged = steps.steady
     if selection.has_window:
         judged = (steps.start_ns >= selection.from_ns) & (steps.end_ns <= selection.to_ns)

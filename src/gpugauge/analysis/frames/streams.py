@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.analysis.frames.detection import Cut, cut_steps
+from gpugauge.analysis.frames.detection import FoundSteps, find_steps
 from gpugauge.analysis.frames.loops import Loop
 from gpugauge.analysis.frames.steps import Steps, steps_of
-from gpugauge.capture.parts import read_columns
 from gpugauge.columns.arrays import Ints, Rows, by_start, take
 from gpugauge.columns.arrow import integers
 from gpugauge.columns.codes import Numbering, Totals, map_rows, rows_of_each
@@ -21,7 +20,8 @@ from gpugauge.model.source import GRAPHICS_APIS
 from gpugauge.model.tables import STEPS
 from gpugauge.query.catalogue import Catalogue
 from gpugauge.query.groups import Group, Member
-from gpugauge.query.scan import NEVER, TIMES, Bundle, Scan, bundles, has_times, intervals, times
+from gpugauge.query.scan import FARTHEST_NS, NEVER, TIMES, Bundle, Scan, bundles, has_times, intervals, times
+from gpugauge.query.selection import Selection
 from gpugauge.timeline.intervals import unions
 
 # Columns of a stream, in which -1 is unknown. All frames are held at once, so none is wider than it must be.
@@ -34,19 +34,13 @@ _FIGURES = {
     "dropped": ("dropped", np.int8),
     "slowed": ("slowed", np.int8),
 }
-_COLUMNS = (
-    "pid",
-    "stream",
-    "start_ns",
-    "end_ns",
-    "display_ns",
-    "generated",
-    *(column for column, _ in _FIGURES.values()),
-)
+_COLUMNS = ("pid", "stream", "display_ns", "generated", *(column for column, _ in _FIGURES.values()))
 
 
 @dataclass(frozen=True)
 class Stream:
+    """The frames of one swap chain, or the steps of one process."""
+
     process: int
     name: str | None
     rows: Rows  # the frames that have times, by start; "chosen" marks those in the user's window
@@ -55,60 +49,52 @@ class Stream:
     steps: Steps | None = None  # None for a swap chain
     displayed_ns: Ints | None = None  # when each frame in the window reached the screen, generated ones too
     of_graphics: bool = False  # its steps were marked by gg.frame() on a graphics device
+    note: str | None = None  # for the user, on how a pattern was read
 
-    @property
-    def title(self) -> str | None:
-        """Its name in a summary, where a graphics program's steps are called frames."""
-        return "frames" if self.of_graphics else self.name
-
-    def paced(self) -> Rows:
-        """The frames to judge the pace by: all of a swap chain's, and steady steps on the GPU's timeline."""
+    def steady_rows(self) -> Rows:
+        """The frames to judge its speed by: all of a swap chain's, or steady steps on the GPU's timeline."""
         if (steps := self.steps) is None:
             return self.rows
         return take(self.rows | {"start": steps.start_ns, "end": steps.end_ns}, steps.steady)
 
 
-class Frames:
-    """A group's frames and steps. Making it takes a pass over the work.
+def read_streams(catalogue: Catalogue, like: Loop | None = None, marks: bool = True) -> list[Stream]:
+    """A group's frames and steps, which takes a pass over its work.
 
-    Marks win over repetition, and the selection's `frame_on` over both. `like` is the loop of another trace,
-    for steps that are to be compared with its steps.
+    Marks win over repetition, unless `marks` is False, and the selection's `frame_on` wins over both. `like`
+    is the loop of another trace, for steps that are to be compared with its steps.
     """
-
-    def __init__(self, group: Group, catalogue: Catalogue, like: Loop | None = None) -> None:
-        self._catalogue = catalogue
-        self._streams: list[Stream] = []
-        self.notes: list[str] = []  # for the user
-        marked = [member for member in group if not self._cut(member, like)]
-        self._streams += _Marks(marked, catalogue).streams()
-        self.steps = [stream.steps for stream in self._streams if stream.steps]
-
-    def streams(self) -> list[Stream]:
-        return self._streams
-
-    def _cut(self, member: Member, like: Loop | None) -> bool:
-        """Cut a source's work into steps, unless its marks are to be used. Gives whether it did."""
-        asked = self._catalogue.selection.frame_on
-        marked, marked_by = bool(member.parts["frames"]) and not asked, member.source.details.get("frame_on")
+    asked, streams, with_marks = catalogue.selection.frame_on, [], []
+    for member in catalogue.group:
+        has_work, has_marks = bool(member.parts["work"]), marks and bool(member.parts["frames"])
+        marked, marked_by = has_marks and not (asked and has_work), member.source.details.get("frame_on")
         pattern = marked_by if marked and isinstance(marked_by, str) else asked
-        if not member.parts["work"] or (marked and not pattern):
-            return False
-        cuts = cut_steps(member, self._catalogue, name_pattern(pattern) if pattern else None, like)
+        found = {}
+        if has_work and (pattern or not marked):
+            found = find_steps(member, catalogue, name_pattern(pattern) if pattern else None, like)
         # Marks that a pattern made while recording stand, unless it fired several times in a step.
-        if marked and not any(cut.note for cut in cuts.values()):
-            return False
-        for process, cut in cuts.items():
-            self._streams.append(self._stream_of(member, process, cut))
-            self.notes += filter(None, [cut.note])
-        return True
+        if marked and not any(steps.note for steps in found.values()):
+            with_marks.append(member)
+        else:
+            streams += [_found_stream(member, *pair, catalogue.selection) for pair in found.items()]
+    return streams + _Marks(with_marks, catalogue).streams()
 
-    def _stream_of(self, member: Member, process: int, cut: Cut) -> Stream:
-        count, selection = len(cut.rows["end"]), self._catalogue.selection
-        unknown = {name: np.broadcast_to(np.array(-1, kind), count) for name, (_, kind) in _FIGURES.items()}
-        chosen = (cut.rows["start"] >= selection.from_ns) & (cut.rows["end"] <= selection.to_ns)
-        rows = unknown | cut.rows | {"id": np.arange(count), "chosen": chosen}
-        steps = steps_of(process, rows, "found" if cut.loop else "pattern", [member], cut.loop)
-        return Stream(process, STEPS, rows, int(np.count_nonzero(chosen)), None, steps)
+
+def edges_of(group: Group, streams: Sequence[Stream]) -> list[int]:
+    """When each source's work and each stream begins and ends, whatever the user's window."""
+    edges = [edge for member in group for edge in member.work_extent_ns or ()]
+    for rows in (stream.rows for stream in streams):
+        edges += [*rows["start"][:1].tolist(), *rows["end"][-1:].tolist()]
+    return [edge for edge in edges if abs(edge) < FARTHEST_NS]
+
+
+def _found_stream(member: Member, process: int, found: FoundSteps, selection: Selection) -> Stream:
+    count = len(found.rows["end"])
+    unknown = {name: np.broadcast_to(np.array(-1, kind), count) for name, (_, kind) in _FIGURES.items()}
+    chosen = (found.rows["start"] >= selection.from_ns) & (found.rows["end"] <= selection.to_ns)
+    rows = unknown | found.rows | {"id": np.arange(count), "chosen": chosen}
+    steps = steps_of(process, rows, "found" if found.loop else "pattern", [member], found.loop)
+    return Stream(process, STEPS, rows, int(np.count_nonzero(chosen)), None, steps, note=found.note)
 
 
 class _Marks:
@@ -116,7 +102,7 @@ class _Marks:
 
     def __init__(self, members: Sequence[Member], catalogue: Catalogue) -> None:
         self._catalogue = catalogue
-        self._with_work = [member for member in members if member.parts["work"]]
+        self._has_work = any(member.parts["work"] for member in catalogue.group)
         self._streams: Numbering[tuple[int, str | None]] = Numbering()
         self._members: defaultdict[int, dict[str, Member]] = defaultdict(dict)  # of each stream
         # Buffers grow in place, where joining arrays would need twice the memory.
@@ -135,8 +121,8 @@ class _Marks:
             self._load(member)
 
     def streams(self) -> list[Stream]:
-        framed = [member for member in self._with_work if member.source.id in self._numbers]
-        for chunk in Scan(bundles(framed, "work"), self._load_work).chunks():
+        framed = [bundle for bundle in self._catalogue.work if bundle.member.source.id in self._numbers]
+        for chunk in Scan(framed, self._load_work).chunks():
             if len(frame := chunk.rows["frame"]):
                 first = int(frame.min())
                 self._busy_ns.add(unions(frame - first, *chunk.times()), first)
@@ -145,16 +131,15 @@ class _Marks:
         return [self._stream(code) for code in sorted(self._columns)]
 
     def _load_work(self, bundle: Bundle) -> Rows:
-        work = read_columns(bundle.parts, "work", ["frame", *TIMES])
-        rows, wanted = intervals(bundle.member, work), integers(work["frame"])
-        ids, numbers = self._numbers[bundle.member.source.id]
+        work, rows = self._catalogue.read(bundle, "frame")
+        (ids, numbers), wanted = self._numbers[bundle.member.source.id], integers(work["frame"])
         at = np.searchsorted(ids[:-1], wanted)
         rows["frame"] = numbers[at]
         return take(rows, has_times(rows) & (ids[at] == wanted) & (wanted >= 0))
 
     def _stream(self, code: int) -> Stream:
         rows = {name: np.frombuffer(data, self._types[name]) for name, data in self._columns[code].items()}
-        if self._with_work:
+        if self._has_work:
             number = rows.pop("number")
             rows["done"] = self._done_ns.array(self._read)[number]
             if (rows["done"] != NEVER).any():
@@ -174,9 +159,9 @@ class _Marks:
     def _load(self, member: Member) -> None:
         first, ids = self._read, []
         for bundle in bundles([member], "frames"):
-            frames = read_columns(bundle.parts, "frames", _COLUMNS)
+            frames = bundle.read(*TIMES, *_COLUMNS)
             self._add(member, frames)
-            ids += [integers(frames["id"])] if self._with_work and len(frames) else []
+            ids += [integers(frames["id"])] if self._has_work and len(frames) else []
         if ids:
             order = np.argsort(all_ids := np.concatenate(ids), kind="stable")
             self._numbers[member.source.id] = all_ids[order], order + first
@@ -185,7 +170,7 @@ class _Marks:
         rows = intervals(member, frames)
         for name, (column, kind) in _FIGURES.items():
             rows[name] = integers(frames[column]).astype(kind)
-        if self._with_work:
+        if self._has_work:
             rows["number"] = np.arange(len(frames)) + self._read
         self._read += len(frames)
         # A frame is chosen if it lies wholly inside the window, as far as its times are known.
@@ -195,9 +180,8 @@ class _Marks:
         rows["chosen"] &= integers(frames["generated"]) < 1
         display = times(member, frames["display_ns"])
         shown = (display != NEVER) & (display >= selection.from_ns) & (display <= selection.to_ns)
-        for code, own in rows_of_each(
-            map_rows(partial(self._stream_code, member), frames["pid"], frames["stream"])
-        ):
+        codes = map_rows(partial(self._stream_code, member), frames["pid"], frames["stream"])
+        for code, own in rows_of_each(codes):
             stream = take(rows, own).copy()
             dropped = stream.pop("dropped")[stream["chosen"]]
             self._counts[code] += len(dropped)

@@ -1,7 +1,7 @@
-"""Which frames took far longer than those around them, and what held each one up."""
+"""Which frames took far longer than those around them, and why: the CPU, other processes, or a slow pass."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
@@ -10,14 +10,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from gpugauge.analysis.frames.loops import is_regular
 from gpugauge.analysis.frames.results import Cause, Contender, Growth, Stutter
-from gpugauge.analysis.frames.streams import Stream
-from gpugauge.capture.parts import read_columns
+from gpugauge.analysis.frames.streams import Stream, edges_of
 from gpugauge.columns.arrays import Bools, Floats, Ints, Rows, take
 from gpugauge.columns.arrow import column, integers
 from gpugauge.columns.codes import map_rows, rows_of_each
 from gpugauge.query.catalogue import Catalogue, ProcessInfo
-from gpugauge.query.groups import Group
-from gpugauge.query.scan import CHUNK_ROWS, TIMES, Chunk, bundles
+from gpugauge.query.scan import CHUNK_ROWS, Bundle, Scan, has_times
 from gpugauge.timeline.intervals import IntervalSet
 
 CAUSES: tuple[Cause, ...] = ("cpu", "gpu", "vsync", "unknown")
@@ -35,7 +33,7 @@ _UNSTEADY = 3
 # Windows' compositor presents only when something on the screen has changed.
 _DRAWS_ON_DEMAND = "dwm.exe"
 
-# From the outermost to the most telling.
+# The ranges that can grow in a stutter, from the outermost to the most telling.
 _KINDS = ("commands", "pass", "range")
 _MOST_STUTTERS = 20
 _FRAMES_AROUND = 8
@@ -43,8 +41,6 @@ _FRAMES_AROUND = 8
 _ALIKE = 0.8
 # Less of the GPU's extra time than this explains nothing.
 _LEAST_SHARE = 0.25
-
-Times = defaultdict[int, Counter[tuple[str, str]]]  # by frame, and then by kind and name
 
 
 @dataclass
@@ -55,7 +51,6 @@ class Stutters:
     rows: Rows
     contenders: dict[int, Ints] = field(default_factory=dict)  # each one's busy time in each stutter
     usual_contention: float = 0.0  # the share of all time in which other processes had the GPU
-    grown: dict[int, Growth] = field(default_factory=dict)  # by place in `rows`
 
     @property
     def excess_ns(self) -> Ints:
@@ -69,7 +64,7 @@ class Stutters:
 
 
 def find_stutters(stream: Stream, process: ProcessInfo) -> Stutters | None:
-    rows = stream.paced()
+    rows = stream.steady_rows()
     time = rows["end"] - rows["start"]
     if len(time) < _FEWEST_FRAMES or (process.name or "").lower() == _DRAWS_ON_DEMAND:
         return None
@@ -107,7 +102,7 @@ def _nearby(values: Ints, at: Ints, *levels: float) -> Ints:
     return quantiles
 
 
-def causes(stutters: Stutters) -> Ints:
+def _causes(stutters: Stutters) -> Ints:
     """For each stutter, an index into CAUSES."""
     rows, excess = stutters.rows, stutters.excess_ns
     time = rows["end"] - rows["start"]
@@ -139,9 +134,10 @@ def causes(stutters: Stutters) -> Ints:
     )
 
 
-def describe(stutters: Stutters, processes: Sequence[ProcessInfo]) -> list[Stutter]:
-    """The worst first."""
-    rows, cause = stutters.rows, causes(stutters)
+def describe(stutters: Stutters, catalogue: Catalogue) -> list[Stutter]:
+    """The stutters as a summary lists them, the worst first."""
+    rows, cause, processes = stutters.rows, _causes(stutters), catalogue.processes.keys
+    grown = _growth(stutters, catalogue)
 
     def contenders(at: int) -> list[Contender]:
         found = [
@@ -160,23 +156,38 @@ def describe(stutters: Stutters, processes: Sequence[ProcessInfo]) -> list[Stutt
             gpu_busy_ns=int(rows["gpu"][at]) if rows["gpu"][at] >= 0 else None,
             cause=CAUSES[cause[at]],
             others=contenders(at),
-            grew=stutters.grown.get(at),
+            grew=grown.get(at),
         )
         for at in np.argsort(-stutters.excess_ns, kind="stable").tolist()
     ]
 
 
-def contenders_from_work(
-    found: Sequence[Stutters], chunks: Iterable[Chunk], devices: Mapping[int, set[int]], span_ns: int
-) -> None:
-    """Add each other process's busy time during each stutter, on the devices that the stream uses.
+def add_contenders(found: Sequence[Stutters], streams: Sequence[Stream], catalogue: Catalogue) -> None:
+    """Add each other process's busy time during each stutter: from its work, or else from its frames."""
+    edges_ns = edges_of(catalogue.group, streams)
+    span_ns = max(edges_ns) - min(edges_ns)
+    if catalogue.work:
+        _contenders_from_work(found, catalogue, span_ns)
+        return
+    for contender in (stream for stream in streams if len(stream.rows["end"])):
+        spent_ns = np.cumsum(np.maximum(contender.rows["gpu"], 0))
+        for stutters in found:
+            before, after = (_spent(contender.rows, spent_ns, stutters.rows[at]) for at in ("start", "end"))
+            during_ns = np.rint(after - before).astype(np.int64)
+            stutters.add_contender(contender.process, during_ns, spent_ns[-1] / span_ns)
 
-    `devices` has those of each process. For a process without any, work on all devices counts.
-    """
+
+def _contenders_from_work(found: Sequence[Stutters], catalogue: Catalogue, span_ns: int) -> None:
+    """Only work on the devices that the stream's process uses counts, or on all if it uses none."""
+
+    def load(bundle: Bundle) -> Rows:
+        rows = catalogue.read(bundle, "device", "pid")[1]
+        return take(rows, has_times(rows))
+
     by_devices = defaultdict(list)
     for stutters in found:
-        by_devices[tuple(sorted(devices.get(stutters.stream.process, ())))].append(stutters)
-    for whole in chunks:
+        by_devices[tuple(sorted(catalogue.devices_of[stutters.stream.process]))].append(stutters)
+    for whole in Scan(catalogue.work, load).chunks():
         for used, alike in by_devices.items():
             chunk = whole.where(np.isin(whole.rows["device"], used)) if used else whole
             start, end = chunk.times()
@@ -187,22 +198,8 @@ def contenders_from_work(
                     stutters.add_contender(contender, during_ns, busy.length / span_ns)
 
 
-def contenders_from_frames(found: Sequence[Stutters], streams: Sequence[Stream], span_ns: int) -> None:
-    """The same where only frames are known. Each one's GPU time is taken as spread evenly over it."""
-    for contender in streams:
-        if len(contender.rows["end"]):
-            spent_ns = np.cumsum(np.maximum(contender.rows["gpu"], 0))
-            for stutters in found:
-                before, after = (
-                    _spent(contender.rows, spent_ns, stutters.rows[edge]) for edge in ("start", "end")
-                )
-                stutters.add_contender(
-                    contender.process, np.rint(after - before).astype(np.int64), spent_ns[-1] / span_ns
-                )
-
-
 def _spent(frames: Rows, by_the_end_ns: Ints, at: Ints) -> Floats:
-    """The frames' GPU time before each moment."""
+    """The frames' GPU time before each moment. That of a frame is taken as spread evenly over it."""
     frame = np.searchsorted(frames["start"][1:], at, side="right")
     start, end = frames["start"][frame], frames["end"][frame]
     to_come = np.clip((end - at) / np.maximum(end - start, 1), 0, 1)
@@ -210,18 +207,18 @@ def _spent(frames: Rows, by_the_end_ns: Ints, at: Ints) -> Floats:
     return spent
 
 
-def find_growth(stutters: Stutters, group: Group, catalogue: Catalogue) -> dict[int, Growth]:
-    """For the worst stutters, by their place in `stutters.rows`. It reads only the work around them."""
+def _growth(stutters: Stutters, catalogue: Catalogue) -> dict[int, Growth]:
+    """The pass or label that grew in each of the worst stutters of the GPU, by their place in `rows`."""
     frames, slow = stutters.stream.rows, stutters.rows
-    if "done" not in frames or not any(member.source.kind == "recording" for member in group):
+    if "done" not in frames or not any(member.source.kind == "recording" for member in catalogue.group):
         return {}
     order = np.argsort(-stutters.excess_ns, kind="stable")
-    worst = order[causes(stutters)[order] == CAUSES.index("gpu")][:_MOST_STUTTERS].tolist()
+    worst = order[_causes(stutters)[order] == CAUSES.index("gpu")][:_MOST_STUTTERS].tolist()
     places = [int(np.flatnonzero(frames["id"] == slow["id"][at])[0]) for at in worst]
     around = [slice(max(place - _FRAMES_AROUND, 0), place + _FRAMES_AROUND + 1) for place in places]
     spans = [(int(frames["start"][near].min()), int(frames["done"][near].max())) for near in around]
     wanted = [number for near in around for number in frames["id"][near].tolist()]
-    times = _read(group, catalogue, stutters.stream.process, wanted, spans)
+    times = _range_times(catalogue, stutters.stream.process, wanted, spans)
     found = {}
     for at, near in zip(worst, around, strict=True):
         own, extra_ns = int(slow["id"][at]), slow["gpu"][at] - slow["typical_gpu"][at]
@@ -235,18 +232,17 @@ def find_growth(stutters: Stutters, group: Group, catalogue: Catalogue) -> dict[
     return found
 
 
-def _read(
-    group: Group, catalogue: Catalogue, process: int, frames: list[int], spans: list[tuple[int, int]]
-) -> Times:
-    times: Times = defaultdict(Counter)
-    for bundle in bundles(group, "work"):
+def _range_times(
+    catalogue: Catalogue, process: int, frames: list[int], spans: list[tuple[int, int]]
+) -> defaultdict[int, Counter[tuple[str, str]]]:
+    """The time of the ranges in these frames, which lie in `spans`: by frame, and then by kind and name."""
+    times: defaultdict[int, Counter[tuple[str, str]]] = defaultdict(Counter)
+    for bundle in catalogue.work:
         if any(bundle.first_ns <= last and first <= bundle.last_ns for first, last in spans):
-            work = read_columns(bundle.parts, "work", ["pid", "frame", "kind", "name", "scope", *TIMES])
-            owners = map_rows(lambda pid: catalogue.process(bundle.member, pid), work["pid"])  # noqa: B023
-            chosen = (owners == process) & np.isin(integers(work["frame"]), frames)
+            work, rows = catalogue.read(bundle, "pid", "frame", "kind", "name", "scope")
+            chosen = has_times(rows) & (rows["process"] == process) & np.isin(integers(work["frame"]), frames)
             chosen &= map_rows(_KINDS.__contains__, work["kind"]) == 1
-            for row in work.filter(column(chosen)).drop_columns("pid").to_pylist():
-                name = row["scope"] if row["kind"] == "range" else row["name"]
-                if name and row["start_ns"] is not None and row["end_ns"] is not None:
+            for row in work.filter(column(chosen)).to_pylist():
+                if name := row["scope"] if row["kind"] == "range" else row["name"]:
                     times[row["frame"]][row["kind"], name] += row["end_ns"] - row["start_ns"]
     return times

@@ -1,17 +1,16 @@
-"""The figures of one stream of frames."""
+"""The figures of each stream of frames, and whether the GPU, the CPU or the display sets its pace."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from gpugauge.analysis.distribution import quantiles_of
 from gpugauge.analysis.frames.results import FrameSummary, Limit
-from gpugauge.analysis.frames.streams import Frames, Stream
-from gpugauge.analysis.frames.stutters import Stutters, describe
+from gpugauge.analysis.frames.streams import Stream
+from gpugauge.analysis.frames.stutters import Stutters, add_contenders, describe, find_stutters
 from gpugauge.columns.arrays import Ints, Rows, take
-from gpugauge.query.catalogue import Catalogue, ProcessInfo
-from gpugauge.query.groups import Group
-from gpugauge.query.selection import Selection
+from gpugauge.query.catalogue import Catalogue
 
 _FEWEST_FRAMES = 8
 # Busy for this share of a frame, the GPU or the CPU has no time to spare.
@@ -20,23 +19,38 @@ _SATURATED = 0.85
 _HELD_BACK = 0.1
 
 
-def frame_summary(
-    stream: Stream, stutters: Stutters | None, processes: Sequence[ProcessInfo]
-) -> FrameSummary | None:
-    """None if no frame in the user's window has both its times."""
-    rows = take({name: stream.rows[name] for name in ("start", "end", "gpu")}, stream.rows["chosen"])
-    if (time := quantiles_of(rows["end"] - rows["start"])) is None:
-        return None
-    paced = stream.paced()
-    chosen = take(paced, paced["chosen"])
-    time_ns = chosen["end"] - chosen["start"]
-    process = processes[stream.process]
+class FrameSeries(NamedTuple):
+    """A stream's summary, and the frames behind it for a chart or a timeline."""
+
+    summary: FrameSummary
+    rows: Rows  # "id", "start", "end", and "gpu" busy time, which is -1 if unknown
+    start_up: int  # how many of the first rows are start-up
+
+
+def frame_series(streams: Sequence[Stream], catalogue: Catalogue) -> Iterator[FrameSeries]:
+    """One for each stream of a chosen process that has a whole frame in the user's window."""
+    processes, wanted = catalogue.processes.keys, catalogue.wanted_processes()
+    judged = [(s, find_stutters(s, processes[s.process])) for s in streams if wanted[s.process]]
+    if len(processes) > 1 and (stuttering := [found for _, found in judged if found]):
+        add_contenders(stuttering, streams, catalogue)
+    for stream, stutters in judged:
+        if (chosen := stream.rows["chosen"]).any():
+            rows = take({name: stream.rows[name] for name in ("id", "start", "end", "gpu")}, chosen)
+            start_up = int(chosen[: stream.steps.steady.argmax()].sum()) if stream.steps else 0
+            yield FrameSeries(_summary(stream, rows, stutters, catalogue), rows, start_up)
+
+
+def _summary(stream: Stream, rows: Rows, stutters: Stutters | None, catalogue: Catalogue) -> FrameSummary:
+    steady, process = stream.steady_rows(), catalogue.processes.keys[stream.process]
+    steady = take(steady, steady["chosen"])
+    time, time_ns = quantiles_of(rows["end"] - rows["start"]), steady["end"] - steady["start"]
+    assert time
     displayed_ns = time_ns[:0] if stream.displayed_ns is None else stream.displayed_ns
     return FrameSummary(
         pid=process.pid,
         process=process.name,
         rank=process.rank,
-        stream=stream.title,
+        stream="frames" if stream.of_graphics else stream.name,
         count=stream.count,
         time=time,
         fps=_rate(time_ns),
@@ -48,9 +62,9 @@ def frame_summary(
         dropped=stream.dropped,
         stutter_count=len(stutters.excess_ns) if stutters else 0,
         stutter_ns=int(stutters.excess_ns.sum()) if stutters else 0,
-        stutters=describe(stutters, processes) if stutters else [],
-        cpu_busy_ns=median_of(chosen, "cpu"),
-        limit=None if stream.steps and not stream.of_graphics else limit_of(chosen),
+        stutters=describe(stutters, catalogue) if stutters else [],
+        cpu_busy_ns=_median(steady, "cpu"),
+        limit=None if stream.steps and not stream.of_graphics else _limit(steady),
         origin=stream.steps.origin if stream.steps else "marked",
         steady_count=len(time_ns) if stream.steps else None,
     )
@@ -64,37 +78,18 @@ def _low_rate(time_ns: Ints) -> float | None:
     return _rate(np.sort(time_ns)[len(time_ns) * 99 // 100 :])
 
 
-def frame_series(
-    groups: Sequence[Group], selection: Selection, wanted: Sequence[FrameSummary]
-) -> Iterator[tuple[FrameSummary, Rows]]:
-    """The frames behind each of these summaries, with "start", "end" and "gpu", which is -1 if unknown."""
-    keys = [(one.rank, one.pid, one.stream, one.count) for one in wanted]
-    found: dict[int, Rows] = {}
-    for group in groups:
-        ranks = {key[0] for at, key in enumerate(keys) if at not in found}
-        if not any(member.source.rank in ranks for member in group):
-            continue
-        catalogue = Catalogue(group, selection)
-        for stream in Frames(group, catalogue).streams():
-            process = catalogue.processes.keys[stream.process]
-            key = process.rank, process.pid, stream.title, stream.count
-            for at in [at for at, own in enumerate(keys) if own == key and at not in found][:1]:
-                found[at] = take(stream.rows, stream.rows["chosen"])
-    return ((wanted[at], found[at]) for at in sorted(found))
-
-
-def median_of(rows: Rows, name: str) -> int | None:
+def _median(rows: Rows, name: str) -> int | None:
     """The median of a figure over the frames, or None unless most of them have it."""
     known = rows[name][rows[name] >= 0]
     return int(np.median(known)) if 2 * len(known) > len(rows[name]) else None
 
 
-def limit_of(rows: Rows) -> Limit | None:
-    """Judges the median frame. None where the figures cannot tell."""
+def _limit(rows: Rows) -> Limit | None:
+    """What sets the pace of the median frame, or None where the figures cannot tell."""
     if len(rows["end"]) < _FEWEST_FRAMES or (time := float(np.median(rows["end"] - rows["start"]))) <= 0:
         return None
     gpu, cpu, wait = (
-        None if (ns := median_of(rows, name)) is None else ns / time for name in ("gpu", "cpu", "wait")
+        None if (ns := _median(rows, name)) is None else ns / time for name in ("gpu", "cpu", "wait")
     )
     if gpu is not None and gpu >= _SATURATED:
         # A GPU that is fed all through the frame looks busy too, but then it keeps up.
@@ -104,6 +99,6 @@ def limit_of(rows: Rows) -> Limit | None:
         return None
     if cpu >= _SATURATED:
         return "cpu"
-    if (median_of(rows, "sync_interval") or 0) > 0 or cpu + gpu < _SATURATED:
+    if (_median(rows, "sync_interval") or 0) > 0 or cpu + gpu < _SATURATED:
         return "display"
     return "both"

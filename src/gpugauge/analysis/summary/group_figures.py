@@ -1,28 +1,22 @@
 """Everything that can be worked out from one group of sources. This is what runs on a worker."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gpugauge.analysis.breakdown.budget import Part, budget
 from gpugauge.analysis.breakdown.busy import WorkByName
 from gpugauge.analysis.breakdown.counters import Counters, DeviceCounters
-from gpugauge.analysis.breakdown.lines import CodeTimes, code_times
+from gpugauge.analysis.breakdown.lines import CodeTimes
 from gpugauge.analysis.breakdown.memory import Memory
 from gpugauge.analysis.breakdown.one_pass import Breakdown
-from gpugauge.analysis.findings.busy import few_sms
+from gpugauge.analysis.breakdown.scopes import merged_scopes
+from gpugauge.analysis.findings import busy, idle
 from gpugauge.analysis.findings.evidence import Evidence
 from gpugauge.analysis.findings.memory import memory_findings
-from gpugauge.analysis.findings.rules import device_findings
 from gpugauge.analysis.frames.counters import frame_counters
 from gpugauge.analysis.frames.results import FrameCounter, FrameSummary
-from gpugauge.analysis.frames.streams import Stream
-from gpugauge.analysis.frames.stutters import (
-    contenders_from_frames,
-    contenders_from_work,
-    find_growth,
-    find_stutters,
-)
-from gpugauge.analysis.frames.times import frame_summary
+from gpugauge.analysis.frames.streams import Stream, edges_of, read_streams
+from gpugauge.analysis.frames.times import FrameSeries, frame_series
 from gpugauge.analysis.results import (
     BudgetPart,
     DeviceSummary,
@@ -34,96 +28,103 @@ from gpugauge.analysis.results import (
     SteadyStep,
 )
 from gpugauge.analysis.summary.counters import CounterShares, counter_notes
-from gpugauge.analysis.summary.flames import StackTimes, WorkWithoutStack, stack_times
+from gpugauge.analysis.summary.flames import Flames, StackTimes
 from gpugauge.columns.arrays import Rows, join
 from gpugauge.columns.codes import sums
 from gpugauge.model.locations import Location
 from gpugauge.model.source import BUSY_IS_UPPER_BOUND, Device
-from gpugauge.query.catalogue import ProcessInfo
+from gpugauge.query.catalogue import Catalogue, ProcessInfo
 from gpugauge.query.groups import Group
-from gpugauge.query.scan import FARTHEST_NS
 from gpugauge.query.selection import Selection
 
 _MOST_LINES_OF_A_RANK = 30
 _MOST_NAMES_OF_A_FLAME_GRAPH = 100_000
+_RULES = (*idle.RULES, *busy.RULES)
 
 
-@dataclass(frozen=True)
+@dataclass
 class GroupFigures:
-    devices: list[DeviceSummary]
-    queues: list[QueueSummary]
-    processes: list[ProcessSummary]
-    scopes: list[ScopeSummary]
-    work: WorkByName
-    frames: list[FrameSummary]
-    frame_counters: list[FrameCounter]
-    findings: list[Finding]
-    budget: tuple[SteadyStep, list[BudgetPart]] | None
-    code: CodeTimes
-    counters: CounterShares
-    memory: list[MemorySummary]  # of each source that has any
-    stacks: StackTimes | None
-    collectives: dict[int, Rows]  # by rank
-    lines_by_rank: dict[int, dict[Location, int]]
-    without_times: int
-    notes: list[str]
+    """What one group adds to a summary or, once others have been merged in, what they all do."""
+
+    devices: list[DeviceSummary] = field(default_factory=list)
+    queues: list[QueueSummary] = field(default_factory=list)
+    processes: list[ProcessSummary] = field(default_factory=list)
+    scopes: list[ScopeSummary] = field(default_factory=list)
+    work: WorkByName = field(default_factory=WorkByName)
+    frames: list[FrameSummary] = field(default_factory=list)
+    frame_counters: list[FrameCounter] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    budget: tuple[SteadyStep, list[BudgetPart]] | None = None  # of the first group that has steps
+    code: CodeTimes = field(default_factory=CodeTimes)
+    counters: CounterShares = field(default_factory=CounterShares)
+    memory: list[MemorySummary] = field(default_factory=list)  # of each source that has any
+    collectives: dict[int, Rows] = field(default_factory=dict)  # by rank; too large to be merged
+    lines_by_rank: dict[int, dict[Location, int]] = field(default_factory=dict)
+    without_times: int = 0
+    notes: list[str] = field(default_factory=list)
     # These two ignore the user's choice, for the message when that leaves nothing.
-    all_processes: list[ProcessInfo]
-    edges_ns: list[int]
+    all_processes: list[ProcessInfo] = field(default_factory=list)
+    edges_ns: list[int] = field(default_factory=list)
+    # These two are filled in only for a page.
+    stacks: StackTimes = field(default_factory=StackTimes)
+    series: list[FrameSeries] = field(default_factory=list)
+
+    def merge(self, other: "GroupFigures") -> None:
+        for name, own in vars(self).items():
+            if isinstance(own, list) and name != "scopes":
+                own += getattr(other, name)
+            elif isinstance(own, WorkByName | CodeTimes | CounterShares | StackTimes):
+                own.merge(getattr(other, name))
+        self.scopes, self.budget = merged_scopes(self.scopes, other.scopes), self.budget or other.budget
+        self.lines_by_rank |= other.lines_by_rank
+        self.without_times += other.without_times
 
 
-def analyse_group(selection: Selection, several_ranks: bool, by_stack: bool, group: Group) -> GroupFigures:
-    breakdown = Breakdown(group, selection, several_ranks)
-    stackless = WorkWithoutStack(breakdown.catalogue)
-    breakdown.count(*[stackless] * by_stack)
+def analyse_group(selection: Selection, several_ranks: bool, for_page: bool, group: Group) -> GroupFigures:
+    catalogue = Catalogue(group, selection)
+    streams, flames = read_streams(catalogue), Flames(catalogue)
+    breakdown = Breakdown(catalogue, streams, several_ranks)
+    breakdown.count(*[flames] * for_page)
     # With a scope for each request, a flame graph would take long and show nothing.
-    by_stack &= (
-        len(breakdown.catalogue.scopes) + len(breakdown.catalogue.names) < _MOST_NAMES_OF_A_FLAME_GRAPH
-    )
-    used = [code for code in breakdown.catalogue.users if breakdown.devices.count[code]]
-    counters = Counters(breakdown)
+    has_flames = for_page and len(catalogue.scopes) + len(catalogue.names) < _MOST_NAMES_OF_A_FLAME_GRAPH
+    counters, series = Counters(breakdown), list(frame_series(streams, catalogue))
+    used = [code for code in catalogue.users if breakdown.devices.count[code]]
     found = [(code, _device(breakdown, code, counters.devices.get(code))) for code in used]
     devices = dict(sorted(found, key=lambda pair: (pair[1].rank or 0, pair[1].index or 0, pair[1].label)))
-    streams = breakdown.frames.streams()
-    evidence = [_evidence(breakdown, *pair) for pair in devices.items()]
+    evidence = [Evidence(device, code, breakdown) for code, device in devices.items()]
     memories = [
         Memory(member, breakdown.stacks, breakdown.steady, selection)
         for member in group
         if member.parts["allocations"] and selection.wants(member.source.pid, member.source.program)
     ]
-    sampled = [
-        (device, counters.devices[code]) for code, device in devices.items() if code in counters.devices
-    ]
+    notes = [stream.note for stream in streams if stream.note]
+    for code, device in devices.items():
+        notes += counter_notes(device, counters.devices[code]) if code in counters.devices else ()
     return GroupFigures(
         devices=list(devices.values()),
         queues=_queues(breakdown, devices),
         processes=_processes(breakdown, streams),
         scopes=breakdown.scopes.summaries(),
         work=breakdown.work,
-        frames=_frames(breakdown, streams),
+        frames=[each.summary for each in series],
         frame_counters=frame_counters(group, selection),
         findings=[
-            *(finding for seen in evidence for finding in device_findings(seen)),
-            *filter(None, (few_sms(seen, counters) for seen in evidence)),
+            *filter(None, (rule(seen) for seen in evidence if seen.judged_ns > 0 for rule in _RULES)),
+            *filter(None, (busy.few_sms(seen, counters) for seen in evidence)),
             *(finding for memory in memories for finding in memory_findings(memory)),
         ],
         budget=_budget(breakdown, devices, counters),
+        code=breakdown.code_times(),
         counters=CounterShares.of(counters),
         memory=list(filter(None, (memory.summary() for memory in memories))),
-        code=code_times(
-            breakdown.stacks,
-            breakdown.sites,
-            list(breakdown.ledger.values()),
-            breakdown.catalogue,
-            breakdown.steady.steps,
-        ),
-        stacks=stack_times(breakdown, stackless) if by_stack else None,
-        collectives={rank: join(rows) for rank, rows in breakdown.collectives.items()},
+        collectives={rank: join(rows) for rank, rows in breakdown.collectives.of_rank.items()},
         lines_by_rank=_lines_by_rank(breakdown) if several_ranks else {},
         without_times=breakdown.without_times,
-        notes=[*breakdown.frames.notes, *(note for pair in sampled for note in counter_notes(*pair))],
-        all_processes=breakdown.catalogue.processes.keys,
-        edges_ns=_edges(breakdown, streams),
+        notes=notes,
+        all_processes=catalogue.processes.keys,
+        edges_ns=edges_of(group, streams),
+        stacks=flames.times(breakdown) if has_flames else StackTimes(),
+        series=series if for_page else [],
     )
 
 
@@ -204,44 +205,23 @@ def _processes(breakdown: Breakdown, streams: list[Stream]) -> list[ProcessSumma
     ]
 
 
-def _frames(breakdown: Breakdown, streams: list[Stream]) -> list[FrameSummary]:
-    processes, wanted = breakdown.catalogue.processes.keys, breakdown.catalogue.wanted_processes()
-    judged = [(s, find_stutters(s, processes[s.process])) for s in streams if wanted[s.process]]
-    stutters = [found for _, found in judged if found]
-    for found in stutters:
-        found.grown = find_growth(found, breakdown.group, breakdown.catalogue)
-    if stutters and len(processes) > 1:
-        edges_ns = _edges(breakdown, streams)
-        span_ns = max(edges_ns) - min(edges_ns)
-        if breakdown.bundles:
-            contenders_from_work(stutters, breakdown.read_again(), breakdown.devices_of, span_ns)
-        else:
-            contenders_from_frames(stutters, streams, span_ns)
-    return [summary for stream, found in judged if (summary := frame_summary(stream, found, processes))]
-
-
-def _evidence(breakdown: Breakdown, code: int, device: DeviceSummary) -> Evidence:
-    steady, tracer_ns = breakdown.steady, breakdown.ledger[code][Part.TRACER].total_ns
-    first_ns, last_ns = device.start_ns, device.start_ns + device.span_ns
-    steady_ns = steady.window.length if steady.steps else steady.window.between(first_ns, last_ns)
-    return Evidence(device, code, breakdown, steady_ns - tracer_ns, steady.steps)
-
-
 def _budget(
     breakdown: Breakdown, devices: dict[int, DeviceSummary], counters: Counters
 ) -> tuple[SteadyStep, list[BudgetPart]] | None:
-    """That of the busiest device."""
+    """The mean steady step of the busiest device, and its parts."""
     steady = breakdown.steady
     computing = [code for code in devices if breakdown.mix.compute_ns[code]]
     if not steady.steps or not computing:
         return None
     code = max(computing, key=lambda code: devices[code].busy_ns)
-    accounts, sampled = breakdown.ledger[code], counters.devices.get(code)
+    accounts, sampled = breakdown.accounts[code], counters.devices.get(code)
     step = SteadyStep(
         device=devices[code].label,
         count=steady.steps,
         time_ns=steady.window.length // steady.steps,
-        tracer_ns=accounts[Part.TRACER].total_ns // steady.steps if breakdown.launch_overhead_ns else None,
+        tracer_ns=accounts[Part.TRACER].total_ns // steady.steps
+        if breakdown.gaps.launch_overhead_ns
+        else None,
         from_ns=int(steady.window.start[0]),
         counters=sampled.steady.figures(steady.window.length / steady.steps) if sampled else None,
     )
@@ -250,26 +230,16 @@ def _budget(
 
 def _lines_by_rank(breakdown: Breakdown) -> dict[int, dict[Location, int]]:
     """Each rank's steady time on its heaviest lines, without its communication."""
-    stacks, catalogue = breakdown.stacks, breakdown.catalogue
+    stacks, processes = breakdown.stacks, breakdown.catalogue.processes.keys
     by_rank: defaultdict[int | None, Counter[Location | None]] = defaultdict(Counter)
-    for code, site in enumerate(breakdown.sites.sites.keys):
-        if not catalogue.selection.is_communication(catalogue.names.keys[site.name][0]):
-            line = stacks.locations.keys[stacks.line[site.stack]]
-            by_rank[catalogue.processes.keys[site.process].rank][line] += breakdown.sites.steady_ns[code]
-    for process, by_stack in breakdown.gaps.own_by_process.items():
+    for process, by_stack in [
+        *breakdown.by_stack.own_by_process.items(),
+        *breakdown.gaps.own_by_process.items(),
+    ]:
         by_line = sums(stacks.line, by_stack.array(len(stacks))).tolist()
-        by_rank[catalogue.processes.keys[process].rank].update(
-            dict(zip(stacks.locations.keys, by_line, strict=False))
-        )
+        by_rank[processes[process].rank].update(dict(zip(stacks.locations.keys, by_line, strict=False)))
     return {
         rank: {line: ns for line, ns in lines.most_common(_MOST_LINES_OF_A_RANK) if line}
         for rank, lines in by_rank.items()
         if rank is not None
     }
-
-
-def _edges(breakdown: Breakdown, streams: list[Stream]) -> list[int]:
-    edges = [edge for member in breakdown.group for edge in member.work_extent_ns or ()]
-    for rows in (stream.rows for stream in streams):
-        edges += [*rows["start"][:1].tolist(), *rows["end"][-1:].tolist()]
-    return [edge for edge in edges if abs(edge) < FARTHEST_NS]

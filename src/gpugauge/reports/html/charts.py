@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpugauge.analysis.distributed.ranks import rank_activity
-from gpugauge.analysis.frames.results import FrameSummary
+from gpugauge.analysis.frames.times import FrameSeries
 from gpugauge.analysis.results import Summary
-from gpugauge.analysis.summary.flames import StackTime
-from gpugauge.columns.arrays import Rows, take
+from gpugauge.analysis.summary.flames import SMALLER, StackTime
+from gpugauge.columns.arrays import take
 from gpugauge.model.names import process_name
 from gpugauge.model.stacks import Frame, StackTree
 from gpugauge.model.tables import STEPS
@@ -28,24 +28,24 @@ _FEWEST_FRAMES = 3
 _MOST_POINTS = 4000
 _MOST_CELLS = 200_000
 _CELLS_OF_A_RANK = 160
-_MOST_FLAME_NODES = 30_000
+MOST_FLAME_NODES = 30_000
 
 
-def charted_streams(summary: Summary) -> list[FrameSummary]:
+def charted_streams(series: Sequence[FrameSeries]) -> list[FrameSeries]:
     """The few streams that get a chart: those that stutter, then those with most frames."""
-    streams = [stream for stream in summary.frames if stream.time.count >= _FEWEST_FRAMES]
-    return sorted(streams, key=lambda stream: not stream.stutters)[:_MOST_STREAMS]
+    streams = [each for each in series if each.summary.time.count >= _FEWEST_FRAMES]
+    return sorted(streams, key=lambda each: not each.summary.stutters)[:_MOST_STREAMS]
 
 
-def frame_chart(stream: FrameSummary, frames: Rows) -> Chart:
+def frame_chart(series: FrameSeries) -> Chart:
+    stream, frames, start_up = series
     time_ns, steps, notes = frames["end"] - frames["start"], stream.stream == STEPS, []
-    # Beside the steps of start-up, the steady ones would look flat.
-    unsteady = min(stream.count - (stream.steady_count or stream.count), len(time_ns) - 1)
-    if left_out := int(np.flatnonzero(time_ns[:unsteady] > 2 * time_ns[unsteady:].max()).max(initial=-1)) + 1:
+    # Beside a long start-up, the steady steps would look flat.
+    if start_up < len(time_ns) and time_ns[:start_up].max(initial=0) > 2 * time_ns[start_up:].max():
         notes.append(
-            f"Start-up is left out: {counted(left_out, 'step')}, of {duration(time_ns[:left_out].sum())}."
+            f"Start-up is left out: {counted(start_up, 'step')}, of {duration(time_ns[:start_up].sum())}."
         )
-        frames, time_ns = take(frames, slice(left_out, None)), time_ns[left_out:]
+        frames, time_ns = take(frames, slice(start_up, None)), time_ns[start_up:]
     shown = peaks(time_ns, _MOST_POINTS)
     if len(shown) < len(time_ns):
         notes.append(f"{len(shown):,} of {len(time_ns):,} are shown, each the slowest of its neighbours.")
@@ -78,12 +78,11 @@ def rank_charts(members: list[Member], window: Selection, summary: Summary) -> l
 
 
 def flame_chart(stacks: Sequence[StackTime], source: SourceText | None) -> Chart:
-    """A tree in which each node has its own time, without that of what it calls."""
+    """A tree in which each node has its own time, without that of what it calls. The largest come first."""
     tree, gpu_ns, idle_ns = StackTree(), Counter[int](), Counter[int]()
-    ordered = sorted(stacks, key=lambda stack: -stack.gpu_ns - stack.idle_ns)
-    rest = [Frame(function="[smaller stacks]")]
-    for stack in ordered:
-        has_room = len(tree) < _MOST_FLAME_NODES
+    rest = [Frame(function=SMALLER)]
+    for stack in stacks:
+        has_room = len(tree) < MOST_FLAME_NODES
         node = tree.add([*stack.frames, Frame(function=leaf_text(stack))] if has_room else rest)
         gpu_ns[node] += stack.gpu_ns
         idle_ns[node] += stack.idle_ns

@@ -9,14 +9,14 @@ from msgspec import structs
 from gpugauge.analysis.diff.results import Diff
 from gpugauge.analysis.distributed.collectives import Collective, matched_collectives
 from gpugauge.analysis.frames.results import FrameSummary
-from gpugauge.analysis.frames.times import frame_series
+from gpugauge.analysis.frames.times import FrameSeries
 from gpugauge.analysis.results import Summary
-from gpugauge.analysis.summary.flames import StackTime
+from gpugauge.analysis.summary.flames import StackTimes
 from gpugauge.capture.measurements import Stored
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.columns.arrays import Rows
 from gpugauge.model.names import short_name
-from gpugauge.query.groups import Group, plan_groups
+from gpugauge.query.groups import plan_groups
 from gpugauge.query.selection import Selection
 from gpugauge.reports.document import (
     Block,
@@ -31,7 +31,13 @@ from gpugauge.reports.document import (
     text,
     time,
 )
-from gpugauge.reports.html.charts import charted_streams, flame_chart, frame_chart, rank_charts
+from gpugauge.reports.html.charts import (
+    MOST_FLAME_NODES,
+    charted_streams,
+    flame_chart,
+    frame_chart,
+    rank_charts,
+)
 from gpugauge.reports.html.drawing import Drawing
 from gpugauge.reports.html.measurement_charts import measurement_documents
 from gpugauge.reports.html.page import MOST_ROWS, assemble, bare_name
@@ -64,29 +70,30 @@ class Report:
     selection: Selection
     summary: Summary
     stored: Sequence[Stored]
-    stacks: Sequence[StackTime]
+    stacks: StackTimes
+    frames: Sequence[FrameSeries]
     shows_source: bool = False
     about: Sequence[str] = ()  # paragraphs that open the page
 
 
 def report_page(report: Report) -> bytes:
     summary, selection = report.summary, report.selection
-    groups = plan_groups(report.capture, selection)
-    members = [member for group in groups for member in group]
+    members = [member for group in plan_groups(report.capture, selection) for member in group]
     document = summary_document(summary)
     source = document.source if report.shows_source else None
     collectives, total = (
         matched_collectives(members, selection, _MOST_ARRIVALS) if summary.collectives else ([], 0)
     )
-    frame_blocks, found_steps = _frames(groups, selection, summary)
+    frame_blocks, found_steps = _frames(report.frames)
     sections = {block.id: block for block in document.blocks if isinstance(block, Section)}
     of_ranks = [*rank_charts(members, selection, summary), *_collectives(collectives, total)]
     for id, added in (("frames", frame_blocks), ("ranks", of_ranks)):
         sections[id] = replace(sections[id], blocks=[*sections[id].blocks, *added])
     sections["budget"] = _budget_as_chart(sections["budget"], summary)
     sections["about"] = Section("about", "About", [Paragraph(paragraph) for paragraph in report.about])
-    if any(stack.frames for stack in report.stacks):
-        sections["flame"] = Section("flame", "Flame graph", [flame_chart(report.stacks, source)])
+    stacks = report.stacks.listed(MOST_FLAME_NODES)
+    if any(stack.frames for stack in stacks):
+        sections["flame"] = Section("flame", "Flame graph", [flame_chart(stacks, source)])
     rows_in_details = min(MOST_ROWS, _ROWS_OF_ALL_DETAILS // max(1, len(report.stored[:_MOST_DETAILED])))
     sections["measurements"] = _measurements(report, sections["measurements"], rows_in_details, source)
 
@@ -103,20 +110,14 @@ def report_page(report: Report) -> bytes:
     return page.replace(_PLACE_OF_TIMELINE.encode(), card, 1)
 
 
-def _frames(
-    groups: list[Group], selection: Selection, summary: Summary
-) -> tuple[list[Block], list[tuple[FrameSummary, Rows]]]:
+def _frames(series: Sequence[FrameSeries]) -> tuple[list[Block], list[tuple[FrameSummary, Rows]]]:
     """The charts of frames, and for the timeline the steps that were found, which are in no table."""
-    charted = charted_streams(summary)
-    found = [stream for stream in summary.frames if stream.origin != "marked"]
-    others = [stream for stream in found[:_MOST_WITH_FOUND_STEPS] if stream not in charted]
-    series = list(frame_series(groups, selection, [*charted, *others]))
-    blocks: list[Block] = [frame_chart(stream, rows) for stream, rows in series if stream in charted]
+    blocks: list[Block] = list(map(frame_chart, charted_streams(series)))
+    found = [(each.summary, each.rows) for each in series if each.summary.origin != "marked"]
     if len(found) > _MOST_WITH_FOUND_STEPS:
-        blocks.append(
-            Paragraph(f"The timeline has the steps of the first {_MOST_WITH_FOUND_STEPS}.", "faint")
-        )
-    return blocks, [(stream, rows) for stream, rows in series if stream.origin != "marked"]
+        note = f"The timeline has the steps of the first {_MOST_WITH_FOUND_STEPS}."
+        blocks.append(Paragraph(note, "faint"))
+    return blocks, found[:_MOST_WITH_FOUND_STEPS]
 
 
 def _budget_as_chart(section: Section, summary: Summary) -> Section:
