@@ -7,20 +7,18 @@ least squares finds those rates from how the samples fall on the work.
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gpugauge.analysis.breakdown.one_pass import Breakdown
-from gpugauge.capture.parts import read_columns
 from gpugauge.columns.arrays import Floats, Ints, Rows, take
 from gpugauge.columns.arrow import column, reals
-from gpugauge.columns.codes import Numbering, Totals, distinct_rows, map_rows, rows_of_each
+from gpugauge.columns.codes import Numbering, Totals, distinct_rows, rows_of_each
 from gpugauge.model.tables import LINKS, SAMPLED_COUNTERS
 from gpugauge.model.trees import ROOT
 from gpugauge.query.catalogue import WORK_COLUMNS, Role
-from gpugauge.query.scan import TIMES, Bundle, Chunk, Scan, bundles, has_times, intervals
+from gpugauge.query.scan import Bundle, Chunk, Scan, bundles, has_times
 from gpugauge.stats.mixtures import Mixtures
 from gpugauge.timeline.intervals import IntervalSet
 
@@ -135,13 +133,11 @@ class Counters:
         return dict(found)
 
     def _work(self) -> Iterator[Chunk]:
-        selection = self._breakdown.selection
-        chunks = Scan(self._breakdown.bundles, self._load_work).chunks()
-        return filter(None, (chunk.cut(selection.from_ns, selection.to_ns) for chunk in chunks))
+        return Scan(self._breakdown.bundles, self._load_work, self._breakdown.selection).chunks()
 
     def _load_work(self, bundle: Bundle) -> Rows:
         member, catalogue = bundle.member, self._breakdown.catalogue
-        work = read_columns(bundle.parts, "work", [*WORK_COLUMNS, "stack"])
+        work = bundle.read(*WORK_COLUMNS, "stack")
         rows = catalogue.encode_work(member, work) | {"stack": self._breakdown.stacks.nodes(member, work)}
         rows = take(rows, has_times(rows) & (rows["role"] < Role.SCHEDULED.value))
         time_ns = np.maximum(rows["end"] - rows["start"], _SHORT_NS)
@@ -168,9 +164,7 @@ class Counters:
             self._fits[device] = Mixtures(len(longest) + 1, len(_IS_SHARE), int(_IS_SHARE.sum()))
 
     def _load_samples(self, bundle: Bundle) -> Rows:
-        table = read_columns(bundle.parts, "device_counters", ["device", *TIMES, *SAMPLED_COUNTERS])
-        rows = intervals(bundle.member, table)
-        rows["device"] = map_rows(partial(self._breakdown.catalogue.device, bundle.member), table["device"])
+        table, rows = self._breakdown.catalogue.read(bundle, "device", *SAMPLED_COUNTERS)
         values = np.column_stack([reals(table[name]) for name in SAMPLED_COUNTERS])
         rows["rates"] = np.where(np.isfinite(values), values, np.nan)
         rows = take(rows, has_times(rows) & (rows["end"] > rows["start"]))
@@ -178,14 +172,13 @@ class Counters:
         return rows
 
     def _read_samples(self) -> None:
-        sweep, selection = Scan(self._samples, self._load_samples), self._breakdown.selection
+        scan = Scan(self._samples, self._load_samples, self._breakdown.selection)
         stride = -(-sum(bundle.rows for bundle in self._samples) // _MOST_FITTED_SAMPLES)
         for work in self._work():
-            for whole in sweep.chunks(work.hi):
-                if chunk := whole.cut(selection.from_ns, selection.to_ns):
-                    for device, own in rows_of_each(chunk.rows["device"]):
-                        samples = Chunk(chunk.lo, chunk.hi, take(chunk.rows, own), chunk.fresh[own])
-                        self._add(device, samples, work.where(work.rows["device"] == device), stride)
+            for chunk in scan.chunks(work.hi):
+                for device, own in rows_of_each(chunk.rows["device"]):
+                    samples = Chunk(chunk.lo, chunk.hi, take(chunk.rows, own), chunk.fresh[own])
+                    self._add(device, samples, work.where(work.rows["device"] == device), stride)
         self._fits = {
             device: fit
             for device, fit in self._fits.items()

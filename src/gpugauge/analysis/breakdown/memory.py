@@ -10,7 +10,6 @@ from gpugauge.analysis.breakdown.stacks import Stacks
 from gpugauge.analysis.frames.steps import Steady
 from gpugauge.analysis.results import MemoryLine, MemorySummary
 from gpugauge.attribution.allocations import FAILED, NONE, RESERVED, USED
-from gpugauge.capture.parts import read_columns
 from gpugauge.columns.arrays import Ints, Rows, take
 from gpugauge.columns.arrow import integers
 from gpugauge.columns.codes import Numbering, map_rows, rows_of_each
@@ -85,11 +84,10 @@ class Memory:
         self._line = stacks.charged_line(selection.library)
         self._keys: Numbering[tuple[str | None, int | None]] = Numbering()
         found: dict[int, Pool] = {}
-        for whole in Scan(bundles([member], "allocations"), self._load).chunks():
-            if chunk := whole.cut(selection.from_ns, selection.to_ns):
-                for code, own in rows_of_each(chunk.rows["pool"]):
-                    pool = found.setdefault(code, Pool(member, *self._keys.keys[code]))
-                    self._add(pool, take(chunk.rows, own), chunk)
+        for chunk in Scan(bundles([member], "allocations"), self._load, selection).chunks():
+            for code, own in rows_of_each(chunk.rows["pool"]):
+                pool = found.setdefault(code, Pool(member, *self._keys.keys[code]))
+                self._add(pool, take(chunk.rows, own), chunk)
         of_torch = [pool for pool in found.values() if pool.allocator == "pytorch"]
         self.pools = [pool for pool in of_torch if pool.peak] or [p for p in found.values() if p.peak]
         self.failed = [pool for pool in of_torch if pool.failure] or [p for p in found.values() if p.failure]
@@ -125,7 +123,7 @@ class Memory:
         return found
 
     def _load(self, bundle: Bundle) -> Rows:
-        table = read_columns(bundle.parts, "allocations", _COLUMNS)
+        table = bundle.read(*_COLUMNS)
         kinds = {name: code for code, name in enumerate(ALLOCATION_KINDS)}
         rows = intervals(bundle.member, table) | {
             "pool": map_rows(lambda *key: self._keys.number(key), table["allocator"], table["device"]),
