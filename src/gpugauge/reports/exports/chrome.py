@@ -29,6 +29,7 @@ from gpugauge.reports.text import to_json, to_json_each
 
 # Every event starts with a comma, so one that says nothing has to come first.
 _OPENING = b'"displayTimeUnit":"ns","traceEvents":[\n{"ph":"M","pid":0,"name":"gpugauge","args":{}}'
+_FEW_NUMBERS = 256
 _ROWS_PER_OBJECT = 1 << 12
 
 # No figure depends on these.
@@ -71,9 +72,9 @@ def _names(lane: Lane, is_counter: bool) -> Iterator[bytes]:
 
 def _records(events: Events) -> list[Piece]:
     pieces = [b',\n{"ph":"C"' if events.shape == "counter" else b',\n{"ph":"X"']
-    pieces += [b',"pid":', _json(pa.array(events.places.group_id))]
-    pieces += [b',"tid":', _json(pa.array(events.places.lane_id))]
-    pieces += [b',"cat":', _json(events.category), b',"name":', _json(events.name)]
+    places = {"pid": column(events.places.group_id), "tid": column(events.places.lane_id)}
+    for key, values in {**places, "cat": events.category, "name": events.name}.items():
+        pieces += _member(f',"{key}":', values)
     pieces += [b',"ts":', _microseconds(events.start)]
     if events.shape != "counter":
         pieces += [b',"dur":', _microseconds(events.end - events.start)]
@@ -90,11 +91,8 @@ def _records(events: Events) -> list[Piece]:
 def _object(key: str, details: dict[str, pa.Array]) -> list[Piece]:
     pieces: list[Piece] = []
     for name, values in details.items():
-        if pieces:
-            pieces += optional([f',"{name}":'.encode(), _json(values)])
-        else:
-            # The first is always there, so that all others can start with a comma.
-            pieces += [f',"{key}":{{"{name}":'.encode(), _json(values).fill_null(b"null")]
+        # The first is always there, so that all others can start with a comma.
+        pieces += _member(f',"{name}":', values) if pieces else _member(f',"{key}":{{"{name}":', values, True)
     return [*pieces, b"}"] if pieces else []
 
 
@@ -109,11 +107,26 @@ def _hexadecimal(ids: pa.UInt64Array) -> Piece:
     return of_cells(np.frombuffer(digits, np.uint8).reshape(-1, 16), ids.is_valid())
 
 
-def _json(column: pa.Array) -> pa.LargeBinaryArray:
-    if pa.types.is_dictionary(column.type):
-        texts = to_json_each(column.dictionary.to_pylist())
-        return pa.array(texts, pa.large_binary()).take(column.indices)
-    return column.cast(pa.large_string()).cast(pa.large_binary())
+def _member(opening: str, values: pa.Array, keeps_nulls: bool = False) -> list[Piece]:
+    """`opening` and each value as JSON. Unless it `keeps_nulls`, a row without a value gets neither.
+
+    Joining costs by the piece, so labels and narrow ranges of numbers are spelled once, with their opening.
+    """
+    head, distinct = opening.encode(), None
+    if pa.types.is_dictionary(values.type):
+        distinct, codes = values.dictionary.to_pylist(), values.indices
+    elif pa.types.is_signed_integer(values.type) and values.null_count < len(values):
+        least, most = pc.min_max(values).as_py().values()
+        if most - least < _FEW_NUMBERS:
+            distinct, codes = list(range(least, most + 1)), pc.subtract(values, least)
+    if distinct is None:
+        texts = values.cast(pa.large_string()).cast(pa.large_binary())
+        return [head, texts.fill_null(b"null")] if keeps_nulls else optional([head, texts])
+    spelled = [head + text for text in to_json_each(distinct)]
+    if len(spelled) == 1 and not values.null_count:
+        return [spelled[0]]
+    texts = pa.array(spelled, pa.large_binary()).take(codes)
+    return [texts.fill_null(head + b"null") if keeps_nulls else texts]
 
 
 def _exported_sources(stream: EventStream) -> list[ExportedSource]:

@@ -12,10 +12,10 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from gpugauge.attribution.launches import call_kind
+from gpugauge.attribution.launches import with_kinds
 from gpugauge.columns.arrays import Floats, Ints
-from gpugauge.columns.arrow import UNKNOWN, column, integers, label_codes, labels, labels_from
-from gpugauge.columns.codes import compact, distinct_rows, rows_of_each
+from gpugauge.columns.arrow import UNKNOWN, column, integers, label_codes, labels
+from gpugauge.columns.codes import Numbering, compact, distinct_rows, rows_of_each
 from gpugauge.model import throttle
 from gpugauge.model.names import short_name
 from gpugauge.model.stacks import Frame, StackTree
@@ -177,9 +177,7 @@ class Descriptions:
         fields = {name: _as_label(batch[name]) for name in batch.schema.names if name != "stack"}
         fields["name"] = names.of_rows(self._table, batch)
         if self._table == "calls":
-            # Older captures do not store a call's kind.
-            kinds = map(call_kind, batch["name"].to_pylist(), batch["kind"].to_pylist())
-            fields["kind"] = labels_from(np.arange(len(batch)), kinds)
+            fields["kind"] = compact(with_kinds(pa.table(batch))["kind"].chunk(0))  # older captures lack it
         if "path" in fields:
             fields["scope"] = fields.pop("path")
         if "stack" in batch.schema.names:
@@ -226,22 +224,21 @@ class Descriptions:
                     values["label"] = [printable(short_names.get(text) or short_name(text)) for text in texts]
         return renumbered[description], values, codes
 
-    def _frames(self, nodes: Ints, source: SourceText | None) -> tuple[Ints, list[dict[str, object]]]:
-        """The frames of these stacks, with callers before what they call, and each stack's index in them."""
-        tree = self._stacks
+    def _frames(self, nodes: Ints, source: SourceText | None) -> tuple[Ints, dict[str, object]]:
+        """The part of the tree that these stacks pass through, and the index of each stack in it.
+
+        For each node it has the index of its parent, and that of its frame among the distinct frames.
+        """
+        tree, frames = self._stacks, Numbering[Frame]()
         needed = np.flatnonzero(tree.inclusive(np.bincount(nodes)))
         needed = needed[needed != ROOT]
         index = np.full(len(tree), -1)
         index[needed] = np.arange(len(needed))
-        frames = [
-            {
-                "parent": int(index[tree.parents[node]]),
-                "user": bool(tree.names[node].user),
-                **frame_fields(tree.names[node], source),
-            }
-            for node in needed.tolist()
-        ]
-        return index[nodes], frames
+        return index[nodes], {
+            "parents": index[np.array(tree.parents)[needed]].tolist(),
+            "frameOfNode": frames.numbers(map(tree.names.__getitem__, needed.tolist())),
+            "frames": [{"user": bool(frame.user), **frame_fields(frame, source)} for frame in frames.keys],
+        }
 
 
 def frame_fields(frame: Frame, source: SourceText | None) -> dict[str, str]:

@@ -6,6 +6,10 @@
 class SliceTable {
   constructor({ table, lanes, values, moments, columns }) {
     Object.assign(this, { name: table, lanesOfTracks: lanes, values, moments, columns });
+    if (values.stack) {
+      const { parents, frameOfNode, frames } = values.stack;
+      values.stack = parents.map((parent, node) => ({ parent, ...frames[frameOfNode[node]] }));
+    }
     const { gap, length } = columns;
     this.start = new Float64Array(gap.rows);
     this.end = new Float64Array(gap.rows);
