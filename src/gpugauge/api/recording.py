@@ -1,14 +1,13 @@
 """`gg.record`."""
 
 import sys
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from datetime import timedelta
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 from gpugauge.backends.protocols import Backend, Marking
-from gpugauge.capture.host import local_source
 from gpugauge.capture.outputs import Output, Target, live_capture, target_of
 from gpugauge.model.errors import InputError, NoWorkError
 from gpugauge.probe.build import LIBRARY
@@ -17,17 +16,21 @@ from gpugauge.recording.settings import Options, parse_keep
 if TYPE_CHECKING:
     from gpugauge.api.capture import Capture
     from gpugauge.api.summary import Summary
-    from gpugauge.recording.recorder import Feed
+
+
+class _Recorder(Protocol):
+    def prepared(self) -> AbstractContextManager[None]:
+        """Raises whatever keeps a recording from starting, before there is a capture to leave behind."""
+
+    def recording_into(self, root: Path) -> AbstractContextManager[None]: ...
 
 
 class Recording:
     """A context manager that records while it is entered. Afterwards it gives its capture."""
 
-    def __init__(self, target: Target, what: "Options | Feed", keep_ns: int | None = None) -> None:
-        """`what` is the options of a CUDA recording, or a feed that is written from this process."""
-        self._target = target
+    def __init__(self, target: Target, recorder: _Recorder) -> None:
+        self._target, self._recorder = target, recorder
         self._output: Output | None = None
-        self._what, self._keep_ns = what, keep_ns
         self._running = ExitStack()
         self._used = False
 
@@ -41,32 +44,11 @@ class Recording:
             raise InputError("A recording can be entered once. Call gg.record again, with append=True.")
         self._used = True
         with ExitStack() as running:
-            self._start(running)
+            running.enter_context(self._recorder.prepared())
+            self._output = running.enter_context(live_capture(self._target))
+            running.enter_context(self._recorder.recording_into(self._output.stage))
             self._running = running.pop_all()
         return self
-
-    def _start(self, running: ExitStack) -> None:
-        # The device comes first, so that a recording that cannot start leaves nothing.
-        if isinstance(self._what, Options):
-            from gpugauge.recording.attaching import check_cuda, recording_into
-
-            check_cuda()
-            self._output = running.enter_context(live_capture(self._target))
-            running.enter_context(recording_into(self._output.stage, self._what))
-            return
-        # These load Parquet, which a program whose collector does the writing has no need of.
-        from gpugauge.recording.recorder import Recorder
-        from gpugauge.recording.writer import LiveWriter
-
-        source = local_source("recording")
-        source.keep_ns = self._keep_ns
-        with ExitStack() as starting:
-            self._what.start()
-            starting.callback(self._what.release)
-            self._output = running.enter_context(live_capture(self._target))
-            sink = LiveWriter(self._output.stage, source)
-            starting.pop_all()
-        running.enter_context(Recorder(self._what, sink))
 
     def __exit__(self, *_: object) -> None:
         self._running.close()
@@ -110,22 +92,29 @@ def record(
     """
     target = target_of(path, "recording.gauge", force=force, append=append)
     keep_ns = parse_keep("keep=", keep)
-    if isinstance(on, Marking):
-        if api or torch or frame_on or light or counters or memory:
-            raise InputError(
-                "api, torch, frame_on, light, counters and memory are for CUDA. On a graphics device, call "
-                "gg.frame(), or read counters with `gpugauge run --counters`."
-            )
-        from gpugauge.recording.marked_feed import MarkedFeed
+    if isinstance(on, Marking) and (api or torch or frame_on or light or counters or memory):
+        raise InputError(
+            "api, torch, frame_on, light, counters and memory are for CUDA. On a graphics device, call "
+            "gg.frame(), or read counters with `gpugauge run --counters`."
+        )
+    options = Options(api, torch, frame_on, light, counters, (), keep_ns, memory)
+    return Recording(target, _recorder(on, options))
 
-        return Recording(target, MarkedFeed(on), keep_ns)
+
+def _recorder(on: Backend | None, options: Options) -> _Recorder:
+    """Each is imported only here: a program whose collector does the writing has no need of Parquet."""
+    if isinstance(on, Marking):
+        from gpugauge.recording.scope_recorder import GraphicsRecorder
+
+        return GraphicsRecorder(on, options)
     if on is not None and getattr(on, "name", None) != "cuda":
         raise InputError(f"on= takes gg.CUDA(), gg.OpenGL(), gg.Vulkan(...) or gg.WebGPU(...); got {on!r}.")
-    options = Options(api, torch, frame_on, light, counters, (), keep_ns, memory)
     if not LIBRARY.is_file():
         from gpugauge.backends.cuda import driver
-        from gpugauge.recording.host_feed import HostFeed
+        from gpugauge.recording.scope_recorder import ScopeRecorder
 
         if not driver.is_installed():
-            return Recording(target, HostFeed(options), keep_ns)
-    return Recording(target, options)
+            return ScopeRecorder(options)
+    from gpugauge.recording.attaching import ProbeRecorder
+
+    return ProbeRecorder(options)

@@ -18,34 +18,36 @@ _PACE = ("cpu_busy_ns", "cpu_wait_ns", "sync_interval", "slowed")
 class MarkedFrames:
     """Frames that are marked by their ends, as by `gg.frame`.
 
-    Frame n lasts from the end of frame n - 1, and the first from `start_ns`.
+    Frame n lasts from the end of frame n - 1, and the first from `start_ns`. Work can still be placed in the
+    latest `remembered` frames that have been retired.
     """
 
-    def __init__(self, start_ns: int, first_id: int = 0) -> None:
-        self.start_ns, self._next_id = start_ns, first_id
-        self._ends: Ints = np.empty(0, np.int64)
+    def __init__(self, start_ns: int, first_id: int = 0, remembered: int = 0) -> None:
+        self._edges: Ints = np.array([start_ns])
+        self._first_id, self._retired, self._remembered = first_id, 0, remembered
 
     def end_at(self, times_ns: Ints | Sequence[int]) -> None:
         if len(times_ns):
-            self._ends = np.union1d(self._ends, np.maximum(times_ns, self.start_ns + 1))
+            self._edges = np.union1d(self._edges, np.maximum(times_ns, self._edges[self._retired] + 1))
 
     def of(self, launched_ns: Ints, final: bool) -> Ints:
         """Each launch's frame. One after the last mark gets the next frame's id, unless this is `final`."""
-        place = np.searchsorted(self._ends, launched_ns, side="right")
-        outside = (launched_ns < self.start_ns) | (final & (place == len(self._ends)))
-        return np.where(outside, NO_FRAME, place + self._next_id)
+        place = np.searchsorted(self._edges, launched_ns, side="right")
+        outside = (place == 0) | (final & (place == len(self._edges)))
+        return np.where(outside, NO_FRAME, place - 1 + self._first_id)
 
     def retire(self, horizon_ns: int) -> pa.Table:
-        """Rows of the `frames` table for those that ended before the horizon, which are then forgotten."""
-        count = int(np.searchsorted(self._ends, horizon_ns))
-        edges = np.append(self.start_ns, self._ends[:count])
+        """Rows of the `frames` table for those that ended before the horizon, each given once."""
+        place = np.arange(self._retired, np.searchsorted(self._edges, horizon_ns) - 1)
         rows = {
-            "id": column(np.arange(count) + self._next_id),
-            "stream": same_label(STEPS, count),
-            "start_ns": column(edges[:-1]),
-            "end_ns": column(edges[1:]),
+            "id": column(place + self._first_id),
+            "stream": same_label(STEPS, len(place)),
+            "start_ns": column(self._edges[place]),
+            "end_ns": column(self._edges[place + 1]),
         }
-        self._next_id, self.start_ns, self._ends = self._next_id + count, int(edges[-1]), self._ends[count:]
+        forgotten = max(self._retired + len(place) - self._remembered, 0)
+        self._retired += len(place) - forgotten
+        self._edges, self._first_id = self._edges[forgotten:], self._first_id + forgotten
         return pa.table(rows)
 
 
@@ -59,7 +61,8 @@ class Frames:
     def __init__(self, live_since_ns: int | None, marked: bool) -> None:
         self.ranges = HeldRanges()
         self.marked_from_id = 0 if marked else STILL_OPEN  # ranges with this id or a later one are no frames
-        self._marks = MarkedFrames(live_since_ns or 0)
+        self._retired_ns = live_since_ns or 0  # the end of the ranges that have been retired
+        self._marks = MarkedFrames(self._retired_ns)
         self._live, self._has_guessed = live_since_ns is not None, False
         self._next_id = 0
         self._step_ids: dict[tuple[int, int], int] = {}  # by start and process
@@ -76,7 +79,7 @@ class Frames:
             ranges = self._numbered()
             ids, end_ns = integers(ranges["id"]), integers(ranges["end_ns"])
             first_id = self.marked_from_id = int(ids[end_ns > min(times_ns)].min(initial=self._next_id))
-            start_ns = int(end_ns[ids < first_id].max(initial=self._marks.start_ns))
+            start_ns = int(end_ns[ids < first_id].max(initial=self._retired_ns))
             self._marks = MarkedFrames(start_ns, first_id)
         self._marks.end_at(times_ns)
 
@@ -98,7 +101,7 @@ class Frames:
         ended = only(ranges, self.ranges.forget(horizon_ns)).drop_columns(["name", "thread"])
         ended = ended.take(column(np.argsort(integers(ended["id"]))))
         if self.marked_from_id == STILL_OPEN:
-            self._marks.start_ns = int(integers(ended["end_ns"]).max(initial=self._marks.start_ns))
+            self._retired_ns = int(integers(ended["end_ns"]).max(initial=self._retired_ns))
             return ended
         counts = integers(ended["id"]) < self.marked_from_id
         presents = joined([*self._last_present, only(ended, ~counts)])

@@ -3,11 +3,11 @@
 import dataclasses
 import json
 import os
-import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.activity import listen
@@ -31,75 +31,75 @@ from gpugauge.recording.overhead import helper_command
 from gpugauge.recording.settings import Options
 
 
-def check_cuda() -> None:
-    """Raise now whatever is known to keep a recording from starting, so that it leaves nothing behind."""
-    library()
-    if has_other_injection():
-        raise another_client()
-    if _has_started_cuda():
-        with listen():
-            pass
+class ProbeRecorder:
+    """Records this process's CUDA work, scopes and frames. Leaving waits for the work that was launched."""
 
+    def __init__(self, options: Options) -> None:
+        self._options = options
 
-@contextmanager
-def recording_into(root: Path, options: Options) -> Iterator[None]:
-    """Record this process's CUDA work, scopes and frames. Leaving waits for the work that was launched."""
-    owner = os.getpid()
-    if options.counters and _has_started_cuda():
-        in_use = [driver.device_uuid(index) for index in driver.devices_in_use()]
-        options = dataclasses.replace(options, gpus_in_use=in_use)
-    with ExitStack() as running:
-        folder = running.enter_context(private_folder())
-        collector = _start_collector(root, options, folder)
+    @contextmanager
+    def prepared(self) -> Iterator[None]:
+        """Starts the collector, which loads its modules while CUPTI is tried here."""
+        library()
+        if has_other_injection():
+            raise another_client()
+        command, environment = helper_command("gpugauge.recording.collector")
+        # In a session of its own it outlives Ctrl+C, and a kill of the program's group, and saves what came.
+        self._collector = Popen(command, env=environment, stdin=PIPE, stdout=PIPE, start_new_session=True)
+        owner = os.getpid()
         try:
-            channel = Channel.open(probe_settings(options.wanted), folder)
-        except BaseException:
-            collector.kill()
-            collector.wait()
-            raise
-        running.callback(_finish, channel, collector, owner)
-        while not channel.header.read_ns and collector.poll() is None:
-            time.sleep(0.001)
-        if _has_started_cuda():
-            switch(channel, options.wanted)
-        elif driver.is_installed():
-            running.enter_context(_injecting())
-        route_nvtx()
-        hooks = guest.Guest(library())
-        hooks.install()
-        running.callback(hooks.remove)
-        hooks.follow_allocator(options.memory)
-        if not options.light:
-            running.enter_context(scope_listener.listening())
-        if options.torch:
-            import torch
+            if _has_started_cuda():
+                with listen():
+                    pass
+            yield
+        finally:
+            if os.getpid() == owner and self._collector.returncode is None:  # it never got a channel
+                with self._collector:
+                    self._collector.kill()
 
-            running.callback(hooks.follow_operators(torch))
-        yield
+    @contextmanager
+    def recording_into(self, root: Path) -> Iterator[None]:
+        options, collector = self._options, self._collector
+        if options.counters and _has_started_cuda():
+            in_use = [driver.device_uuid(index) for index in driver.devices_in_use()]
+            options = dataclasses.replace(options, gpus_in_use=in_use)
+        with ExitStack() as running:
+            folder = running.enter_context(private_folder())
+            _give_task(collector, json.dumps([str(root), str(folder), dataclasses.asdict(options)]))
+            channel = Channel.open(probe_settings(options.wanted), folder)
+            running.callback(_finish, channel, collector, os.getpid())
+            if _has_started_cuda():
+                switch(channel, options.wanted)
+            elif driver.is_installed():
+                running.enter_context(_injecting())
+            route_nvtx()
+            hooks = guest.Guest(library())
+            hooks.install()
+            running.callback(hooks.remove)
+            hooks.follow_allocator(options.memory)
+            if not options.light:
+                running.enter_context(scope_listener.listening())
+            if options.torch:
+                import torch
+
+                running.callback(hooks.follow_operators(torch))
+            yield
 
 
 def _has_started_cuda() -> bool:
     return driver.is_loaded() and driver.device_count() > 0
 
 
-def _start_collector(root: Path, options: Options, folder: Path) -> subprocess.Popen[bytes]:
-    task = json.dumps([str(root), str(folder), dataclasses.asdict(options)])
-    command, environment = helper_command("gpugauge.recording.collector", task)
-    # In a session of its own it outlives Ctrl+C, and a kill of the program's group, and saves what came.
-    collector = subprocess.Popen(
-        command,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        start_new_session=True,
-    )
-    assert collector.stdout is not None
+def _give_task(collector: Popen[bytes], task: str) -> None:
+    """Returns once the collector listens."""
+    assert collector.stdin is not None and collector.stdout is not None
+    with suppress(BrokenPipeError), collector.stdin:
+        collector.stdin.write(f"{task}\n".encode())
     with collector.stdout:
-        if b"listening\n" not in (line.replace(b"\r", b"") for line in collector.stdout):
+        if b"listening" not in map(bytes.rstrip, collector.stdout):
             raise UnavailableError(
                 f"gpugauge's collector ended as it started, with status {collector.wait()}."
             )
-    return collector
 
 
 @contextmanager
@@ -116,11 +116,13 @@ def _injecting() -> Iterator[None]:
             os.environ.pop(name, None)
 
 
-def _finish(channel: Channel, collector: subprocess.Popen[bytes], owner: int) -> None:
+def _finish(channel: Channel, collector: Popen[bytes], owner: int) -> None:
     if os.getpid() != owner:  # a child that the program forked
         return
     header = channel.header
     try:
+        while not header.read_ns and collector.poll() is None:  # it must first see that the probe is on
+            time.sleep(0.001)
         # One that has CUPTI's callbacks, as torch.profiler does once it has run, can take its records too.
         if header.applied and not header.subscribed and not traces_kernels():
             fact = b"cupti_error=%d" % NOT_COMPATIBLE

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Self
 
@@ -19,7 +20,6 @@ from gpugauge.layers.records import RING_SUFFIX
 from gpugauge.probe.channel import Inbox
 from gpugauge.recording.counters import Samplers
 from gpugauge.recording.graphics.reader import LayerReader
-from gpugauge.recording.overhead import Overheads
 from gpugauge.recording.probe_reader import ProbeReader
 from gpugauge.recording.process import RecordedProcess
 from gpugauge.recording.settings import PAUSED, Options
@@ -47,7 +47,7 @@ class Collector:
         self._samplers = Samplers(
             lambda: [p.channel.pid for p in self._probes() if p.channel.header.cupti_version]
         )
-        self._shared = Shared(root, options, self._samplers, Overheads(), keeps_empty)
+        self._shared = Shared(root, options, self._samplers, [], keeps_empty)
         self._inbox = Inbox(folder)
         self._wake, self._has_read = threading.Event(), threading.Event()
         self._reading = True
@@ -78,14 +78,27 @@ class Collector:
         self.turn(False)
         while not self.has_followed():
             self.poll()
-        self._shared.overheads.measure_the_rest(self._shared.root)
+        for source, tracing in self._shared.without_overhead:
+            source.launch_overhead_ns = tracing.known_overhead_ns() or tracing.measure_overhead_ns()
+            if source.launch_overhead_ns is None:
+                break
+            if (
+                self._shared.root / layout.SOURCES / f"{source.id}.json"
+            ).exists():  # unless --keep dropped it
+                with suppress(OSError):
+                    layout.write_source(self._shared.root, source)
 
     def turn(self, on: bool) -> None:
         """Switch the recording on or off, for processes that are yet to come too."""
         if on and self._options.counters:
             self._samplers.start(self._options.gpus_in_use)
         self.on, self._turned_ns = on, time.perf_counter_ns()
-        with layout.atomically(self._folder / "settings") as partial:
+        # On a full disk, a new process starts with the earlier settings, and is then switched like the rest.
+        settings = self._folder / "settings"
+        with (
+            suppress(OSError) if settings.exists() else nullcontext(),
+            layout.atomically(settings) as partial,
+        ):
             partial.write_bytes(bytes(probe_settings(self._options.wanted if on else PAUSED)))
 
     def has_followed(self) -> bool:
@@ -139,8 +152,8 @@ class Collector:
 
 def _serve_one_block() -> None:
     """Collect for the `gg.record` block of the parent process, until that ends or the process does."""
-    root, folder, options = json.loads(sys.argv[1])
     parent = os.getppid()
+    root, folder, options = json.loads(sys.stdin.readline() or sys.exit())
     with Collector(Path(root), Options(**options), Path(folder), keeps_empty=True) as collector:
         print("listening", flush=True)
         while collector.processes or (not collector.has_heard and os.getppid() == parent):

@@ -22,9 +22,9 @@ from gpugauge.probe import guest, library_path
 from gpugauge.probe.channel import private_folder
 from gpugauge.recording.collector import Collector
 from gpugauge.recording.graphics.environment import layer_environment
-from gpugauge.recording.probe_reader import no_work_reason
 from gpugauge.recording.settings import Options, Window
 from gpugauge.recording.switch import Switch
+from gpugauge.recording.writer import no_work_reason
 
 _BOOTSTRAP = Path(__file__).with_name("bootstrap")
 _SHELL = Path("/bin/sh")

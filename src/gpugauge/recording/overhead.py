@@ -1,17 +1,17 @@
-"""What tracing adds to a launch on this machine, which a summary takes out of the idle time that it blames.
+"""Measures what tracing adds to a launch on this machine, so that the program is not blamed for it.
 
-A program cannot be run both with and without tracing, so a small one is: this module, in a process of its
-own, once the recorded program has ended. The figure is kept for the next run.
+The recorded program cannot be run both with and without tracing, so a small one is: this module, in a
+process of its own. The figure is kept for later runs.
 """
 
 import ctypes
-import hashlib
 import os
 import platform
 import statistics
 import subprocess
 import sys
 import time
+import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +21,6 @@ import numpy as np
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.control import probe_settings, switch
 from gpugauge.capture import layout
-from gpugauge.model.source import Source
 from gpugauge.model.version import VERSION
 from gpugauge.probe.channel import Channel
 from gpugauge.probe.protocol import Want
@@ -39,61 +38,33 @@ class Tracing(NamedTuple):
     """How and where a source was traced."""
 
     wanted: int
-    cupti_path: str
     cupti_version: int
-    driver_version: str | None
+    cupti_path: str
     device_uuid: str
 
+    def known_overhead_ns(self) -> int | None:
+        try:
+            return int(self._cache_file().read_bytes())
+        except (OSError, ValueError, RuntimeError):  # the last for a user without a home
+            return None
 
-class Overheads:
-    """Gives the sources of one collector their `launch_overhead_ns`."""
+    def measure_overhead_ns(self) -> int | None:
+        """For when the program has ended. It gives None while another process uses the GPU."""
+        command, environment = helper_command(__name__, self.cupti_path, str(self.wanted))
+        environment["CUDA_VISIBLE_DEVICES"] = f"GPU-{self.device_uuid}"
+        overhead_ns = None
+        with suppress(OSError, ValueError, RuntimeError, subprocess.TimeoutExpired):
+            done = subprocess.run(command, env=environment, capture_output=True, timeout=_TIMEOUT_S)
+            overhead_ns = int(done.stdout)
+            self._cache_file().parent.mkdir(parents=True, exist_ok=True)
+            with layout.atomically(self._cache_file()) as partial:
+                partial.write_bytes(done.stdout)
+        return overhead_ns
 
-    def __init__(self) -> None:
-        self._waiting: list[tuple[Source, Tracing]] = []
-
-    def fill_in(self, source: Source, tracing: Tracing) -> None:
-        """With the figure of an earlier run, or else later."""
-        source.launch_overhead_ns = _kept(tracing)
-        if source.launch_overhead_ns is None:
-            self._waiting.append((source, tracing))
-
-    def measure_the_rest(self, root: Path) -> None:
-        """For when the program has ended. While another process uses the GPU, the figure stays unknown."""
-        for source, tracing in self._waiting:
-            source.launch_overhead_ns = _kept(tracing) or _measure_apart(tracing)
-            if source.launch_overhead_ns is None:
-                return
-            with suppress(OSError):
-                if (root / layout.SOURCES / f"{source.id}.json").exists():  # `--keep` may have dropped it
-                    layout.write_source(root, source)
-
-
-def _cache_file(tracing: Tracing) -> Path:
-    setting = VERSION, platform.node(), platform.release(), int(tracing.wanted), *tracing[2:4]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gpugauge")
-    return cache / f"launch-overhead-{hashlib.sha256(repr(setting).encode()).hexdigest()[:16]}"
-
-
-def _kept(tracing: Tracing) -> int | None:
-    try:
-        return int(_cache_file(tracing).read_bytes())
-    except (OSError, ValueError, RuntimeError):  # the last for a user without a home
-        return None
-
-
-def _measure_apart(tracing: Tracing) -> int | None:
-    command, environment = helper_command(__name__, tracing.cupti_path, str(int(tracing.wanted)))
-    environment["CUDA_VISIBLE_DEVICES"] = f"GPU-{tracing.device_uuid}"
-    try:
-        done = subprocess.run(command, env=environment, capture_output=True, timeout=_TIMEOUT_S)
-        overhead_ns = int(done.stdout)
-    except (OSError, ValueError, subprocess.TimeoutExpired):
-        return None
-    with suppress(OSError, RuntimeError):
-        (kept := _cache_file(tracing)).parent.mkdir(parents=True, exist_ok=True)
-        with layout.atomically(kept) as partial:
-            partial.write_bytes(b"%d\n" % overhead_ns)
-    return overhead_ns
+    def _cache_file(self) -> Path:
+        setting = VERSION, platform.node(), platform.release(), self.wanted, self.cupti_version
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gpugauge")
+        return cache / f"launch-overhead-{zlib.crc32(repr(setting).encode()):08x}"
 
 
 def helper_command(module: str, *arguments: str) -> tuple[list[str], dict[str, str]]:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpugauge.attribution.attributor import Attributor
-from gpugauge.backends.cuda import driver, nvml
+from gpugauge.backends.cuda import nvml
 from gpugauge.backends.cuda.control import cannot_trace
 from gpugauge.backends.cuda.library import NOT_FOUND, check_release, release_of
 from gpugauge.backends.cuda.records import Decoded, RecordArray, concatenated, decode
@@ -32,17 +32,6 @@ _ROUND_BYTES = 24 << 20
 # Past this, the process's own rings and buffers must hold what comes.
 _MOST_WAITING_BYTES = 192 << 20
 _BUFFER_SPAN_NS, _FEWEST_RECORDS, _QUEUE_DEPTH = 200_000_000, 16, 1024
-_OTHER_RECORDERS = (
-    "For an AMD GPU under ROCm, record with `rocprofv3 --kernel-trace` or torch.profiler, and `gpugauge "
-    "summary` reads their traces. Graphics work is seen by `gpugauge run` on Linux, for Vulkan and OpenGL. "
-    "gg.record sees it only with on=gg.OpenGL(), on=gg.Vulkan(...) or on=gg.WebGPU(...)."
-)
-
-
-def no_work_reason() -> str:
-    if driver.is_installed():
-        return f"The program launched no CUDA work while it was recorded. {_OTHER_RECORDERS}"
-    return f"This machine has no NVIDIA driver, so there was no CUDA work to trace. {_OTHER_RECORDERS}"
 
 
 class ProbeReader:
@@ -55,6 +44,7 @@ class ProbeReader:
 
     def __init__(self, channel: Channel, options: Options) -> None:
         self.channel, self._options = channel, options
+        self.is_on = bool(channel.header.wanted & Want.KERNELS)
         self.cupti_path: str | None = None
         self.read_ns = 0  # when the latest read began
         self.taken_ns = 0  # every row that the probe wrote before this has been taken
@@ -102,9 +92,9 @@ class ProbeReader:
     def begin(self, attributor: Attributor, start_ns: int) -> None:
         """Switch the probe on, if it is paused, and make rows of what happens from `start_ns` on."""
         header = self.channel.header
-        if not header.wanted & Want.KERNELS:
+        if not self.is_on:
             self.take(everything=True)
-            header.wanted, start_ns = self._options.wanted, time.perf_counter_ns()
+            header.wanted, self.is_on, start_ns = self._options.wanted, True, time.perf_counter_ns()
         self.stream = Stream(
             self._keys, self._nodes, attributor, self._options, max(start_ns, header.opened_ns)
         )
@@ -112,7 +102,7 @@ class ProbeReader:
         self._losses_before, self._warnings = self._losses(), list[str]()
 
     def stop(self, stop_ns: int) -> None:
-        self.channel.header.wanted, self.stream.stop_ns = PAUSED, stop_ns
+        self.channel.header.wanted, self.is_on, self.stream.stop_ns = PAUSED, False, stop_ns
 
     def has_stopped(self, stop_ns: int) -> bool:
         """Whether the work that was launched before `stop` has come, or is taking too long."""

@@ -3,7 +3,6 @@
 import time
 
 from gpugauge.probe.channel import Channel
-from gpugauge.probe.protocol import Want
 from gpugauge.recording.graphics.reader import LayerReader
 from gpugauge.recording.probe_reader import ProbeReader
 from gpugauge.recording.source import ProcessSource, Shared
@@ -46,7 +45,7 @@ class RecordedProcess:
 
     def add_probe(self, channel: Channel) -> None:
         self.probe = ProbeReader(channel, self._shared.options)
-        if channel.header.wanted & Want.KERNELS:
+        if self.probe.is_on:
             self._open(channel.header.opened_ns)
 
     def add_layer(self, layer: LayerReader, on_since_ns: int | None) -> None:

@@ -15,14 +15,14 @@ from gpugauge.backends.cuda import nvml
 from gpugauge.capture.host import local_source
 from gpugauge.columns.arrow import column, integers, with_columns
 from gpugauge.model.names import name_pattern
-from gpugauge.model.source import Device, Process
+from gpugauge.model.source import Device, Process, Source
 from gpugauge.model.tables import Batch
 from gpugauge.recording.counters import Samplers
 from gpugauge.recording.graphics.reader import LayerReader
-from gpugauge.recording.overhead import Overheads, Tracing
-from gpugauge.recording.probe_reader import ProbeReader, no_work_reason
+from gpugauge.recording.overhead import Tracing
+from gpugauge.recording.probe_reader import ProbeReader
 from gpugauge.recording.settings import Options
-from gpugauge.recording.writer import LiveWriter
+from gpugauge.recording.writer import LiveWriter, no_work_reason
 
 # With less work than this, what tracing adds is not worth measuring.
 _FEWEST_FOR_OVERHEAD = 500
@@ -34,7 +34,7 @@ class Shared(NamedTuple):
     root: Path  # of the capture
     options: Options
     samplers: Samplers
-    overheads: Overheads
+    without_overhead: list[tuple[Source, Tracing]]  # closed sources for which that is yet to be measured
     keeps_empty: bool  # whether a process without any rows gets a source
 
 
@@ -115,10 +115,14 @@ class ProcessSource:
             writer.write(layer.counters())
         if source.lost or source.warnings:
             writer.begin()
-        if probe and probe.devices and writer.rows["work"] >= _FEWEST_FOR_OVERHEAD:
-            cupti = probe.cupti_path or "", probe.channel.header.cupti_version, source.api_version
-            tracing = Tracing(self._shared.options.wanted, *cupti, probe.devices[0].uuid)
-            self._shared.overheads.fill_in(source, tracing)
+        options = self._shared.options
+        # What --torch adds depends on the operators, so the figure is unknown then.
+        if probe and probe.devices and writer.rows["work"] >= _FEWEST_FOR_OVERHEAD and not options.torch:
+            cupti = probe.channel.header.cupti_version, probe.cupti_path or ""
+            tracing = Tracing(int(options.wanted), *cupti, probe.devices[0].uuid)
+            source.launch_overhead_ns = tracing.known_overhead_ns()
+            if source.launch_overhead_ns is None:
+                self._shared.without_overhead.append((source, tracing))
         writer.close(self._known_until_ns(), complete)
 
     def _readers(self) -> list[LayerReader | ProbeReader]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gpugauge.backends.cuda import driver
 from gpugauge.capture.host import rank_and_world_size
 from gpugauge.capture.writer import SourceWriter
 from gpugauge.columns.arrow import UNKNOWN, column, integers, nullable
@@ -18,6 +19,11 @@ from gpugauge.model.source import Source
 from gpugauge.model.tables import SCHEMAS, TABLES, Batch
 
 PART_EVERY_NS = 900_000_000
+_OTHER_RECORDERS = (
+    "For an AMD GPU under ROCm, record with `rocprofv3 --kernel-trace` or torch.profiler, and `gpugauge "
+    "summary` reads their traces. Graphics work is seen by `gpugauge run` on Linux, for Vulkan and OpenGL. "
+    "gg.record sees it only with on=gg.OpenGL(), on=gg.Vulkan(...) or on=gg.WebGPU(...)."
+)
 # By capture: the closed writers whose rows are still to be dropped as they grow older than their `keep_ns`.
 _expiring: defaultdict[Path, list["LiveWriter"]] = defaultdict(list)
 _expiry = threading.Lock()  # a collector may write several sources at once
@@ -64,10 +70,12 @@ class LiveWriter:
                 self._expire_others(until_ns)
                 self._writer.flush()
 
-    def flush_if_due(self, until_ns: int) -> None:
-        if (now_ns := time.perf_counter_ns()) - self._flushed_ns >= PART_EVERY_NS:
-            self._flushed_ns = now_ns
+    def flush_if_due(self, until_ns: int, anyway: bool = False) -> bool:
+        """Flush if the last time is about a second ago. Gives whether it did."""
+        if is_due := anyway or time.perf_counter_ns() - self._flushed_ns >= PART_EVERY_NS:
+            self._flushed_ns = time.perf_counter_ns()
             self.flush(until_ns)
+        return is_due
 
     def abandon(self, error: Exception, until_ns: int) -> None:
         """Report a fault, and close the source as incomplete, as far as that still works."""
@@ -106,6 +114,13 @@ class LiveWriter:
         source.api_calls = max(source.api_calls or 0, rows["calls"])
         if source.rank is None and source.pid == os.getpid():
             source.rank, source.world_size = rank_and_world_size()
+
+
+def no_work_reason() -> str:
+    """For a recording that has heard of no work from any API."""
+    if driver.is_installed():
+        return f"The program launched no CUDA work while it was recorded. {_OTHER_RECORDERS}"
+    return f"This machine has no NVIDIA driver, so there was no CUDA work to trace. {_OTHER_RECORDERS}"
 
 
 def report_fault(error: Exception) -> str:

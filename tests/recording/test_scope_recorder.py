@@ -16,7 +16,7 @@ import gpugauge as gg
 import gpugauge.api.capture  # once, and not in each test's process
 import gpugauge.api.recording
 from gpugauge.model.source import ClockPair
-from gpugauge.recording import marked_feed, marked_ranges
+from gpugauge.recording import scope_recorder, timed_scopes
 from gpugauge.recording.writer import LiveWriter
 from tests.backends.vulkan.rig import JOB_NS, Frame, Program
 from tests.mesa import ANV, LAVAPIPE, LLVMPIPE, under
@@ -135,7 +135,7 @@ def test_a_shifted_drifting_clock_is_put_on_the_hosts(drift, tmp_path):
     with (
         PROGRAMS["vulkan"]() as program,
         altered(program.on, poll=poll, calibrate=calibrate),
-        mock.patch.object(marked_feed, "_CALIBRATION_EVERY_NS", 200_000_000),
+        mock.patch.object(scope_recorder, "_CALIBRATION_EVERY_NS", 200_000_000),
         gg.record(tmp_path / "a.gauge", on=program.on) as recording,
     ):
         time.sleep(0.2)
@@ -204,9 +204,9 @@ def test_a_program_without_frames_loses_nothing_in_bounded_memory(api, tmp_path)
     with (
         mock.patch("gpugauge.backends.vulkan.marker.MOST_LIVE_MARKS", 1024),
         mock.patch("gpugauge.backends.webgpu.readback.MOST_SLOTS", 2048),
-        mock.patch("gpugauge.recording.recorder._PERIOD_S", 0.02),
-        mock.patch.object(marked_feed, "_POLL_EVERY_SCOPES", 100),
-        mock.patch.object(marked_ranges, "_MOST_THAT_RAN_ONCE", 100),
+        mock.patch.object(scope_recorder, "_ROUND_EVERY_S", 0.02),
+        mock.patch.object(scope_recorder, "_POLL_EVERY_SCOPES", 100),
+        mock.patch.object(timed_scopes, "_MOST_THAT_RAN_ONCE", 100),
         PROGRAMS[api]() as program,
         gg.record(tmp_path / "a.gauge", on=program.on) as recording,
     ):
@@ -217,7 +217,7 @@ def test_a_program_without_frames_loses_nothing_in_bounded_memory(api, tmp_path)
                         pass
             program.wait()
         time.sleep(0.3)  # the recorder catches up
-        held_bytes = len(pickle.dumps(recording._what._ranges))
+        held_bytes = len(pickle.dumps(recording._recorder._scopes))
     assert held_bytes < 2000 * 16  # each scope that is kept takes 64
     assert [row["name"] for row in rows(recording.open())] == [f"job {i // 10}" for i in range(2000)]
     assert recording.open().sources[0].lost == 0

@@ -2,8 +2,8 @@ from unittest import mock
 
 import numpy as np
 
-from gpugauge.recording import marked_ranges
-from gpugauge.recording.marked_ranges import TIME, MarkedRanges
+from gpugauge.recording import timed_scopes
+from gpugauge.recording.timed_scopes import TIME, TimedScopes
 
 
 def closed(name, first, last):
@@ -17,7 +17,7 @@ def runs(ranges, *arrivals, open_marks=()):
 
 
 def test_each_run_is_paired_even_across_collections():
-    ranges = MarkedRanges()
+    ranges = TimedScopes()
     ranges.add(closed("a/b", 1, 2) + closed("a", 0, 3) + closed("host", -1, -1))
     assert runs(ranges, (0, 10), (1, 11), (2, 12), (3, 13), (0, 20), (1, 21)) == [
         ("a", 10, 13),
@@ -27,18 +27,18 @@ def test_each_run_is_paired_even_across_collections():
     assert runs(ranges) == []
 
 
-@mock.patch.object(marked_ranges, "_MOST_STRAY_MARKS", 2)
+@mock.patch.object(timed_scopes, "_MOST_STRAY_MARKS", 2)
 def test_the_mark_of_an_open_scope_waits_however_long():
-    ranges = MarkedRanges()
+    ranges = TimedScopes()
     assert runs(ranges, *((mark, mark) for mark in range(100)), open_marks=[0]) == []
     ranges.add(closed("outer", 0, 100))
     assert runs(ranges) == []
     assert runs(ranges, (100, 500)) == [("outer", 0, 500)]
 
 
-@mock.patch.object(marked_ranges, "_MOST_THAT_RAN_ONCE", 2)
+@mock.patch.object(timed_scopes, "_MOST_THAT_RAN_ONCE", 2)
 def test_reused_scopes_outlast_others_and_forgotten_ones_count_as_lost():
-    ranges = MarkedRanges()
+    ranges = TimedScopes()
     ranges.add(closed("reused", 0, 1))
     assert len(runs(ranges, (0, 0), (1, 1), (0, 2), (1, 3))) == 2
     for mark in range(2, 100, 2):
