@@ -68,6 +68,8 @@ class ProbeRecorder:
             _give_task(collector, json.dumps([str(root), str(folder), dataclasses.asdict(options)]))
             channel = Channel.open(probe_settings(options.wanted), folder)
             running.callback(_finish, channel, collector, os.getpid())
+            while not channel.header.read_ns and collector.poll() is None:
+                time.sleep(0.001)
             if _has_started_cuda():
                 switch(channel, options.wanted)
             elif driver.is_installed():
@@ -121,8 +123,6 @@ def _finish(channel: Channel, collector: Popen[bytes], owner: int) -> None:
         return
     header = channel.header
     try:
-        while not header.read_ns and collector.poll() is None:  # it must first see that the probe is on
-            time.sleep(0.001)
         # One that has CUPTI's callbacks, as torch.profiler does once it has run, can take its records too.
         if header.applied and not header.subscribed and not traces_kernels():
             fact = b"cupti_error=%d" % NOT_COMPATIBLE

@@ -44,9 +44,10 @@ class RecordedProcess:
         return layer.pid == self.pid and not self.layer and not left
 
     def add_probe(self, channel: Channel) -> None:
-        self.probe = ProbeReader(channel, self._shared.options)
-        if self.probe.is_on:
+        probe = ProbeReader(channel, self._shared.options)
+        if probe.is_on:
             self._open(channel.header.opened_ns)
+        self.probe = probe
 
     def add_layer(self, layer: LayerReader, on_since_ns: int | None) -> None:
         self.layer = layer
