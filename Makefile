@@ -8,7 +8,7 @@ DEMO_EXTRAS := $(if $(filter Darwin,$(shell uname -s)),[webgpu])
 LOWEST_TESTS := $(addprefix tests/,analysis attribution capture importers importing measuring query \
 	cli/test_diff.py cli/test_info_sql_import.py $(addprefix reports/test_,csv_export.py flame_exports.py notebook.py))
 
-.PHONY: demo probe test lint check-install clean
+.PHONY: demo probe test lint check-install dist clean
 
 demo: $(VENV)/.installed probe
 	@scripts/system-packages.sh demo
@@ -40,6 +40,11 @@ check-install: $(VENV)/.installed-dev
 	$(BIN)/python -m build --quiet
 	scripts/check-install.sh $(BIN)/python dist/*.whl
 	scripts/check-lowest.sh $(BIN)/python dist/*.whl -n 2 --dist loadfile $(LOWEST_TESTS)
+
+# The sdist, and from it a manylinux2014 wheel for each processor that CUDA runs on.
+dist: $(VENV)/.installed-dev
+	rm -rf dist
+	for cpu in x86_64 aarch64; do GPUGAUGE_TARGET=$$cpu-linux-gnu.2.17 $(BIN)/python -m build --quiet || exit; done
 
 clean:
 	rm -rf $(VENV) .cache dist src/gpugauge/probe/*.so
