@@ -10,8 +10,8 @@ from msgspec import Meta, Struct
 
 from gpugauge.attribution.ranges import only
 from gpugauge.columns.arrays import Bools, Ints
-from gpugauge.columns.arrow import column, integers, label_codes, same_label, triples, with_columns
-from gpugauge.columns.codes import label_rows, map_rows, named, relabelled
+from gpugauge.columns.arrow import column, integers, same_label, triples, with_columns
+from gpugauge.columns.codes import Numbering, in_order, label_rows, map_rows, named, relabelled
 from gpugauge.importers.formats import ROCPROFV3
 from gpugauge.importers.protocol import AMD, gpu
 from gpugauge.importers.records import Records
@@ -112,7 +112,8 @@ def kernel_name(symbol: str) -> str:
 
 def launch_shape(work_items: Ints, block: Ints) -> dict[str, pa.Array]:
     """`grid` and `block` from arrays of shape (rows, 3). rocprof's grid counts work-items, ours blocks."""
-    unknown = (block.min(axis=1) < 1) | (work_items.min(axis=1) < 0)
+    x, y, z = ((block < 1) | (work_items < 0)).T
+    unknown = x | y | z
     return {
         "grid": triples(-(-work_items // np.maximum(block, 1)), unknown),
         "block": triples(block, unknown),
@@ -149,11 +150,13 @@ def _without_overruns(work: pa.Table, waits: pa.Table, source: Source) -> pa.Tab
     for the whole device has. The latter cuts the last kernel of a queue.
     """
     kernels = np.flatnonzero(map_rows(lambda kind: kind == "kernel", work["kind"]))
-    queue = np.stack([integers(work["device"]), integers(work["pid"]), label_codes(work["queue"])[0]])
+    queues = Numbering[object]()
+    queue = map_rows(lambda *own: queues.number(own), work["device"], work["pid"], work["queue"])
     start, end, launch = (integers(work[name]) for name in ("start_ns", "end_ns", "correlation"))
-    order = kernels[np.lexsort((start[kernels], *queue[:, kernels]))]
+    order = kernels[np.argsort(start[kernels], kind="stable")]
+    order = order[in_order(queue[order])]
     this, following = order[:-1], order[1:]
-    late = (queue[:, this] == queue[:, following]).all(axis=0) & (end[this] - end[following] > _OVERRUN_NS)
+    late = (queue[this] == queue[following]) & (end[this] - end[following] > _OVERRUN_NS)
     # The branches of one graph launch do run side by side.
     late &= (launch[this] != launch[following]) | (launch[this] < 0)
     limit = np.minimum(end, _ends_of_waits(work, waits))
