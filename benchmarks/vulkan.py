@@ -11,8 +11,8 @@ from time import perf_counter_ns
 import gpugauge as gg
 from benchmarks.harness import print_table
 from gpugauge.backends.vulkan import Timestamps
-from gpugauge.backends.vulkan.commands import CommandBuffer
 from gpugauge.backends.vulkan.demo import Scramble
+from gpugauge.backends.vulkan.device import CommandBuffer
 
 SCOPES, ROUNDS = 1000, 40
 LONG_RUN_JOBS = 1000

@@ -47,7 +47,7 @@ def record(tmp_path, capfd):
     def run(driver, command, counters=(), window=Window(), status=0, **variables):  # noqa: B008
         made.append(root := tmp_path / f"{len(made)}.gauge")
         layout.create_or_join(root)
-        environment = (driver.environment() if driver else {}) | {"XDG_CACHE_HOME": str(tmp_path)} | variables
+        environment = (driver.environment() if driver else {}) | variables
         capfd.readouterr()
         with mock.patch.dict(os.environ, environment):
             ended = run_program(list(map(str, command)), root, Options(counter_names=counters), window)

@@ -10,6 +10,7 @@ from unittest import mock
 
 import pytest
 
+import gpugauge as gg
 from gpugauge.layers.records import Ring
 from gpugauge.recording.graphics import environment
 from gpugauge.recording.settings import Window
@@ -31,9 +32,9 @@ def test_nothing_starts_in_a_program_that_only_loads_the_libraries(record):
         for name in ("libGL.so.1", "libEGL.so.1", "libvulkan.so.1"):
             ctypes.CDLL(name)
         maps = [line.split()[-1] for line in open("/proc/self/maps") if " r-xp " in line]
-        print(sum(name.endswith("/libc.so.6") for name in maps), [name for name in maps if "LAYER" in name])
+        print(sum(name.endswith("/libc.so.6") for name in maps), sum("libEGL_" in name for name in maps))
     """
-    assert record(LLVMPIPE, python(code)).output == "1 []\n"
+    assert record(LLVMPIPE, python(code)).output == "1 0\n"
 
 
 def test_the_private_python_has_no_heavy_library(record):
@@ -55,9 +56,8 @@ def test_the_private_python_has_no_heavy_library(record):
 def test_a_layer_that_cannot_start_says_why_and_the_program_runs(record, program, missing):
     broken = mock.patch.object(environment, "_libpython", return_value=Path("/no/libpython3.so"))
     if missing == "package":
-        broken = mock.patch.object(
-            environment, "_START", environment._START.replace("layers.start", "absent")
-        )
+        absent = environment._START.replace("layers.start", "absent")
+        broken = mock.patch.object(environment, "_START", absent)
     with broken:
         recorded = record(LLVMPIPE, program("own_queries"))
     assert recorded.output.split()[0] in ("128", "15")
@@ -111,12 +111,47 @@ def test_the_child_of_a_fork_is_recorded_apart(record):
 
 def test_a_process_that_outlives_the_run_still_has_its_drivers(tmp_path):
     (folder := tmp_path / "run").mkdir()
-    base = LLVMPIPE.environment() | {"XDG_CACHE_HOME": str(tmp_path)}
+    base = LLVMPIPE.environment()
     variables = base | environment.layer_environment(folder, base, ())
     folder.rename(tmp_path / "gone")
     for program in (opengl, vulkan):
         subprocess.run(list(map(str, program("nested"))), env=variables, check=True)
     assert not folder.exists()
+
+
+@pytest.mark.parametrize("api", ["Vulkan", "EGL", "GLX"])
+def test_a_program_that_cannot_load_the_probe_runs_and_the_capture_says_why(record, display, tmp_path, api):
+    """To a program of 64 bits, this library is what the probe is to one of 32."""
+    library = bytearray(environment.library_path().read_bytes())
+    library[4] = 1  # ELFCLASS32
+    (tmp_path / "probe.so").write_bytes(library)
+    glx = ["glmark2", "--size", "8x8", "-b", "clear:nframes=2"]
+    command = {"Vulkan": vulkan("nested"), "EGL": opengl("nested"), "GLX": glx}[api]
+    with mock.patch.object(environment, "library_path", return_value=tmp_path / "probe.so"):
+        (source,) = record(LLVMPIPE, command, DISPLAY=display).capture.sources
+    assert "could not load gpugauge's layer" in source.warnings[0]
+
+
+def test_egl_has_each_vendor_once_and_a_program_may_choose_its_own(record, tmp_path):
+    code = """
+        import os, sys
+        from gpugauge.backends.opengl import headless
+        if sys.argv[1:]:
+            del os.environ["__EGL_VENDOR_LIBRARY_FILENAMES"]
+            os.environ["__EGL_VENDOR_LIBRARY_DIRS"] = sys.argv[1]
+        print(len(headless.devices()))
+    """
+    alone = subprocess.run(python(code), env=LLVMPIPE.environment(), capture_output=True, text=True).stdout
+    assert record(LLVMPIPE, python(code)).output == alone != "0\n"
+    assert record(LLVMPIPE, [*python(code), tmp_path]).output == "0\n"
+
+
+def test_a_run_inside_a_run_has_the_program_to_itself(record, tmp_path):
+    inner = [sys.executable, "-m", "gpugauge", "run", "-o", tmp_path / "inner.gauge", "--"]
+    outer = record(LLVMPIPE, [*inner, *opengl("nested")])
+    assert outer.capture is None or not any(source.api or source.warnings for source in outer.capture.sources)
+    (source,) = gg.open(tmp_path / "inner.gauge").sources
+    assert (source.api, source.warnings) == ("OpenGL", [])
 
 
 def test_a_paused_recording_stores_nothing(record):
@@ -134,7 +169,7 @@ def test_cuda_and_vulkan_share_a_timeline(tmp_path):
     """
     variables = {name: value for name, value in LLVMPIPE.environment().items() if name not in os.environ}
     paths = os.pathsep.join([str(ROOT), stand_in.environment()["PYTHONPATH"]])
-    done = stand_in.recorded(tmp_path, code, **variables, PYTHONPATH=paths, XDG_CACHE_HOME=str(tmp_path))
+    done = stand_in.recorded(tmp_path, code, **variables, PYTHONPATH=paths)
     assert done.status == 0, done.err
     assert len({source.clock.domain for source in done.capture.sources}) == 1
     order = done.sql("""

@@ -29,7 +29,7 @@ WGPU = """
 
 def test_vkcube_through_the_command_line(display, tmp_path):
     cube = ["vkcube", "--c", "30", "--width", "32", "--height", "24"]
-    driver = LAVAPIPE.but(DISPLAY=display, XDG_CACHE_HOME=str(tmp_path))
+    driver = LAVAPIPE.but(DISPLAY=display)
     done = run_python(
         driver, "-m", "gpugauge", "run", "--counters", "-o", "a.gauge", "--", *cube, cwd=tmp_path
     )

@@ -91,6 +91,18 @@ def test_multiview_dynamic_and_suspended_passes(record, driver):
     assert recorded.source.lost == 0
 
 
+@pytest.mark.parametrize("counters", [[], ["compute"]])
+def test_nothing_is_written_before_a_resumed_pass_whichever_buffer_is_recorded_first(record, counters):
+    """Debian 12's validation layer does not check this. A label that had a timestamp would have a row."""
+    recorded = record(ANV, vulkan("resumed_first"), counters)
+    labels = {(name, count) for kind, name, count in jobs(recorded) if kind == "range"}
+    assert labels == {("before", 1), ("after", 2), ("compute", 3)}
+    assert (recorded.counts("commands"), recorded.source.lost) == ({"first": 1, "later": 1}, 0)
+    if counters:
+        assert recorded.counters(INVOCATIONS).keys() >= {"before", "after", "compute"}
+        assert "nothing" not in recorded.counters(INVOCATIONS)
+
+
 @on_mesa_and_a_gpu
 def test_every_queue_family_is_timed(record, driver):
     recorded = record(driver, vulkan("every_queue"))

@@ -4,8 +4,8 @@ from contextlib import ExitStack, contextmanager
 from time import perf_counter_ns
 
 import gpugauge as gg
-from gpugauge.backends.vulkan.commands import CommandBuffer
 from gpugauge.backends.vulkan.demo import Scramble
+from gpugauge.backends.vulkan.device import CommandBuffer
 from tests.backends.opengl.scenes import Scene
 from tests.backends.webgpu.jobs import Jobs
 

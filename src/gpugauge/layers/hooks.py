@@ -8,10 +8,10 @@ from ctypes import c_char_p, c_int, c_long, c_uint32, c_uint64, c_void_p, py_obj
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from gpugauge.layers.records import PROBE_VARIABLE
+from gpugauge.layers.records import variable
 
 Function = Callable[..., Any]
-_SLOTS = 1024
+_SLOTS, _WATCHED = 1296, 4093
 
 
 class When(IntEnum):
@@ -20,41 +20,36 @@ class When(IntEnum):
     ALWAYS = 0
     WHILE_LABELS = 1  # while `shared.labels_on` is set
     UNLESS_MUTED = 2  # unless this thread has called `mute(1)`
-    NEVER = 3
+    IF_WATCHED = 3  # if the first argument was given to `watch`, and now and then for another
 
 
 class Hook(NamedTuple):
     """What to do around one of the driver's functions, which is called whatever these two do.
 
-    `arguments` has a letter for each leading argument that they take: "p" for 64 bits and "u" for 32.
-    `before(*arguments)` gives a state. With `rewrites`, that is None, or a tuple that begins with the bytes
-    of other arguments to call the driver with, 8 for each.
-    `after(result, state, *arguments)` may give another result. Without `before`, its state is the time at
-    which the call began.
+    `before(*arguments)` gives a state, and `after(result, state, *arguments)` takes it. Without `before`, the
+    state is the time at which the call began. `arguments` names up to five leading arguments in the letters
+    of Py_BuildValue: "K" for 64 bits, "I" for 32, "i" for 32 with a sign, and "y" for a C string.
     """
 
     arguments: str = ""
     before: Function | None = None
     after: Function | None = None
     when: When = When.ALWAYS
-    rewrites: bool = False
-    counted: bool = True  # whether it is among the calls that the source counts
-
-
-COUNT_ONLY = Hook(when=When.NEVER)
+    rewrites: bool = False  # the state is a tuple, which begins with another third argument for the driver
+    answers: bool = False  # `after` takes a result of 64 bits, and gives the one that the program gets
 
 
 class _Slot(ctypes.Structure):
     _fields_ = (
         ("next", c_void_p),
-        ("before", py_object),
-        ("after", py_object),
-        *((name, c_uint32) for name in ("count", "narrow", "when", "rewrites", "counted")),
+        *((name, py_object) for name in ("before", "after")),
+        *((name, c_char_p) for name in ("before_format", "after_format")),
+        *((name, c_uint32) for name in ("when", "rewrites", "answers", "counted")),
     )
 
 
 class _Shared(ctypes.Structure):
-    _fields_ = (("labels_on", c_uint64), ("label_ns", c_uint64), ("calls", c_uint64))
+    _fields_ = (("labels_on", c_uint64), ("calls", c_uint64), ("watched", c_uint32 * _WATCHED))
 
 
 def load(library: str) -> ctypes.CDLL:
@@ -66,22 +61,39 @@ def load(library: str) -> ctypes.CDLL:
 
 
 _libdl = ctypes.CDLL("libdl.so.2")
-_probe = load(os.environ[PROBE_VARIABLE])
-_slots = (_Slot * _SLOTS).in_dll(_probe, "gpugauge_hooks")
-_entries = (c_void_p * _SLOTS).in_dll(_probe, "gpugauge_entries")
+probe, libc = load(os.environ[variable("PROBE")]), load("libc.so.6")
+_slots = (_Slot * _SLOTS).in_dll(probe, "gpugauge_hooks")
+_entries = (c_void_p * _SLOTS).in_dll(probe, "gpugauge_entries")
 _unused = list(range(_SLOTS))[::-1]
-shared = _Shared.in_dll(_probe, "gpugauge_shared")
-mute = ctypes.PYFUNCTYPE(None, c_int)(("gpugauge_mute", _probe))
+shared = _Shared.in_dll(probe, "gpugauge_shared")
+mute = ctypes.PYFUNCTYPE(None)(("gpugauge_mute", probe))
+_watched, _watch_counts = set[int](), shared.watched
+
+# The program's memory, as bytes and as aligned words, at a quarter of the cost of ctypes.
+MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(0)).cast("B")
+WORDS = MEMORY.cast("Q")
+
+
+def word(address: int) -> int:
+    """The 64 bits at an address, such as a pointer or a handle."""
+    return WORDS[address >> 3]
+
+
+def words(address: int, count: int) -> list[int]:
+    return WORDS[address >> 3 : (address >> 3) + count].tolist()
 
 
 @functools.cache
 def install(hook: Hook, driver_function: int | None = None) -> int:
-    """Gives the address to hand out in place of `driver_function`. Without one, `after` stands in for it."""
+    """Gives the address to hand out in place of `driver_function`."""
     index = _unused.pop()
     slot = _slots[index]
     slot.next, slot.when, slot.rewrites = driver_function, hook.when, hook.rewrites
-    slot.count, slot.counted = len(hook.arguments), hook.counted
-    slot.narrow = sum(1 << at for at, letter in enumerate(hook.arguments) if letter == "u")
+    slot.answers, slot.counted = hook.answers, not hook.answers
+    slot.before_format = hook.arguments.encode()
+    slot.after_format = (
+        f"{'K' if hook.answers else 'i'}{'N' if hook.before else 'K'}{hook.arguments}".encode()
+    )
     if hook.before:
         slot.before = hook.before
     if hook.after:
@@ -90,8 +102,8 @@ def install(hook: Hook, driver_function: int | None = None) -> int:
 
 
 def stand_in(arguments: str, function: Function) -> int:
-    """Gives the address of a C function that calls `function`, and gives 0 if that raises."""
-    return install(Hook(arguments, after=lambda _result, _began_ns, *words: function(*words), counted=False))
+    """Gives the address of a C function that calls `function`. It gives 0 for None, or for an exception."""
+    return install(Hook(arguments, after=lambda _result, _ns, *given: function(*given) or 0, answers=True))
 
 
 def has_room(hooks: int) -> bool:
@@ -99,14 +111,8 @@ def has_room(hooks: int) -> bool:
     return len(_unused) >= hooks
 
 
-# For `Struct.unpack_from(MEMORY, address)`, which reads several fields in a quarter of ctypes' time.
-MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(0))
-
-
-def word(address: int) -> int:
-    """The 64 bits at an address, such as a pointer or a handle."""
-    return c_uint64.from_address(address).value
-
-
-def set_word(address: int, value: int) -> None:
-    c_uint64.from_address(address).value = value
+def watch(handle: int, on: bool) -> None:
+    """Switches the hooks that run `IF_WATCHED` on or off, for calls whose first argument is `handle`."""
+    if on != (handle in _watched):
+        _watched.add(handle) if on else _watched.remove(handle)
+        _watch_counts[handle % _WATCHED] += 1 if on else -1

@@ -1,11 +1,11 @@
-"""What the Vulkan and OpenGL layers share: the process's records, its frames, and the sampling of labels."""
+"""What the Vulkan and OpenGL layers share: the process's records, queues and frames, and label sampling."""
 
 import itertools
 import os
 import sys
 import threading
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from pathlib import Path
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
@@ -18,19 +18,20 @@ from gpugauge.layers.hooks import shared
 from gpugauge.model.counters import PRESETS, Counter
 from gpugauge.model.errors import GaugeError
 from gpugauge.model.source import Device
+from gpugauge.timeline.clocks import read_pair
 
 if TYPE_CHECKING:
     from gpugauge.backends.counting import Catalogue
 
-# A shorter wait only asked whether the work was done.
-SHORTEST_WAIT_NS = 10_000
-CALIBRATE_EVERY_NS = 1_000_000_000
-ASKED_COUNTERS = os.environ.get(r.COUNTERS_VARIABLE, "").splitlines()
+ASKED_COUNTERS = os.environ.get(r.variable("COUNTERS"), "").splitlines()  # presets and names
 
+# A shorter wait only asked whether the work was done.
+_SHORTEST_WAIT_NS = 10_000
+_CALIBRATE_EVERY_NS = 1_000_000_000
 # With up to this many labels in a frame, all are timed whatever it costs.
 _FEW_LABELS = 128
-# Beyond that, this share of the program's time goes into timing them.
-_LABELS_SHARE = 0.015
+# Beyond that, this share of the program's time goes into timing them, at no less than this for each.
+_LABELS_SHARE, _LABEL_NS = 0.015, 3000
 _LONGEST_REST_NS = 10_000_000_000
 # A frame's extra work on the GPU can still hold up the frames that are in flight behind it.
 _FRAMES_SLOWED = 3
@@ -48,6 +49,7 @@ class Log:
     """The records of this process. Any thread may `add` to it, and they leave at the next `flush`."""
 
     def __init__(self) -> None:
+        self.folder = Path(os.environ[r.variable("FOLDER")])
         # Freeing a ring would close a descriptor that may be the program's by then.
         self._rings: list[r.Ring] = []
         self.reset()
@@ -57,7 +59,8 @@ class Log:
         self.thread, self.numbers, self.lost = _Thread(), itertools.count(), 0
         self._records: list[r.Record] = []
         self.add = self._records.append
-        self._ring: r.Ring | None = None
+        self.queues: list[Queue] = []
+        self.ring: r.Ring | None = None
         self._lock = threading.Lock()
         self._devices: list[Device] = []
         self._counts: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
@@ -66,19 +69,20 @@ class Log:
 
     def flush(self) -> None:
         with self._lock:
+            oldest_ns = min(filter(None, map(Queue.oldest_ns, self.queues)), default=0)
             records = self._records[:]
             del self._records[: len(records)]
-            if self._ring is None:
-                name = f"{os.getpid()}-{perf_counter_ns()}{r.RING_SUFFIX}"
-                self._ring = r.Ring(Path(os.environ[r.FOLDER_VARIABLE], name), create=True)
-                self._rings.append(self._ring)
+            if self.ring is None:
+                self.ring = r.Ring(self.folder / f"{os.getpid()}-{perf_counter_ns()}{r.RING_SUFFIX}", True)
+                self._rings.append(self.ring)
                 records.insert(0, (r.FACTS, _process_facts()))
             totals = (r.TOTALS, shared.calls, self.lost, labels.timed, labels.skipped)
-            if not self._ring.write([*records, totals]):
+            if not self.ring.write([*records, totals]):
                 # The collector lags or has gone. Only what later records depend on is kept for another try.
                 kept = [record for record in records if record[0] in (r.FACTS, r.DEVICE, r.QUEUE, r.COUNTERS)]
                 self._records[:0] = kept[:256]
                 self.lost += len(records) - len(kept)
+            self.ring.settle(oldest_ns)
 
     def facts(self, **fields: Any) -> None:
         """Sets fields of the source."""
@@ -101,7 +105,7 @@ class Log:
         thread, now_ns = self.thread, perf_counter_ns()
         if kind == "wait":
             thread.waited_ns += now_ns - began_ns
-            if now_ns - began_ns < SHORTEST_WAIT_NS:
+            if now_ns - began_ns < _SHORTEST_WAIT_NS:
                 return
         self.add((r.CALL, name, kind, thread.id, began_ns, now_ns))
 
@@ -148,7 +152,8 @@ class LabelSampler:
         self.timed = self.skipped = 0
         self.slowed = 0  # for how many more frames the program is slower than usual
         self._holders: set[Hashable] = set()
-        self._turned_ns, self._spent_ns, self._rest_until_ns = perf_counter_ns(), 0, 0
+        self.by_frames = False  # once anything has presented, submissions no longer take turns
+        self._turned_ns, self._rest_until_ns = perf_counter_ns(), 0
         self._untimed_frame_ns = sys.maxsize
         shared.labels_on = 1
 
@@ -165,18 +170,16 @@ class LabelSampler:
         if self.on and not self.opened and not self.skipped:
             self.timed, self._turned_ns = self.timed + 1, perf_counter_ns()
             return
-        now_ns, spent_ns = perf_counter_ns(), shared.label_ns
+        now_ns = perf_counter_ns()
         frame_ns, self.slowed = now_ns - self._turned_ns, max(self.slowed - 1, 0)
         if self.opened > _FEW_LABELS:
-            # The driver's share of the cost shows only in the length of the frame.
-            cost_ns = max(spent_ns - self._spent_ns, frame_ns - self._untimed_frame_ns)
+            cost_ns = max(self.opened * _LABEL_NS, frame_ns - self._untimed_frame_ns)
             self._rest_until_ns = self._turned_ns + min(int(cost_ns / _LABELS_SHARE), _LONGEST_REST_NS)
             self.slowed = _FRAMES_SLOWED * (self._rest_until_ns > now_ns)
         elif not self.on:
             self._untimed_frame_ns = frame_ns
         self.timed, self.skipped = self.timed + self.on, self.skipped + (not self.on)
-        self.on, self.opened = now_ns >= self._rest_until_ns, 0
-        self._turned_ns, self._spent_ns = now_ns, spent_ns
+        self.on, self.opened, self._turned_ns = now_ns >= self._rest_until_ns, 0, now_ns
         shared.labels_on = self.on or bool(self._holders)
 
 
@@ -189,28 +192,80 @@ class Frames:
 
     def __init__(self) -> None:
         self.current: int | None = None  # None until the first present
+        self.turn = 0  # counts the frames, or the submissions until there is one
+        self.queues: list[Queue] = []
         self.ended: deque[r.Record] = deque()
         self._presented: dict[str, tuple[int, int, int]] = {}  # by stream: time, thread, and its waits
+
+    def submitted(self) -> None:
+        if self.current is None:
+            self.turn += 1
+            if not labels.by_frames:
+                labels.turn()
 
     def end(self, streams: Iterable[tuple[str, int | None]]) -> None:
         """Ends a frame on each of the streams of one present, which come with their sync intervals."""
         now_ns, thread = perf_counter_ns(), log.thread
+        self.turn, labels.by_frames = self.turn + 1, True
         labels.turn()
-        for stream, sync_interval in streams:
+        for stream, interval in streams:
             start_ns, presenter, waited_ns = self._presented.get(stream, (None, None, 0))
             wait_ns = thread.waited_ns - waited_ns if presenter == thread.id else None
             slowed = labels.slowed > 0
-            self.ended.append(
-                (r.FRAME, self.current, stream, start_ns, now_ns, wait_ns, sync_interval, slowed)
-            )
+            self.ended.append((r.FRAME, self.current, stream, start_ns, now_ns, wait_ns, interval, slowed))
             self._presented[stream] = now_ns, thread.id, thread.waited_ns
             self.current = next(log.numbers)
 
-    def log_settled(self, unread: Iterable[int | None]) -> None:
-        """Logs the frames before the first that has an unread submission. `unread` are those frames."""
-        ended, waiting = self.ended, set(unread)
-        while ended and (ended[0][1] not in waiting or len(ended) > _MOST_FRAMES_HELD):
+    def flush(self) -> None:
+        """Logs the frames before the first that has an unread submission, and sends the log off."""
+        ended, unread = self.ended, [queue.unread[0][1] for queue in self.queues if queue.unread]
+        while ended and (ended[0][1] not in unread or len(ended) > _MOST_FRAMES_HELD):
             log.add(ended.popleft())
+        log.flush()
+
+
+class Queue:
+    """A Vulkan queue or an OpenGL context: its clock, and the submissions that have not been read back.
+
+    `clock` is the number of bits in a timestamp, and the length of a tick in nanoseconds.
+    """
+
+    def __init__(self, frames: Frames, device: int, name: str, clock: tuple[int, float]) -> None:
+        self.frames, self.number = frames, next(log.numbers)
+        self.unread: deque[Any] = deque()  # each begins with its submit time and its frame
+        self._device, self._clock, self._calibrated_ns = device, clock, 0
+        frames.queues.append(self)
+        log.queues.append(self)
+        self.rename(name)
+        log.flush()
+
+    def rename(self, name: str) -> None:
+        log.add((r.QUEUE, self.number, self._device, name, *self._clock))
+
+    def expect(self, submission: Any) -> None:
+        self.unread.append(submission)
+        if log.ring:
+            log.ring.announce(submission[0])
+
+    def oldest_ns(self) -> int:
+        """The time of its oldest submission or present that has not been logged, or 0."""
+        unread, ended = self.unread, self.frames.ended
+        return int(unread[0][0] if unread else ended[0][4] if ended else 0)
+
+    def calibrate(self, read_tick: Callable[[], int], now_ns: int) -> bool:
+        """Compares the device's clock with the host's if that is due. Gives whether it was."""
+        if due := now_ns - self._calibrated_ns >= _CALIBRATE_EVERY_NS:
+            self._calibrated_ns, pair = now_ns, read_pair(read_tick, tries=3)
+            log.add((r.CLOCK, self.number, pair.host_ns, pair.device_ns, pair.error_ns))
+        return due
+
+    def finish(self, call_driver: bool) -> None:
+        """Gives up what is still unread, when the queue is destroyed or the program exits."""
+        while self.unread:
+            log.add((r.UNREAD, self.unread.popleft()[0]))
+        if self in log.queues:
+            log.queues.remove(self)
+        log.flush()
 
 
 log, labels = Log(), LabelSampler()

@@ -6,15 +6,18 @@ A record is a tuple that begins with its kind. Times are on the clock of `time.p
 import marshal
 import mmap
 import os
-import struct
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from time import perf_counter_ns
 from typing import IO, Any, NamedTuple
 
-FOLDER_VARIABLE = "GPUGAUGE_LAYER_FOLDER"
-PROBE_VARIABLE = "GPUGAUGE_LAYER_PROBE"
-COUNTERS_VARIABLE = "GPUGAUGE_LAYER_COUNTERS"  # presets and names, one on each line
 RING_SUFFIX = ".ring"
+# In a run's folder: the link through which every loader reaches the probe, and the probe's EGL manifests.
+LINK, EGL_MANIFESTS = "lib/libGLX_gpugauge.so.0", "egl"
+EGL_FILES, EGL_FOLDERS = "__EGL_VENDOR_LIBRARY_FILENAMES", "__EGL_VENDOR_LIBRARY_DIRS"
+# Where libglvnd looks for vendors on most systems, and on NixOS.
+USUAL_EGL_FOLDERS = "/etc/glvnd/egl_vendor.d:/usr/share/glvnd/egl_vendor.d"
+USUAL_EGL_FOLDERS += ":/run/opengl-driver/share/glvnd/egl_vendor.d"
 
 Record = tuple[Any, ...]
 FACTS = 0  # a dict of fields of the source
@@ -29,13 +32,15 @@ UNREAD = 8  # the submit time of a submission whose timestamps never came
 WARNING = 9  # its text
 TOTALS = 10  # calls, lost records, frames whose labels were timed, and frames in which they were not
 
-# An action, a name, and the slot of its timestamp, or UNTIMED where none could be written.
+# An action, a name, and the slot of its timestamp. For a slot it may have UNTIMED, where no timestamp could
+# be written, or SAME, where no work lies between it and the event before.
 Event = tuple[int, Any, int]
-UNTIMED = -1
+UNTIMED, SAME = -1, -2
 OPEN_SUBMISSION, OPEN_COMMANDS, OPEN_PASS, OPEN_LABEL = range(4)
 CLOSE_SUBMISSION, CLOSE_COMMANDS, CLOSE_PASS, CLOSE_LABEL = range(4, 8)
 FORGET_LABELS = 8  # labels went unwatched, so those that were open may have closed
 COUNT = 9  # counters ran from here to the next event; its slot is a key of the piece's counter values
+SUSPEND = 10  # a render pass goes on in a later command buffer
 
 
 class Run(NamedTuple):
@@ -53,16 +58,24 @@ class Run(NamedTuple):
 
 
 _HEADER, _CAPACITY = 64, 8 << 20
-_WRITTEN, _READ = 0, 1
+_WRITTEN, _READ, _OLDEST_UNWRITTEN = range(3)  # the words of the header
+# A layer notes a submission only once the driver has taken it.
+_LONGEST_SUBMIT_NS = 100_000_000
+
+
+def variable(setting: str) -> str:
+    """The name of the environment variable that holds one of the layers' settings."""
+    return f"GPUGAUGE_LAYER_{setting}"
+
+
+def forget_use(link: Path) -> None:
+    """Clears a link's time of access. It is set again when a loader next tries to open the library."""
+    os.utime(link, (0, 1), follow_symlinks=False)
 
 
 def pack_events(pieces: list[tuple[int, Sequence[Event]]]) -> bytes:
     """Each piece is the slot that its events count from, and those events. Equal pieces give equal bytes."""
     return marshal.dumps(pieces, 2)
-
-
-def pack_ticks(ticks: list[int]) -> bytes:
-    return struct.pack(f"{len(ticks)}Q", *ticks)
 
 
 def _lock(file: IO[bytes]) -> None:
@@ -93,12 +106,26 @@ class Ring:
         if written + len(data) - self._positions[_READ] > _CAPACITY:
             return False
         at = written % _CAPACITY
-        head, tail = data[: _CAPACITY - at], data[_CAPACITY - at :]
+        head = data[: _CAPACITY - at]
         self._memory[_HEADER + at : _HEADER + at + len(head)] = head
-        if tail:
-            self._memory[_HEADER : _HEADER + len(tail)] = tail
+        if len(head) < len(data):
+            self._memory[_HEADER : _HEADER + len(data) - len(head)] = data[len(head) :]
         self._positions[_WRITTEN] = written + len(data)
         return True
+
+    def announce(self, time_ns: int) -> None:
+        """Tells the reader that a submission or present of this time is still to be written."""
+        if not self._positions[_OLDEST_UNWRITTEN]:
+            self._positions[_OLDEST_UNWRITTEN] = time_ns
+
+    def settle(self, oldest_ns: int) -> None:
+        """Replaces what was announced with the oldest time that is still to be written, or 0 for none."""
+        self._positions[_OLDEST_UNWRITTEN] = oldest_ns
+
+    def settled_ns(self) -> int:
+        """The next `read` completes all submissions and presents before this time."""
+        latest_ns = perf_counter_ns() - _LONGEST_SUBMIT_NS
+        return min(self._positions[_OLDEST_UNWRITTEN] or latest_ns, latest_ns)
 
     def read(self) -> list[Record]:
         """Takes out all records that have been written since the last call."""

@@ -4,10 +4,9 @@ import _signal  # type: ignore[import-not-found]
 import ctypes
 import os
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
-from types import TracebackType
+from types import ModuleType, TracebackType
 
 # Importing this module claims Ctrl+C if the program has not. That happens only once, so it is undone here.
 if _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
@@ -15,40 +14,49 @@ if _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
 
 from gpugauge.layers import hooks
 from gpugauge.layers.log import log
+from gpugauge.layers.records import LINK, forget_use, variable
 
-# The module that handles each event, in a function named as the event is.
-_HANDLERS = {"vulkan": "vulkan.loader", "glx": "opengl.vendors", "egl": "opengl.vendors"}
-at_exit: list[Callable[[], None]] = []  # these may not call a driver, which may be gone by then
+_layers: dict[str, ModuleType] = {}  # those that have started, by the name of their API
 
 
 def start() -> None:
     sys.excepthook = _hook_failed
     sys.unraisablehook = lambda unraisable: None  # stderr is the program's
-    os.register_at_fork(after_in_child=_in_child)
-    hooks.stand_in("ppppp", _handle)
+    # This Python's libc points into the program's environment, which moves when the program sets a variable.
+    ctypes.CDLL("libc.so.6").clearenv()
+    python = ctypes.PyDLL(os.environ[variable("LIBPYTHON")])
+    hooks.stand_in("sKKKK", _handle)  # hook 0
+    hooks.stand_in("", lambda: python.PyGILState_Release(0))  # hook 1: a thread ends, and its state with it
+    ctypes.c_void_p.in_dll(hooks.probe, "gpugauge_on_scope").value = hooks.stand_in("yK", _pass_on_scope)
+    # The probe holds Python's lock around these. The child may make devices and contexts of its own.
+    at_fork = python.PyOS_BeforeFork, python.PyOS_AfterFork_Parent, python.PyOS_AfterFork_Child
+    hooks.libc["__register_atfork"](*at_fork, None)
+    os.register_at_fork(after_in_child=log.reset)
 
 
-def _handle(name_address: int, *words: int) -> bool:
-    """Gives whether the layer has attached itself."""
-    event = ctypes.string_at(name_address).decode()
+def _handle(event: str, *words: int) -> bool:
+    """Takes "exit", or a loader's first call: "vulkan", "glx" or "egl". Gives whether the layer joins in."""
     if event == "exit":
-        for finish in at_exit:
-            finish()
+        for queue in log.queues[:]:
+            queue.finish(call_driver=False)  # the driver may be gone by now
         return True
+    api = "Vulkan" if event == "vulkan" else "OpenGL"
     try:
-        return bool(getattr(import_module(f"gpugauge.layers.{_HANDLERS[event]}"), event)(*words))
+        forget_use(log.folder / LINK)
+        _layers[api] = import_module(f"gpugauge.layers.{api.lower()}")
+        return bool(getattr(_layers[api], event)(*words))
     except Exception as error:
-        log.fail(f"The program's {'Vulkan' if event == 'vulkan' else 'OpenGL'} calls are not recorded", error)
+        log.fail(f"The program's {api} calls are not recorded", error)
         return False
+
+
+def _pass_on_scope(name: bytes | None, commands: int) -> None:
+    """Hears of a `gg.scope` in the program: its name, or None at its end, and its VkCommandBuffer or 0."""
+    if layer := _layers.get("Vulkan" if commands else "OpenGL"):
+        layer.calls.on_scope(name, commands)
 
 
 def _hook_failed(_kind: type[BaseException], error: BaseException, _: TracebackType | None) -> None:
     log.lost += 1
     with suppress(Exception):  # the ring itself may be what failed
         log.fail("Some calls went through unrecorded", error)
-
-
-def _in_child() -> None:
-    """The parent's devices and contexts are of no use here, but the child may make its own."""
-    log.reset()
-    at_exit.clear()

@@ -15,8 +15,9 @@ from pathlib import Path
 FOLDER = Path(__file__).resolve().parent
 LIBRARY = FOLDER / ("gpugauge_probe.dll" if sys.platform == "win32" else "libgpugauge_probe.so")
 _FLAGS = ("-std=gnu11", "-O2", "-shared", "-fvisibility=hidden", "-Wall", "-Wextra")
-# Drivers keep pointers into the library, so it must stay loaded once one has opened it.
-_UNIX_FLAGS = ("-fPIC", "-pthread", "-ldl", *(["-Wl,-z,nodelete"] if sys.platform == "linux" else []))
+# Drivers keep pointers into the library, so it must stay loaded once one has opened it. With `now`, a
+# libc that lacks one of its functions, such as musl, refuses it instead of crashing at the call.
+_UNIX_FLAGS = ("-fPIC", "-pthread", "-ldl", *(["-Wl,-z,nodelete,-z,now"] if sys.platform == "linux" else []))
 
 
 def system_compiler() -> list[str] | None:

@@ -21,7 +21,7 @@ from gpugauge.model.errors import InputError
 from gpugauge.probe import guest, library_path
 from gpugauge.probe.channel import private_folder
 from gpugauge.recording.collector import Collector
-from gpugauge.recording.graphics.environment import layer_environment
+from gpugauge.recording.graphics.environment import layer_environment, unrecorded
 from gpugauge.recording.settings import Options, Window
 from gpugauge.recording.switch import Switch
 from gpugauge.recording.writer import no_work_reason
@@ -33,10 +33,6 @@ _FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT")
 # The switch lies in the capture, which may be on shared storage.
 _LOOK_EVERY_S = 0.05
 _KILLED = 128
-_NOT_STARTED = "Vulkan and OpenGL calls were not recorded, because gpugauge's layer could not start: {}."
-_NO_LIBPYTHON = (
-    " It needs Python as a shared library, which on Debian and Ubuntu is the package libpython3.X."
-)
 
 
 def run(command: Sequence[str], target: Target, options: Options, window: Window) -> tuple[int, Output]:
@@ -73,10 +69,8 @@ def run_program(command: Sequence[str], root: Path, options: Options, window: Wi
         with _forwarding_signals(child):
             _collect(child, collector, switch, window)
             collector.finish()
-        for failed in folder.glob("*.failed"):
-            cause = failed.read_text(errors="replace")
-            warning = _NOT_STARTED.format(cause) + _NO_LIBPYTHON * ("libpython" in cause)
-            _write_empty_source(root, int(failed.stem), None, warnings=[warning], complete=True)
+        for pid, warning in unrecorded(folder):
+            _write_empty_source(root, pid, None, warnings=[warning], complete=True)
     return _KILLED - child.returncode if child.returncode < 0 else child.returncode
 
 

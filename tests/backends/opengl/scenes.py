@@ -5,7 +5,7 @@ from ctypes import byref, c_int, c_ubyte, c_uint, c_void_p
 
 from gpugauge.backends.opengl import native
 from gpugauge.backends.opengl.demo import link
-from gpugauge.backends.opengl.loader import Functions
+from gpugauge.backends.opengl.functions import Functions
 
 GL_COMPUTE_SHADER = 0x91B9
 GL_SHADER_STORAGE_BUFFER = 0x90D2

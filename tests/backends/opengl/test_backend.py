@@ -11,7 +11,7 @@ import pytest
 import gpugauge as gg
 from gpugauge.backends import opengl
 from gpugauge.backends.counting import Counting
-from gpugauge.backends.opengl import OpenGL, loader
+from gpugauge.backends.opengl import OpenGL, functions
 from gpugauge.backends.protocols import Backend, Marking
 from tests.backends.opengl.scenes import Scene, run_round, time_once
 from tests.mesa import IRIS, LLVMPIPE, RADEONSI, run_python, under
@@ -155,7 +155,7 @@ def test_a_missing_driver_or_library_is_an_error_and_a_failed_check():
     with pytest.raises(gg.UnavailableError, match="libegl-mesa0"):
         opengl.opened()
     assert [check.ok for check in opengl.diagnose()] == [True, False]
-    loader.EGL_LIBRARY = "libnonexistent.so"
+    functions.EGL_LIBRARY = "libnonexistent.so"
     (check,) = opengl.diagnose()
     assert not check.ok and "libegl1" in check.found
 

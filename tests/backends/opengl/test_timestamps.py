@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gpugauge as gg
-from gpugauge.backends.opengl import OpenGL, native, timestamp_queries
+from gpugauge.backends.opengl import OpenGL, native, queries
 from gpugauge.backends.opengl.timestamps import Timestamps
 from tests.backends.opengl.scenes import Scene, new_name, time_once
 from tests.mesa import INTEL_JOB_NS, IRIS, LLVMPIPE, under
@@ -173,7 +173,7 @@ def test_marks_are_not_written_from_other_threads_or_into_other_contexts():
 
 @under(IRIS)
 def test_queries_are_reused_when_nobody_polls():
-    timestamp_queries._MANY_UNREAD = 128
+    queries._MANY_UNREAD = 128
     with OpenGL.headless() as gl, gl.marker() as marker:
         for _ in range(900):
             marker.mark()

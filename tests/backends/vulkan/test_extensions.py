@@ -12,7 +12,7 @@ from gpugauge.backends.vulkan import (
     PipelineStatistics,
     VulkanError,
 )
-from gpugauge.backends.vulkan.commands import CommandBuffer
+from gpugauge.backends.vulkan.device import CommandBuffer
 from tests.backends.vulkan.rig import JOB_NS, device_with_job
 from tests.mesa import ANV, LAVAPIPE, RADV, under
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from gpugauge.backends.vulkan import marker as marking
-from gpugauge.backends.vulkan.commands import CommandBuffer
-from gpugauge.backends.vulkan.slots import Slots
+from gpugauge.backends.vulkan.device import CommandBuffer
+from gpugauge.backends.vulkan.marker import Slots
 from gpugauge.timeline.clocks import to_host
 from tests.backends.vulkan.rig import JOB_NS, Frame, Program, gathered, narrow_timestamps
 from tests.mesa import ANV, LAVAPIPE, under

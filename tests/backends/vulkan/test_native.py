@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from gpugauge.backends.graphics.counters import STATISTICS
-from gpugauge.backends.vulkan.native import constants, structs
-from gpugauge.backends.vulkan.native.signatures import SIGNATURES
+from gpugauge.backends.vulkan import constants, structs
+from gpugauge.backends.vulkan.functions import SIGNATURES
 
 HEADER = Path("/usr/include/vulkan/vulkan_core.h")
 pytestmark = pytest.mark.skipif(not HEADER.exists(), reason="needs the Vulkan headers (libvulkan-dev)")

@@ -7,7 +7,7 @@ import vulkan as vk
 
 import gpugauge as gg
 from gpugauge.backends.vulkan import Timestamps
-from gpugauge.backends.vulkan.commands import CommandBuffer
+from gpugauge.backends.vulkan.device import CommandBuffer
 from tests.backends.vulkan.rig import (
     JOB_NS,
     STRICT,

@@ -1,5 +1,5 @@
 // Vulkan programs that know nothing of gpugauge. Usage: vulkan SHADER.spv SCENE [NUMBER...]
-// Built with -DWINDOW, the scene "frames" presents to an X window.
+// Built with -DWINDOW, the scene "frames" presents: to an X window, or without DISPLAY to a headless surface.
 #ifdef WINDOW
 #define VK_USE_PLATFORM_XCB_KHR
 #endif
@@ -93,7 +93,8 @@ static void make_pipeline(void) {
 }
 
 static void open_instance(void) {
-    const char *extensions[] = {"VK_EXT_debug_utils", "VK_KHR_surface", "VK_KHR_xcb_surface"};
+    const char *extensions[] = {"VK_EXT_debug_utils", "VK_KHR_surface",
+                                getenv("DISPLAY") ? "VK_KHR_xcb_surface" : "VK_EXT_headless_surface"};
     VkApplicationInfo application = {S(APPLICATION_INFO), .apiVersion = VK_API_VERSION_1_3};
     VkInstanceCreateInfo info = {S(INSTANCE_CREATE_INFO), .pApplicationInfo = &application,
                                  .enabledExtensionCount = 1, .ppEnabledExtensionNames = extensions};
@@ -283,6 +284,25 @@ static void passes(void) {
     EXTENSION(vkQueueEndDebugUtilsLabelEXT)(queues[0]);
 }
 
+// The buffer that resumes a pass is recorded first, and one that holds only a label runs in between.
+static void resumed_first(void) {
+    VkCommandBuffer last = primary("last"), between = primary("between"), first = primary("first");
+    label(last, "resumed");
+    begin_rendering(last, VK_RENDERING_RESUMING_BIT, 0);
+    vkCmdEndRendering(last);
+    end_label(last);
+    job(last, "after", 2);
+    label(between, "nothing"), end_label(between);
+    job(first, "before", 1);
+    begin_rendering(first, VK_RENDERING_SUSPENDING_BIT, 0);
+    vkCmdEndRendering(first);
+    vkEndCommandBuffer(last), vkEndCommandBuffer(between), vkEndCommandBuffer(first);
+    run_on(queues[0], 3, (VkCommandBuffer[]){first, between, last});
+    VkCommandBuffer later = primary("later");
+    job(later, "compute", 3);
+    run(later);
+}
+
 static void own_queries(void) {
     VkQueryPool stamps = MAKE(QueryPool, QUERY_POOL, .queryType = VK_QUERY_TYPE_TIMESTAMP, .queryCount = 2);
     VkQueryPool counts = MAKE(QueryPool, QUERY_POOL, .queryType = VK_QUERY_TYPE_PIPELINE_STATISTICS, .queryCount = 1,
@@ -361,13 +381,19 @@ static VkSwapchainKHR swapchain;
 static VkSurfaceKHR surface;
 static VkFence acquired;
 
-static void open_window(void) {
+static void open_x_window(void) {
     xcb_connection_t *x = xcb_connect(NULL, NULL);
     xcb_window_t window = xcb_generate_id(x), root = xcb_setup_roots_iterator(xcb_get_setup(x)).data->root;
     xcb_create_window(x, 0, window, root, 0, 0, 16, 16, 0, XCB_WINDOW_CLASS_INPUT_OUTPUT, 0, 0, NULL);
     xcb_map_window(x, window);
     CHECK(vkCreateXcbSurfaceKHR(instance, &(VkXcbSurfaceCreateInfoKHR){S(XCB_SURFACE_CREATE_INFO_KHR),
                                 .connection = x, window}, NULL, &surface));
+}
+
+static void open_window(void) {
+    VkHeadlessSurfaceCreateInfoEXT headless = {S(HEADLESS_SURFACE_CREATE_INFO_EXT)};
+    if (getenv("DISPLAY")) open_x_window();
+    else CHECK(EXTENSION(vkCreateHeadlessSurfaceEXT)(instance, &headless, NULL, &surface));
     CHECK(vkCreateSwapchainKHR(device, &(VkSwapchainCreateInfoKHR){S(SWAPCHAIN_CREATE_INFO_KHR), .surface = surface, 3,
                                VK_FORMAT_B8G8R8A8_UNORM, 0, {16, 16}, 1, VK_IMAGE_USAGE_COLOR_ATTACHMENT_BIT,
                                .preTransform = 1, .compositeAlpha = 1}, NULL, &swapchain));
@@ -449,7 +475,8 @@ int main(int count, char **arguments) {
 #define SCENE(function, ...) {#function, function, __VA_ARGS__}
     struct { const char *name; void (*play)(void); const void *features; const char *extension; } scenes[] = {
         SCENE(nested), SCENE(reused), SCENE(secondaries), SCENE(passes), SCENE(every_queue), SCENE(two_devices),
-        SCENE(without_cleanup), SCENE(until_killed), SCENE(forking), SCENE(own_queries, &with_statistics),
+        SCENE(without_cleanup), SCENE(until_killed), SCENE(forking), SCENE(resumed_first),
+        SCENE(own_queries, &with_statistics),
         SCENE(spin, &shader_clock, "VK_KHR_shader_clock"),
 #ifdef WINDOW
         SCENE(frames, NULL, "VK_KHR_swapchain"),

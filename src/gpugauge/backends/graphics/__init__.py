@@ -1,20 +1,20 @@
 """What the OpenGL, Vulkan and WebGPU back ends share."""
 
 import ctypes
+import os
 import sys
 from ctypes import c_char_p, c_void_p
+from typing import Any
 
 
-class _SymbolInfo(ctypes.Structure):
-    _fields_ = (("file", c_char_p), ("base", c_void_p), ("symbol", c_char_p), ("address", c_void_p))
-
-
-def loaded_path(library: ctypes.CDLL, exported: str) -> str:
-    """The path of a library that was loaded by its bare name. `exported` names any of its functions."""
+def library_at(function: Any) -> str:
+    """The path of the loaded library that holds a ctypes function, or an address."""
+    address = ctypes.cast(function, c_void_p)
     if sys.platform == "win32":
-        path = ctypes.create_unicode_buffer(32768)
-        ctypes.windll.kernel32.GetModuleFileNameW(c_void_p(library._handle), path, len(path))
+        module, path, by_address = c_void_p(), ctypes.create_unicode_buffer(32768), 4
+        ctypes.windll.kernel32.GetModuleHandleExW(by_address, address, ctypes.byref(module))
+        ctypes.windll.kernel32.GetModuleFileNameW(module, path, len(path))
         return path.value
-    found = _SymbolInfo()
-    ctypes.CDLL(None).dladdr(library[exported], ctypes.byref(found))
-    return str((found.file or b"").decode(errors="replace") or library._name)
+    found = (c_char_p * 4)()  # a Dl_info, which begins with the path
+    ctypes.CDLL(None).dladdr(address, found)
+    return os.fsdecode(found[0] or b"")

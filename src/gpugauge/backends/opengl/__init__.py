@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 from gpugauge.backends.opengl.backend import OpenGL
 from gpugauge.backends.opengl.context import Context
-from gpugauge.backends.opengl.errors import GLError
-from gpugauge.backends.opengl.loader import current_window_system
+from gpugauge.backends.opengl.functions import GLError, current_window_system
 
 if TYPE_CHECKING:
     from gpugauge.backends.protocols import Check

@@ -11,7 +11,7 @@ from gpugauge.backends.opengl import statistics
 from gpugauge.backends.opengl.catalogue import Catalogue
 from gpugauge.backends.opengl.compute_watch import runs_compute_apart
 from gpugauge.backends.opengl.context import Context
-from gpugauge.backends.opengl.errors import GLError
+from gpugauge.backends.opengl.functions import GLError
 from gpugauge.backends.opengl.queries import RangeQuery
 from gpugauge.backends.opengl.vendors import Selection
 from gpugauge.model.errors import UnavailableError

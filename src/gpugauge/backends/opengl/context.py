@@ -9,8 +9,8 @@ from contextlib import AbstractContextManager
 from ctypes import byref, c_int, c_uint, c_uint64, create_string_buffer
 from functools import cached_property
 
-from gpugauge.backends.opengl import errors, native
-from gpugauge.backends.opengl.loader import Functions, WindowSystem, current_window_system
+from gpugauge.backends.opengl import native
+from gpugauge.backends.opengl.functions import Functions, WindowSystem, checked, current_window_system
 from gpugauge.model.errors import DeviceError, InputError, UnavailableError
 from gpugauge.model.source import VENDORS, Device
 
@@ -104,7 +104,7 @@ class Context:
     def checked(self, call: str, advice: str = "") -> AbstractContextManager[None]:
         """Turns a GL error of the calls inside into a GLError. Errors that were pending stay pending."""
         self.require_current()
-        return errors.checked(self.gl, self.has("GL_KHR_debug", (4, 3), (3, 2)), call, advice)
+        return checked(self.gl, self.has("GL_KHR_debug", (4, 3), (3, 2)), call, advice)
 
     def barrier(self) -> None:
         """Keeps the next dispatch from starting beside the last one, ahead of its own timestamp."""

@@ -3,12 +3,12 @@
 import ctypes
 from collections.abc import Iterator
 
-from gpugauge.backends.graphics import loaded_path
+from gpugauge.backends.graphics import library_at
 from gpugauge.backends.graphics.counters import INTEL_CYCLES
 from gpugauge.backends.opengl import headless, intel, statistics
 from gpugauge.backends.opengl.backend import OpenGL
-from gpugauge.backends.opengl.loader import EGL_LIBRARY
-from gpugauge.backends.opengl.timestamp_queries import timestamp_bits
+from gpugauge.backends.opengl.functions import EGL_LIBRARY
+from gpugauge.backends.opengl.queries import timestamp_bits
 from gpugauge.backends.opengl.vendors import VENDORS
 from gpugauge.backends.protocols import Check
 from gpugauge.model.errors import UnavailableError
@@ -19,7 +19,7 @@ def checks() -> list[Check]:
         count = len(headless.devices())
     except UnavailableError as error:
         return [Check("EGL", str(error), ok=False)]
-    found = [Check("EGL", loaded_path(ctypes.CDLL(EGL_LIBRARY), "eglGetError"))]
+    found = [Check("EGL", library_at(ctypes.CDLL(EGL_LIBRARY).eglGetError))]
     # Some drivers list no devices, and have only the default one.
     for device in range(count) or [None]:
         subject = f"device {device or 0}"

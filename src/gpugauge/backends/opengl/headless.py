@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpugauge.backends.opengl import native_egl as native
-from gpugauge.backends.opengl.loader import Functions, current_window_system, load_egl
+from gpugauge.backends.opengl.functions import Functions, current_window_system, load_egl
 from gpugauge.model.errors import InputError, UnavailableError
 
 _MOST_DEVICES = 64

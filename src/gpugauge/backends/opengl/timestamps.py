@@ -13,7 +13,7 @@ from gpugauge.backends.graphics.ticks import TickAxis
 from gpugauge.backends.opengl import native
 from gpugauge.backends.opengl.compute_watch import ComputeWatch, runs_compute_apart, watching
 from gpugauge.backends.opengl.context import Context
-from gpugauge.backends.opengl.timestamp_queries import TimestampQueries
+from gpugauge.backends.opengl.queries import TimestampQueries
 from gpugauge.backends.protocols import Timings
 from gpugauge.model.errors import UnavailableError
 from gpugauge.model.source import ClockPair

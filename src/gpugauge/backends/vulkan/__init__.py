@@ -7,15 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gpugauge.backends.vulkan.backend import Vulkan, current, opened
+    from gpugauge.backends.vulkan.backend import Vulkan, current, diagnose, opened
     from gpugauge.backends.vulkan.demo import demo_workloads
-    from gpugauge.backends.vulkan.diagnosis import diagnose
+    from gpugauge.backends.vulkan.functions import VulkanError
     from gpugauge.backends.vulkan.intel import IntelPerformanceQuery
     from gpugauge.backends.vulkan.khr import KhrCounter, KhrPerformanceQuery
-    from gpugauge.backends.vulkan.native.loader import VulkanError
     from gpugauge.backends.vulkan.physical import Requirements
-    from gpugauge.backends.vulkan.queries import PipelineStatistics
-    from gpugauge.backends.vulkan.timestamps import Timestamps
+    from gpugauge.backends.vulkan.queries import PipelineStatistics, Timestamps
 
 __all__ = [
     "IntelPerformanceQuery",
@@ -38,12 +36,12 @@ _MODULES = {
     "KhrPerformanceQuery": "khr",
     "PipelineStatistics": "queries",
     "Requirements": "physical",
-    "Timestamps": "timestamps",
+    "Timestamps": "queries",
     "Vulkan": "backend",
-    "VulkanError": "native.loader",
+    "VulkanError": "functions",
     "current": "backend",
     "demo_workloads": "demo",
-    "diagnose": "diagnosis",
+    "diagnose": "backend",
     "opened": "backend",
 }
 

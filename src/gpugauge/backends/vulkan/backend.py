@@ -1,19 +1,32 @@
 """The Vulkan back end, as users pass it to `on=`."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from typing import Literal, Self
 
-from gpugauge.backends.vulkan import creation
+from gpugauge.backends.graphics import library_at
+from gpugauge.backends.protocols import Check
 from gpugauge.backends.vulkan.catalogue import VulkanCatalogue
 from gpugauge.backends.vulkan.collector import VulkanCollector
 from gpugauge.backends.vulkan.device import DEADLINE_SECONDS, LogicalDevice
-from gpugauge.backends.vulkan.handles import as_object
+from gpugauge.backends.vulkan.functions import Functions, address_of, as_object, handle_converter, library
+from gpugauge.backends.vulkan.khr import KhrPerformanceQuery, count_passes, list_counters
 from gpugauge.backends.vulkan.marker import MarkPool, VulkanMarker
-from gpugauge.backends.vulkan.physical import PhysicalDevice, Requirements
+from gpugauge.backends.vulkan.physical import (
+    INTEL_COUNTERS,
+    KHR_COUNTERS,
+    PhysicalDevice,
+    Requirements,
+    best_family,
+    choose_device,
+    create_device,
+    create_instance,
+)
+from gpugauge.backends.vulkan.queries import PipelineStatistics, check_timestamps
 from gpugauge.backends.vulkan.timer import VulkanTimer
-from gpugauge.model.errors import InputError
+from gpugauge.model.errors import DeviceError, InputError
 from gpugauge.model.measurement import Basis
 from gpugauge.model.source import Device
 
@@ -33,6 +46,31 @@ class Vulkan(LogicalDevice):
     clears_cache = False
     _own_instance = False
 
+    def __init__(
+        self,
+        instance: object,
+        physical_device: object,
+        device: object,
+        queue: object,
+        family: int,
+        *,
+        features: Collection[str] = (),
+        deadline: float = DEADLINE_SECONDS,
+    ) -> None:
+        if not 0 < deadline < math.inf:
+            raise InputError(f"deadline must be a positive number of seconds, not {deadline!r}.")
+        self.instance, self.physical_device, self.device, self.queue = (
+            instance,
+            physical_device,
+            device,
+            queue,
+        )
+        vk, queue_handle = Functions.of_device(address_of(device, "VkDevice")), address_of(queue, "VkQueue")
+        physical = PhysicalDevice.from_handles(instance, physical_device)
+        features = [features] if isinstance(features, str) else features
+        super().__init__(physical, vk, (physical.family(family), queue_handle), features)
+        self.deadline, self.as_users_handle = deadline, handle_converter(device)
+
     @classmethod
     def create(
         cls,
@@ -50,13 +88,13 @@ class Vulkan(LogicalDevice):
         if handles not in ("int", "vulkan"):
             raise InputError(f'handles must be "int" or "vulkan", not {handles!r}.')
         with ExitStack() as owned:
-            instance, devices = creation.create_instance(owned)
-            physical = creation.choose_device(devices, device)
-            index = physical.family(creation.best_family(physical).index if family is None else family).index
+            instance, devices = create_instance(owned)
+            physical = choose_device(devices, device)
+            index = physical.family(best_family(physical).index if family is None else family).index
             addresses = (
                 instance,
                 physical.handle,
-                *creation.create_device(owned, physical, index, extensions),
+                *create_device(owned, physical, index, extensions),
             )
             given = map(as_object, _HANDLE_KINDS, addresses) if handles == "vulkan" else addresses
             instance_given, physical_given, device_given, queue_given = given
@@ -128,3 +166,51 @@ def current() -> None:
 
 def opened() -> Vulkan:
     return Vulkan.create()
+
+
+_DEADLINE_SECONDS = 10.0
+
+
+def diagnose() -> list[Check]:
+    found = []
+    try:
+        found.append(Check("loader", library_at(library().vkGetInstanceProcAddr)))
+        with ExitStack() as owned:
+            count = len(create_instance(owned)[1])
+    except DeviceError as error:
+        return [*found, Check("driver", str(error), ok=False)]
+    for index in range(count):
+        subject = f"device {index}"
+        try:
+            with Vulkan.create(index, deadline=_DEADLINE_SECONDS) as on:
+                found.extend(_device_checks(subject, on))
+        except DeviceError as error:
+            found.append(Check(subject, str(error), ok=False))
+    return found
+
+
+def _device_checks(subject: str, on: Vulkan) -> Iterator[Check]:
+    device = on.describe()
+    kind = ", in software on the CPU" if device.software else ""
+    yield Check(subject, f"{device.name}, Vulkan {on.physical.api_version()}, {device.driver}{kind}")
+    check_timestamps(on)
+    calibrated = ", calibrated" if on.can_read_clock() else ""
+    bits = on.queue_family.timestamp_bits
+    yield Check(f"{subject} timestamps", f"{bits} bits of {on.physical.tick_ns:.5g} ns{calibrated}")
+    statistics = PipelineStatistics.offered(on) if on.enables(PipelineStatistics.NEEDS) else []
+    yield Check(f"{subject} statistics", f"{len(statistics)} pipeline statistics")
+    yield _hardware_counters(f"{subject} counters", on)
+    if on.has(INTEL_COUNTERS):
+        yield Check(f"{subject} counters", f"opaque reports through {INTEL_COUNTERS}")
+
+
+def _hardware_counters(subject: str, on: Vulkan) -> Check:
+    counters = list_counters(on)
+    if not counters:
+        return Check(subject, f"none: the driver has no {KHR_COUNTERS}. {on.physical.why_no_counters()}")
+    found = f"{len(counters):,} in {count_passes(on, list(counters.values()))} passes through {KHR_COUNTERS}"
+    try:
+        KhrPerformanceQuery(on, list(counters)[:1]).close()
+    except DeviceError as error:
+        return Check(subject, found, ok=False, remedy=str(error))
+    return Check(subject, found)

@@ -12,9 +12,8 @@ import numpy as np
 
 from gpugauge.backends.counting import Readings, different_work
 from gpugauge.backends.vulkan.catalogue import Request
-from gpugauge.backends.vulkan.commands import CommandBuffer
-from gpugauge.backends.vulkan.device import LogicalDevice
-from gpugauge.backends.vulkan.handles import address_of
+from gpugauge.backends.vulkan.device import CommandBuffer, LogicalDevice
+from gpugauge.backends.vulkan.functions import address_of
 from gpugauge.backends.vulkan.intel import IntelPerformanceQuery
 from gpugauge.backends.vulkan.khr import KhrPerformanceQuery
 from gpugauge.backends.vulkan.queries import CountingPool, PipelineStatistics, Values

@@ -5,11 +5,10 @@ from contextlib import ExitStack, contextmanager
 from ctypes import byref, c_uint32, c_uint64, pointer
 from importlib.resources import files
 
+from gpugauge.backends.vulkan import constants as c
+from gpugauge.backends.vulkan import structs as s
 from gpugauge.backends.vulkan.device import LogicalDevice
-from gpugauge.backends.vulkan.handles import address_of
-from gpugauge.backends.vulkan.native import constants as c
-from gpugauge.backends.vulkan.native import structs as s
-from gpugauge.backends.vulkan.native.loader import filled
+from gpugauge.backends.vulkan.functions import address_of, filled
 from gpugauge.model.scopes import scope
 
 GROUP_SIZE = 64

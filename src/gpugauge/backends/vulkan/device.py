@@ -1,17 +1,19 @@
 """A logical device and one queue: what is enabled, making objects, submitting, waiting and releasing."""
 
-import math
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from ctypes import c_uint32, c_uint64, c_void_p, pointer
 from typing import Any
 
-from gpugauge.backends.vulkan.commands import CommandBuffer
-from gpugauge.backends.vulkan.handles import address_of, handle_converter
-from gpugauge.backends.vulkan.native import constants as c
-from gpugauge.backends.vulkan.native import structs as s
-from gpugauge.backends.vulkan.native.loader import Functions, VulkanError, filled, listed
+from gpugauge.backends.vulkan import constants as c
+from gpugauge.backends.vulkan import structs as s
+from gpugauge.backends.vulkan.functions import (
+    Functions,
+    VulkanError,
+    filled,
+    listed,
+)
 from gpugauge.backends.vulkan.physical import (
     CALIBRATION,
     INTEL_COUNTERS,
@@ -38,41 +40,26 @@ _TELLTALES = {
 
 
 class LogicalDevice:
-    """A VkDevice and one of its queues, whoever made them.
+    """A VkDevice and one of its queues, whoever made them. `vk` has the device's functions.
 
     `features` names the features that are enabled, since Vulkan cannot be asked.
     """
 
+    # Turns a command buffer's address into the form that workloads get.
+    as_users_handle: Callable[[int], object] = int
+
     def __init__(
-        self,
-        instance: object,
-        physical_device: object,
-        device: object,
-        queue: object,
-        family: int,
-        *,
-        features: Collection[str] = (),
-        deadline: float = DEADLINE_SECONDS,
+        self, physical: PhysicalDevice, vk: Functions, queue: tuple[Family, int], features: Collection[str]
     ) -> None:
-        self.instance, self.physical_device = instance, physical_device
-        self.device, self.queue, self.family = device, queue, family
-        self.handle, self.queue_handle = address_of(device, "VkDevice"), address_of(queue, "VkQueue")
-        self.physical, self.vk, self.queue_family = self._load(family)
-        if not 0 < deadline < math.inf:
-            raise InputError(f"deadline must be a positive number of seconds, not {deadline!r}.")
-        self.deadline = deadline
-        self.features = frozenset([features] if isinstance(features, str) else features)
-        self.as_users_handle = handle_converter(device)
+        self.physical, self.vk, self.handle = physical, vk, vk.owner or 0
+        self.queue_family, self.queue_handle = queue
+        self.family, self.features = self.queue_family.index, frozenset(features)
+        self.deadline = DEADLINE_SECONDS
         self._kept: list[ExitStack] = []
         self._closed = False
         self._overdue = False
         self._counters_claimed = False
         self._awaiting_release: list[ExitStack] = []
-
-    def _load(self, family: int) -> tuple[PhysicalDevice, Functions, Family]:
-        """Asks the Vulkan loader for the physical device, the device's functions and the queue family."""
-        physical = PhysicalDevice.from_handles(self.instance, self.physical_device)
-        return physical, Functions.of_device(self.handle), physical.family(family)
 
     def check_open(self) -> None:
         if self._closed:
@@ -125,6 +112,14 @@ class LogicalDevice:
         made: int = filled(c_uint64, getattr(self.vk, f"vkCreate{kind}"), self.handle, info, None).value
         owned.callback(getattr(self.vk, f"vkDestroy{kind}"), self.handle, made, None)
         return made
+
+    def command_pool(self, owned: ExitStack) -> int:
+        flags = c.COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT
+        return self.make(owned, s.CommandPoolCreateInfo(flags=flags, queueFamilyIndex=self.family))
+
+    def allocate_commands(self, pool: int) -> int:
+        info = s.CommandBufferAllocateInfo(commandPool=pool, commandBufferCount=1)
+        return int(filled(c_void_p, self.vk.vkAllocateCommandBuffers, self.handle, info).value)
 
     def buffer(self, owned: ExitStack, size_bytes: int) -> int:
         """Makes a buffer in the device's own memory."""
@@ -229,3 +224,47 @@ class LogicalDevice:
         # Destroying a device that is stuck would hang, so that is left to the end of the process.
         while self._kept and not self._awaiting_release:
             self._kept.pop().close()
+
+
+_ONCE = s.CommandBufferBeginInfo(flags=c.COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
+_OFTEN = s.CommandBufferBeginInfo(flags=c.COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
+_ALL_MEMORY = s.MemoryBarrier(
+    srcAccessMask=c.ACCESS_MEMORY_WRITE_BIT,
+    dstAccessMask=c.ACCESS_MEMORY_READ_BIT | c.ACCESS_MEMORY_WRITE_BIT,
+)
+
+
+class CommandBuffer:
+    """A primary command buffer, with the fence of its latest submission."""
+
+    def __init__(self, on: LogicalDevice, owned: ExitStack) -> None:
+        self._on = on
+        self.handle = on.allocate_commands(on.command_pool(owned))
+        self.argument = on.as_users_handle(self.handle)  # as the user's code takes it
+        self._fence = on.make(owned, s.FenceCreateInfo())
+
+    def begin(self, *, once: bool = True) -> None:
+        self._on.vk.vkBeginCommandBuffer(self.handle, _ONCE if once else _OFTEN)
+
+    def end(self) -> None:
+        self._on.vk.vkEndCommandBuffer(self.handle)
+
+    def barrier(self, then: int = c.PIPELINE_STAGE_ALL_COMMANDS_BIT) -> None:
+        """Hold the stages `then` until all earlier work on the queue has ended and its writes are visible."""
+        first = c.PIPELINE_STAGE_ALL_COMMANDS_BIT
+        self._on.vk.vkCmdPipelineBarrier(self.handle, first, then, 0, 1, _ALL_MEMORY, 0, None, 0, None)
+
+    def submit(self) -> None:
+        self.end()
+        self.submit_recorded()
+
+    def submit_recorded(self) -> None:
+        on = self._on
+        on.vk.vkResetFences(on.handle, 1, c_uint64(self._fence))
+        on.submit(self.handle, self._fence)
+
+    def done(self) -> bool:
+        return self._on.signalled(self._fence)
+
+    def wait(self) -> None:
+        self._on.wait(self._fence)

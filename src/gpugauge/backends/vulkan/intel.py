@@ -4,11 +4,10 @@ from contextlib import ExitStack
 from ctypes import c_uint64
 from typing import Literal
 
+from gpugauge.backends.vulkan import constants as c
+from gpugauge.backends.vulkan import structs as s
 from gpugauge.backends.vulkan.device import LogicalDevice
-from gpugauge.backends.vulkan.handles import address_of
-from gpugauge.backends.vulkan.native import constants as c
-from gpugauge.backends.vulkan.native import structs as s
-from gpugauge.backends.vulkan.native.loader import VulkanError, filled, text
+from gpugauge.backends.vulkan.functions import VulkanError, address_of, filled, text
 from gpugauge.backends.vulkan.physical import INTEL_COUNTERS, Requirements
 from gpugauge.backends.vulkan.queries import CountingPool, Results
 from gpugauge.model.counters import Counter

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 from struct import iter_unpack
 from typing import Any, cast
 
-from gpugauge.backends.vulkan.commands import CommandBuffer
-from gpugauge.backends.vulkan.device import LogicalDevice
-from gpugauge.backends.vulkan.native import constants as c
-from gpugauge.backends.vulkan.native import structs as s
-from gpugauge.backends.vulkan.native.loader import VulkanError, filled, text
+from gpugauge.backends.vulkan import constants as c
+from gpugauge.backends.vulkan import structs as s
+from gpugauge.backends.vulkan.device import CommandBuffer, LogicalDevice
+from gpugauge.backends.vulkan.functions import VulkanError, filled, text
 from gpugauge.backends.vulkan.physical import COUNTERS_FEATURE, KHR_COUNTERS, Requirements
 from gpugauge.backends.vulkan.queries import CountingPool, Results, Values
 from gpugauge.model.counters import Counter, ValueType

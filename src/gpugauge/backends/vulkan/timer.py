@@ -9,11 +9,9 @@ import numpy as np
 
 from gpugauge.backends.graphics.ticks import TickAxis, Ticks, joined
 from gpugauge.backends.protocols import Timings
-from gpugauge.backends.vulkan.commands import CommandBuffer
-from gpugauge.backends.vulkan.device import LogicalDevice
-from gpugauge.backends.vulkan.handles import address_of
-from gpugauge.backends.vulkan.native.loader import bare_argument
-from gpugauge.backends.vulkan.timestamps import STAGE, Timestamps, check_timestamps
+from gpugauge.backends.vulkan.device import CommandBuffer, LogicalDevice
+from gpugauge.backends.vulkan.functions import address_of, bare_argument
+from gpugauge.backends.vulkan.queries import STAGE, Timestamps, check_timestamps
 from gpugauge.columns.arrays import Ints
 from gpugauge.model.errors import DeviceError, InputError
 from gpugauge.model.source import ClockPair

@@ -1,17 +1,16 @@
 """The hook of each OpenGL, GLX and EGL function that the layer watches."""
 
-import ctypes
 import threading
 from collections.abc import Callable
+from ctypes import string_at
 from functools import partial
 from time import perf_counter_ns
 
 from gpugauge.backends.opengl import native
-from gpugauge.backends.opengl.loader import WindowSystem
+from gpugauge.backends.opengl.functions import WindowSystem
 from gpugauge.layers.hooks import MEMORY, Hook, When, mute
 from gpugauge.layers.log import ASKED_COUNTERS, log
 from gpugauge.layers.opengl.submissions import Submissions
-from gpugauge.layers.start import at_exit
 
 
 class _Current(threading.local):
@@ -53,7 +52,7 @@ def _flush(*_: int) -> None:
 
 
 def _made_current(system: WindowSystem, result: int, _state: None, display: int, *arguments: int) -> None:
-    if result & 0xFFFFFFFF:
+    if result:
         handle = arguments[-1] if arguments else 0
         _current.submissions = known = _contexts.get((system.name, handle))
         _current.made_current = (system, display, handle) if handle and not known else None
@@ -65,18 +64,20 @@ def _destroy(system: WindowSystem, display: int, handle: int | None = None) -> N
     for key, submissions in list(_contexts.items()):
         if key == (system.name, handle) or (handle is None and submissions.display == display):
             del _contexts[key]
-            if submissions is _current.submissions:
-                submissions.close()
-                submissions.read(wait=True)
-            submissions.give_up()
-            if submissions.give_up in at_exit:
-                at_exit.remove(submissions.give_up)
+            submissions.finish(call_driver=submissions is _current.submissions)
 
 
 # Flushing and waiting
 
 
-def _wait() -> int:
+def on_scope(_name: bytes | None, _commands: int) -> None:
+    """A submission ends at each edge of a `gg.scope`, so that all of it belongs to one."""
+    if submissions := _current.submissions:
+        submissions.close()
+        submissions.read_if_many()
+
+
+def _wait(*_: int) -> int:
     if submissions := _current.submissions:
         submissions.close()
     return perf_counter_ns()
@@ -106,7 +107,7 @@ def _swapped(name: str, _result: int, began_ns: int, display: int, surface: int)
 
 
 def _set_interval(submissions: Submissions, *arguments: int) -> None:
-    submissions.sync_interval = abs(ctypes.c_int32(arguments[-1]).value)
+    submissions.sync_interval = abs(arguments[-1])
 
 
 # Debug groups, display lists, and the program's own queries
@@ -114,12 +115,11 @@ def _set_interval(submissions: Submissions, *arguments: int) -> None:
 
 def _push_group(_source: int, _number: int, length: int, text: int) -> None:
     if text and (submissions := _current.submissions or _in_use()):
-        name = ctypes.c_char_p(text).value if length >> 31 else MEMORY[text : text + length].tobytes()
-        submissions.open_label(name or b"")
+        submissions.open_label(string_at(text) if length < 0 else MEMORY[text : text + length].tobytes())
 
 
 def _push_marker(length: int, text: int) -> None:
-    _push_group(0, 0, length or 1 << 31, text)
+    _push_group(0, 0, length or -1, text)
 
 
 def _pop_group() -> None:
@@ -162,21 +162,21 @@ _GL_HOOKS = {
     ),
     **dict.fromkeys(("Flush", "FenceSync"), Hook("", _flush)),
     **{name: Hook("", _wait, partial(_waited, f"gl{name}")) for name in (*_READS, "GetNamedBufferSubData")},
-    **{name: Hook("uu", _map, partial(_waited, f"gl{name}")) for name in ("MapBuffer", "MapNamedBuffer")},
+    **{name: Hook("II", _map, partial(_waited, f"gl{name}")) for name in ("MapBuffer", "MapNamedBuffer")},
     **{
-        name: Hook("uppu", _map_range, partial(_waited, f"gl{name}"))
+        name: Hook("IKKI", _map_range, partial(_waited, f"gl{name}"))
         for name in ("MapBufferRange", "MapNamedBufferRange")
     },
     "ClientWaitSync": Hook("", after=partial(_waited, "glClientWaitSync")),
-    "PushDebugGroup": Hook("uuup", _push_group, when=When.WHILE_LABELS),
-    "PushGroupMarker": Hook("up", _push_marker, when=When.WHILE_LABELS),
+    "PushDebugGroup": Hook("IIiK", _push_group, when=When.WHILE_LABELS),
+    "PushGroupMarker": Hook("iK", _push_marker, when=When.WHILE_LABELS),
     "PopDebugGroup": _POP,
     "PopGroupMarker": _POP,
     "NewList": Hook("", _when_in_use(_begin_list)),
     "EndList": Hook("", after=_ended_list),
 }
 if ASKED_COUNTERS:
-    _GL_HOOKS |= dict.fromkeys(("BeginQuery", "BeginQueryIndexed"), Hook("u", _when_in_use(_own_query)))
+    _GL_HOOKS |= dict.fromkeys(("BeginQuery", "BeginQueryIndexed"), Hook("I", _when_in_use(_own_query)))
     _GL_HOOKS |= dict.fromkeys(
         ("BeginPerfMonitorAMD", "BeginPerfQueryINTEL"), Hook("", _when_in_use(_own_query))
     )
@@ -192,14 +192,14 @@ def hooks_for(system: WindowSystem) -> dict[bytes, Hook]:
             for name, hook in _GL_HOOKS.items()
             for end in ("", "ARB", "EXT", "KHR", "OES")
         },
-        **{name: Hook("pp", lambda *_: _wait(), partial(_swapped, name)) for name in _SWAPS},
-        "glXMakeCurrent": Hook("ppp", _flush, made_current),
-        **dict.fromkeys(("glXMakeContextCurrent", "eglMakeCurrent"), Hook("pppp", _flush, made_current)),
-        "eglReleaseThread": Hook("p", _flush, made_current),
-        **dict.fromkeys(("glXDestroyContext", "eglDestroyContext"), Hook("pp", destroy)),
-        "eglTerminate": Hook("p", destroy),
-        **dict.fromkeys(("glXSwapIntervalMESA", "glXSwapIntervalSGI"), Hook("u", interval)),
-        "eglSwapInterval": Hook("pu", interval),
-        "glXSwapIntervalEXT": Hook("ppu", interval),
+        **{name: Hook("KK", _wait, partial(_swapped, name)) for name in _SWAPS},
+        "glXMakeCurrent": Hook("KKK", _flush, made_current),
+        **dict.fromkeys(("glXMakeContextCurrent", "eglMakeCurrent"), Hook("KKKK", _flush, made_current)),
+        "eglReleaseThread": Hook("K", _flush, made_current),
+        **dict.fromkeys(("glXDestroyContext", "eglDestroyContext"), Hook("KK", destroy)),
+        "eglTerminate": Hook("K", destroy),
+        **dict.fromkeys(("glXSwapIntervalMESA", "glXSwapIntervalSGI"), Hook("i", interval)),
+        "eglSwapInterval": Hook("Ki", interval),
+        "glXSwapIntervalEXT": Hook("KKi", interval),
     }
     return {name.encode(): hook for name, hook in hooks.items()}

@@ -32,14 +32,13 @@ class Counting:
         self._targets = {target for name, target in statistics.targets(context).items() if name in names}
         # Intel's hardware cannot change to another metric set while results are unread.
         self.must_read_before_turn = len(self._turns) > 1 and "Intel" in context.vendor
-        self.turn = 0
         self._stretches: list[Stretch] = []
         self._active: Stretch = []
         self._spare: defaultdict[int, list[RangeQuery[Any]]] = defaultdict(list)  # by `id` of the selection
 
-    def resume(self) -> r.Event:
+    def resume(self, turn: int) -> r.Event:
         """Begins a stretch, and gives its event."""
-        hardware = self._turns[self.turn % len(self._turns)] if self._turns else None
+        hardware = self._turns[turn % len(self._turns)] if self._turns else None
         stretch = self._active = []
         self._stretches.append(stretch)
         for selection in filter(None, (self._statistics, hardware)):

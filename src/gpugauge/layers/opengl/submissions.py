@@ -4,97 +4,86 @@ OpenGL has no submissions of its own. Here, one runs from the first command that
 to the next that flushes or waits, such as a swap. What the program does before it draws is thus no GPU time.
 """
 
-from collections import deque
+from array import array
 from contextlib import suppress
 from ctypes import byref, c_int
 from time import perf_counter_ns
-from typing import Any, NamedTuple
+from typing import Any
 
 from gpugauge.backends.opengl import native
 from gpugauge.backends.opengl.compute_watch import runs_compute_apart
 from gpugauge.backends.opengl.context import Context, describe
-from gpugauge.backends.opengl.loader import WindowSystem
-from gpugauge.backends.opengl.timestamp_queries import TimestampQueries
+from gpugauge.backends.opengl.functions import WindowSystem
+from gpugauge.backends.opengl.queries import TimestampQueries
 from gpugauge.layers import records as r
 from gpugauge.layers.hooks import mute
-from gpugauge.layers.log import ASKED_COUNTERS, CALIBRATE_EVERY_NS, Frames, labels, log
-from gpugauge.layers.opengl.counters import Counting, Stretch
-from gpugauge.layers.start import at_exit
+from gpugauge.layers.log import ASKED_COUNTERS, Frames, Queue, labels, log
+from gpugauge.layers.opengl.counters import Counting
 from gpugauge.model.errors import GaugeError
-from gpugauge.timeline.clocks import read_pair
 
 _DEADLINE_S = 2.0
 # A program that never flushes still has its timestamps read.
-_MOST_EVENTS = 4096
+_MOST_EVENTS, _MOST_UNREAD = 4096, 64
 
 
-class _Unread(NamedTuple):
-    frame: int | None
-    thread: int
-    submit_ns: int
-    events: list[r.Event]
-    stamps: int
-    stretches: list[Stretch]
+class Submissions(Queue):
+    """The context must be current. While a submission is open the thread is muted, so draws skip Python.
 
-
-class Submissions:
-    """The context must be current for each method but `give_up`. While a submission is open, the thread is
-    muted, so that its draws never reach Python."""
+    An unread submission is a list: its submit time, frame, thread and events, and once it is closed the
+    number of its timestamps and its stretches of counters.
+    """
 
     def __init__(self, system: WindowSystem, display: int) -> None:
-        self.context, self.display = Context(_DEADLINE_S, system), display
-        self.frames = Frames()
+        self.context, self.display = (context := Context(_DEADLINE_S, system)), display
         self.sync_interval: int | None = None
         self.compiling = False  # into a display list, which would take in our commands too
         self.is_open = False
         self._events: list[r.Event] = []
-        self._unread: deque[_Unread] = deque()
-        self._number, self._stamps, self._labels_skipped = next(log.numbers), 0, labels.skipped
-        self._opened_ns = self._calibrated_ns = 0
+        self._stamps, self._labels_skipped = 0, labels.skipped
         self._in_order = False  # whether each timestamp needs flushes to stay in order with dispatches
+        self._plain = False  # whether a submission is open, and an event needs nothing but its timestamp
         self._color_depth: int | None = None
-        self._queries: TimestampQueries | None = None
+        self._queries: Any = None
         self.counting: Counting | None = None
-        context = self.context
         log.facts(api="OpenGL ES" if context.es else "OpenGL", api_version="{}.{}".format(*context.version))
         device = log.device(describe(context))
         try:
             self._queries = TimestampQueries(context)
-            log.add((r.QUEUE, self._number, device, log.new_name("context"), self._queries.bits, 1.0))
             self.counting = Counting(context) if ASKED_COUNTERS else None
         except GaugeError as error:
             log.fail("Counters are not read" if self._queries else "Frames have no GPU time", error)
-        at_exit.append(self.give_up)
+        bits = self._queries.bits if self._queries else 64
+        super().__init__(Frames(), device, log.new_name("context"), (bits, 1.0))
 
     def open(self) -> None:
         mute(1)
         if self._queries and not self.is_open and not self.compiling:
-            self._forget_unseen_labels()
-            self.is_open, self._stamps, self._opened_ns = True, 0, perf_counter_ns()
+            if self._labels_skipped != labels.skipped or not labels.on:
+                self._forget_labels()
+            self.is_open, self._stamps = True, 0
+            self._plain = not (self.counting or self._in_order or self._queries.finishes)
+            self.expect([perf_counter_ns(), self.frames.current, log.thread.id, self._events])
             self._mark(r.OPEN_SUBMISSION)
 
     def close(self) -> None:
         mute(0)
         if not self.is_open or self.compiling:
             return
-        self.is_open = False
+        self.is_open = self._plain = False
         self._mark(r.CLOSE_SUBMISSION)
-        stretches = self.counting.take() if self.counting else []
-        events, self._events = self._events, []
-        self._unread.append(
-            _Unread(self.frames.current, log.thread.id, self._opened_ns, events, self._stamps, stretches)
-        )
-        if self._opened_ns - self._calibrated_ns >= CALIBRATE_EVERY_NS:
-            self._calibrate()
-        if self.frames.current is None:
-            labels.turn()
-            self._next_counters()
+        self.unread[-1] += self._stamps, self.counting.take() if self.counting else []
+        self._events = []
+        if self.calibrate(self._queries.read_clock, self.unread[-1][0]):
+            self._describe_target()
+        self.frames.submitted()
+        if self.frames.current is None and self.counting and self.counting.must_read_before_turn:
+            self.read(wait=True)
 
     def dispatch(self) -> None:
         self.open()
         if runs_compute_apart(self.context):
             if not self._in_order:
-                self._in_order = True
+                self._in_order, self._plain = True, False
                 self.context.gl.glFlush()
             if self.counting:
                 self.counting.spoil_hardware()
@@ -102,105 +91,102 @@ class Submissions:
     def open_label(self, name: bytes) -> None:
         if not labels.on or self.compiling:
             return
-        if self._labels_skipped != labels.skipped:
-            self._forget_unseen_labels()
-        if not self.is_open:
-            self.open()
         labels.opened += 1
+        if self._labels_skipped != labels.skipped:
+            self._forget_labels()
         if self.is_open:
+            self._mark(r.OPEN_LABEL, name)
+            return
+        self.open()
+        if self._plain:
+            self._events.append((r.OPEN_LABEL, name, r.SAME))
+        elif self.is_open:
             self._mark(r.OPEN_LABEL, name)
 
     def close_label(self) -> None:
         if not labels.on or self.compiling or not self._queries:
             return
         if self._labels_skipped != labels.skipped:
-            self._forget_unseen_labels()
+            self._forget_labels()
         if not self.is_open:  # its time ended with the last submission
             self._events.append((r.CLOSE_LABEL, None, r.UNTIMED))
             return
         self._mark(r.CLOSE_LABEL)
-        if len(self._events) >= _MOST_EVENTS:
+        if self._stamps >= _MOST_EVENTS:
             self.close()
             self.read()
 
-    def _forget_unseen_labels(self) -> None:
-        if self._labels_skipped != labels.skipped or not labels.on:
-            self._labels_skipped = labels.skipped
-            self._events.append((r.FORGET_LABELS, None, r.UNTIMED))
+    def _forget_labels(self) -> None:
+        self._labels_skipped = labels.skipped
+        self._events.append((r.FORGET_LABELS, None, r.UNTIMED))
 
     def _mark(self, action: int, name: bytes | None = None) -> None:
-        queries, counting = self._queries, self.counting
-        assert queries is not None
-        if counting:
-            counting.pause()
-        if queries.finishes:
-            began_ns = perf_counter_ns()
-            queries.write()
-            log.thread.waited_ns += perf_counter_ns() - began_ns
-        elif self._in_order:
-            self.context.gl.glFlush()
-            queries.write()
-            self.context.gl.glFlush()
+        """Notes an event, with a timestamp."""
+        if self._plain:
+            self._queries.write()
         else:
-            queries.write()
+            self._write_with_care()
         self._events.append((action, name, self._stamps))
         self._stamps += 1
-        if counting and self.is_open:
-            self._events.append(counting.resume())
+        if self.counting and self.is_open:
+            self._events.append(self.counting.resume(self.frames.turn))
+
+    def _write_with_care(self) -> None:
+        if self.counting:
+            self.counting.pause()
+        began_ns = perf_counter_ns()
+        if self._in_order:
+            self.context.gl.glFlush()
+        self._queries.write()
+        if self._in_order:
+            self.context.gl.glFlush()
+        if self._queries.finishes:
+            log.thread.waited_ns += perf_counter_ns() - began_ns
 
     def end_frame(self, stream: str) -> None:
         self.frames.end([(stream, self.sync_interval)])
-        self._next_counters()
-        self.read()
+        self.read(wait=bool(self.counting and self.counting.must_read_before_turn))
 
-    def _next_counters(self) -> None:
-        if self.counting and self.counting.must_read_before_turn:
-            self.read(wait=True)
-        if self.counting:
-            self.counting.turn += 1
+    def read_if_many(self) -> None:
+        if len(self.unread) >= _MOST_UNREAD:
+            self.read()
 
     def read(self, wait: bool = False) -> None:
         """Logs the submissions that have run, and the frames that are then whole."""
-        queries, unread = self._queries, self._unread
+        queries, unread = self._queries, self.unread
         if not unread and not self.frames.ended:
             return
-        if queries and unread:
+        if len(unread) > self.is_open:
             try:
                 queries.collect(wait)
             except GaugeError as error:
                 log.fail("Some timestamps could not be read", error)
-        while queries and unread and len(queries.arrived) >= unread[0].stamps:
-            frame, thread, submit_ns, events, stamps, stretches = unread[0]
+        while len(unread) > self.is_open and len(queries.arrived) >= unread[0][4]:
+            submit_ns, frame, thread, events, stamps, stretches = unread[0]
             values = self.counting.read(stretches, submit_ns, wait) if self.counting else {}
             if values is None:
                 break
-            found = r.pack_events([(0, events)]), [values], r.pack_ticks(queries.arrived[:stamps])
-            log.add((r.RUN, self._number, thread, frame, submit_ns, (), *found, perf_counter_ns()))
+            found = r.pack_events([(0, events)]), [values], array("Q", queries.arrived[:stamps]).tobytes()
+            log.add((r.RUN, self.number, thread, frame, submit_ns, (), *found, perf_counter_ns()))
             del queries.arrived[:stamps], unread[0]
-        self.frames.log_settled(each.frame for each in unread)
-        log.flush()
+        self.frames.flush()
 
-    def give_up(self) -> None:
-        for submit_ns in [each.submit_ns for each in self._unread] + [self._opened_ns] * self.is_open:
-            log.add((r.UNREAD, submit_ns))
-        self._unread.clear()
+    def finish(self, call_driver: bool) -> None:
+        if call_driver:
+            self.close()
+            self.read(wait=True)
         self._queries, self.is_open = None, False
-        log.flush()
+        super().finish(call_driver)
 
-    def _calibrate(self) -> None:
-        assert self._queries is not None
-        self._calibrated_ns, pair = self._opened_ns, read_pair(self._queries.read_clock, tries=3)
-        log.add((r.CLOCK, self._number, pair.host_ns, pair.device_ns, pair.error_ns))
+    def _describe_target(self) -> None:
         # GLX cannot be asked for every window's size without the risk of an X error, so the viewport serves.
         viewport = (c_int * 4)()
         self.context.gl.glGetIntegerv(native.GL_VIEWPORT, viewport)
         if self._color_depth is None:
             with suppress(GaugeError):
                 self._color_depth = _color_depth(self.context)
-        log.facts(
-            resolution=tuple(viewport[2:]) if all(viewport[2:]) else None,
-            color_depth=self._color_depth or None,
-        )
+        size = tuple(viewport[2:])
+        log.facts(resolution=size if all(size) else None, color_depth=self._color_depth or None)
 
 
 def _color_depth(context: Context) -> int:

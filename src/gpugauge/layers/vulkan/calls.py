@@ -1,29 +1,29 @@
 """The hook of each Vulkan function that the layer watches."""
 
-import ctypes
-import struct
-from collections.abc import Callable
-from ctypes import c_char_p, c_uint32, c_void_p
+import re
+from array import array
+from ctypes import c_char_p, c_uint32, sizeof
 from functools import partial
 from time import perf_counter_ns
 from typing import Any
 
-from gpugauge.backends.vulkan.native import constants as c
-from gpugauge.backends.vulkan.native import structs as s
-from gpugauge.layers.hooks import COUNT_ONLY, Hook, word
-from gpugauge.layers.log import ASKED_COUNTERS, labels, log
-from gpugauge.layers.vulkan import chains, recording
+from gpugauge.backends.vulkan import constants as c
+from gpugauge.backends.vulkan import structs as s
+from gpugauge.layers.hooks import MEMORY, Hook, word, words
+from gpugauge.layers.log import ASKED_COUNTERS, log
+from gpugauge.layers.vulkan import recording
 from gpugauge.layers.vulkan.device import devices
-from gpugauge.layers.vulkan.queues import Batch, Queue
-from gpugauge.layers.vulkan.recording import command_buffers, failed
+from gpugauge.layers.vulkan.queues import VulkanQueue
+from gpugauge.layers.vulkan.recording import command_buffers
 
-_queues: dict[int, Queue] = {}
-_FOUR_WORDS = struct.Struct("4Q")
+on_scope = recording.on_scope
+_queues: dict[int, VulkanQueue] = {}
 _BITS_IN_PIXEL = (
     (c.FORMAT_R5G6B5_UNORM_PACK16, c.FORMAT_A1R5G5B5_UNORM_PACK16, 16),
     (c.FORMAT_R8G8B8A8_UNORM, c.FORMAT_A2B10G10R10_SINT_PACK32, 32),
     (c.FORMAT_R16G16B16A16_UNORM, c.FORMAT_R16G16B16A16_SFLOAT, 64),
 )
+_SWAPCHAINS = s.PresentInfoKHR.swapchainCount.offset  # followed by their address
 _NAMED_TYPES = (c.OBJECT_TYPE_RENDER_PASS, c.OBJECT_TYPE_FRAMEBUFFER, c.OBJECT_TYPE_IMAGE_VIEW)
 
 
@@ -39,8 +39,7 @@ def _got_queue(_result: int, _began_ns: int, handle: int, family: int, index: in
     if (queue := word(made)) and queue not in _queues:
         device = devices[word(handle)]
         if on := device.families.get(family):
-            _queues[queue] = Queue(device, on, queue, f"{on.queue_family.kind} queue {family}.{index}")
-            device.queues.append(_queues[queue])
+            _queues[queue] = VulkanQueue(device, on, queue, f"{on.queue_family.kind} queue {family}.{index}")
 
 
 def _got_queue_2(result: int, began_ns: int, handle: int, info_address: int, made: int) -> None:
@@ -79,73 +78,62 @@ def _end_queue_label(handle: int) -> None:
 # Submitting
 
 
-def _rewrite_batch(batch: Any, surround: Callable[[list[int]], list[int]], kept: list[object]) -> None:
-    """Puts our command buffers into a copy of a VkSubmitInfo."""
-    handles = surround(batch.pCommandBuffers[: batch.commandBufferCount])
-    if len(handles) == batch.commandBufferCount:
-        return
-    batch.commandBufferCount, batch.pCommandBuffers = len(handles), s.array(c_void_p, handles)
-    if batch.pNext and (group := chains.editable(batch, s.DeviceGroupSubmitInfo, kept)):
-        kept.append(masks := s.array(c_uint32, [1] * len(handles)))
-        group.commandBufferCount, group.pCommandBufferDeviceMasks = len(handles), masks
+class _Submitting:
+    """The hooks of vkQueueSubmit or vkQueueSubmit2. They work on words, since ctypes would double their cost.
+
+    A batch is a `structure` whose field `count` is followed by a pointer to that many entries. An entry has
+    a command buffer's handle between the words `before` and `after`.
+    """
+
+    def __init__(self, name: str, structure: Any, count: Any, before: list[int], after: list[int]) -> None:
+        self._name, self._size, self._count_at = name, sizeof(structure) // 8, count.offset // 8
+        self._before, self._after, self._entry = before, after, len(before) + 1 + len(after)
+        self.hook = Hook("KIK", self._submit, self._submitted, rewrites=True)
+
+    def _submit(self, handle: int, count: int, given: int) -> tuple[Any, ...]:
+        """Gives a copy of the batches with ours around the program's command buffers, and what to read."""
+        began_ns, queue, timed, entry = perf_counter_ns(), _queues.get(handle), list[Any](), self._entry
+        if queue and queue.unread:
+            queue.device.read()  # before the queries of a command buffer that runs again are reset
+        batches = array("Q", MEMORY[given : given + 8 * self._size * count].tobytes())
+        kept: list[object] = [batches]
+        for at in range(self._count_at, len(batches), self._size):
+            entries = words(batches[at + 1], entry * (batches[at] & 0xFFFFFFFF))
+            buffers = [command_buffers[each] for each in entries[len(self._before) :: entry]]
+            if buffers and not (queue and buffers[0].family):
+                log.lost += 1
+                log.warn("Some Vulkan work is not timed: it is protected, or its queue has no timestamps.")
+            elif buffers and queue:
+                kept.append(changed := array("Q"))
+                for head, length, tail in queue.surround(buffers, began_ns, timed):
+                    own, entries = entries[: length * entry], entries[length * entry :]
+                    changed.extend(
+                        (*self._before, head, *self._after, *own, *self._before, tail, *self._after)
+                    )
+                batches[at], batches[at + 1] = len(changed) // entry, changed.buffer_info()[0]
+                if entry == 1 and batches[at - self._count_at + 1]:
+                    _extend_masks(s.SubmitInfo.from_buffer(batches, 8 * (at - self._count_at)), kept)
+        return batches.buffer_info()[0], queue, timed, began_ns, kept
+
+    def _submitted(self, result: int, state: Any, *_: int) -> None:
+        _, queue, timed, began_ns, _ = state
+        if timed:
+            queue.submitted(timed, result >= 0)
+        log.call(self._name, "launch", began_ns)
 
 
-def _rewrite_batch_2(batch: Any, surround: Callable[[list[int]], list[int]], _: list[object]) -> None:
-    """The same for a VkSubmitInfo2."""
-    given = {info.commandBuffer: info for info in batch.pCommandBufferInfos[: batch.commandBufferInfoCount]}
-    handles = surround(
-        [info.commandBuffer for info in batch.pCommandBufferInfos[: batch.commandBufferInfoCount]]
-    )
-    infos = [given.get(handle) or s.CommandBufferSubmitInfo(commandBuffer=handle) for handle in handles]
-    batch.commandBufferInfoCount, batch.pCommandBufferInfos = (
-        len(infos),
-        s.array(s.CommandBufferSubmitInfo, infos),
-    )
-
-
-def _submit(kind: Any, rewrite: Callable[..., None], handle: int, count: int, given: int, fence: int) -> Any:
-    """Gives the arguments with our command buffers among the program's, and what `_submitted` needs."""
-    began_ns, queue, timed = perf_counter_ns(), _queues.get(handle), list[Batch]()
-    if queue:
-        queue.device.read()  # before the queries of a command buffer that runs again are reset
-
-    def surround(handles: list[int]) -> list[int]:
-        buffers = [command_buffers[handle] for handle in handles]
-        if buffers and queue and buffers[0].family:
-            return queue.surround(buffers, began_ns, timed)
-        if buffers:
-            log.lost += 1
-            log.warn("Some Vulkan work is not timed: it is protected, or its queue cannot take timestamps.")
-        return handles
-
-    batches = (kind * count).from_buffer_copy(ctypes.string_at(given, count * ctypes.sizeof(kind)))
-    kept: list[object] = [batches]
-    for batch in batches:
-        rewrite(batch, surround, kept)
-    return _FOUR_WORDS.pack(handle, count, ctypes.addressof(batches), fence), queue, timed, began_ns, kept
-
-
-def _submitted(name: str, result: int, state: Any, *_: int) -> None:
-    _, queue, timed, began_ns, _ = state
-    if timed and failed(result):
-        queue.refused(timed)
-    elif timed:
-        queue.submitted(timed)
-        if queue.device.frames.current is None:
-            queue.device.turn += 1
-            labels.turn()
-    log.call(name, "launch", began_ns)
-
-
-def _submit_hook(name: str, kind: Any, rewrite: Callable[..., None]) -> Hook:
-    return Hook("pupp", partial(_submit, kind, rewrite), partial(_submitted, name), rewrites=True)
+def _extend_masks(batch: Any, kept: list[object]) -> None:
+    """A VkDeviceGroupSubmitInfo has a mask for each command buffer of its batch, so it needs more."""
+    if group := s.editable(batch, s.DeviceGroupSubmitInfo, kept):
+        kept.append(masks := s.array(c_uint32, [1] * batch.commandBufferCount))
+        group.commandBufferCount, group.pCommandBufferDeviceMasks = len(masks), masks
 
 
 # Presenting and waiting
 
 
 def _made_swapchain(result: int, _began_ns: int, handle: int, info_address: int, _: int, made: int) -> None:
-    if failed(result):
+    if result < 0:
         return
     device, info = devices[word(handle)], s.SwapchainCreateInfoKHR.from_address(info_address)
     stream = device.streams[info.surface] = device.streams.get(info.surface) or log.new_name("swap chain")
@@ -156,10 +144,9 @@ def _made_swapchain(result: int, _began_ns: int, handle: int, info_address: int,
 
 
 def _presented(_result: int, began_ns: int, handle: int, info_address: int) -> None:
-    device, info = devices[word(handle)], s.PresentInfoKHR.from_address(info_address)
     log.call("vkQueuePresentKHR", "wait", began_ns)
-    swapchains = info.pSwapchains[: info.swapchainCount]
-    device.turn += 1
+    device, (count, listed) = devices[word(handle)], words(info_address + _SWAPCHAINS, 2)
+    swapchains = words(listed, count & 0xFFFFFFFF)
     with device.reading:
         device.frames.end([device.swapchains[each] for each in swapchains if each in device.swapchains])
 
@@ -169,39 +156,36 @@ def _waited(name: str, _result: int, began_ns: int, handle: int) -> None:
     devices[word(handle)].read()
 
 
-def _with_suffixes(hooks: dict[str, Hook]) -> dict[bytes, Hook]:
-    """A function that an extension has brought in keeps that extension's name beside the core's."""
-    return {
-        f"vk{name}{suffix}".encode(): hook for name, hook in hooks.items() for suffix in ("", "KHR", "EXT")
-    }
-
-
 _WAITS = (
     "WaitForFences", "WaitSemaphores", "QueueWaitIdle", "DeviceWaitIdle", "AcquireNextImage",
     "AcquireNextImage2", "WaitForPresent",
 )  # fmt: skip
-_COUNTED = (
-    "Draw", "DrawIndexed", "DrawIndirect", "DrawIndexedIndirect", "DrawIndirectCount", "DrawMeshTasks",
-    "DrawIndexedIndirectCount", "Dispatch", "DispatchIndirect", "DispatchBase", "TraceRays",
-)  # fmt: skip
-HOOKS = _with_suffixes(
-    {
-        **(recording.COUNTING_HOOKS if ASKED_COUNTERS else recording.HOOKS),
-        **{f"Cmd{name}": COUNT_ONLY for name in _COUNTED},
-        **{name: Hook("p", after=partial(_waited, f"vk{name}")) for name in _WAITS},
-        **{
-            f"Destroy{name}": Hook("pp", partial(_destroy_named, kind))
-            for name, kind in zip(("RenderPass", "Framebuffer", "ImageView"), _NAMED_TYPES, strict=True)
-        },
-        "DestroyDevice": Hook("p", _destroy_device),
-        "GetDeviceQueue": Hook("puup", after=_got_queue),
-        "GetDeviceQueue2": Hook("ppp", after=_got_queue_2),
-        "SetDebugUtilsObjectName": Hook("pp", _name_object),
-        "QueueBeginDebugUtilsLabel": Hook("pp", _begin_queue_label),
-        "QueueEndDebugUtilsLabel": Hook("p", _end_queue_label),
-        "QueueSubmit": _submit_hook("vkQueueSubmit", s.SubmitInfo, _rewrite_batch),
-        "QueueSubmit2": _submit_hook("vkQueueSubmit2", s.SubmitInfo2, _rewrite_batch_2),
-        "CreateSwapchain": Hook("pppp", after=_made_swapchain),
-        "QueuePresent": Hook("pp", after=_presented),
-    }
-)
+_ENTRY_2 = [s.CommandBufferSubmitInfo.S_TYPE, 0], [0]  # the words around the handle
+_HOOKS = {
+    **(recording.COUNTING_HOOKS if ASKED_COUNTERS else recording.HOOKS),
+    **{name: Hook("K", after=partial(_waited, f"vk{name}")) for name in _WAITS},
+    **{
+        f"Destroy{name}": Hook("KK", partial(_destroy_named, kind))
+        for name, kind in zip(("RenderPass", "Framebuffer", "ImageView"), _NAMED_TYPES, strict=True)
+    },
+    "DestroyDevice": Hook("K", _destroy_device),
+    "GetDeviceQueue": Hook("KIIK", after=_got_queue),
+    "GetDeviceQueue2": Hook("KKK", after=_got_queue_2),
+    "SetDebugUtilsObjectName": Hook("KK", _name_object),
+    "QueueBeginDebugUtilsLabel": Hook("KK", _begin_queue_label),
+    "QueueEndDebugUtilsLabel": Hook("K", _end_queue_label),
+    "QueueSubmit": _Submitting("vkQueueSubmit", s.SubmitInfo, s.SubmitInfo.commandBufferCount, [], []).hook,
+    "QueueSubmit2": _Submitting(
+        "vkQueueSubmit2", s.SubmitInfo2, s.SubmitInfo2.commandBufferInfoCount, *_ENTRY_2
+    ).hook,
+    "CreateSwapchain": Hook("KKKK", after=_made_swapchain),
+    "QueuePresent": Hook("KK", after=_presented),
+}
+# Commands that may take time. The others set state, and some of those have floats, which no hook passes on.
+_ACTIONS = re.compile(r"Cmd(?!Set(?!Event)|Bind|Push|InsertDebug|DebugMarker)")
+
+
+def hook_for(function: bytes) -> Hook | None:
+    """A function that an extension has brought in keeps that extension's suffix beside the core's name."""
+    name = function.decode(errors="replace").removeprefix("vk").removesuffix("KHR").removesuffix("EXT")
+    return _HOOKS.get(name) or (recording.ACTION if _ACTIONS.match(name) else None)

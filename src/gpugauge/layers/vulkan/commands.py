@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from gpugauge.backends.vulkan.native import constants as c
-from gpugauge.backends.vulkan.native import structs as s
-from gpugauge.backends.vulkan.native.loader import bare_argument
-from gpugauge.backends.vulkan.timestamps import STAGE
+from gpugauge.backends.vulkan import constants as c
+from gpugauge.backends.vulkan import structs as s
+from gpugauge.backends.vulkan.functions import bare_argument
+from gpugauge.backends.vulkan.queries import STAGE
 from gpugauge.layers import records as r
+from gpugauge.layers.hooks import watch
 from gpugauge.layers.log import labels
-from gpugauge.layers.vulkan import chains
 from gpugauge.layers.vulkan.counters import Counting
 from gpugauge.layers.vulkan.device import BLOCK, Block, Device, Family
 
@@ -22,36 +22,10 @@ class Commands:
     After `end`, `spans` has the timestamps that it writes, with those of the secondary buffers that it
     executes, and `pieces` has its events in the order in which they happen. Their `size` slots number those
     timestamps through. The queue resets them before each run, and copies them out after it.
-    """
 
-    __slots__ = (
-        "_bare",
-        "_blocks",
-        "_can_write",
-        "_executed",
-        "_is_empty",
-        "_offset",
-        "_pool",
-        "_room",
-        "_secondary",
-        "_used",
-        "_write",
-        "counting",
-        "device",
-        "events",
-        "family",
-        "handle",
-        "last_slot",
-        "name",
-        "pieces",
-        "sees_labels",
-        "size",
-        "spans",
-        "step",
-        "suspended",
-        "suspending",
-        "views",
-    )
+    It is `fresh` until its first action command. That may be the resumption of a render pass, before which
+    Vulkan allows no timestamp. So events until then take none, and share the time at which the buffer begins.
+    """
 
     def __init__(self, device: Device, family: Family | None, handle: int, secondary: bool) -> None:
         """`family` is None for a command buffer that cannot be timed at all."""
@@ -66,14 +40,16 @@ class Commands:
         self.events: list[r.Event] = []
         self.size = self.step = 0
         self.last_slot = r.UNTIMED  # of the timestamp at the end of a primary buffer
-        self.sees_labels = False
+        self.sees_labels = self.fresh = self.resumes = False
+        self.scopes: int | None = None  # how many `gg.scope`s are open, while it is being recorded
         self.suspended: bool | None = None  # whether its last render pass is; None if it has none
 
     def begin(self, info_address: int) -> None:
         self._used = self._room = 0
         self._executed: list[tuple[Commands, list[r.Event]]] = []  # each with the events before it
-        self.events = []
-        self.suspended, self.suspending, self._is_empty = None, False, False
+        self.events, self.views, self.step, self.scopes = [], 1, 0, 0
+        self.suspended, self.suspending, self._is_empty, self.fresh = None, False, True, True
+        watch(self.handle, True)
         self.sees_labels = labels.on
         if self.sees_labels:
             labels.hold(self)
@@ -81,26 +57,33 @@ class Commands:
             self.events.append((r.FORGET_LABELS, None, r.UNTIMED))
         # On a transfer queue no command can reset a query, so only whole submissions are timed.
         self._can_write = int(self.family is not None and not self.family.queue_family.transfer_only)
-        # It may begin by resuming a render pass, and no timestamp may come before that.
-        self.views, self.step = 1, 0 if self.device.suspends else self._can_write
         if self.counting:
-            self.counting.begin(self.device.turn)
+            self.counting.begin(self.device.frames.turn)
         if self._secondary:
             self._begin_secondary(s.CommandBufferBeginInfo.from_address(info_address))
 
     def _begin_secondary(self, info: Any) -> None:
+        self.events.insert(0, (r.OPEN_COMMANDS, self.name or "secondary command buffer", r.UNTIMED))
         # Such a buffer may be executed twice in one primary, and its queries could not be reset in between.
         if info.flags & c.COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT:
-            self._can_write = self.step = 0
+            self._can_write = 0
         if info.flags & c.COMMAND_BUFFER_USAGE_RENDER_PASS_CONTINUE_BIT:
             inherited = s.CommandBufferInheritanceInfo.from_address(info.pInheritanceInfo)
-            rendering = chains.find(inherited.pNext, s.CommandBufferInheritanceRenderingInfo)
+            rendering = s.find(inherited.pNext, s.CommandBufferInheritanceRenderingInfo)
             if inherited.renderPass or not rendering:
                 self.views = self.device.views.get(inherited.renderPass, 1)
             else:
                 self.views = rendering.viewMask.bit_count() or 1
-            self.allow(True)
-        self.mark(r.OPEN_COMMANDS, self.name or "secondary command buffer")
+            self.act()
+
+    def act(self, resumes: bool = False) -> None:
+        """To be called before an action command while it is fresh. `resumes` if that resumes a pass."""
+        self.fresh, self.resumes = False, resumes
+        watch(self.handle, False)
+        self.allow(not resumes)
+        if self._secondary:  # unlike a primary one, it has no earlier timestamp to begin at
+            self.mark(*self.events[0][:2])
+            self.events[0] = self.events.pop()
 
     def allow(self, commands: bool) -> None:
         """Says whether commands may be written from here on. A timestamp takes a query for every view."""
@@ -111,7 +94,7 @@ class Commands:
         """Notes an event, with a timestamp where one is allowed."""
         slot, step = self._used, self.step
         if not step:
-            self.events.append((action, name, r.UNTIMED))
+            self.events.append((action, name, r.SAME if self.fresh else r.UNTIMED))
             return
         if slot + step > self._room:
             slot = self._next_block()
@@ -130,8 +113,9 @@ class Commands:
 
     def open_pass(self, name: object, views: int, inline: bool) -> None:
         """`name` is None for a pass that is resumed. Unless `inline`, it holds only secondary buffers."""
+        if self.fresh:
+            self.act(resumes=name is None)
         if name is not None:
-            self.step = self._can_write
             self.mark(r.OPEN_PASS, name)
         self.views, self.suspended = views, False
         self.step = views * self._can_write if inline else 0
@@ -142,11 +126,14 @@ class Commands:
         self.suspended = self._is_empty = self.suspending
         if self.suspending:
             self.step, self.suspending = 0, False
+            self.mark(r.SUSPEND)
         else:
             self.step = self._can_write
             self.mark(r.CLOSE_PASS)
 
     def execute(self, secondary: "Commands") -> None:
+        if self.fresh and not secondary.fresh:
+            self.act(secondary.resumes)
         self._executed.append((secondary, self.events))
         self.events = []
         if secondary.suspended is not None:
@@ -158,13 +145,12 @@ class Commands:
             self.events.append(self.counting.resume(self.step))
 
     def end(self) -> None:
-        if self._secondary:
-            self.mark(r.CLOSE_COMMANDS)
-        else:  # the queue puts this event in its place, since it may time several buffers as one
-            self.step = 0 if self.suspended else self._can_write
-            self.mark(r.CLOSE_COMMANDS)
+        for _ in range(self.scopes or 0):
+            self.mark(r.CLOSE_LABEL)
+        self.mark(r.CLOSE_COMMANDS)
+        if not self._secondary:  # the queue puts this event in its place, since it may time several as one
             self.last_slot = self.events.pop()[2]
-        labels.release(self)
+        self._stop()
         size, counting = self._used, self.counting
         starts = range(0, size, BLOCK)
         spans = [
@@ -179,8 +165,13 @@ class Commands:
         pieces.append((0, self.events, counting))
         self.spans, self.pieces, self.size = tuple(spans), pieces, size
 
-    def free(self) -> None:
+    def _stop(self) -> None:
+        self.scopes = None
         labels.release(self)
+        watch(self.handle, False)
+
+    def free(self) -> None:
+        self._stop()
         self.device.free_blocks += self._blocks[::-1]
         if self.counting:
             self.counting.free()

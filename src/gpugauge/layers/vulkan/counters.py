@@ -128,9 +128,10 @@ class Counting:
 class CounterRun:
     """The counter queries of one submission, as they were when it was submitted."""
 
-    def __init__(self, pieces: list[Any]) -> None:
-        self._owners = [each for *_, each in pieces]
-        self._recorded = {each: (each.pools, each.stretches) for *_, each in pieces if each}
+    def __init__(self, owners: list[Counting | None]) -> None:
+        """`owners` has, for each piece of the submission's events, whose queries it refers to."""
+        self._owners = owners
+        self._recorded = {each: (each.pools, each.stretches) for each in owners if each}
         self.spans = tuple(span for each in self._recorded for span in each.spans())
 
     def read(self, call_driver: bool) -> list[Any]:
@@ -140,7 +141,7 @@ class CounterRun:
             for each, (pools, stretches) in self._recorded.items()
             if call_driver
         }
-        return [values.get(each) for each in self._owners]
+        return [each and values.get(each) for each in self._owners]
 
 
 def _values(pools: Sequence[CountingPool], first: int, views: int) -> dict[str, Any]:

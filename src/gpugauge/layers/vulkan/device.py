@@ -1,21 +1,18 @@
 """What the layer keeps for one of the program's devices."""
 
 import threading
-from collections import deque
 from collections.abc import Collection
 from contextlib import ExitStack
 from ctypes import c_void_p
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
+from gpugauge.backends.vulkan import constants as c
+from gpugauge.backends.vulkan import structs as s
 from gpugauge.backends.vulkan.device import LogicalDevice
-from gpugauge.backends.vulkan.native import constants as c
-from gpugauge.backends.vulkan.native import structs as s
-from gpugauge.backends.vulkan.native.loader import Functions, bare_argument, filled
-from gpugauge.backends.vulkan.physical import Family as FamilyProperties
+from gpugauge.backends.vulkan.functions import Functions, bare_argument, filled
 from gpugauge.backends.vulkan.physical import PhysicalDevice
-from gpugauge.backends.vulkan.timestamps import bare_writer, check_timestamps
-from gpugauge.layers.log import ASKED_COUNTERS, Frames, log
-from gpugauge.layers.start import at_exit
+from gpugauge.backends.vulkan.queries import bare_writer, check_timestamps
+from gpugauge.layers.log import ASKED_COUNTERS, Frames
 from gpugauge.layers.vulkan.counters import Counters
 from gpugauge.model.errors import UnavailableError
 
@@ -26,19 +23,6 @@ _RESULTS_CHUNK = 1 << 18
 _DEADLINE_S = 2.0
 
 devices: dict[int, "Device"] = {}  # by the loader's dispatch table
-
-
-class Queue(Protocol):
-    """What a device needs of its queues, which queues.py makes."""
-
-    handle: int
-    running: deque[Any]  # batches, each with its `frame`
-
-    def read(self, call_driver: bool) -> bool: ...
-
-    def drain(self) -> None: ...
-
-    def give_up(self) -> None: ...
 
 
 class Block(NamedTuple):
@@ -54,36 +38,30 @@ class Family(LogicalDevice):
     """
 
     def __init__(self, device: "Device", index: int, features: Collection[str]) -> None:
-        self._loaded = device.physical, device.vk
-        queue = filled(c_void_p, device.vk.vkGetDeviceQueue, device.handle, index, 0).value
-        super().__init__(None, None, device.handle, queue, index, features=features, deadline=_DEADLINE_S)
+        queue = filled(c_void_p, device.vk.vkGetDeviceQueue, device.vk.owner, index, 0).value
+        super().__init__(device.physical, device.vk, (device.physical.families[index], queue), features)
+        self.deadline = _DEADLINE_S
         check_timestamps(self)
         self.reads_clock = self.can_read_clock()
         self.write = bare_writer(self, device.owned)
         self.counters: Counters | None = None
 
-    def _load(self, family: int) -> tuple[PhysicalDevice, Functions, FamilyProperties]:
-        physical, vk = self._loaded
-        return physical, vk, physical.families[family]
-
 
 class Device:
-    """`features` are those that the layer has switched on."""
+    """`index` is its GPU's in the source, and `features` are those that the layer has switched on."""
 
     def __init__(
-        self, handle: int, physical: PhysicalDevice, vk: Functions, info: Any, features: Collection[str]
+        self, index: int, physical: PhysicalDevice, vk: Functions, info: Any, features: Collection[str]
     ) -> None:
-        self.handle, self.physical, self.vk = handle, physical, vk
+        self.index, self.physical, self.vk = index, physical, vk
         self.owned = ExitStack()  # all that the layer has made on it
         self.frames, self.reading = Frames(), threading.Lock()
-        self.queues: list[Queue] = []
+        self.queues: list[Any] = self.frames.queues  # of queues.py
         self.names: dict[tuple[int, int], str] = {}  # by type and handle
         self.views: dict[int, int] = {}  # by render pass, for those with multiview
         self.swapchains: dict[int, tuple[str, int]] = {}  # the name of each one's stream, and sync interval
         self.streams: dict[int, str] = {}  # by surface, since a resized window gets a new swapchain
         self.statistics_pools: set[int] = set()  # the program's own
-        self.turn = 0  # counts its frames, or its submissions until it has one
-        self.suspends = False  # whether it has ever suspended a render pass
         self.free_blocks: list[Block] = []
         self._results = (0, 0, _RESULTS_CHUNK)  # a mapped buffer, its address, and how much of it is used
         self._making = threading.Lock()
@@ -98,7 +76,6 @@ class Device:
                 pass  # said only if the program submits to it
         if ASKED_COUNTERS:
             self._start_counters()
-        at_exit.append(self.finish_reading)
 
     def _start_counters(self) -> None:
         counting = [family for family in self.families.values() if not family.queue_family.transfer_only]
@@ -106,10 +83,6 @@ class Device:
         counting.sort(key=lambda family: not family.queue_family.graphics)
         for family in counting:
             family.counters = Counters(family, self.owned, counting[0].counters)
-
-    def describe(self, properties_2: str | None) -> None:
-        self.index = log.device(self.physical.describe(properties_2))
-        log.facts(api="Vulkan", api_version=self.physical.api_version())
 
     def take_block(self, on: Family) -> Block:
         """Timestamps that are the caller's until it puts them back into `free_blocks`."""
@@ -119,9 +92,8 @@ class Device:
                 pool = on.make(
                     self.owned, s.QueryPoolCreateInfo(queryType=c.QUERY_TYPE_TIMESTAMP, queryCount=size)
                 )
-                self.free_blocks += [Block(pool, at, bare_argument(pool)) for at in range(0, size, BLOCK)][
-                    ::-1
-                ]
+                bare = bare_argument(pool)
+                self.free_blocks += [Block(pool, at, bare) for at in reversed(range(0, size, BLOCK))]
             return self.free_blocks.pop()
 
     def take_memory(self, on: Family, size_bytes: int) -> tuple[int, int, int]:
@@ -136,24 +108,12 @@ class Device:
     def read(self, call_driver: bool = True) -> None:
         """Logs the submissions that have run, and the frames that are then whole. It never waits."""
         with self.reading:
-            arrived = [queue.read(call_driver) for queue in self.queues if queue.running]
+            arrived = [queue.read(call_driver) for queue in self.queues if queue.unread]
             if any(arrived) or self.frames.ended:
-                self.frames.log_settled(batch.frame for queue in self.queues for batch in queue.running)
-                log.flush()
-
-    def finish_reading(self, call_driver: bool = False) -> None:
-        self.read(call_driver)
-        for queue in self.queues:
-            queue.give_up()
-        log.flush()
+                self.frames.flush()
 
     def destroy(self) -> None:
         """The program has waited for all its work, and so for the layer's."""
-        if self.finish_reading in at_exit:
-            at_exit.remove(self.finish_reading)
-        try:
+        with self.owned:
             for queue in self.queues:
-                queue.drain()
-            self.finish_reading(call_driver=True)
-        finally:
-            self.owned.close()
+                queue.finish(call_driver=True)

@@ -2,15 +2,14 @@
 
 import struct
 from collections import defaultdict
-from ctypes import c_char_p, c_uint64
+from ctypes import c_char_p
 from typing import Any
 
-from gpugauge.backends.vulkan.native import constants as c
-from gpugauge.backends.vulkan.native import structs as s
+from gpugauge.backends.vulkan import constants as c
+from gpugauge.backends.vulkan import structs as s
 from gpugauge.layers import records as r
-from gpugauge.layers.hooks import MEMORY, Function, Hook, When, word
+from gpugauge.layers.hooks import MEMORY, Function, Hook, When, word, words
 from gpugauge.layers.log import labels
-from gpugauge.layers.vulkan import chains
 from gpugauge.layers.vulkan.commands import Commands
 from gpugauge.layers.vulkan.device import Device, Family, devices
 
@@ -25,27 +24,18 @@ _families: dict[tuple[Device, int], Family | None] = {}
 _allocated: defaultdict[tuple[Device, int], set[int]] = defaultdict(set)
 
 
-def failed(result: int) -> bool:
-    """Whether a VkResult is an error. The upper half of its word holds nothing."""
-    return bool(result & 1 << 31)
-
-
-def _handles(address: int, count: int) -> list[int]:
-    return (c_uint64 * count).from_address(address)[:]
-
-
 def _made_pool(result: int, _began_ns: int, handle: int, info_address: int, _: int, made: int) -> None:
-    if not failed(result):
+    if result >= 0:
         device, info = devices[word(handle)], s.CommandPoolCreateInfo.from_address(info_address)
         protected = info.flags & c.COMMAND_POOL_CREATE_PROTECTED_BIT
         _families[device, word(made)] = None if protected else device.families.get(info.queueFamilyIndex)
 
 
 def _allocated_buffers(result: int, _began_ns: int, handle: int, info_address: int, made: int) -> None:
-    if failed(result):
+    if result < 0:
         return
     device, info = devices[word(handle)], s.CommandBufferAllocateInfo.from_address(info_address)
-    for commands in _handles(made, info.commandBufferCount):
+    for commands in words(made, info.commandBufferCount):
         command_buffers[commands] = Commands(
             device, _families[device, info.commandPool], commands, info.level == 1
         )
@@ -54,7 +44,7 @@ def _allocated_buffers(result: int, _began_ns: int, handle: int, info_address: i
 
 def _free_buffers(handle: int, pool: int, count: int, array: int) -> None:
     allocated = _allocated[devices[word(handle)], pool]
-    for commands in allocated.intersection(_handles(array, count)):
+    for commands in allocated.intersection(words(array, count)):
         allocated.remove(commands)
         command_buffers.pop(commands).free()
 
@@ -76,8 +66,9 @@ def forget(device: Device) -> None:
 
 
 def _began(result: int, _began_ns: int, handle: int, info_address: int) -> None:
-    if not failed(result):
+    if result >= 0:
         command_buffers[handle].begin(info_address)
+        command_buffers[handle].resume_counting()
 
 
 def _end(handle: int) -> None:
@@ -86,8 +77,14 @@ def _end(handle: int) -> None:
 
 def _execute(handle: int, count: int, array: int) -> None:
     commands = command_buffers[handle]
-    for secondary in _handles(array, count):
+    for secondary in words(array, count):
         commands.execute(command_buffers[secondary])
+
+
+def _act(handle: int) -> None:
+    if (commands := command_buffers.get(handle)) and commands.fresh:
+        commands.act()
+        commands.resume_counting()
 
 
 # Labels. A command buffer is unknown here if its device is not recorded.
@@ -106,17 +103,30 @@ def _end_label(handle: int) -> None:
         commands.mark(r.CLOSE_LABEL)
 
 
+def on_scope(name: bytes | None, handle: int) -> None:
+    """A `gg.scope` that names a command buffer is a label in it, as far as it lies within its recording."""
+    commands, opens = command_buffers.get(handle), name is not None
+    if not commands or not commands.sees_labels or commands.scopes is None or not (opens or commands.scopes):
+        return
+    commands.scopes += 1 if opens else -1
+    labels.opened += opens
+    if commands.counting:
+        commands.counting.pause()
+    commands.mark(r.OPEN_LABEL if opens else r.CLOSE_LABEL, name)
+    commands.resume_counting()
+
+
 # Render passes. Their timestamps stand outside them.
 
 
 def _made_pass(result: int, _began_ns: int, handle: int, info_address: int, _: int, made: int) -> None:
-    if failed(result):
+    if result < 0:
         return
     info = s.RenderPassCreateInfo2.from_address(info_address)
     if info.sType == info.S_TYPE:
         masks = [subpass.viewMask for subpass in info.pSubpasses[: info.subpassCount]]
     else:
-        multiview = chains.find(info.pNext, s.RenderPassMultiviewCreateInfo)
+        multiview = s.find(info.pNext, s.RenderPassMultiviewCreateInfo)
         masks = multiview.pViewMasks[: multiview.subpassCount] if multiview else []
     if any(masks):
         devices[word(handle)].views[word(made)] = max(mask.bit_count() for mask in masks)
@@ -150,8 +160,6 @@ def _begin_rendering(handle: int, info_address: int) -> None:
     flags, size, names, name = info.flags, info.renderArea.extent, commands.device.names, None
     if names and (targets := info.pColorAttachments if info.colorAttachmentCount else info.pDepthAttachment):
         name = names.get((c.OBJECT_TYPE_IMAGE_VIEW, targets[0].imageView))
-    if flags & (c.RENDERING_SUSPENDING_BIT | c.RENDERING_RESUMING_BIT):
-        commands.device.suspends = True
     commands.open_pass(
         None if flags & c.RENDERING_RESUMING_BIT else name or (size.width, size.height),
         info.viewMask.bit_count() or 1,
@@ -164,32 +172,33 @@ def _ended_pass(_result: int, _began_ns: int, handle: int) -> None:
     command_buffers[handle].close_pass()
 
 
-_BEGIN_LABEL = Hook("pp", _begin_label, when=When.WHILE_LABELS)
-_END_LABEL = Hook("p", _end_label, when=When.WHILE_LABELS)
+ACTION = Hook("K", _act, when=When.IF_WATCHED)
+_BEGIN_LABEL = Hook("KK", _begin_label, when=When.WHILE_LABELS)
+_END_LABEL = Hook("K", _end_label, when=When.WHILE_LABELS)
 # Calls at which one stretch of counters ends and the next begins.
 _EDGES = {
     "CmdBeginDebugUtilsLabel": _BEGIN_LABEL,
     "CmdEndDebugUtilsLabel": _END_LABEL,
     "CmdDebugMarkerBegin": _BEGIN_LABEL,
     "CmdDebugMarkerEnd": _END_LABEL,
-    "CmdBeginRenderPass": Hook("ppu", _begin_pass),
-    "CmdBeginRenderPass2": Hook("ppp", _begin_pass_2),
-    "CmdBeginRendering": Hook("pp", _begin_rendering),
-    "CmdNextSubpass": Hook("pu", _next_subpass),
-    "CmdNextSubpass2": Hook("pp", _next_subpass_2),
-    **dict.fromkeys(("CmdEndRenderPass", "CmdEndRenderPass2"), Hook("p", after=_ended_pass)),
-    **dict.fromkeys(("CmdEndRendering", "CmdEndRendering2"), Hook("p", after=_ended_pass)),
-    "CmdExecuteCommands": Hook("pup", _execute),
+    "CmdBeginRenderPass": Hook("KKI", _begin_pass),
+    "CmdBeginRenderPass2": Hook("KKK", _begin_pass_2),
+    "CmdBeginRendering": Hook("KK", _begin_rendering),
+    "CmdNextSubpass": Hook("KI", _next_subpass),
+    "CmdNextSubpass2": Hook("KK", _next_subpass_2),
+    **dict.fromkeys(("CmdEndRenderPass", "CmdEndRenderPass2"), Hook("K", after=_ended_pass)),
+    **dict.fromkeys(("CmdEndRendering", "CmdEndRendering2"), Hook("K", after=_ended_pass)),
+    "CmdExecuteCommands": Hook("KIK", _execute),
 }
 HOOKS = {
     **_EDGES,
-    "CreateCommandPool": Hook("pppp", after=_made_pool),
-    "DestroyCommandPool": Hook("pp", _destroy_pool),
-    "AllocateCommandBuffers": Hook("ppp", after=_allocated_buffers),
-    "FreeCommandBuffers": Hook("ppup", _free_buffers),
-    "BeginCommandBuffer": Hook("pp", after=_began),
-    "EndCommandBuffer": Hook("p", _end),
-    **dict.fromkeys(("CreateRenderPass", "CreateRenderPass2"), Hook("pppp", after=_made_pass)),
+    "CreateCommandPool": Hook("KKKK", after=_made_pool),
+    "DestroyCommandPool": Hook("KK", _destroy_pool),
+    "AllocateCommandBuffers": Hook("KKK", after=_allocated_buffers),
+    "FreeCommandBuffers": Hook("KKIK", _free_buffers),
+    "BeginCommandBuffer": Hook("KK", after=_began),
+    "EndCommandBuffer": Hook("K", _end),
+    **dict.fromkeys(("CreateRenderPass", "CreateRenderPass2"), Hook("KKKK", after=_made_pass)),
 }
 
 
@@ -208,16 +217,16 @@ def _between_stretches(hook: Hook, resumes: bool = True) -> Hook:
     def after(result: int, _state: None, handle: int, *arguments: int) -> None:
         if hook.after:
             hook.after(result, 0, handle, *arguments)
-        if resumes and not (hook.after is _began and failed(result)) and handle in command_buffers:
+        if resumes and handle in command_buffers:
             command_buffers[handle].resume_counting()
 
-    return hook._replace(before=None if hook.after is _began else before, after=after)
+    return hook._replace(before=before, after=after)
 
 
 def _made_query_pool(result: int, _began_ns: int, handle: int, info_address: int, _: int, made: int) -> None:
     """A handle may come again for a pool of another kind."""
     counts = s.QueryPoolCreateInfo.from_address(info_address).queryType == c.QUERY_TYPE_PIPELINE_STATISTICS
-    if not failed(result):
+    if result >= 0:
         own_pools = devices[word(handle)].statistics_pools
         own_pools.add(word(made)) if counts else own_pools.discard(word(made))
 
@@ -227,6 +236,8 @@ def _own_query(change: int) -> Function:
 
     def note(handle: int, pool: int) -> None:
         commands = command_buffers[handle]
+        if commands.fresh:
+            commands.act()
         if commands.counting and pool in commands.device.statistics_pools:
             commands.counting.own_queries += change
 
@@ -236,9 +247,8 @@ def _own_query(change: int) -> Function:
 COUNTING_HOOKS = {
     **HOOKS,
     **{name: _between_stretches(hook) for name, hook in _EDGES.items()},
-    "BeginCommandBuffer": _between_stretches(HOOKS["BeginCommandBuffer"]),
     "EndCommandBuffer": _between_stretches(HOOKS["EndCommandBuffer"], resumes=False),
-    "CreateQueryPool": Hook("pppp", after=_made_query_pool),
-    **dict.fromkeys(("CmdBeginQuery", "CmdBeginQueryIndexed"), _between_stretches(Hook("pp", _own_query(1)))),
-    **dict.fromkeys(("CmdEndQuery", "CmdEndQueryIndexed"), _between_stretches(Hook("pp", _own_query(-1)))),
+    "CreateQueryPool": Hook("KKKK", after=_made_query_pool),
+    **dict.fromkeys(("CmdBeginQuery", "CmdBeginQueryIndexed"), _between_stretches(Hook("KK", _own_query(1)))),
+    **dict.fromkeys(("CmdEndQuery", "CmdEndQueryIndexed"), _between_stretches(Hook("KK", _own_query(-1)))),
 }

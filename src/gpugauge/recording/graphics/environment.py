@@ -1,26 +1,33 @@
 """The variables and files that make the Vulkan loader and libglvnd load the probe.
 
-Nothing is loaded until a program makes a Vulkan instance, calls EGL, or asks GLX for a screen.
+Nothing is loaded until a program makes a Vulkan instance, calls EGL, or asks GLX for a screen. The probe is
+only ever put in front of the real drivers, so a process that cannot load it still finds those.
 """
 
-import hashlib
 import json
 import os
 import platform
-import shutil
 import sys
 import sysconfig
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
-from gpugauge.layers.records import COUNTERS_VARIABLE, FOLDER_VARIABLE, PROBE_VARIABLE
+from gpugauge.layers import records as r
 from gpugauge.probe import library_path
 
-_EGL_FILES, _EGL_FOLDERS = "__EGL_VENDOR_LIBRARY_FILENAMES", "__EGL_VENDOR_LIBRARY_DIRS"
-_USUAL_EGL_FOLDERS = "/etc/glvnd/egl_vendor.d:/usr/share/glvnd/egl_vendor.d"
+_FAILURES = "failures"  # a line for each process in which Python could not start: its id, and why
+_MOST_EGL_VENDORS = 8
 _USUAL_DATA_FOLDERS = "/usr/local/share:/usr/share"
-_EGL_VENDOR = "GPUGAUGE_LAYER_EGL_"
+_FOLDERS_OF_32_BITS = ("/usr/lib/i386-linux-gnu", "/usr/lib32", "/usr/lib")
+_NOT_STARTED = "Vulkan and OpenGL calls were not recorded, because gpugauge's layer could not start: {}."
+_NO_LIBPYTHON = (
+    " It needs Python as a shared library: on Debian and Ubuntu install libpython{}.{}, or else run gpugauge "
+    "on a Python from conda or uv, or on one that was built with --enable-shared."
+).format(*sys.version_info)
+_NOT_LOADED = (
+    "A process that uses Vulkan or OpenGL ran unrecorded, because it could not load gpugauge's layer. That "
+    "loads only into 64-bit programs that use this system's glibc."
+)
 
 # What the private Python runs. Its output is the program's, so a failure goes into a file.
 _START = """\
@@ -30,9 +37,8 @@ try:
     from gpugauge.layers.start import start
     start()
 except BaseException as error:
-    folder = os.environ["GPUGAUGE_LAYER_FOLDER"]
-    with open(f"{{folder}}/{{os.getpid()}}.failed", "w", errors="replace") as file:
-        file.write(repr(error))
+    with open(os.environ["GPUGAUGE_LAYER_FAILURES"], "a", errors="replace") as file:
+        print(os.getpid(), repr(error), file=file)
 """
 
 
@@ -40,18 +46,38 @@ def layer_environment(folder: Path, base: Mapping[str, str], counters: Sequence[
     """Puts the layers' files into `folder`, and gives the variables to add to `base`."""
     if platform.libc_ver()[0] != "glibc" or sys.maxsize < 2**32:  # elsewhere the probe is built without them
         return {}
-    probe = library_path()
+    (link := folder / r.LINK).parent.mkdir()
+    link.symlink_to(library_path())
+    r.forget_use(link)
     # The first entry is the working folder, and an editable installation may not be on the path at all.
     path = [*filter(os.path.isabs, sys.path[not sys.flags.safe_path :]), str(Path(__file__).parents[3])]
-    variables = {
-        FOLDER_VARIABLE: str(folder),
-        PROBE_VARIABLE: str(probe),
-        COUNTERS_VARIABLE: "\n".join(counters),
-        "GPUGAUGE_LAYER_LIBPYTHON": str(_libpython()),
-        "GPUGAUGE_LAYER_PYTHON": getattr(sys, "_base_executable", sys.executable),
-        "GPUGAUGE_LAYER_CODE": _START.format(path=list(map(os.fsencode, path))),
+    settings = {
+        "FOLDER": folder,
+        "FAILURES": folder / _FAILURES,
+        "PROBE": library_path(),
+        "COUNTERS": "\n".join(counters),
+        "LIBPYTHON": _libpython(),
+        "PYTHON": getattr(sys, "_base_executable", sys.executable),
+        "CODE": _START.format(path=list(map(os.fsencode, path))),
     }
-    return variables | _vulkan(folder, probe, base) | _glx(folder, probe, base) | _egl(probe, base)
+    variables = {r.variable(name): str(value) for name, value in settings.items()}
+    if outer := base.get(r.variable("FOLDER")):  # this run takes the place of one around it
+        lists = ((name, value.split(":")) for name, value in base.items())
+        base = {name: ":".join(one for one in found if not one.startswith(outer)) for name, found in lists}
+    return variables | _vulkan(folder, base) | _glx(folder, base) | _egl(folder, base)
+
+
+def unrecorded(folder: Path) -> list[tuple[int | None, str]]:
+    """After a run, the processes whose graphics calls were missed: their ids where known, and why."""
+    failures, link = folder / _FAILURES, folder / r.LINK
+    if not failures.exists():
+        return [(None, _NOT_LOADED)] if link.is_symlink() and link.lstat().st_atime else []
+    lines = (line.partition(" ") for line in failures.read_text(errors="replace").splitlines())
+    return [
+        (int(pid), _NOT_STARTED.format(cause) + _NO_LIBPYTHON * ("libpython" in cause))
+        for pid, _, cause in lines
+        if pid.isdigit()
+    ]
 
 
 def _libpython() -> Path:
@@ -63,82 +89,58 @@ def _libpython() -> Path:
     return next((place / name for place in places if (place / name).is_file()), places[0] / name)
 
 
-def _appended(base: Mapping[str, str], variable: str, folder: Path, usual: str = "") -> dict[str, str]:
-    return {variable: ":".join(filter(None, (base.get(variable) or usual, str(folder))))}
+def _joined(*entries: object) -> str:
+    return ":".join(map(str, filter(None, entries)))
 
 
-def _vulkan(folder: Path, probe: Path, base: Mapping[str, str]) -> dict[str, str]:
+def _vulkan(folder: Path, base: Mapping[str, str]) -> dict[str, str]:
     """Registers an implicit layer. That lies above the validation layer, which thus checks all it adds."""
     layer = {
         "name": "VK_LAYER_GPUGAUGE_record",
         "type": "GLOBAL",
-        "library_path": str(probe),
+        "library_path": str(folder / r.LINK),
         "api_version": "1.4.0",
         "implementation_version": "1",
         "description": "Records GPU times for gpugauge run",
-        "disable_environment": {"GPUGAUGE_LAYER_DISABLE_VULKAN": "1"},
+        "disable_environment": {r.variable("DISABLE_VULKAN"): "1"},
     }
     (manifests := folder / "vulkan" / "implicit_layer.d").mkdir(parents=True)
     (manifests / "gpugauge.json").write_text(json.dumps({"file_format_version": "1.1.2", "layer": layer}))
-    return _appended(base, "XDG_DATA_DIRS", folder, _USUAL_DATA_FOLDERS)
+    variables = {"XDG_DATA_DIRS": _joined(base.get("XDG_DATA_DIRS") or _USUAL_DATA_FOLDERS, folder)}
+    if only := base.get("VK_IMPLICIT_LAYER_PATH"):
+        variables["VK_IMPLICIT_LAYER_PATH"] = _joined(only, manifests)
+    return variables
 
 
-def _glx(folder: Path, probe: Path, base: Mapping[str, str]) -> dict[str, str]:
+def _glx(folder: Path, base: Mapping[str, str]) -> dict[str, str]:
     """Makes the probe the vendor of screen 0.
 
     With __GLX_VENDOR_LIBRARY_NAME, libglvnd would load it into every program that merely links libGL.
     """
-    forced = "__GLX_FORCE_VENDOR_LIBRARY_0"
+    forced, link = "__GLX_FORCE_VENDOR_LIBRARY_0", folder / r.LINK
     if base.get(forced, "gpugauge") != "gpugauge":
         return {}
-    (libraries := folder / "lib").mkdir()
-    (libraries / "libGLX_gpugauge.so.0").symlink_to(probe)
-    return {forced: "gpugauge"} | _appended(base, "LD_LIBRARY_PATH", libraries)
+    # A 32-bit program passes over the probe. Under the same name it then finds the user's chosen vendor.
+    (second := link.parent / "32").mkdir()
+    named = (
+        Path(each, f"libGLX_{base.get('__GLX_VENDOR_LIBRARY_NAME')}.so.0") for each in _FOLDERS_OF_32_BITS
+    )
+    if vendor := next(filter(Path.exists, named), None):
+        (second / link.name).symlink_to(vendor)
+    return {
+        forced: "gpugauge",
+        "LD_LIBRARY_PATH": _joined(base.get("LD_LIBRARY_PATH"), link.parent, vendor and second),
+    }
 
 
-def _egl(probe: Path, base: Mapping[str, str]) -> dict[str, str]:
-    """Each vendor is replaced by a copy of the probe, since libglvnd refuses one library for two.
-
-    The copies are kept in the user's cache: without them, a process that outlives the run has no driver.
-    """
-    vendors = _egl_vendors(base)
-    if not vendors or f"{_EGL_VENDOR}0" in base:  # those of an outer run serve this one too
-        return {}
-    try:
-        cache = Path(base.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gpugauge").absolute()
-        folder = cache / f"egl-{hashlib.sha256(os.fsencode(probe)).hexdigest()[:12]}"
-        folder.mkdir(parents=True, exist_ok=True)
-        if os.statvfs(folder).f_flag & os.ST_NOEXEC or ":" in str(folder):
-            return {}
-        copies = [_keep_copy(probe, folder / f"{_EGL_VENDOR}{at}") for at in range(len(vendors))]
-    except (OSError, RuntimeError):  # no home folder to write to
-        return {}
-    variables = {copy.name: vendor for copy, vendor in zip(copies, vendors, strict=True)}
-    return variables | {_EGL_FILES: ":".join(f"{copy}.json" for copy in copies)}
-
-
-def _keep_copy(probe: Path, copy: Path) -> Path:
-    """Makes or updates a copy of the probe and its manifest, atomically, since other runs may use them."""
-    manifest, partial = copy.with_suffix(".json"), copy.with_suffix(f".{os.getpid()}")
-    if not manifest.exists():
-        partial.write_text(json.dumps({"file_format_version": "1.0.0", "ICD": {"library_path": str(copy)}}))
-        partial.replace(manifest)
-    if not copy.exists() or copy.stat().st_mtime_ns != probe.stat().st_mtime_ns:
-        shutil.copy2(probe, partial)
-        partial.replace(copy)
-    return copy
-
-
-def _egl_vendors(base: Mapping[str, str]) -> list[str]:
-    """The libraries that libglvnd would load, in its order."""
-    if _EGL_FILES in base:
-        manifests = [Path(name) for name in base[_EGL_FILES].split(":") if name]
-    else:
-        folders = filter(None, base.get(_EGL_FOLDERS, _USUAL_EGL_FOLDERS).split(":"))
-        manifests = [manifest for folder in folders for manifest in sorted(Path(folder).glob("*.json"))]
-    libraries = []
-    for manifest in manifests:
-        with suppress(OSError, ValueError, LookupError, TypeError):  # libglvnd passes over these too
-            library = json.loads(manifest.read_bytes())["ICD"]["library_path"]
-            libraries.append(str(manifest.absolute().parent / library) if "/" in library else library)
-    return list(dict.fromkeys(libraries))
+def _egl(folder: Path, base: Mapping[str, str]) -> dict[str, str]:
+    """Lists the probe several times before the real vendors. Each time, it takes the place of one of them."""
+    (manifests := folder / r.EGL_MANIFESTS).mkdir()
+    files = [manifests / f"{number}.json" for number in range(_MOST_EGL_VENDORS)]
+    for file in files:
+        file.write_text(
+            json.dumps({"file_format_version": "1.0.0", "ICD": {"library_path": str(folder / r.LINK)}})
+        )
+    if r.EGL_FILES in base:
+        return {r.EGL_FILES: _joined(*files, base[r.EGL_FILES])}
+    return {r.EGL_FOLDERS: _joined(manifests, base.get(r.EGL_FOLDERS, r.USUAL_EGL_FOLDERS))}

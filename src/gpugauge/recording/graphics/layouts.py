@@ -58,12 +58,15 @@ class Layouts:
 
     def _work_out(self, events: bytes, queue_labels: tuple[bytes, ...], state: QueueState) -> Layout:
         walk = _Walk(self, queue_labels, state)
+        last = r.UNTIMED
         for piece, (first_slot, own) in enumerate(marshal.loads(events)):
             for action, name, slot in own:
                 if action == r.COUNT:
                     walk.count(piece, slot)
-                else:
-                    walk.step(action, name, r.UNTIMED if slot == r.UNTIMED else first_slot + slot)
+                    continue
+                if slot != r.SAME:
+                    last = r.UNTIMED if slot == r.UNTIMED else first_slot + slot
+                walk.step(action, name, last)
         return walk.layout()
 
 
@@ -116,7 +119,7 @@ class _Walk:
             self._open[action].append((self._names.number(name), scope, slot))
         elif action == r.OPEN_PASS:
             self._open[action].append((self._names.number(self._pass_name(name)), self._scope, slot))
-        elif action != r.CLOSE_LABEL:
+        elif action not in (r.CLOSE_LABEL, r.SUSPEND):
             self._close(action - r.CLOSE_SUBMISSION, slot)
             while action == r.CLOSE_SUBMISSION and self._open[r.OPEN_LABEL]:
                 self._close(r.OPEN_LABEL, slot)

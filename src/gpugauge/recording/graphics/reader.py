@@ -96,7 +96,7 @@ class LayerReader:
 
     def take(self, read_before_ns: int) -> None:
         """Read the ring, and take in what had been read before this time. Presents go to the attributor."""
-        settled_ns, records = perf_counter_ns() - 10**9, self._ring.read()
+        settled_ns, records = self._ring.settled_ns(), self._ring.read()
         self._waiting.append((now_ns := perf_counter_ns(), settled_ns, records))
         settled_ns, records = self.covered_ns, []
         while self._waiting and self._waiting[0][0] < read_before_ns:
