@@ -1,5 +1,6 @@
 """The gate passes only what it has shown to be within the limit, and passes what has not changed."""
 
+import itertools
 import pickle
 from itertools import pairwise
 
@@ -174,6 +175,23 @@ def test_an_incomplete_side_fails(tmp_path):
     SourceWriter(cut, gg.open(cut).sources[0])
     for sides in ((whole, cut), (cut, whole), (whole, lossy)):
         assert reasons(gg.diff(*sides, fail_above=5, allow_vanished=True)) == ["incomplete"]
+
+
+@pytest.mark.parametrize(("slowdown", "expected"), [(1.0, []), (1.3, ["step time of the slowest process"])])
+def test_one_slow_rank_is_not_averaged_away(tmp_path, slowdown, expected):
+    for name, rank in itertools.product(("old", "new"), range(8)):
+        idle_us = 15_000 * (slowdown - 1) * (name == "new" and rank == 5)
+        source, seed = Source(rank=rank, world_size=8), rank + 8 * (name == "new")
+        write(
+            tmp_path / name,
+            [[(IDLE, idle_us), *LAYER]] * 30,
+            marked=True,
+            noise=0.003,
+            seed=seed,
+            source=source,
+        )
+    failures = gg.diff(tmp_path / "old", tmp_path / "new", fail_above=5).gate.failures
+    assert [failure.label for failure in failures] == expected
 
 
 @pytest.mark.parametrize(

@@ -95,8 +95,15 @@ def test_loading_weights_for_one_pass_is_no_loop(tmp_path):
 
 def test_the_layers_of_one_step_are_no_steps(tmp_path):
     graph = [kernel(n, n + 1, name="abc"[n % 3], correlation=7) for n in range(90)]
-    for path in (write(tmp_path / "one", [TRAIN]), add_source(tmp_path / "graph", work=graph)):
+    short = [write(tmp_path / str(n), steps) for n, steps in enumerate([[TRAIN], [FORWARD], [PREFILL] * 2])]
+    for path in (*short, add_source(tmp_path / "graph", work=graph)):
         assert gg.open(path).summary().frames == []
+
+
+def test_passes_of_a_model_stay_steps_if_one_kernel_picks_from_their_results(tmp_path):
+    passes = [work("patches") + LAYER * 6 + work("head")] * 9
+    (steps,) = gg.open(write(tmp_path, passes, after=work("ArgMaxOps"))).summary().frames
+    assert steps.count == 9
 
 
 @pytest.mark.parametrize("marked", [True, False])

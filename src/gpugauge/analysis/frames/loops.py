@@ -5,6 +5,7 @@ time. Anchors with the same period make a level: a layer, a micro-batch, a step,
 then tells which level is the step.
 """
 
+import functools
 import re
 import zlib
 from collections.abc import Iterator, Sequence
@@ -31,9 +32,9 @@ _LEAST_COVERAGE, _LEAST_COVERAGE_TO_THE_END = 0.2, 0.02
 _LONGEST_TIMING_LOOP = 4
 # Gradients are mostly accumulated over at most this many batches, and logged or evaluated after more.
 _MOST_MICRO_BATCHES = 8
+# The kernels in one layer of a transformer, and its layers in two passes.
+_LONGEST_LAYER, _MOST_LAYERS = 128, 256
 _MANY_NAMES = 4096
-_OPTIMISER = re.compile(r"adam|sgd|adagrad|adafactor|rmsprop|optimi[sz]er|multi_tensor_apply|lamb(?![a-z])")
-_SAMPLER = re.compile(r"argmax|multinomial|(?<!up)(?<!down)(?<!re)(?<!grid_)sampl")
 
 
 class Purpose(IntEnum):
@@ -43,6 +44,17 @@ class Purpose(IntEnum):
     OPTIMISER = 1
     SAMPLER = 2  # picks the next token
     TRANSFER = 3  # a copy to or from the host
+    MODEL_EDGE = 4  # the lookup of embeddings or the loss, which come before and after a model's layers
+    ATTENTION = 5
+
+
+# The first that is found in a kernel's name, in lower case, gives its purpose.
+_NAMES = {
+    Purpose.OPTIMISER: r"adam|sgd|adagrad|adafactor|rmsprop|optimi[sz]er|multi_tensor_apply|lamb(?![a-z])",
+    Purpose.SAMPLER: r"argmax|multinomial|(?<!up)(?<!down)(?<!re)(?<!grid_)sampl",
+    Purpose.MODEL_EDGE: r"indexselect|gather_kernel|(?<!rotary_)embed|nll_loss|cross_?entropy",
+    Purpose.ATTENTION: r"attention|attn|fmha|flash|sdpa|softmax",
+}
 
 
 @dataclass(frozen=True)
@@ -114,12 +126,16 @@ def purposes_of(code: Ints, names: Sequence[str], direction: pa.ChunkedArray) ->
     # Among very many names, one that comes once is no part of a loop.
     fewest = 1 if len(names) < _MANY_NAMES else 2
     for at in np.flatnonzero(np.bincount(code + 1)[1:] >= fewest).tolist():
-        if _OPTIMISER.search(name := names[at].lower()):
-            by_name[at] = Purpose.OPTIMISER
-        elif _SAMPLER.search(name):
-            by_name[at] = Purpose.SAMPLER
+        by_name[at] = _purpose(names[at])
     with_host = map_rows(lambda way: way in ("HtoD", "DtoH"), direction) > 0
     return np.where(with_host, np.int8(Purpose.TRANSFER), by_name[code])
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _purpose(name: str) -> Purpose:
+    return next(
+        (purpose for purpose, words in _NAMES.items() if re.search(words, name.lower())), Purpose.OTHER
+    )
 
 
 def run_tokens(tokens: Ints, width: int) -> Ints:
@@ -150,9 +166,9 @@ def find_loop(rows: Rows, whole: bool, like: Loop | None = None) -> Loop | None:
         level = _step_level(levels, rows, whole)
     if level is None:
         return None
-    optimises, samples, transfers = (level.holds(rows["purpose"] == purpose) for purpose in list(Purpose)[1:])
     has_layers = _has_layers(level, levels)
-    confirmed = optimises or samples or (transfers and has_layers)
+    telling = [Purpose.OPTIMISER, Purpose.SAMPLER, *[Purpose.TRANSFER] * has_layers]
+    confirmed = any(level.holds(rows["purpose"] == purpose) for purpose in telling)
     return Loop(
         level.anchors[0],
         _offset(level, rows, whole),
@@ -236,6 +252,8 @@ def _step_level(levels: Sequence[_Level], rows: Rows, whole: bool) -> _Level | N
     step, *inner = _foremost(own)
     if whole and optimiser[step.begin[0] :].any() and not step.counts(optimiser).any():
         return None  # the layers of a trace with just one or two training steps
+    if whole and not _has_layers(step, levels) and _is_transformer_layer(step, purpose):
+        return None
     transfer = purpose == Purpose.TRANSFER
     for level in inner:
         # Requests and epochs are loops around steps, and steps are loops around layers.
@@ -268,6 +286,14 @@ def _tunes_for(later: _Level, level: _Level, purpose: Ints) -> bool:
 
 def _has_layers(level: _Level, levels: Sequence[_Level]) -> bool:
     return any(3 <= layer.period <= level.period / 3 for layer in levels)
+
+
+def _is_transformer_layer(level: _Level, purpose: Ints) -> bool:
+    """Whether its turns are short and have attention, and the model's first or last kernels lie outside."""
+    edge = np.isin(purpose, (Purpose.MODEL_EDGE, Purpose.SAMPLER))
+    fits = level.period <= _LONGEST_LAYER and len(level.end) <= _MOST_LAYERS
+    outside = bool(edge.any()) and not level.counts(edge).any()
+    return fits and outside and level.holds(purpose == Purpose.ATTENTION)
 
 
 def _offset(level: _Level, rows: Rows, whole: bool) -> int:
