@@ -49,6 +49,7 @@ def test_reading_only_the_wanted_columns_gives_what_the_whole_tables_give(text):
         ("[{'at': '2027-01-02 03:04:05.123456789'::timestamp_ns}]", "03:04:05.123456789"),
         ("map([1], ['2027-01-02 03:04:05.123456789'::timestamp_ns])", "03:04:05.123456789"),
         ("'12027-01-02'::date", "12027-01-02"),
+        ("[{'a': interval '1200 days 1500 microseconds'}]", "1200 days 0.0015 seconds"),
         ("'2027-01-02 12:00:00+00'::timestamptz", "2027-01-0"),
     ],
 )

@@ -3,10 +3,12 @@
 import itertools
 import sys
 from collections.abc import Callable
+from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpugauge.model.units import counted
 from gpugauge.reports.exports.pieces import Piece, concatenate
 from gpugauge.reports.text import printable, to_json, to_json_each
 
@@ -118,7 +120,18 @@ def _values(column: pa.Array) -> list[object]:
         values: list[object] = column.to_pylist()
     except (ValueError, OverflowError):  # Python has no nanoseconds, no year 10000, and maybe no time zones
         values = column.cast(_with_times_as_text(column.type)).to_pylist()
-    return values
+    return list(map(_with_intervals_as_text, values)) if "interval" in str(column.type) else values
+
+
+def _with_intervals_as_text(value: object) -> object:
+    """Each interval in the words that SQL reads, as in "2 days 0.0015 seconds"."""
+    if isinstance(value, pa.MonthDayNano):
+        whole = [counted(n, unit) for n, unit in ((value.months, "month"), (value.days, "day")) if n]
+        seconds = f"{Decimal(value.nanoseconds).scaleb(-9).normalize():f} seconds"
+        return " ".join(whole + [seconds] * bool(value.nanoseconds or not whole)).replace(",", "")
+    if isinstance(value, dict):
+        return {key: _with_intervals_as_text(each) for key, each in value.items()}
+    return list(map(_with_intervals_as_text, value)) if isinstance(value, list | tuple) else value
 
 
 def _with_times_as_text(kind: pa.DataType) -> pa.DataType:
