@@ -2,13 +2,15 @@
 
 import sys
 
+import pytest
+
 from tests.mesa import LAVAPIPE
 from tests.mesa.drivers import ROOT
 from tests.probe import stand_in
 
 PRELUDE = f"""import sys; sys.path.append({str(ROOT)!r})
 import gpugauge as gg
-from tests.recording.programs import PROGRAMS
+from tests.recording.programs import PROGRAMS, draw_frame
 """
 
 
@@ -57,3 +59,24 @@ def test_graphics_work_is_still_recorded_where_cuda_cannot_be(tmp_path):
     run = recorded(tmp_path, code, STAND_IN_VERSION="140000")
     assert "CUPTI 14.0 is too new" in run.err
     assert run.sql("select count(*) > 0 from work where kind = 'submission'") == [(True,)]
+
+
+@pytest.mark.parametrize("api", ["opengl", "vulkan"])
+def test_scopes_label_graphics_work_and_marks_are_its_frames(tmp_path, api):
+    code = f"""
+        with PROGRAMS["{api}"]() as program, gg.scope("level"):
+            for _ in range(5):
+                draw_frame(program)
+                program.wait()
+                gg.frame()
+    """
+    run = recorded(tmp_path, code)
+    (source,) = run.capture.sources
+    assert (source.api.lower(), source.complete, source.lost, source.frames) == (api, True, 0, 5)
+    assert run.sql("select distinct frame, scope from work where scope like '%/%/%' order by 1, 2") == [
+        (frame, f"level/frame/{name}") for frame in range(5) for name in ("heavy", "light")
+    ]
+    summary = run.capture.summary()
+    assert [(len(summary.processes), stream.count, stream.stream) for stream in summary.frames] == [
+        (1, 5, "frames")
+    ]
