@@ -1,1 +1,1 @@
-"""Importers: one for each outside format, chosen by content. None knows another."""
+"""A module for each outside format, over `plumbing/`. `formats.py` chooses one by a file's content."""

@@ -106,12 +106,15 @@ def are_markers(domains: pa.Array) -> Bools:
 
 
 def kernel_name(symbol: str) -> str:
-    """A kernel's name from that of its descriptor, which is what rocprof gives."""
+    """A kernel's name, without the ending such as ".kd" that rocprof gives it."""
     return _DESCRIPTOR_SUFFIX.sub("", symbol)
 
 
 def launch_shape(work_items: Ints, block: Ints) -> dict[str, pa.Array]:
-    """`grid` and `block` from arrays of shape (rows, 3). rocprof's grid counts work-items, ours blocks."""
+    """The `grid` and `block` columns, from arrays of shape (rows, 3).
+
+    rocprof gives a grid in work-items, and a capture stores it in blocks.
+    """
     x, y, z = ((block < 1) | (work_items < 0)).T
     unknown = x | y | z
     return {
@@ -121,20 +124,20 @@ def launch_shape(work_items: Ints, block: Ints) -> dict[str, pa.Array]:
 
 
 def direction_of(operation: str) -> str | None:
-    """From text such as HOST_TO_DEVICE to HtoD."""
+    """Turns text such as HOST_TO_DEVICE into HtoD."""
     ends = re.search("(HOST|DEVICE)_TO_(HOST|DEVICE)", operation.upper())
     return f"{ends[1][0]}to{ends[2][0]}" if ends else None
 
 
 def mend(records: Records, source: Source) -> None:
-    """Tell ROCm's own copy and fill kernels from the program's, and clip impossible durations."""
+    """Mark ROCm's own copy and fill kernels as copies and memsets, and clip impossible durations."""
     if len(work := records.take_work()):
         waits = records.calls_named(_DEVICE_WAIT)
         records.add("work", _without_overruns(_with_transfers(work), waits, source))
 
 
 def _with_transfers(work: pa.Table) -> pa.Table:
-    """The work with ROCm's copy and fill kernels as the copies and memsets that they are."""
+    """The work with `kind` and `direction` set for the kernels that ROCm copies and fills with."""
     if not named(work, _TRANSFER).any():
         return work
     named_by = work.select([name for name in ("name", "direction") if name in work.column_names]).columns
@@ -173,9 +176,9 @@ def _without_overruns(work: pa.Table, waits: pa.Table, source: Source) -> pa.Tab
 
 
 def _ends_of_waits(work: pa.Table, waits: pa.Table) -> Ints:
-    """For each row, when the first wait after its launch ended, or else its own end.
+    """For each piece of work, the end of the first wait after its launch, or else its own end.
 
-    A wait does not say which GPU it is for, so it tells nothing where there are several.
+    A wait does not say which GPU it is for, so waits are used only in a trace of one GPU and one process.
     """
     start, end, launch = (integers(work[name]) for name in ("start_ns", "end_ns", "correlation"))
     if len(waits["pid"].unique()) != 1 or any(len(work[by].unique()) > 1 for by in ("device", "pid")):

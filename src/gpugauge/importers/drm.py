@@ -27,7 +27,7 @@ from gpugauge.model.source import Source
 from gpugauge.model.tables import Batch
 from gpugauge.timeline.intervals import running_starts
 
-# Open jobs are sorted again with each lot, so a lot should outnumber them.
+# Open jobs are sorted again with each batch, so a batch should outnumber them.
 EVENTS_AT_ONCE = 1 << 17
 
 # Real queues hold tens of jobs. Beyond this many events, the oldest are of jobs whose end was lost.
@@ -37,7 +37,10 @@ _SETTLE_NS = 1_000_000
 
 
 def read_timeline(stretches: Iterable[Events], trace: Trace, source: Source) -> Iterator[Batch]:
-    """Rows of work and telemetry from runs of events in time order. Reading those fills in `trace`."""
+    """Rows of work and telemetry from batches of events in time order.
+
+    `trace` is filled in by the reader that yields the events, and is used for `source` once they end.
+    """
     timeline = _Timeline(trace)
     gathered: list[Events] = []
     for events in stretches:
@@ -51,8 +54,8 @@ def read_timeline(stretches: Iterable[Events], trace: Trace, source: Source) -> 
 
 
 @dataclass(frozen=True)
-class Ended:
-    """Jobs that ended. Where `ran` or `submitted` is false, that event is another of the job's."""
+class _Ended:
+    """Jobs that ended. Where `submitted` or `ran` is false, the event in `submit` or `run` is a stand-in."""
 
     submit: Events
     run: Events
@@ -66,7 +69,7 @@ class _Timeline:
     def __init__(self, trace: Trace) -> None:
         self.pids: set[int] = set()
         self._trace = trace
-        self._pairers = {by_address: Pairer(by_address) for by_address in (False, True)}
+        self._pairers = {by_address: _Pairer(by_address) for by_address in (False, True)}
         # Before Linux 6.17, amdgpu and the scheduler each log every job, under keys that cannot be matched.
         # So each ring is read from whichever first completes a job on it.
         self._by_address_of_ring: dict[int, bool] = {}
@@ -104,7 +107,7 @@ class _Timeline:
             )
 
     def _claim(self, rings: list[int], by_address: bool) -> list[int]:
-        """Assign these rings to this kind of event unless the other has them, and give all that it has."""
+        """Give these rings to this family of events unless the other has them, and list all that it has."""
         owners, names = self._by_address_of_ring, self._trace.rings.keys
         for ring in rings:
             # A ring known only by an address may be any of the named ones.
@@ -113,7 +116,7 @@ class _Timeline:
         return [ring for ring, owner in owners.items() if owner == by_address]
 
     def _total(self, counts: dict[bool, Counter[int]]) -> int:
-        """Each ring's count from the kind of event that it is read from."""
+        """The sum of counts by family of events and ring, with each ring counted in its own family only."""
         owners = self._by_address_of_ring
         by_number, by_address = (
             sum(n for ring, n in counts[kind].items() if owners.get(ring, kind) == kind)
@@ -124,7 +127,7 @@ class _Timeline:
             return by_address if True in in_use else by_number
         return by_number + by_address if in_use else max(by_number, by_address)
 
-    def _work(self, ended: Ended, usable: Bools, by_address: bool) -> Batch:
+    def _work(self, ended: _Ended, usable: Bools, by_address: bool) -> Batch:
         ring = ended.run["ring"].astype(np.int64)
         queued_ns = np.where(ended.ran, ended.run["time_ns"], ended.end_ns)
         # A job whose start was lost is no row, but its end still tells when the next one began.
@@ -156,6 +159,7 @@ class _Timeline:
         return Batch("work", pa.table(columns))
 
     def _starts(self, queue: Ints, queued_ns: Ints, end_ns: Ints) -> Ints:
+        """When each job began to run: when it was handed over, or when the one before on its queue ended."""
         queues, index = np.unique(queue, return_inverse=True)
         floor = np.iinfo(np.int64).min
         before_ns = np.array([self._last_end_ns.get(q, floor) for q in queues.tolist()])
@@ -169,7 +173,7 @@ class _Timeline:
         return start_ns
 
     def _processes(self, thread: Ints, unknown: Bools) -> Ints:
-        """A thread stands for its process where the trace does not say which that is."""
+        """The pid of each thread. Where the trace does not tell it, the thread's own id is used."""
         threads, index = np.unique(thread, return_inverse=True)
         known = self._trace.process_of_thread
         pid: Ints = np.array([known.get(t, t) for t in threads.tolist()], np.int64)[index]
@@ -190,12 +194,13 @@ class _Timeline:
 
 
 def _overtaken(queue: Ints, queued_ns: Ints, end_ns: Ints) -> int:
+    """How many jobs ended before the one that was handed to their queue just ahead of them."""
     order = np.lexsort((end_ns, queued_ns, queue))
     return int(((np.diff(queue[order]) == 0) & (np.diff(end_ns[order]) < 0)).sum())
 
 
-class Pairer:
-    """Joins events by their key. It takes them in runs that follow one another in time."""
+class _Pairer:
+    """Joins the submit, run and end events that share a key into jobs. Feed it events in order of time."""
 
     def __init__(self, by_address: bool) -> None:
         self.without_end: Counter[int] = Counter()  # by ring
@@ -203,7 +208,8 @@ class Pairer:
         self._open: Events = np.empty(0, EVENT)
         self._contexts = np.empty(0, np.uint64)
 
-    def feed(self, fresh: Events, last: bool = False) -> Ended:
+    def feed(self, fresh: Events, last: bool = False) -> _Ended:
+        """The jobs that have ended by now. The events of the others are kept for the next call."""
         events = joined([self._open, self._of_jobs(fresh)])
         events = events.take(np.lexsort((events["stage"], events["time_ns"], events["key"])))
         begins = self._begins_a_job(events)
@@ -216,7 +222,7 @@ class Pairer:
         self._hold(where(events, ~ended[job]), last)
         first = np.flatnonzero(begins)
         device = np.maximum.reduceat(events["device"], first) if len(first) else first
-        return Ended(
+        return _Ended(
             submit=events.take(np.where(submit >= 0, submit, first)[ended]),
             run=events.take(np.where(run >= 0, run, first)[ended]),
             end_ns=end_ns[ended],
@@ -243,6 +249,7 @@ class Pairer:
         return begins
 
     def _hold(self, unfinished: Events, last: bool) -> None:
+        """Keep the events of unfinished jobs, but count the oldest as lost if there are too many."""
         given_up = np.full(len(unfinished), last)
         if not last and len(unfinished) > _MAX_OPEN_EVENTS:
             given_up[np.argsort(unfinished["time_ns"])[: -_MAX_OPEN_EVENTS // 2]] = True

@@ -18,7 +18,7 @@ SUBMIT, RUN, END, VBLANK = range(4)
 EVENT = np.dtype(
     [
         ("time_ns", np.int64),
-        ("key", np.uint64),  # a `fence_key`, a fence's address, or for VBLANK the display
+        ("key", np.uint64),  # a `_fence_key`, a fence's address, or for VBLANK the display
         ("thread", np.int32),
         ("ring", np.int32),  # a code in Names, or -1
         ("device", np.int32),  # likewise
@@ -32,7 +32,7 @@ Events = NDArray[np.void]
 _EVENTS_NAMED = 5
 # A kernel has some 3,000 kinds of event, but its function tracer has a name for every function.
 _MAX_KINDS = 1 << 12
-HOW_TO_RECORD = (
+_HOW_TO_RECORD = (
     "Record one with: sudo trace-cmd record --cmdlines-size 32768 -e gpu_scheduler -- sleep 10\n"
     "For amdgpu on a kernel without the drm_run_job event, use: "
     "-e amdgpu_cs_ioctl -e amdgpu_sched_run_job -e dma_fence_signaled"
@@ -41,7 +41,7 @@ HOW_TO_RECORD = (
 
 @dataclass(frozen=True)
 class Tracepoint:
-    """Where one event keeps what a timeline needs.
+    """Where one kind of kernel event holds the parts of an EVENT.
 
     The parts are `context` and `seqno`, or else `key`; then `ring` and `device` where it has them.
     `fields` gives each part's name in a binary record, and `pattern` finds each in a line of text.
@@ -86,7 +86,7 @@ TRACEPOINTS = {
 # In older kernels a binary record has only the address of its ring's name.
 UNNAMED_RING = "ring at "
 # Intel's Xe driver has a ring for each context, so there can be thousands.
-MAX_NAMES = 1 << 16
+_MAX_NAMES = 1 << 16
 
 
 class Names(Numbering[str]):
@@ -95,8 +95,8 @@ class Names(Numbering[str]):
     def encode(self, names: pa.Array) -> NDArray[np.int32]:
         """The number of each name, which is given as a C string or, for want of one, as its address."""
         codes = map_rows(lambda name: self.number(_decoded(name)), names)
-        if len(self) > MAX_NAMES:
-            raise InputError(f"It names over {MAX_NAMES:,} GPU rings or devices, so it must be damaged.")
+        if len(self) > _MAX_NAMES:
+            raise InputError(f"It names over {_MAX_NAMES:,} GPU rings or devices, so it must be damaged.")
         return codes
 
 
@@ -112,12 +112,12 @@ def make_events(
     events = np.empty(len(time_ns), EVENT)
     events["time_ns"], events["thread"] = time_ns, thread
     events["stage"], events["by_address"] = point.stage, point.by_address
-    events["key"] = parts["key"] if "key" in parts else fence_key(parts["context"], parts["seqno"])
+    events["key"] = parts["key"] if "key" in parts else _fence_key(parts["context"], parts["seqno"])
     events["ring"], events["device"] = parts.get("ring", -1), parts.get("device", -1)
     return events
 
 
-def fence_key(context: NDArray[Any], seqno: NDArray[Any]) -> NDArray[np.uint64]:
+def _fence_key(context: NDArray[Any], seqno: NDArray[Any]) -> NDArray[np.uint64]:
     """One number for each fence. The context is part of it, since a job's two fences share a seqno.
 
     Only the low 32 bits of each are used, because some events log no more.
@@ -137,6 +137,8 @@ def where(events: Events, keep: NDArray[np.bool_]) -> Events:
 
 @dataclass
 class Trace:
+    """What a reader learns about the whole trace while it reads the events."""
+
     rings: Names = field(default_factory=Names)
     devices: Names = field(default_factory=Names)
     thread_names: dict[int, str] = field(default_factory=dict)
@@ -148,8 +150,8 @@ class Trace:
     # Times are the trace's own. The origin is set before the first events are handed on.
     origin_ns: int | None = None
     last_ns: int | None = None
-    # A CPU's buffer overwrites its oldest events, so each covers only from its first that is left.
-    # A reader lists here those that it cannot show to be whole.
+    # A CPU's buffer overwrites its oldest events. These are the first and the last times of the buffers
+    # that may have lost some, and the trace is whole only between them.
     covered_from_ns: list[int] = field(default_factory=list)
     covered_to_ns: list[int] = field(default_factory=list)
 
@@ -193,7 +195,7 @@ def why_no_work(trace: Trace) -> str:
     holds = f"It holds {counts.total():,} events ({names}), but {lack}." if counts else "It holds no events."
     if any(name.startswith("i915_") for name in counts):
         holds += " The i915 driver has a scheduler of its own, whose events gpugauge does not read."
-    return f"{holds}\n{HOW_TO_RECORD}"
+    return f"{holds}\n{_HOW_TO_RECORD}"
 
 
 def _devices(trace: Trace) -> list[Device]:

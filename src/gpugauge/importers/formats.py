@@ -93,14 +93,14 @@ def format_of(head: bytes) -> str | None:
 
 
 def is_export(head: bytes) -> bool:
-    """Whether a file that begins so is our own Chrome export, which `format_of` takes for PyTorch's."""
+    """Whether a file that begins so is gpugauge's own Chrome export. `format_of` takes that for PyTorch's."""
     return bool(_EXPORT.search(head_text(head[:256])))
 
 
 def is_companion(name: str, file: TraceFile) -> bool:
-    """Whether the file only goes with a trace of this format, as rocprof's API calls go with its kernels.
+    """Whether the file is read along with another trace, as rocprof's API calls are with its kernels.
 
-    An importer says so through an optional function of the same name.
+    An importer that has such files defines a function `is_companion(file)`.
     """
     check = getattr(importer(name), "is_companion", None)
     return bool(check and check(file))
@@ -184,17 +184,17 @@ _LOOKED_AT_BYTES = 4096
 
 
 def has_unread_content(head: bytes) -> bool:
-    """Whether no importer is to be asked, since one might mistake the file for its own."""
+    """Whether the file is of a known kind that is not read. An importer might mistake it for its own."""
     return any(_fits(entry, head) for entry in _UNREAD)
 
 
 def is_of_rocprof_compute(place: PurePath) -> bool:
-    """Its folder then holds several CSV files that look like kernel traces, one for each replay."""
+    """Whether this file shows that its folder is rocprof-compute's, whose CSV files only look like traces."""
     return bool(_ROCPROF_COMPUTE_FILES.fullmatch(place.name))
 
 
 def why_unread(place: PurePath, head: bytes, beside_rocprof_compute: bool = False) -> str | None:
-    """What the file is and what to do, as the rest of a sentence that begins with its name."""
+    """What the file is and what to do instead, as in "is a tar archive. Unpack it". None if unknown."""
     named = [each for each in _UNREAD if each.name and re.search(f"(?i){each.name}$", place.as_posix())]
     found = [
         *[_ROCPROF_COMPUTE] * beside_rocprof_compute,

@@ -44,7 +44,7 @@ _PIECES = 5  # task, time, event, fields, and all up to the next event
 
 
 @dataclass(frozen=True)
-class Lines:
+class _Lines:
     """The events among some lines, as in `game-4615 [000] d.h. 884.283067: amdgpu_cs_ioctl: fields`."""
 
     task: pa.DictionaryArray  # all before the time
@@ -80,7 +80,7 @@ class _Reader:
 
     def stretches(self, stream: BinaryIO, head: bytes) -> Iterator[Events]:
         blocks = self._whole_lines(utf8_blocks(stream, head, BLOCK_BYTES))
-        for number, lines in enumerate(map_ahead(split_lines, blocks)):
+        for number, lines in enumerate(map_ahead(_split_lines, blocks)):
             if number == 0:
                 self._read_header(lines)
             self._note_others(lines.others)
@@ -100,7 +100,7 @@ class _Reader:
                 )
                 yield block + b"\n"
 
-    def _read_header(self, lines: Lines) -> None:
+    def _read_header(self, lines: _Lines) -> None:
         start = b"".join(lines.others[:_HEADER_LINES].to_pylist())
         if entries := _ENTRIES.search(start):
             self._overwritten = max(0, int(entries[2]) - int(entries[1]))
@@ -122,7 +122,7 @@ class _Reader:
         for name in pc.value_counts(pc.struct_field(found, 0)).to_pylist():
             self.trace.unreadable[name["values"].decode()] += name["counts"]
 
-    def _events(self, lines: Lines) -> Events:
+    def _events(self, lines: _Lines) -> Events:
         self.trace.saw(int(lines.time_ns.min()), int(lines.time_ns.max()))
         thread = self._threads(lines)
         codes = lines.event.indices.to_numpy()
@@ -134,7 +134,7 @@ class _Reader:
                 found.append(self._of_one_kind(name, lines, np.flatnonzero(codes == code), thread))
         return joined(found)
 
-    def _threads(self, lines: Lines) -> Ints:
+    def _threads(self, lines: _Lines) -> Ints:
         """Each line's thread, or -1. Notes the threads' names, and when each CPU is first seen."""
         codes = lines.task.indices.to_numpy()
         tasks = [_parse_task(text[-_LONGEST_TASK:]) for text in lines.task.dictionary.to_pylist()]
@@ -150,7 +150,7 @@ class _Reader:
         thread: Ints = np.array([task.thread if task else -1 for task in tasks])[codes]
         return thread
 
-    def _of_one_kind(self, name: str, lines: Lines, rows: Ints, thread: Ints) -> Events:
+    def _of_one_kind(self, name: str, lines: _Lines, rows: Ints, thread: Ints) -> Events:
         point = TRACEPOINTS[name]
         found = pc.extract_regex(lines.fields(rows), point.pattern)
         whole = found.is_valid().to_numpy(zero_copy_only=False) & (thread[rows] >= 0)
@@ -186,8 +186,8 @@ def _parse_task(text: bytes) -> _Task | None:
     )
 
 
-def split_lines(block: bytes) -> Lines:
-    """The block ends with a line feed. It stays bytes, since a thread's name need not be UTF-8."""
+def _split_lines(block: bytes) -> _Lines:
+    """Cuts whole lines into columns. They stay bytes, since a thread's name need not be UTF-8."""
     letters = np.frombuffer(block, np.uint8)
     end = np.flatnonzero(letters == ord("\n"))
     start = np.r_[0, end[:-1] + 1]
@@ -200,7 +200,7 @@ def split_lines(block: bytes) -> Lines:
     name_end = np.minimum(colons[np.searchsorted(colons, time_end, side="right")], end)
     pieces = _pieces(block, np.stack([start, time_at, time_end + 2, name_end, end], axis=1).ravel())
     first = _PIECES * np.arange(len(start))
-    return Lines(
+    return _Lines(
         task=pieces.take(first).dictionary_encode(),
         time_ns=time_ns,
         event=pieces.take(first + 2).dictionary_encode(),
@@ -210,7 +210,7 @@ def split_lines(block: bytes) -> Lines:
 
 
 def _pieces(block: bytes, cuts: Ints) -> pa.Array:
-    """What lies between each cut and the next, without a copy."""
+    """The bytes between each cut and the next, as an Arrow array that shares the block's memory."""
     offsets = pa.py_buffer(cuts.astype(np.int32) if len(cuts) else np.zeros(1, np.int32))
     return pa.Array.from_buffers(pa.binary(), max(0, len(cuts) - 1), [None, offsets, pa.py_buffer(block)])
 

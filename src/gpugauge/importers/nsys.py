@@ -54,7 +54,7 @@ _NO_WORK = (
 
 
 def is_companion(file: TraceFile) -> bool:
-    """A report that lies beside its export. Any other is a run of its own."""
+    """Whether the file is an .nsys-rep whose export lies beside it, so that only the export is read."""
     if not file.head.startswith(NSYS_REPORT):
         return False
     exports = [other for other in file.neighbours() if ".sqlite" in PurePath(other.name).suffixes]
@@ -67,10 +67,10 @@ def read(file: TraceFile, source: Source) -> Iterator[Batch]:
 
     if file.head.startswith(NSYS_REPORT):
         with file.on_disk() as path, tempfile.TemporaryDirectory(prefix="gpugauge-") as folder:
-            yield from read_database(_exported(path, file.name, Path(folder)), file.name, source)
+            yield from _read_database(_exported(path, file.name, Path(folder)), file.name, source)
     else:
         with with_log_applied(file) as path:
-            yield from read_database(path, file.name, source)
+            yield from _read_database(path, file.name, source)
 
 
 def _run(file: TraceFile) -> str:
@@ -103,7 +103,7 @@ def _exported(report: Path, name: str, folder: Path) -> Path:
     return export
 
 
-def read_database(path: Path, name: str, source: Source) -> Iterator[Batch]:
+def _read_database(path: Path, name: str, source: Source) -> Iterator[Batch]:
     database, records = Database(path, name, "an Nsight Systems export", _REMEDY), Records(bounded=True)
     if not any(re.match(f"{ACTIVITY}|StringIds$|NVTX_EVENTS$", table) for table in database.tables):
         raise database.refusal("it is an SQLite database, but has none of the tables of one")
@@ -112,7 +112,7 @@ def read_database(path: Path, name: str, source: Source) -> Iterator[Batch]:
     if activities.by_nvprof:
         nvprof.describe(database, source, activities.strings)
     else:
-        describe(database, source, records.devices())
+        _describe(database, source, records.devices())
     del activities
     database.report_damage(source)
     yield from records.batches(source, _NO_WORK)
@@ -120,13 +120,13 @@ def read_database(path: Path, name: str, source: Source) -> Iterator[Batch]:
 
 class _Activities:
     def __init__(self, database: Database) -> None:
-        self._database, self._gpus = database, GpuNumbers(database)
+        self._database, self._gpus = database, _GpuNumbers(database)
         self.by_nvprof = "StringTable" in database.tables
         table, key = ("StringTable", "_id_") if self.by_nvprof else ("StringIds", "id")
         self.strings = Lookup(database.whole(table, key, "value"), key)
 
     def rows(self, latest_ns: Callable[[], int]) -> Iterator[Batch]:
-        """`latest_ns` tells the last end among the rows so far."""
+        """Tables for `Records`. `latest_ns` gives the last end among the rows that it was given so far."""
         for table in ("KERNEL", "CONCURRENT_KERNEL", "CDP_KERNEL"):
             yield from self._work(table, "kernel", f"{_KERNEL} {_SHAPE}", self._kernels)
         for table in ("MEMCPY", "MEMCPY2"):
@@ -209,7 +209,7 @@ def _scopes_and_operators(ranges: pa.Table) -> Iterator[Batch]:
 
 
 def _bits(global_id: pa.ChunkedArray, shift: int) -> pa.Array:
-    """A global id holds the thread in its lowest 24 bits, and the process in the next 24."""
+    """The thread (shift 0) or the process (shift 24) in a global id, which has 24 bits for each."""
     missing = integers(global_id.is_null()) > 0 if global_id.null_count else None
     return column(integers(global_id) >> shift & 0xFFFFFF, missing)
 
@@ -227,7 +227,7 @@ def _graphs(rows: pa.Table) -> Columns:
     return {"name": relabelled(rows["graphId"].fill_null(0), "Graph {}".format), "graph": rows["graphId"]}
 
 
-def describe(database: Database, source: Source, used_devices: list[int]) -> None:
+def _describe(database: Database, source: Source, used_devices: list[int]) -> None:
     facts = dict(database.rows("TARGET_INFO_SYSTEM_ENV", "", "name value"))
     source.host = facts.get("Hostname")
     source.os = facts.get("OsDescription")
@@ -252,8 +252,8 @@ def _number(text: str | None) -> int | None:
     return int(text) if text and text.isdecimal() and len(text) < 10 else None
 
 
-class GpuNumbers:
-    """From a process's own device numbers, which CUDA_VISIBLE_DEVICES shifts, to the machine's."""
+class _GpuNumbers:
+    """Turns a process's device numbers, which CUDA_VISIBLE_DEVICES shifts, into those of the machine."""
 
     def __init__(self, database: Database) -> None:
         rows = database.rows("TARGET_INFO_CUDA_DEVICE", "pid cudaId gpuId")

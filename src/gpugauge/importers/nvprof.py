@@ -56,7 +56,7 @@ def calls(database: Database) -> Iterator[pa.Table]:
 
 
 def ranges(database: Database, strings: Lookup) -> Iterator[pa.Table]:
-    """Each NVTX range is two markers with one id. A marker's object is its process's id and its thread's."""
+    """NVTX ranges, each stored as two markers with one id. A marker's objectId holds its pid and thread."""
     markers = database.whole(f"{ACTIVITY}MARKER", "flags timestamp id name", blobs="objectId")
     opening, closing = (only(markers, integers(markers["flags"], 0) & flag > 0) for flag in (_OPENS, _CLOSES))
     owners = b"".join((owner or b"")[:8].ljust(8, b"\0") for owner in opening["objectId"].to_pylist())

@@ -22,13 +22,13 @@ from gpugauge.model.tables import Batch
 
 _SECOND_MS, _USUAL_TICK_MS = 1e3, 1e-4
 # Milliseconds for each unit, as far as the name tells.
-PRESENT_TIMES = {
+_PRESENT_TIMES = {
     "timeinseconds": _SECOND_MS,
     "timeinms": 1.0,
     "timeinqpc": _USUAL_TICK_MS,
     "timeindatetime": 1.0,
 }
-CPU_START_TIMES = {
+_CPU_START_TIMES = {
     "cpustartqpc": _USUAL_TICK_MS,
     "cpustarttime": 1.0,
     "cpustarttimeinms": 1.0,
@@ -64,13 +64,15 @@ Figures = dict[str, Floats]
 
 
 @dataclass
-class TimeColumn:
+class _TimeColumn:
+    """The column with each row's time. Its name and its unit depend on the version and the options."""
+
     key: str
     named_unit_ms: float
     _first_second: int | None = None
 
     def readings(self, cells: Cells) -> Floats:
-        """In the column's own unit. Dates become milliseconds."""
+        """The times in the column's own unit, or in milliseconds if they are dates."""
         text = cells.text(self.key).drop_null()
         if len(text) and ":" in text[0].as_py():
             self.named_unit_ms = 1.0
@@ -95,9 +97,9 @@ class TimeColumn:
         return pa.array((seconds - self._first_second + fractions) * _SECOND_MS)
 
     def unit_ms(self, steps: Floats, steps_ms: Floats, source: Source) -> float:
-        """The unit that makes the column's steps from frame to frame as long as the file says they were.
+        """The milliseconds in one unit of the column, from its `steps` and the frame times that they match.
 
-        That gives the frequency of a performance counter, and sees through a column with the wrong name.
+        That gives the frequency of a performance counter, and corrects a column with the wrong name.
         """
         usable = (steps > 0) & (steps_ms > 0)
         if not usable.any():
@@ -148,11 +150,11 @@ def read(file: TraceFile, source: Source) -> Iterator[Batch]:
         yield Batch("frames", frames.slice(first, _BATCH_ROWS))
 
 
-def _time_column(header: Header, name: str) -> TimeColumn:
+def _time_column(header: Header, name: str) -> _TimeColumn:
     keys = set(header.keys)
     times = {
-        **(PRESENT_TIMES if "msbetweenpresents" in keys else {}),
-        **(CPU_START_TIMES if keys & {*_FIGURES["frame_time"], *_FIGURES["cpu_busy"]} else {}),
+        **(_PRESENT_TIMES if "msbetweenpresents" in keys else {}),
+        **(_CPU_START_TIMES if keys & {*_FIGURES["frame_time"], *_FIGURES["cpu_busy"]} else {}),
     }
     key = next((key for key in times if key in keys), None)
     lacking = [column for column in ("ProcessID", "SwapChainAddress") if column.lower() not in keys]
@@ -162,10 +164,10 @@ def _time_column(header: Header, name: str) -> TimeColumn:
             f"{' and '.join(lacking) or 'a time (such as TimeInSeconds or CPUStartTime) with a frame time'}. "
             "Use a file with all of PresentMon's columns."
         )
-    return TimeColumn(key, times[key])
+    return _TimeColumn(key, times[key])
 
 
-def _columns(cells: Cells, time: TimeColumn) -> pa.Table:
+def _columns(cells: Cells, time: _TimeColumn) -> pa.Table:
     cells.require("processid", "swapchainaddress")
     sync_interval = integers(cells.integers("syncinterval"))
     return pa.table(
@@ -200,14 +202,14 @@ def _processes(rows: pa.Table) -> list[Process]:
     return [Process(int(pid), known[code]) for pid, code in zip(pids, codes[first], strict=True) if pid >= 0]
 
 
-def _frames(rows: pa.Table, time: TimeColumn, header: Header, source: Source) -> pa.Table:
+def _frames(rows: pa.Table, time: _TimeColumn, header: Header, source: Source) -> pa.Table:
     unknown = np.full(len(rows), np.nan)
     ms = {name: rows[name].to_numpy() if name in rows.column_names else unknown for name in _FIGURES}
     chain = integers(rows["pid"]) << 24 ^ label_codes(rows["stream"])[0]
     at = rows["time"].to_numpy()
     at = at - np.fmin.reduce(at)
     previous, following = _neighbours(chain, at)
-    by_present = time.key in PRESENT_TIMES
+    by_present = time.key in _PRESENT_TIMES
     with np.errstate(all="ignore"):
         length = np.where(np.isnan(ms["frame_time"]), ms["cpu_busy"] + ms["cpu_wait"], ms["frame_time"])
         step = ms["between_presents"] if by_present else _of(length, previous)
@@ -261,10 +263,12 @@ def _neighbours(chain: Ints, at: Floats) -> tuple[Ints, Ints]:
 
 
 def _of(values: Floats, rows: Ints) -> Floats:
+    """`values[rows]`, with NaN where the row is -1."""
     return np.append(values, np.nan)[rows]
 
 
 def _around_present(present: Floats, ms: Figures, previous: Ints) -> Figures:
+    """The times of frames whose rows are dated by their Present call, as in version 1."""
     last_present = present - ms["between_presents"]
     # The row before is the present before only if no dropped frame was left out between them.
     adjacent = np.abs(_of(present, previous) - last_present) < 1e-2
@@ -281,6 +285,7 @@ def _around_present(present: Floats, ms: Figures, previous: Ints) -> Figures:
 
 
 def _from_cpu_start(start: Floats, length: Floats, ms: Figures) -> Figures:
+    """The times of frames whose rows are dated by the start of their work on the CPU."""
     after_present = ms["cpu_busy"] + ms["until_displayed"]
     return {
         "start": start,

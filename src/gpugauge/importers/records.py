@@ -1,4 +1,4 @@
-"""The rows of a profiler's trace. They come in no useful order, so they wait here to be joined."""
+"""Collects the rows of a profiler's trace, which come in any order, and joins its work to the host's rows."""
 
 import re
 from collections import Counter
@@ -38,12 +38,12 @@ _EMPTY = {table: _LEAST.get(table, _RANGE).empty_table() for table in ("work", "
 
 
 class Records:
-    """Tables of one trace, with times on the trace's own clock.
+    """The tables of one trace, with times on the trace's own clock. `add` them all, then ask for `batches`.
 
     `work`, `calls` and `stack_samples` take the columns of the capture's tables. `annotations` and `ops` take
     pid, thread, name, start_ns and end_ns, and `ops` also shapes.
 
-    With `bounded`, a large trace waits on disk and is joined a window of time at once.
+    With `bounded`, a large trace waits on disk and is joined one window of time after another.
     """
 
     def __init__(self, bounded: bool = False) -> None:
@@ -55,7 +55,7 @@ class Records:
         self.latest_ns = UNKNOWN
 
     def add(self, table: str, rows: pa.Table) -> None:
-        """Rows without a start, or that end before it, are counted as lost."""
+        """Add rows to a table. Those without a start, or that end before it, are counted as lost."""
         try:
             rows = conform(rows, pa.schema(map(_COLUMNS[table].field, rows.column_names)))
         except pa.ArrowInvalid as error:
@@ -112,6 +112,7 @@ class Records:
         self._describe(source, origin_ns)
 
     def _joined(self) -> Iterator[Batch]:
+        """Attributes the work window by window. A call is kept for as long as its work may still come."""
         edges = [*self._spool.edges(_EMPTY, WINDOW_ROWS // _SLICES_PER_WINDOW), _LAST]
         work_edges = [UNKNOWN, *edges[_SLICES_PER_WINDOW - 1 : -1 : _SLICES_PER_WINDOW], _LAST]
         host_edges = [UNKNOWN, *edges[_SLICES_PER_WINDOW::_SLICES_PER_WINDOW], _LAST]
@@ -159,6 +160,7 @@ class Records:
         return awaited[::-1]
 
     def _only(self, timed: Bools, table: str, rows: pa.Table) -> pa.Table:
+        """The rows that are `timed`. The others are counted as lost."""
         self._untimed[table] += int(np.count_nonzero(~timed))
         return only(rows, timed)
 
@@ -170,7 +172,7 @@ class Records:
         map_rows(note, *(work[name] for name in ("device", "pid") if name in work.column_names))
 
     def _with_own_queues(self, work: pa.Table) -> pa.Table:
-        """Each process numbers its own streams, so on a shared GPU a queue's name has to tell them apart."""
+        """Where processes share a GPU, adds the pid to queues' names, as each numbers its own streams."""
         if len(self._pids) < 2 or not len(work):
             return work
         self._note_users(work)
@@ -204,7 +206,7 @@ class Records:
 
 
 class _Steps:
-    """The rows of `frames`, which wait until all work has been seen so that each gets its busy time."""
+    """Holds the rows of `frames` until all work has been seen, and then gives each its busy time."""
 
     def __init__(self) -> None:
         self.frames: list[pa.Table] = []
@@ -234,7 +236,10 @@ class _Steps:
 
 
 def _is_awaited(calls: pa.Table, lowest: dict[int, int]) -> Bools:
-    """Which calls may have launched later work. Work of an unknown process, -1, may be any process's."""
+    """Which calls may have launched work of a later window, given that work's `lowest` id by process.
+
+    Work whose process is unknown (-1) may be any process's.
+    """
     if not (lowest and len(calls)):
         return np.zeros(len(calls), np.bool_)
     process, pids = label_codes(calls["pid"])
@@ -244,6 +249,7 @@ def _is_awaited(calls: pa.Table, lowest: dict[int, int]) -> Bools:
 
 
 def _count(source: Source, table: str, rows: pa.Table, origin_ns: int) -> None:
+    """Add these rows to the source's counts of calls and frames, or to its window."""
     if table == "calls":
         source.api_calls = (source.api_calls or 0) + len(rows) or None
     elif table == "frames":

@@ -69,7 +69,7 @@ class _Process:
         self._times = self._lookup("timestamp", "value")
 
     def read(self, source: Source) -> Iterator[Batch]:
-        """The process's command line and environment are not read."""
+        """Reads all its tables, and gives the joined rows. Its command line and environment are not read."""
         for row in self._database.rows(self._table("info_node"), "", " ".join(amd.Node.__struct_fields__)):
             amd.Node(*row).describe(source)
         agents = self._agents.rows

@@ -55,6 +55,7 @@ _SUFFIXES = ("hip_api_trace", "marker_api_trace", "regions_trace", "memory_copy_
 
 
 def is_companion(file: TraceFile) -> bool:
+    """Whether the file is one of a run's others, which are read along with its kernel trace."""
     part = _part(file)
     return part is not None and part.kind is not Kind.KERNELS
 
@@ -76,7 +77,7 @@ def _kind(keys: set[str]) -> Kind | None:
     return Kind.KERNELS if len(keys & _DISPATCH_SIGNS) >= 3 else None
 
 
-def companions(kernels: Part) -> list[Part]:
+def _companions(kernels: Part) -> list[Part]:
     """The other files of the same run."""
     # The same file may lie there both plain and packed.
     nearby = {_base(file): file for file in kernels.file.neighbours() if _base(file).endswith(".csv")}
@@ -87,7 +88,7 @@ def companions(kernels: Part) -> list[Part]:
 
 
 def _renamed_calls(kernels: Part, nearby: Iterable[TraceFile]) -> list[Part]:
-    """The one file of calls that shares a thread with these kernels, if the folder has no other run."""
+    """A renamed file of calls: the only one that shares a thread with the folder's only kernel trace."""
     calls = []
     for file in nearby:
         # A file that has nothing to do with the run must not stop it from being read.
@@ -125,7 +126,7 @@ def read(file: TraceFile, source: Source) -> Iterator[Batch]:
             f"kernel_trace.csv, which brings in the files beside it, or record one with: {_HOW_TO_RECORD}"
         )
     # Only version 3 writes several files, and only it has correlation ids to join them by.
-    parts = [main, *(companions(main) if "agentid" in main.header.keys else [])]
+    parts = [main, *(_companions(main) if "agentid" in main.header.keys else [])]
     for part in parts:
         _check_columns(part)
     agents: dict[int, amd.Agent] = {}

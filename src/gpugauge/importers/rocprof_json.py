@@ -107,7 +107,7 @@ _RECORDS: dict[str, type[Record]] = {
 
 @dataclass
 class _Process:
-    """One entry of the document's list."""
+    """What the document holds for one process. Records refer to tables that may come before or after them."""
 
     metadata: Metadata = field(default_factory=Metadata)
     agents: dict[int, Agent] = field(default_factory=dict)

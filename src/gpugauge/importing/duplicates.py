@@ -25,7 +25,7 @@ _TELLING_ROWS, _TELLING_CLOCK_NS = 16, 10**9
 
 
 class _Times(NamedTuple):
-    """What two records of one GPU's run share, whatever their format."""
+    """A fingerprint of one GPU's run that is the same in every format."""
 
     rows: int
     first_ns: int
@@ -57,11 +57,14 @@ class _Track:
 
 @dataclass(eq=False)
 class Candidate:
+    """A source that may go into the capture."""
+
     reader: CaptureReader
     source: Source
 
     @cached_property
     def tracks(self) -> dict[_Times, _Track]:
+        """Its tracks by their fingerprint, without those that are too short to tell runs apart."""
         origin_ns = self.source.clock.origin_ns if self.source.clock else 0
         return {
             track.times(origin_ns): track
@@ -70,7 +73,7 @@ class Candidate:
         }
 
     def repeats(self, other: "Candidate", times: _Times) -> bool:
-        """Whether nothing that both know tells their tracks with these times apart."""
+        """Whether two sources with this fingerprint also agree in all that both know, such as the rank."""
         facts = [(getattr(self.source, name), getattr(other.source, name)) for name in ("rank", "pid")]
         hosts = self.source.host or "", other.source.host or ""
         if hosts[0].startswith(HOST_ALIAS) == hosts[1].startswith(HOST_ALIAS):
@@ -83,7 +86,7 @@ class Candidate:
         return all(own is None or others is None or own == others for own, others in facts)
 
     def _work(self) -> list[_Track]:
-        """Only kernels count where there are any, since one format may lack the copies that another has."""
+        """A track for each device. Only kernels count if it has any, as a format may lack the copies."""
         found: defaultdict[bool, dict[int, _Track]] = defaultdict(dict)
         columns = ["device", "name", "kind", "start_ns", "end_ns"]
         for rows in self.reader.batches("work", columns, self.source.id):

@@ -43,7 +43,7 @@ class _OtherRows(Struct):
 
 
 def read_export(file: FoundFile, root: Path) -> CaptureReader:
-    """Make a capture at `root` of the events that the file has now."""
+    """Make a capture at `root` from the export's events, as they are after any editing."""
     layout.create_or_join(root)
     reading, sources = Source(complete=True), _Sources(root, file.name, next(_listed_sources(file), []))
     try:

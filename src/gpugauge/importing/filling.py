@@ -78,7 +78,7 @@ def _import_traces(traces: list[Trace], attempts: Path, map: Map) -> list[Candid
     if not traces:
         return []
     layout.create_or_join(attempts)
-    results = with_progress(map(partial(import_trace, attempts), list(enumerate(traces))), len(traces))
+    results = _with_progress(map(partial(import_trace, attempts), list(enumerate(traces))), len(traces))
     ids = [id for own in results for id in own]
     reader = CaptureReader(attempts)
     sources = {source.id: source for source in reader.sources}
@@ -130,7 +130,7 @@ def import_trace(root: Path, job: tuple[int, Trace]) -> list[str]:
     return [writer.source.id for writer in writers]
 
 
-def with_progress(results: Iterable[list[str]], files: int) -> Iterable[list[str]]:
+def _with_progress(results: Iterable[list[str]], files: int) -> Iterable[list[str]]:
     """Shows a bar on the terminal while many files are imported."""
     if files < 2 or not (sys.stderr and sys.stderr.isatty()):
         return results

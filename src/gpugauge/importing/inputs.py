@@ -43,12 +43,13 @@ class Inputs:
 
 
 def sort_inputs(paths: Sequence[Path]) -> Inputs:
+    """Tells what each file at these paths is. Raises InputError for a would-be trace that is none."""
     if not paths:
         raise InputError("No file was named. Name a capture, a trace or a folder of traces.")
     inputs = Inputs()
     others: list[Path] = []
     for path in paths:
-        (inputs.captures if looks_like_capture(path) else others).append(path)
+        (inputs.captures if _looks_like_capture(path) else others).append(path)
     files = find_files(others)
     for path in others:
         # A pattern that the shell expands to an empty folder must not pass for a rank without work.
@@ -62,7 +63,7 @@ def sort_inputs(paths: Sequence[Path]) -> Inputs:
     return inputs
 
 
-def looks_like_capture(path: Path) -> bool:
+def _looks_like_capture(path: Path) -> bool:
     """Whether the path is a capture. One with a damaged header counts, so that the error names that."""
     return layout.is_capture(path) or ((path / layout.HEADER).exists() and (path / layout.SOURCES).is_dir())
 

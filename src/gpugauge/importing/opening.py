@@ -21,7 +21,10 @@ _inputs: weakref.WeakKeyDictionary[CaptureReader, list[Path]] = weakref.WeakKeyD
 
 
 def open_reader(paths: PathLike | Sequence[PathLike], map: Map = local_map) -> CaptureReader:
-    """A capture is read in place. All else goes into a temporary one that lasts as long as the reader."""
+    """A reader for these paths. One capture is read in place.
+
+    Anything else is imported into a temporary capture, which lasts as long as the reader.
+    """
     given = _as_paths(paths)
     if len(given) == 1 and layout.is_capture(given[0]):
         return CaptureReader(given[0].absolute(), str(given[0]))

@@ -1,1 +1,1 @@
-"""Terminal, HTML, Perfetto, JSON and CSV. They format; they do not compute."""
+"""Shows results: views build a document, which the terminal, Markdown and HTML draw. Also the exports."""

@@ -69,7 +69,7 @@ class Row(NamedTuple):
 
 
 class Cut(NamedTuple):
-    """As much of a table as there is room for."""
+    """The part of a table that is drawn: its first rows, and the columns that hold anything."""
 
     columns: list[Column]
     numeric: list[bool]
@@ -97,6 +97,7 @@ class Table:
     minor: bool = False  # only the page has room for it
 
     def cut(self, most_rows: int, minor_columns: bool, source: SourceText | None = None) -> Cut | None:
+        """The first `most_rows` rows as cells, or None if there is nothing to show."""
         kept = list(enumerate(self.items[:most_rows]))
         if order := self.order:
             kept.sort(key=lambda pair: order(pair[1]))
@@ -184,7 +185,10 @@ class Section:
 
 @dataclass(frozen=True)
 class Document:
-    """It is headed "title: lead, lead  badge". As a block, it is a part of the page that folds."""
+    """A heading and its blocks. The heading reads "title: lead, lead  badge".
+
+    A document inside another becomes a part of the page that folds.
+    """
 
     title: str
     blocks: Sequence["Block"]
@@ -203,7 +207,7 @@ Block = Paragraph | Facts | Advice | Table | Chart | Section | Document
 
 
 def brief_blocks(blocks: Sequence[Block]) -> Iterator[Paragraph | Facts | Advice | Table | Chart | Document]:
-    """The blocks in one flat run and without minor tables, for all that is not the page."""
+    """The blocks for the terminal, Markdown and notebooks: without sections around them, or minor tables."""
     for block in blocks:
         if isinstance(block, Section):
             yield from brief_blocks(block.blocks)

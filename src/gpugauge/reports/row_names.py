@@ -34,7 +34,7 @@ def leaf_text(stack: StackTime) -> str:
 
 
 def or_else(column: pa.DictionaryArray, otherwise: str) -> pa.DictionaryArray:
-    """The labels that are in use, with `otherwise` in place of null."""
+    """The labels with `otherwise` in place of null, in a dictionary of only those in use."""
     used = compact(column)
     if not used.null_count:
         return used
@@ -57,7 +57,7 @@ class RowNames:
         self._tree = StackTree() if tree is None else tree
 
     def of_rows(self, table: str, rows: pa.RecordBatch) -> pa.DictionaryArray:
-        """By the first that the table has of a name, a scope's path and a stack, or else by the table."""
+        """Each row's `name`, or else its scope's name, its stack's line or its table's noun."""
         columns = SCHEMAS[table].names
         if "name" in columns:
             return or_else(rows["name"], "unnamed")

@@ -64,7 +64,7 @@ def redrawing() -> Iterator[Callable[[Sequence[Block]], None]]:
 
 
 def render(*blocks: Block, most_rows: int = MOST_BRIEF_ROWS) -> str:
-    """The same as plain text, for `__str__`."""
+    """What `show` prints, as plain text."""
     out = io.StringIO()
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH
     console = Console(
@@ -76,7 +76,7 @@ def render(*blocks: Block, most_rows: int = MOST_BRIEF_ROWS) -> str:
 
 
 def _encodable(rendered: str) -> str:
-    """So that `print` works in a script whose output goes to a file on Windows."""
+    """The text with only characters that stdout can encode, which are few for a file on Windows."""
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     if encoding.lower().startswith("utf"):
         return rendered

@@ -1,4 +1,4 @@
-"""Users' names as text that is safe to print."""
+"""Text and JSON that are safe to print, whatever names the user's program chose."""
 
 import re
 import sys

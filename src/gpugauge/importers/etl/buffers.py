@@ -13,11 +13,11 @@ from gpugauge.importers.etl import xpress
 from gpugauge.importers.etl.rows import Events
 from gpugauge.model.errors import InputError
 
-BUFFER_HEADER_BYTES = 72
+_BUFFER_HEADER_BYTES = 72
 # Four times the largest buffer that Windows allows.
-MAX_BUFFER_BYTES = 64 << 20
+_MAX_BUFFER_BYTES = 64 << 20
 
-_PAYLOAD_AT = BUFFER_HEADER_BYTES + 32
+_PAYLOAD_AT = _BUFFER_HEADER_BYTES + 32
 # By the first record's header type. Two pointers and a time zone lie before the clock's fields.
 _CLOCK_AT = {b"\1": _PAYLOAD_AT + 240, b"\2": _PAYLOAD_AT + 248}
 _SESSION = struct.Struct("<I2B2xII16xII8xII")
@@ -67,7 +67,7 @@ class Header:
 
 
 def parse_header(head: bytes, name: str) -> Header:
-    clock_at = _CLOCK_AT.get(head[BUFFER_HEADER_BYTES + 2 : BUFFER_HEADER_BYTES + 3], len(head))
+    clock_at = _CLOCK_AT.get(head[_BUFFER_HEADER_BYTES + 2 : _BUFFER_HEADER_BYTES + 3], len(head))
     if len(head) < clock_at + _CLOCK.size:
         raise InputError(
             f"{name} ends or is damaged inside its logfile header, so none of its events can be read. "
@@ -79,9 +79,9 @@ def parse_header(head: bytes, name: str) -> Header:
     )
     counter_hz, started, clock, buffers_lost = _CLOCK.unpack_from(head, clock_at)
     unix_ns = (started - _FILETIME_OF_1970) * 100
-    sizes = [size for size in (declared_bytes, first_bytes) if size <= MAX_BUFFER_BYTES]
+    sizes = [size for size in (declared_bytes, first_bytes) if size <= _MAX_BUFFER_BYTES]
     return Header(
-        buffer_bytes=max(sizes) if declared_bytes in sizes else MAX_BUFFER_BYTES,
+        buffer_bytes=max(sizes) if declared_bytes in sizes else _MAX_BUFFER_BYTES,
         buffers_written=written,
         compression=state,
         circular=bool(mode & _CIRCULAR),
@@ -132,7 +132,7 @@ class _Frame(NamedTuple):
 
 
 class _Window:
-    """A stream that can be looked ahead in."""
+    """A stream with `peek` and `skip`."""
 
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
@@ -150,6 +150,7 @@ class _Window:
 
 
 def read_chunks(stream: BinaryIO, header: Header, name: str, damage: Damage) -> Iterator[Chunk]:
+    """The file's buffers, unpacked and gathered into chunks. What cannot be read is counted in `damage`."""
     data = np.empty(CHUNK_BYTES, np.uint8)
     places: list[tuple[int, int, int, bool]] = []
     used = 0
@@ -178,8 +179,8 @@ def _read_buffers(
     window: _Window, header: Header, name: str, damage: Damage
 ) -> Iterator[tuple[int, bytes | memoryview]]:
     searches = 0
-    while head := window.peek(BUFFER_HEADER_BYTES):
-        if len(head) < BUFFER_HEADER_BYTES:
+    while head := window.peek(_BUFFER_HEADER_BYTES):
+        if len(head) < _BUFFER_HEADER_BYTES:
             damage.cut_short = True
             return
         frame = _frame(head, header)
@@ -200,7 +201,7 @@ def _frame(head: memoryview, header: Header) -> _Frame | None:
     room = min(header.buffer_bytes, stored * _MAX_EXPANSION) if compressed else stored
     # Bytes that do not compress grow by an eighth.
     limit = header.buffer_bytes * 5 // 4 if compressed else header.buffer_bytes
-    if BUFFER_HEADER_BYTES <= stored <= limit and BUFFER_HEADER_BYTES <= filled <= room:
+    if _BUFFER_HEADER_BYTES <= stored <= limit and _BUFFER_HEADER_BYTES <= filled <= room:
         return _Frame(stored, filled, cpu if flags & _WIDE_CPU else cpu & 0xFF, compressed)
     return None
 
@@ -209,15 +210,15 @@ def _records(window: _Window, frame: _Frame, header: Header, name: str) -> bytes
     """A buffer's records, as far as the file goes, or None if they do not unpack."""
     stored = window.peek(frame.stored_bytes)
     if not frame.compressed:
-        return stored[BUFFER_HEADER_BYTES : frame.filled_bytes]
+        return stored[_BUFFER_HEADER_BYTES : frame.filled_bytes]
     if header.compression != _XPRESS:
         method = _COMPRESSIONS.get(header.compression, "an unknown method")
         raise InputError(
             f"{name} is compressed with {method} (number {header.compression}), and only XPRESS is read. "
             "Unpack it on Windows with: wpr -merge packed.etl plain.etl"
         )
-    size = frame.filled_bytes - BUFFER_HEADER_BYTES
-    records = xpress.decompress(bytes(stored[BUFFER_HEADER_BYTES:]), size)
+    size = frame.filled_bytes - _BUFFER_HEADER_BYTES
+    records = xpress.decompress(bytes(stored[_BUFFER_HEADER_BYTES:]), size)
     return records if len(records) == size or len(stored) < frame.stored_bytes else None
 
 
@@ -229,7 +230,7 @@ def _skip_damage(window: _Window, damage: Damage, search: bool) -> None:
             blank = False
             found = _LOOKS_LIKE_BUFFER.search(block, start) if search else None
         # Blocks overlap, since a header may lie across two.
-        whole = len(block) - 2 * BUFFER_HEADER_BYTES * (len(block) == _READ_BYTES)
+        whole = len(block) - 2 * _BUFFER_HEADER_BYTES * (len(block) == _READ_BYTES)
         step = found.start() if found else whole
         window.skip(step)
         skipped, start = skipped + step, 0

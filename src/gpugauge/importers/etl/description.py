@@ -1,4 +1,4 @@
-"""What a trace says of itself, and what its reader must be told: losses, damage and missing events."""
+"""Fills in the source of a trace, with warnings about losses, damage and missing events."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -17,7 +17,7 @@ _MAX_WAITING = 256
 _MAX_NAMED_VERSIONS = 8
 
 
-def is_cut_short(scan: Scan) -> bool:
+def _is_cut_short(scan: Scan) -> bool:
     damage, header = scan.damage, scan.header
     missing = header.buffers_written > damage.buffers_read and not header.circular
     return damage.cut_short or (missing and not damage.broken_buffers)
@@ -36,7 +36,7 @@ def covered_ns(scan: Scan) -> tuple[int, int]:
     if scan.header.circular and scan.header.buffers_written > scan.damage.buffers_read:
         # Buffers are overwritten in the order that they were flushed.
         start = scan.first_flush_ns or start
-    if is_cut_short(scan):
+    if _is_cut_short(scan):
         end = min(scan.last_ns_by_cpu.values(), default=0)
     return start, end
 
@@ -78,7 +78,7 @@ def describe_packets(scan: Scan, engines: Engines, counts: PacketCounts, name: s
 
 def _damage(scan: Scan) -> Iterator[str]:
     damage, whole = scan.damage, counted(scan.records, "whole record")
-    if is_cut_short(scan):
+    if _is_cut_short(scan):
         written = max(scan.header.buffers_written, damage.buffers_read)
         yield (
             f"The trace is truncated: it ends in buffer {damage.buffers_read:,} of {written:,}, after "

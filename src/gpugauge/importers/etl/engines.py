@@ -31,7 +31,7 @@ class Lane(NamedTuple):
 
     adapter: int
     node: int
-    handle: int  # UNKNOWN for a whole engine. Other lanes' packets also wait for work that is not in them.
+    handle: int  # UNKNOWN for a whole engine. Otherwise its packets' times include waiting for other lanes.
 
 
 class Engines:
@@ -47,12 +47,12 @@ class Engines:
         self._selections = Events.empty("time", "adapter", "handle", "node")
 
     def advance(self, selections: Events) -> None:
-        """Take the scheduler's events for the next slice of time. They name engines that no rundown does."""
+        """Take the next slice's selection events, in which the scheduler names a context's engine."""
         newest, _ = distinct(self._selections.handle)
         self._selections = concatenate([self._selections[newest], selections])
 
     def place(self, packets: Events, on_hardware_queues: bool) -> Events:
-        """Packets (`handle`, `time`) with their `lane`, `context` and `owner`."""
+        """Adds `lane`, `context` and `owner` (a pid) to packets, which have a `handle` and a `time`."""
         context = packets.handle
         if on_hardware_queues:
             context = pick(self.hardware_queues.context, _alive(packets, self.hardware_queues), context)
@@ -104,10 +104,10 @@ class Engines:
 
 
 def _alive(uses: Events, lives: Events) -> Ints:
-    """For each use of a handle, the event that describes the object that held it then, or -1.
+    """For each use of a handle, the row of `lives` for the object that had the handle then, or -1.
 
-    That is the last one before, unless it was a stop. Failing that it is the next, unless that is a start:
-    a late rundown and a stop both describe an object that was there already.
+    Windows reuses handles. The row is the last one before the use, unless that is a stop. Failing that it is
+    the next, unless that is a start: a late rundown and a stop both describe an object that already existed.
     """
     before, after = around(uses, lives, "handle")
     following = np.where(pick(lives.phase, after, START) != START, after, -1)

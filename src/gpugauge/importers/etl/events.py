@@ -26,7 +26,7 @@ from gpugauge.importers.plumbing.arrays import Memory, number_type
 
 DXGKRNL = uuid.UUID("802ec45a-1e99-4b83-9920-87c98277ba9d")
 DXGI = uuid.UUID("ca11c036-0102-4a2d-a6ad-f03cfed5d3c9")
-PROVIDERS = {DXGKRNL: "DxgKrnl", DXGI: "DXGI"}
+_PROVIDERS = {DXGKRNL: "DxgKrnl", DXGI: "DXGI"}
 
 # What an event says of an object's life. A rundown says only that it exists.
 START, STOP, RUNDOWN = 0, 1, 2
@@ -97,13 +97,13 @@ LAYOUTS = [
 
 # The kinds that also keep the process and thread in their header. In the others these are whoever was
 # interrupted, or whoever asked for the rundown.
-OF_A_THREAD = {"queue_starts", "presents", "flips", "call_starts", "call_ends"}
+_OF_A_THREAD = {"queue_starts", "presents", "flips", "call_starts", "call_ends"}
 # The kinds that go on with text or a list: they keep where that starts (`rest`) and ends (`end`).
-WITH_A_TAIL = {"engines", "plane_syncs"}
+_WITH_A_TAIL = {"engines", "plane_syncs"}
 
 
 @functools.cache
-def stretches(fields: str, pointer_bytes: int) -> list[tuple[np.dtype[Any], int]]:
+def _stretches(fields: str, pointer_bytes: int) -> list[tuple[np.dtype[Any], int]]:
     """Each stretch of fixed fields as a numpy type, with the size of the counted items after it, or 0."""
     found = []
     for stretch in re.split(r"(?<=\*\d) ", fields):
@@ -122,17 +122,17 @@ def stretches(fields: str, pointer_bytes: int) -> list[tuple[np.dtype[Any], int]
 
 def columns_of(layout: Layout) -> list[str]:
     named = [word.partition(":")[0] for word in layout.fields.split() if word[0].isalpha()]
-    thread = ["pid", "thread"] if layout.kind in OF_A_THREAD else []
-    tail = ["rest", "end"] if layout.kind in WITH_A_TAIL else []
+    thread = ["pid", "thread"] if layout.kind in _OF_A_THREAD else []
+    tail = ["rest", "end"] if layout.kind in _WITH_A_TAIL else []
     return ["time", *thread, *named, *layout.constants, *tail]
 
 
 _LAYOUTS = {(each.provider, each.event, version): each for each in LAYOUTS for version in each.versions}
-_WANTED = {provider: np.zeros(1 << 16, np.bool_) for provider in PROVIDERS}
+_WANTED = {provider: np.zeros(1 << 16, np.bool_) for provider in _PROVIDERS}
 for _layout in LAYOUTS:
     _WANTED[_layout.provider][_layout.event] = True
 
-((_HEAD, _),) = stretches(
+((_HEAD, _),) = _stretches(
     ":4 flags:2 :2 thread:4 pid:4 ticks:8 guid_low:8 guid_high:8 event:2 version:1 :5", 8
 )
 
@@ -168,7 +168,7 @@ class Decoder:
         """The kinds of event in a chunk, each with its rows in file order. A kind may come twice."""
         events = np.flatnonzero((records.type == EVENT[0]) | (records.type == EVENT[1]))
         heads = memory.read_as(records.at[events], _HEAD)
-        for provider, name in PROVIDERS.items():
+        for provider, name in _PROVIDERS.items():
             low, high = np.frombuffer(provider.bytes_le, "<i8")
             own = np.flatnonzero((heads["guid_low"] == low) & (heads["guid_high"] == high))
             own = own[self._has_sound_time(heads["ticks"][own], records.buffer[events[own]])]
@@ -216,7 +216,7 @@ class Decoder:
 
 def _decode(memory: Memory, events: Events, layout: Layout, pointer_bytes: int) -> Events:
     """The events whose payload is long enough for the layout."""
-    for fields, item_bytes in stretches(layout.fields, pointer_bytes):
+    for fields, item_bytes in _stretches(layout.fields, pointer_bytes):
         events = events[events.rest + fields.itemsize <= events.end]
         values = memory.read_as(events.rest, fields)
         rest = events.rest + fields.itemsize

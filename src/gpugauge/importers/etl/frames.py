@@ -26,7 +26,7 @@ _TEARING_INTERVAL = 5
 
 
 class FrameWork:
-    """Each frame's GPU time. A packet belongs to its process's first frame to end after its submission."""
+    """Each frame's GPU time. A packet is in the first frame of its process to end after it was queued."""
 
     def __init__(self, cuts: Events) -> None:
         self._by_process = np.lexsort((cuts.cut, cuts.pid))
@@ -41,7 +41,7 @@ class FrameWork:
         self._has_work = True
         frame = self._frames_of(ran)
         both = concatenate([self._recent, ran.only("start", "end").having(frame=frame)[frame >= 0]])
-        # Packets on two engines may overlap across slices, so recent ones join the union and are taken off.
+        # New packets may overlap those of the last slice. So add the union of both, less that of the old.
         self._add_busy(both, 1)
         self._add_busy(self._recent, -1)
         self._recent = both[np.argsort(both.end, kind="stable")[-CARRIED_ROWS:]]
@@ -70,7 +70,7 @@ class FrameWork:
 
 
 class Frames:
-    """Frames wait in the spool until their packets have been timed. A frame's id is its present's number."""
+    """Turns presents into frames, which wait in the spool until their packets have been timed."""
 
     def __init__(self, spool: EventSpool, covered_ns: tuple[int, int]) -> None:
         self.count = 0

@@ -59,7 +59,9 @@ class PacketCounts:
     never_handed_over: int = 0
 
 
-class Submissions(NamedTuple):
+class _Submissions(NamedTuple):
+    """Packets going to the hardware and coming back. A trace logs that in one of three ways."""
+
     starts: Events  # START_COLUMNS; `handle` and `id` are the key
     ends: Events  # time, handle, id, interrupt
     on_hardware_queues: bool
@@ -68,7 +70,7 @@ class Submissions(NamedTuple):
 
 
 class Packets:
-    """Packets have `time`, when they were handed over, and `submitted`, when the program queued them."""
+    """Times packets. A packet's `time` is when it went to the GPU, and `submitted` when it was queued."""
 
     def __init__(self, scan: Scan, engines: Engines) -> None:
         self.counts = PacketCounts()
@@ -100,14 +102,14 @@ class Packets:
         self._forget(keep=0)
         return self._take_untimed()
 
-    def _submissions(self, events: Mapping[str, Events]) -> list[Submissions]:
+    def _submissions(self, events: Mapping[str, Events]) -> list[_Submissions]:
         if self._queue_packets_only:
-            others = hardware_queue_packets(events, self._engines.hardware_queues.handle)
+            others = _hardware_queue_packets(events, self._engines.hardware_queues.handle)
         else:
-            others = hardware_packets(events)
-        return [dma_packets(events), others]
+            others = _hardware_packets(events)
+        return [_dma_packets(events), others]
 
-    def _run(self, new: Submissions) -> Events:
+    def _run(self, new: _Submissions) -> Events:
         hardware = new.on_hardware_queues
         starts = concatenate([self._waiting[hardware], self._describe(new)])
         pairs = pair(starts, new.ends, "handle", "id", keys_collide=hardware)
@@ -126,8 +128,8 @@ class Packets:
         self.counts.preempted += int((whole.interrupt == _PREEMPTED).sum())
         return whole.having(preempted=whole.interrupt == _PREEMPTED)
 
-    def _describe(self, new: Submissions) -> Events:
-        """The starts with their lane and process added. Their own headers always name the system process."""
+    def _describe(self, new: _Submissions) -> Events:
+        """The starts with their lane, process and submission. Their own headers name the system process."""
         if not len(new.starts):
             return Events.empty(*_STARTED)
         starts, queued = self._engines.place(new.starts, new.on_hardware_queues), self._queued
@@ -146,7 +148,7 @@ class Packets:
         )
 
     def _settle_queued(self, submissions: Events) -> None:
-        """Mark queued packets as no longer due, up to each context's latest to reach the GPU."""
+        """Mark each context's queued packets as no longer due, up to the latest that has reached the GPU."""
         submissions = submissions.in_time_order()
         newest = submissions[distinct(submissions.handle)[0]]
         place = np.minimum(np.searchsorted(newest.handle, self._queued.handle), len(newest) - 1)
@@ -178,6 +180,7 @@ class Packets:
         self._untimed.append(starts)
 
     def _forget(self, keep: int) -> None:
+        """Give up all but the newest `keep` of the packets that have not ended, and count them."""
         for hardware, waiting in self._waiting.items():
             old, self._waiting[hardware] = _split(waiting, keep)
             self._give_up(old)
@@ -205,24 +208,24 @@ def _split(rows: Events, newest: int) -> tuple[Events, Events]:
     return rows[:cut], rows[cut:]
 
 
-def dma_packets(events: Mapping[str, Events]) -> Submissions:
+def _dma_packets(events: Mapping[str, Events]) -> _Submissions:
     starts, ends = events["dma_starts"], events["dma_ends"]
     # A request to preempt is logged as a packet, but it is no work.
     starts, ends = starts[starts.type != _PREEMPTION_REQUEST], ends[ends.type != _PREEMPTION_REQUEST]
     starts = starts.having(type=np.where(starts.type < HARDWARE_QUEUE, starts.type, OTHER_TYPE), role=WORK)
-    return Submissions(starts, ends, on_hardware_queues=False, link="sequence")
+    return _Submissions(starts, ends, on_hardware_queues=False, link="sequence")
 
 
-def hardware_packets(events: Mapping[str, Events]) -> Submissions:
+def _hardware_packets(events: Mapping[str, Events]) -> _Submissions:
     starts = events["hardware_starts"]
     role = np.where(failed(starts.status), REFUSED, WORK)
     starts = starts.having(sequence=UNKNOWN, type=HARDWARE_QUEUE, role=role)
     ends = events["hardware_ends"].having(interrupt=_COMPLETED)
-    return Submissions(starts, ends, on_hardware_queues=True, link="id")
+    return _Submissions(starts, ends, on_hardware_queues=True, link="id")
 
 
-def hardware_queue_packets(events: Mapping[str, Events], queues: Ints) -> Submissions:
-    """For a trace that was filtered down to queue packets, as PresentMon's are."""
+def _hardware_queue_packets(events: Mapping[str, Events], queues: Ints) -> _Submissions:
+    """Submissions from queue packets alone, for a trace that has no others, such as PresentMon's."""
     work, waits, ends = (
         events[kind][np.isin(events[kind].handle, queues)]
         for kind in ("queue_starts", "queue_waits", "queue_ends")
@@ -230,7 +233,7 @@ def hardware_queue_packets(events: Mapping[str, Events], queues: Ints) -> Submis
     work = work[np.isin(work.type, QUEUE_WORK)]
     starts = concatenate([waits.having(role=WAIT), work.having(role=WORK)]).in_time_order()
     ends = ends[np.isin(ends.type, (*QUEUE_WORK, QUEUE_WAIT))]
-    return Submissions(
+    return _Submissions(
         starts.having(id=starts.sequence, type=HARDWARE_QUEUE),
         ends.having(id=ends.sequence, interrupt=_COMPLETED),
         on_hardware_queues=True,

@@ -43,9 +43,9 @@ EventsByKind = Mapping[str, Events]
 
 
 def presents_and_vsyncs(scan: Scan, lossless: bool) -> Iterator[tuple[Events, Events]]:
-    """Both in time order, a slice of time at once.
+    """The presents and the vsyncs of each slice of time, both in time order.
 
-    A present was `called`, and returned at `time`; what its process submitted up to `cut` belongs to it.
+    A present was `called`, and returned at `time`. What its process submitted up to `cut` belongs to it.
     """
     for piece in scan.spool.slices((*_OF_PRESENTS, *_OF_DISPLAYS), MARGIN_NS):
         presents = _presents(piece.events, scan, lossless)
@@ -82,6 +82,7 @@ def _presents(events: EventsByKind, scan: Scan, lossless: bool) -> Events:
 
 
 def _flips(events: EventsByKind, lossless: bool) -> Events:
+    """The flips, each with when it was `shown` and whether it was `dropped`."""
     packets, requests = events["flip_packets"], events["flips"]
     request = _only_once(latest(packets, requests, "thread"))
     flips = packets.having(
@@ -122,6 +123,7 @@ def _kernel_presents(presents: Events, flips: Events) -> Events:
 
 
 def _calls(events: EventsByKind, in_kernel: Events) -> Events:
+    """Presents from DXGI's calls, with what the matching kernel present knows of the screen."""
     starts, ends = events["call_starts"], events["call_ends"]
     pairs = pair(starts, ends, "pid", "thread")
     calls = starts[pairs.start].having(returned=ends.time[pairs.end])
@@ -141,7 +143,7 @@ def _calls(events: EventsByKind, in_kernel: Events) -> Events:
 
 
 def _shown_for(presents: Events) -> Ints:
-    """How long each frame stayed on the screen. Unknown if the fate of a frame after it is."""
+    """How long each frame stayed on the screen. UNKNOWN if it is not known when the next was shown."""
     kept = np.flatnonzero(presents.dropped != 1)
     previous = previous_in_group(distinct(*(presents.columns[name][kept] for name in STREAM))[1])
     earlier, later = kept[previous[previous >= 0]], kept[previous >= 0]
@@ -152,7 +154,7 @@ def _shown_for(presents: Events) -> Ints:
 
 
 def _only_once(index: Ints) -> Ints:
-    """The index with -1 wherever it names a row that an earlier entry has named."""
+    """The row numbers with -1 in place of each repeat."""
     first = np.zeros(len(index), np.bool_)
     first[np.unique(index, return_index=True)[1]] = True
     return np.where(first, index, -1)

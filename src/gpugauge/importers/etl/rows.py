@@ -11,7 +11,7 @@ from gpugauge.columns.arrow import UNKNOWN
 
 
 class Events:
-    """`Rows` whose columns are read as attributes, which keeps long joins legible. Indexing selects rows."""
+    """Columns of one length, read as attributes: `events.time`. Indexing selects rows."""
 
     __slots__ = ("columns",)
 
@@ -63,7 +63,7 @@ def first_known(values: Ints, otherwise: Ints | int) -> Ints:
     return np.where(values == UNKNOWN, otherwise, values)
 
 
-def group_starts(*sorted_keys: Ints) -> Bools:
+def _group_starts(*sorted_keys: Ints) -> Bools:
     """Which rows differ from the one before in any key."""
     starts = np.zeros(len(sorted_keys[0]), np.bool_)
     starts[:1] = True
@@ -75,7 +75,7 @@ def group_starts(*sorted_keys: Ints) -> Bools:
 def distinct(*keys: Ints) -> tuple[Ints, Ints]:
     """The last row of each distinct combination of keys, and for each row the number of its combination."""
     order = np.lexsort(keys[::-1])
-    starts = group_starts(*(key[order] for key in keys))
+    starts = _group_starts(*(key[order] for key in keys))
     codes = np.empty(len(order), np.int64)
     codes[order] = np.cumsum(starts) - 1
     return order[np.roll(starts, -1)], codes
@@ -85,25 +85,25 @@ def previous_in_group(group: Ints) -> Ints:
     """For each row, the one before it in the same group, or -1."""
     order = np.argsort(group, kind="stable")
     previous = np.empty_like(order)
-    previous[order] = np.where(group_starts(group[order]), -1, np.roll(order, 1))
+    previous[order] = np.where(_group_starts(group[order]), -1, np.roll(order, 1))
     return previous
 
 
-def interleave(first: Events, second: Events, on: Sequence[str]) -> tuple[Ints, Ints]:
+def _interleave(first: Events, second: Events, on: Sequence[str]) -> tuple[Ints, Ints]:
     """The order of `first` then `second` by keys and time, and the number of each row's key in that order.
 
     At equal times, rows of `first` come first.
     """
     keys = [np.concatenate([first.columns[name], second.columns[name]]) for name in on]
     order = np.lexsort([np.concatenate([first.time, second.time]), *keys[::-1]])
-    return order, np.cumsum(group_starts(*(key[order] for key in keys))) - 1
+    return order, np.cumsum(_group_starts(*(key[order] for key in keys))) - 1
 
 
 def around(rows: Events, others: Events, *on: str) -> tuple[Ints, Ints]:
     """For each row, the last of `others` with its keys up to its time, and the first after it; or -1."""
     before, after = np.full((2, len(rows)), -1)
     if len(rows) and len(others):
-        order, group = interleave(others, rows, on)
+        order, group = _interleave(others, rows, on)
         is_other = order < len(others)
         other_at, row_at = np.flatnonzero(is_other), np.flatnonzero(~is_other)
         # Group -1, at the end, catches the rows that have nothing on one side.
@@ -142,12 +142,12 @@ class Pairs(NamedTuple):
 
 
 def pair(starts: Events, ends: Events, *on: str, keys_collide: bool = False) -> Pairs:
-    """Pair by key, in time.
+    """Pairs each start with its end: the next one in time that agrees in the columns `on`.
 
-    A key that starts twice with no end between has been reused, and the first start's end was lost. If
-    `keys_collide`, both are in flight instead, and they end in the order that they started.
+    If a key starts twice with no end between, the first start's end is taken as lost. With `keys_collide`,
+    both are taken to be in flight, and to end in the order that they started.
     """
-    order, group = interleave(starts, ends, on)
+    order, group = _interleave(starts, ends, on)
     is_start = order < len(starts)
     superseded = np.zeros(len(order), np.bool_)
     if not keys_collide:
@@ -157,7 +157,7 @@ def pair(starts: Events, ends: Events, *on: str, keys_collide: bool = False) -> 
 
     # An end that takes its key's balance of starts to a new low has no start. Each key begins far below
     # the one before, so that one running minimum serves them all.
-    first = group_starts(group)
+    first = _group_starts(group)
     balance = np.cumsum(np.where(is_start, 1, -1)) - group * 2 * len(order)
     opening = balance - np.where(is_start, 1, -1)
     orphan = ~is_start & (opening == np.minimum.accumulate(opening))

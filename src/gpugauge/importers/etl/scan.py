@@ -21,7 +21,7 @@ from gpugauge.model.source import Process
 # A trace with fewer events than one slice never touches the disk.
 SLICE_ROWS = 1 << 18
 ALL_TIME_NS = (-1 << 62, 1 << 62)
-# The kinds of event that say who is who. They are few, and may come before or after what they explain.
+# The kinds of event that describe objects. They are few, and may come before or after what they explain.
 _IDENTITIES = {"adapters", "hardware", "devices", "contexts", "hardware_queues"}
 _EMPTY = {layout.kind: Events.empty(*columns_of(layout)) for layout in LAYOUTS} | {
     "flip_packets": Events.empty("time", "pid", "thread", "sequence"),
@@ -76,7 +76,10 @@ class EventSpool(Spool):
 
 @dataclass
 class ProcessNames:
-    """Windows reuses process ids, so each has a history: (time, opcode, name)."""
+    """The names of processes, from the kernel's events. Command lines are not read, since they carry secrets.
+
+    Windows reuses process ids, so each has a history of (time, opcode, name).
+    """
 
     history: defaultdict[int, list[tuple[int, int, str]]] = field(default_factory=lambda: defaultdict(list))
     unknown_versions: set[int] = field(default_factory=set)
@@ -96,7 +99,7 @@ class ProcessNames:
                 self.history[found[0]].append((time_ns, record[6], found[1]))
 
     def processes(self, active_ns: dict[int, tuple[int, int]]) -> list[Process]:
-        """Every process that is named or was active on the GPU, given its first and last time there."""
+        """Every process that has a name or is in `active_ns`, with its first and last time on the GPU."""
         return [
             Process(pid, _name(sorted(self.history.get(pid, [])), active_ns.get(pid)))
             for pid in sorted(self.history.keys() | active_ns.keys())
@@ -105,6 +108,8 @@ class ProcessNames:
 
 @dataclass
 class Scan:
+    """All that one pass finds in a file."""
+
     header: Header
     damage: Damage
     decoder: Decoder
@@ -125,7 +130,7 @@ class Scan:
     _kept: defaultdict[str, list[Events]] = field(default_factory=lambda: defaultdict(list))
 
     def take(self, kind: str) -> Events:
-        """Remove and give the events of a kind that describes adapters, contexts or the like, by time."""
+        """Remove and give all events of one of the kinds in _IDENTITIES, in time order."""
         return concatenate([_EMPTY[kind], *self._kept.pop(kind, [])]).in_time_order()
 
     def add(self, chunk: Chunk) -> None:

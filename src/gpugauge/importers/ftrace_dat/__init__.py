@@ -121,6 +121,7 @@ class _Cpu:
 
 
 def _in_time_order(cpus: list[_Cpu], layout: Layout, trace: Trace, source: Source) -> Iterator[Events]:
+    """Merges the CPUs' events by always decoding more of the CPU that is furthest behind."""
     for cpu in cpus:
         cpu.advance()
     first_ns = min((cpu.first_ns for cpu in cpus if cpu.first_ns is not None), default=None)
@@ -211,7 +212,7 @@ def _stats_by_cpu(layout: Layout) -> dict[int, dict[str, int]]:
 
 
 def _is_whole(cpu: _Cpu, stats: dict[str, int]) -> bool:
-    """Whether the file has all that the CPU logged, so a late first event means that it was quiet."""
+    """Whether the file has all that the CPU logged. If so, a late first event means that it was quiet."""
     return (
         stats.get("overrun") == 0 and 0 < stats.get("read events", 0) <= cpu.records and not cpu.missed_first
     )

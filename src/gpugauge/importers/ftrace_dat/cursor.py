@@ -13,7 +13,7 @@ from gpugauge.model.errors import InputError
 from gpugauge.model.expansion import ALLOWANCE_BYTES, MAX_EXPANSION
 
 # The largest real block is the table of event formats, at 3 MB. The kernel's symbols are never read.
-MAX_BLOCK_BYTES = 64 << 20
+_MAX_BLOCK_BYTES = 64 << 20
 _MAX_STRING_BYTES = 4096
 
 _NAME_AND_ID = re.compile(rb"name: (\S{1,200})\s+ID: (\d{1,5})\s")
@@ -43,7 +43,7 @@ class Cursor:
         self.stream.seek(offset)
 
     def take(self, count: int) -> bytes:
-        if count > min(MAX_BLOCK_BYTES, self.size - self.at):
+        if count > min(_MAX_BLOCK_BYTES, self.size - self.at):
             raise DamageError(f"it has {self.size:,} bytes, but a block at {self.at:,} claims {count:,}")
         return self.stream.read(count)
 
@@ -75,7 +75,7 @@ class Cursor:
 
 @dataclass
 class Unpacker:
-    """Version 7's compression, within the limit on expansion that gzip and zip have."""
+    """Unpacks the compressed blocks of version 7, within the same limit on expansion as gzip and zip."""
 
     method: str
     _room_bytes: int = ALLOWANCE_BYTES
@@ -90,7 +90,7 @@ class Unpacker:
     def block(self, cursor: Cursor) -> bytes:
         packed_bytes, size = cursor.number(4), cursor.number(4)
         packed = cursor.take(packed_bytes)
-        if not 0 < size <= MAX_BLOCK_BYTES:
+        if not 0 < size <= _MAX_BLOCK_BYTES:
             raise DamageError(f"a block before byte {cursor.at:,} claims to unpack to {size:,} bytes")
         self._room_bytes += MAX_EXPANSION * packed_bytes - size
         if self._room_bytes < 0:
@@ -122,7 +122,7 @@ class EventFormat:
 
 
 def read_page_header(cursor: Cursor) -> int:
-    """The size of the kernel's `long`, which is that of a page's length field."""
+    """Reads the description of pages, and gives the size of their length field: the kernel's `long`."""
     cursor.expect("header_page")
     commit = _fields(cursor.block(8)).get("commit")
     cursor.expect("header_event")

@@ -17,9 +17,9 @@ from gpugauge.importers.ftrace_dat.cursor import (
 )
 from gpugauge.model.errors import InputError
 
-MAX_CPUS = 8192
-MAX_PAGE_BYTES = 1 << 20
-MAX_OPTIONS = 1 << 16
+_MAX_CPUS = 8192
+_MAX_PAGE_BYTES = 1 << 20
+_MAX_OPTIONS = 1 << 16
 
 # The ids of options. In version 7 a section has the id of the option that points to it.
 _DONE, _CPU_STATS, _BUFFER, _CLOCK, _UNAME, _CPU_COUNT, _TSC_TO_NS = 0, 2, 3, 4, 5, 8, 14
@@ -158,13 +158,13 @@ def _chain_of_options(cursor: Cursor, layout: Layout) -> tuple[list[tuple[int, b
 
 def _section(cursor: Cursor, layout: Layout, offset: int, expected: int) -> Cursor:
     cursor.seek(offset)
-    found, packed, size = read_section_header(cursor)
+    found, packed, size = _read_section_header(cursor)
     if found != expected:
         raise DamageError(f"the section at byte {offset:,} is of type {found}, not {expected}")
     return cursor.over(layout.unpacker.block(cursor) if packed else cursor.take(size))
 
 
-def read_section_header(cursor: Cursor) -> tuple[int, bool, int]:
+def _read_section_header(cursor: Cursor) -> tuple[int, bool, int]:
     """A section's type, whether it is compressed, and its size."""
     kind, flags, _, size = cursor.number(2), cursor.number(2), cursor.number(4), cursor.number(8)
     return kind, bool(flags & 1), size
@@ -172,7 +172,7 @@ def read_section_header(cursor: Cursor) -> tuple[int, bool, int]:
 
 def _read_buffer_option(cursor: Cursor, option: Cursor, layout: Layout) -> None:
     cursor.seek(option.number(8))
-    packed = read_section_header(cursor)[1]
+    packed = _read_section_header(cursor)[1]
     instance, clock = option.string(), option.string()
     layout.clock = layout.clock or clock
     page_bytes = _page_size(option)
@@ -203,14 +203,14 @@ def _note_option(layout: Layout, option: int, cursor: Cursor) -> None:
 
 def _add_option(options: list[tuple[int, bytes]], option: int, data: bytes) -> None:
     options.append((option, data))
-    if len(options) > MAX_OPTIONS:
-        raise DamageError(f"it has over {MAX_OPTIONS:,} options")
+    if len(options) > _MAX_OPTIONS:
+        raise DamageError(f"it has over {_MAX_OPTIONS:,} options")
 
 
 def _add_cpu(layout: Layout, cpu: CpuData) -> None:
     layout.cpus.append(cpu)
-    if len(layout.cpus) > MAX_CPUS:
-        raise DamageError(f"it has over {MAX_CPUS:,} buffers")
+    if len(layout.cpus) > _MAX_CPUS:
+        raise DamageError(f"it has over {_MAX_CPUS:,} buffers")
 
 
 def _numbered(text: bytes) -> dict[int, str]:
@@ -219,14 +219,14 @@ def _numbered(text: bytes) -> dict[int, str]:
 
 
 def _cpu_count(cursor: Cursor) -> int:
-    if (count := cursor.number(4)) > MAX_CPUS:
+    if (count := cursor.number(4)) > _MAX_CPUS:
         raise DamageError(f"it claims {count:,} CPUs")
     return count
 
 
 def _page_size(cursor: Cursor) -> int:
     size = cursor.number(4)
-    if not 1024 <= size <= MAX_PAGE_BYTES or size & (size - 1):
+    if not 1024 <= size <= _MAX_PAGE_BYTES or size & (size - 1):
         raise DamageError(f"it claims pages of {size:,} bytes")
     return size
 
@@ -242,11 +242,11 @@ def find_unindexed_cpus(cursor: Cursor, layout: Layout, start: int) -> list[CpuD
     with contextlib.suppress(DamageError):
         cursor.seek(start)
         for _ in range(_SECTIONS_TRIED):
-            kind, packed, size = read_section_header(cursor)
+            kind, packed, size = _read_section_header(cursor)
             if kind == _PAGES_SECTION:
                 end = cursor.at + size if size else cursor.size + 1
                 starts = (_packed_starts if packed else _plain_starts)(cursor, page_bytes, end)
-                offsets.extend(itertools.islice(starts, MAX_CPUS))
+                offsets.extend(itertools.islice(starts, _MAX_CPUS))
                 break
             cursor.seek(cursor.at + size)
     spans = itertools.pairwise([*offsets, end])
@@ -262,7 +262,7 @@ def _packed_starts(cursor: Cursor, page_bytes: int, end: int) -> Iterator[int]:
 
 
 def _plain_starts(cursor: Cursor, page_bytes: int, end: int) -> Iterator[int]:
-    """Each page opens with its time, which runs backwards only where another CPU begins."""
+    """Where each CPU's pages begin. A page opens with its time, which goes back only at the next CPU."""
     previous = None
     for offset in range(cursor.at + -cursor.at % page_bytes, end, page_bytes):
         cursor.seek(offset)

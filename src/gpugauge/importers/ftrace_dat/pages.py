@@ -110,7 +110,7 @@ def _times(kind: Ints, delta: Ints, extra: Ints, page: Ints, page_time: Ints) ->
 def decode(
     memory: Memory, offset: Ints, size: Ints, time_ns: Ints, formats: dict[int, EventFormat], trace: Trace
 ) -> Events:
-    """Count all the records, and give those of the GPU."""
+    """The GPU's events among these records. Records of every kind are counted in `trace`."""
     whole = size >= 2
     offset, size, time_ns = offset[whole], size[whole], time_ns[whole]
     ids = memory.read(offset, 2)

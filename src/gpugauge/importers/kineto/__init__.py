@@ -93,14 +93,14 @@ def read(file: TraceFile, source: Source) -> Iterator[Batch | Source]:
 
 
 def _escape_quotes(events: bytearray) -> bytes:
-    """PyTorch writes a quote in a name as it is. Valid JSON comes back unchanged."""
+    """Escapes the quotes that PyTorch leaves bare inside names. Valid JSON comes back unchanged."""
     return _TEXT_WITH_QUOTES.sub(
         lambda found: found[1] + re.sub(rb'(\\.)|"', lambda part: part[1] or rb"\"", found[2]), events
     )
 
 
 def _ranks(labels: Sequence[str | None], of_header: int | None) -> list[int | None]:
-    """The rank that each label stands for: the one number in which labels such as "[TP01-DP00]" differ."""
+    """The rank for each label of a merged trace: the one number that differs in labels like "[TP01-DP00]"."""
     numbers = [re.findall(r"\d{1,9}", label or "") for label in labels]
     columns = list(zip_longest(*numbers))
     differing = [column for column in columns if len(set(column)) > 1] or columns

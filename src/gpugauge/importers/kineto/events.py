@@ -71,7 +71,7 @@ class Events:
         self._waiting: defaultdict[_Category, list[tuple[bytes, pa.RecordBatch]]] = defaultdict(list)
 
     def add(self, events: list[Event]) -> None:
-        """Takes the fields out at once, while the events are still in the processor's cache."""
+        """Take the next events. Their fields are copied out at once, while they are in the CPU's cache."""
         self.count += len(events)
         by_category = self._sorted(events) if events and type(events[0]) is Event else _sorted_by_type(events)
         self.categories.update(by_category)
@@ -91,7 +91,7 @@ class Events:
             self._turn_into_rows(category)
 
     def unread_categories(self) -> list[str]:
-        """Those that may hold a device's work, for all that is known of them."""
+        """The categories that this importer does not know, and that may therefore hold a device's work."""
         return sorted(filter(None, self.categories - {*_CATEGORIES, *_NOT_WORK.split()}))
 
     def _sorted(self, events: list[Event]) -> dict[str | None, list[Event]]:
@@ -149,6 +149,7 @@ def _sorted_by_type(events: list[Event]) -> dict[str | None, list[Event]]:
 
 
 def _exact_ns(microseconds: bytes, count: int) -> pa.Array:
+    """Nanoseconds from the output of `joined_starts`, without the rounding of a double."""
     numbers = microseconds.replace(b"null", b"nan").replace(b'"', b"")
     commas = np.flatnonzero(np.frombuffer(numbers, np.uint8) == ord(","))
     offsets = np.append(0, commas - np.arange(len(commas))).astype(np.int32)

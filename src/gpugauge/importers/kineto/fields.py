@@ -78,7 +78,7 @@ class _ProcessArgs(Struct):
 
 
 def event_of(category: str, args: type | None) -> type:
-    """An `Event` of one category, which decodes in one pass."""
+    """A type for the events of one category, with its `args` typed, so that they decode in one pass."""
     shared = [
         (entry.name, entry.type, entry.default)
         for entry in structs.fields(Event)
@@ -91,6 +91,7 @@ def event_of(category: str, args: type | None) -> type:
 
 
 def ignored(category: str) -> type:
+    """A type for the events of a category whose fields are not read."""
     return defstruct("Ignored", [], tag_field="cat", tag=category, gc=False)
 
 

@@ -1,4 +1,4 @@
-"""Turns the tables of one rank's events into records, with what only the whole trace tells."""
+"""Completes one rank's tables with what takes all its events to tell: stacks, shapes, grids and devices."""
 
 import functools
 import re
@@ -90,6 +90,7 @@ def _add_stacks(whole: dict[str, pa.Table], records: Records) -> pa.Table:
 
 
 def _with_grid_in_blocks(work: pa.Table, calls: pa.Table | None) -> pa.Table:
+    """Converts the grid to blocks for the kernels whose launching call counts it in work-items."""
     if calls is None or "grid" not in work.column_names:
         return work
     if not (some := named(calls, _LAUNCH_IN_WORK_ITEMS)).any():
@@ -107,7 +108,7 @@ def _with_grid_in_blocks(work: pa.Table, calls: pa.Table | None) -> pa.Table:
 
 
 def _with_own_devices(work: pa.Table) -> pa.Table:
-    """A tool that merges traces may move each rank's GPU to a row of its own, and leave them all device 0."""
+    """Numbers the GPUs of a merged trace, which may all be device 0 and differ only in their viewer row."""
     unused = int(integers(work["device"]).max(initial=0)) + 1
     numbers: dict[tuple[int, int | None], int] = {}
     taken: set[int] = set()

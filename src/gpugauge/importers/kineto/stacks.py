@@ -104,12 +104,12 @@ class PythonStacks:
         return np.append(running, -1)[found]
 
     def _origins(self, backward: pa.Table, forward: pa.Table) -> Ints:
-        """For each backward operator, the range that it is charged to, or -1."""
+        """For each backward operator, the range that counts as its caller, or -1."""
         maker = np.append(self._around(forward), -1)[_forward_operators(backward, forward)]
         return np.where(maker >= 0, maker, self._backward_callers(backward))
 
     def _nodes(self, parent: Ints) -> Ints:
-        """The stack of each range while nothing deeper runs."""
+        """For each range, the node of the stack that its thread has while nothing deeper runs."""
         codes, names = label_codes(self._calls["name"])
         frames: Numbering[Frame] = Numbering()
         numbers = [-1 if frame is None else frames.number(frame) for frame in map(_frame, names)]
@@ -131,7 +131,7 @@ class PythonStacks:
         return node
 
     def _calling_frames(self, frame: Ints, callee: Ints, frames: list[Frame]) -> tuple[Ints, list[Frame]]:
-        """Each frame at the line from which it made a call, as codes into a list."""
+        """Each frame with the line from which it called its `callee`, as codes into a list."""
         if "caller" not in self._ranges.column_names:
             return frame, frames
         codes, sites = label_codes(self._ranges["caller"])
@@ -141,9 +141,10 @@ class PythonStacks:
 
 
 def _forward_operators(backward: pa.Table, forward: pa.Table) -> Ints:
-    """For each backward operator, the row of the forward one that made its node, or -1.
+    """For each backward operator, the row of the forward operator that it differentiates, or -1.
 
-    Operators carry the number that the next node will get, so the last one with a number made that node.
+    Forward operators carry the sequence number that autograd will give out next. So of those with one number,
+    the last is the one that used it.
     """
     key, start = (
         np.concatenate([values(forward), values(backward)])

@@ -1,1 +1,1 @@
-"""What importers share and no format owns: finding and unpacking files, and reading CSV and JSON."""
+"""What several formats need: finding and unpacking files, and reading text, CSV, JSON and SQLite."""

@@ -68,7 +68,7 @@ def as_strings(values: pa.Array) -> pa.Array:
 
 
 class Lookup:
-    """A table's rows by their key. A key that is null or not there gives null."""
+    """Finds a table's rows by their integer key. A key that is null or not there gives null."""
 
     def __init__(self, rows: pa.Table, key: str = "id") -> None:
         self._keys = integers(rows[key])
@@ -93,12 +93,13 @@ class Lookup:
         return np.where(self._keys[place] == wanted, place, -1)
 
     def values(self, name: str, keys: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
+        """For each key, its row's value in the column `name`."""
         if keys.null_count == len(keys):
             return pa.chunked_array([pa.nulls(len(keys), self.rows[name].type)])
         place = self.places(keys)
         return self.rows[name].take(column(place, place < 0))
 
     def labels(self, name: str, keys: pa.Array | pa.ChunkedArray) -> pa.DictionaryArray:
-        """The values of a column of text, with each distinct one stored once."""
+        """The same for a column of text, as labels."""
         distinct = (keys.combine_chunks() if isinstance(keys, pa.ChunkedArray) else keys).dictionary_encode()
         return labels_from(integers(distinct.indices), self.values(name, distinct.dictionary).to_pylist())

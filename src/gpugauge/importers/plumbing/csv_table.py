@@ -54,7 +54,7 @@ class Cells:
         return len(self.rows)
 
     def first_of(self, *keys: str) -> str:
-        """The first of these columns that the file has, or else the first."""
+        """The first of these keys that the file has. With none, the first key, which reads as null."""
         return next((key for key in keys if key in self.header.keys), keys[0])
 
     def text(self, key: str) -> pa.StringArray:
@@ -63,7 +63,7 @@ class Cells:
         return self.rows[key].combine_chunks()
 
     def require(self, *keys: str) -> None:
-        """These columns have a value in every row that the profiler wrote."""
+        """Raise InputError if any cell of these columns is empty."""
         for key in keys:
             if self.text(key).null_count:
                 raise self.refusal(key, pc.index(self.text(key).is_null(), True).as_py(), "filled in")
@@ -72,7 +72,7 @@ class Cells:
         return relabelled(self.text(key), lambda text: label(text.strip()))
 
     def floats(self, key: str) -> Floats:
-        """NaN where a cell is empty, NA or not finite."""
+        """A column as floats, with NaN where a cell is empty, NA or not finite."""
         values = self.converted(key, lambda text: text.cast(pa.float64())).to_numpy(zero_copy_only=False)
         return np.where(np.isfinite(values), values, np.nan)
 
@@ -80,7 +80,7 @@ class Cells:
         return self.converted(key, _whole_numbers, "a whole number")
 
     def timestamps(self, key: str) -> pa.Int64Array:
-        """Readings of a counter, which have to keep all their digits."""
+        """A column of clock readings as integers. Raises InputError if a spreadsheet has rounded them."""
         try:
             values = _plain_integers(self.text(key))
         except pa.ArrowInvalid:
@@ -95,7 +95,10 @@ class Cells:
     def converted(
         self, key: str, convert: Callable[[pa.Array], pa.Array], what: str = "a number"
     ) -> pa.Array:
-        """`convert` raises ArrowInvalid. It gets the text as it is and, failing that, tidied."""
+        """A column passed through `convert`, which raises ArrowInvalid for a cell that is not `what`.
+
+        It is tried again without spaces and decimal commas. If it still fails, the error names the cell.
+        """
         text = self.text(key)
         try:
             return convert(text)
@@ -164,6 +167,7 @@ def _whole_numbers(text: pa.Array) -> pa.Array:
 
 
 def _first_refused(text: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> int:
+    """The first row that `convert` fails on, found by bisection."""
     good, bad = 0, len(text)
     while bad - good > 1:
         middle = (good + bad) // 2
@@ -176,7 +180,7 @@ def _first_refused(text: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> i
 
 
 def find_header(head: bytes, fits: Callable[[set[str]], bool]) -> Header | None:
-    """The first line of a file whose columns, as keys, are what the caller looks for."""
+    """The first line whose column keys satisfy `fits`. Lines above it, such as a title, are passed over."""
     for number, line in enumerate(head_text(head).split("\n", _MOST_LINES_ABOVE)[:_MOST_LINES_ABOVE]):
         delimiter = max(_DELIMITERS, key=line.count)
         names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
@@ -187,7 +191,10 @@ def find_header(head: bytes, fits: Callable[[set[str]], bool]) -> Header | None:
 
 
 def without_tail(header: Header, first_keys: Collection[str], wanted: Collection[str]) -> Header:
-    """The header up to the first of these columns, if no later one is wanted. Rows may then end early."""
+    """The header cut off at the first of `first_keys`, so that rows may lack that column and all later ones.
+
+    It is left whole if one of those columns is `wanted`.
+    """
     end = next((at for at, key in enumerate(header.keys) if key in first_keys), None)
     if end is None or any(key in wanted for key in header.keys[end:]):
         return header
@@ -225,6 +232,7 @@ def _end_of_rows(data: bytes) -> int:
 
 
 def _trimmed(block: bytes, header: Header) -> bytes:
+    """The rows without the cells that lie beyond a header which was cut by `without_tail`."""
     if not header.has_tail:
         return block
     delimiter = re.escape(header.delimiter)

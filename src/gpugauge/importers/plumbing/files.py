@@ -20,13 +20,13 @@ from gpugauge.importers.protocol import HEAD_BYTES, TraceFile
 from gpugauge.model.errors import InputError
 from gpugauge.model.expansion import ALLOWANCE_BYTES, MAX_EXPANSION
 
-MAX_FILES = 200_000
+_MAX_FILES = 200_000
 
-GZIP = b"\x1f\x8b"
-ZIP = (b"PK\x03\x04", b"PK\x05\x06")
+_GZIP = b"\x1f\x8b"
+_ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 
 # A browser or an upload sometimes gzips a gzip.
-MAX_GZIP_LAYERS = 2
+_MAX_GZIP_LAYERS = 2
 
 _PACKED_BLOCK_BYTES = 1 << 16
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -35,7 +35,7 @@ _DAMAGE: tuple[Any, ...] = (zlib.error, igzip_lib.IsalError, zipfile.BadZipFile)
 
 @dataclass(eq=False)
 class FoundFile:
-    """A `TraceFile`. It holds nothing open, so it can be pickled to a worker."""
+    """The `TraceFile` for a plain file or an entry of a zip. It holds nothing open, so it can be pickled."""
 
     path: Path  # absolute, since a worker may have another working folder
     name: str
@@ -62,7 +62,7 @@ class FoundFile:
 
     @contextmanager
     def on_disk(self) -> Iterator[Path]:
-        if self.entry is None and not _begins_with(self.path, GZIP):
+        if self.entry is None and not _begins_with(self.path, _GZIP):
             yield self.path
             return
         with tempfile.TemporaryDirectory(prefix="gpugauge-") as folder:
@@ -80,13 +80,13 @@ class FoundFile:
             paths = [path for path in sorted(self.path.parent.iterdir()) if not _hidden(path.name)]
             files = [FoundFile(path, str(folder / path.name)) for path in paths if path.is_file()]
         else:
-            files = files_in_zip(self.path, self.name.removesuffix(f"/{_entry_path(self.entry)}"))
+            files = _files_in_zip(self.path, self.name.removesuffix(f"/{_entry_path(self.entry)}"))
         return [file for file in files if file.place.parent == self.place.parent and file.place != self.place]
 
     @contextmanager
     def _unpacked(self, buffer_bytes: int) -> Iterator[BinaryIO]:
         with self.path.open("rb") as raw:
-            stream, layers = unpack(raw, self.entry, self.name, self.allowance_bytes, buffer_bytes)
+            stream, layers = _unpack(raw, self.entry, self.name, self.allowance_bytes, buffer_bytes)
             try:
                 yield stream
             finally:
@@ -100,8 +100,8 @@ def find_files(paths: Iterable[str | os.PathLike[str]]) -> list[FoundFile]:
         for file in _under(path):
             identity = file.path.resolve(), file.entry.header_offset if file.entry else 0
             found.setdefault(identity, file).named |= file.named
-            if len(found) > MAX_FILES:
-                raise InputError(f"{path} brings the files to over {MAX_FILES:,}. Name just the traces.")
+            if len(found) > _MAX_FILES:
+                raise InputError(f"{path} brings the files to over {_MAX_FILES:,}. Name just the traces.")
     return list(found.values())
 
 
@@ -130,13 +130,13 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 
 def _file_or_entries(path: Path, named: bool) -> list[FoundFile]:
-    if _begins_with(path, ZIP):
-        return files_in_zip(path.absolute(), str(path))
+    if _begins_with(path, _ZIP):
+        return _files_in_zip(path.absolute(), str(path))
     return [FoundFile(path.absolute(), str(path), named=named)]
 
 
-def files_in_zip(path: Path, name: str) -> list[FoundFile]:
-    entries = sorted(zip_entries(path, name), key=_entry_path)
+def _files_in_zip(path: Path, name: str) -> list[FoundFile]:
+    entries = sorted(_zip_entries(path, name), key=_entry_path)
     for entry in entries:
         inside = PureWindowsPath(entry.filename)  # which knows both kinds of slash, and drives
         if inside.anchor or ".." in inside.parts:
@@ -167,8 +167,8 @@ def _begins_with(path: Path, magic: bytes | tuple[bytes, ...]) -> bool:
         return file.read(4).startswith(magic)
 
 
-class Layer(io.RawIOBase):
-    """The bytes out of one gzip or zip entry. One that was cut short just ends."""
+class _Layer(io.RawIOBase):
+    """Reads one gzip stream or zip entry, within a limit of size. If it was cut short, it just ends."""
 
     def __init__(self, inner: io.BufferedIOBase, name: str, limit_bytes: Callable[[], int]) -> None:
         self.cut_short = False
@@ -203,7 +203,7 @@ class Layer(io.RawIOBase):
 
 
 class _Gunzip(io.BufferedIOBase):
-    """ISA-L inflates four times as fast as zlib, but its own GzipFile drops what lies just before a cut."""
+    """Inflates with ISA-L, four times as fast as zlib. Its own GzipFile loses the bytes before a cut."""
 
     def __init__(self, packed: io.BufferedReader) -> None:
         self._packed = packed
@@ -227,26 +227,26 @@ class _Gunzip(io.BufferedIOBase):
                 raise EOFError
 
 
-def unpack(
+def _unpack(
     raw: io.BufferedReader, entry: zipfile.ZipInfo | None, name: str, allowance_bytes: int, buffer_bytes: int
-) -> tuple[BinaryIO, list[Layer]]:
+) -> tuple[BinaryIO, list[_Layer]]:
     """The unpacked bytes of a file, or of one entry in it, and the layers that they pass through."""
     start = entry.header_offset if entry else 0
-    layers: list[Layer] = []
+    layers: list[_Layer] = []
 
     def through(inner: io.BufferedIOBase) -> Any:
         # Measured against what has been read so far, so a large bomb is refused as soon as a small one.
-        layers.append(Layer(inner, name, lambda: allowance_bytes + MAX_EXPANSION * (raw.tell() - start)))
+        layers.append(_Layer(inner, name, lambda: allowance_bytes + MAX_EXPANSION * (raw.tell() - start)))
         return io.BufferedReader(layers[-1], buffer_bytes)
 
     stream = through(_open_entry(raw, entry, name)) if entry else raw
-    for _ in range(MAX_GZIP_LAYERS):
-        if stream.peek(2).startswith(GZIP):
+    for _ in range(_MAX_GZIP_LAYERS):
+        if stream.peek(2).startswith(_GZIP):
             stream = through(_Gunzip(stream))
     return stream, layers
 
 
-def zip_entries(path: Path, name: str) -> list[zipfile.ZipInfo]:
+def _zip_entries(path: Path, name: str) -> list[zipfile.ZipInfo]:
     """The files in a zip."""
     try:
         with zipfile.ZipFile(path) as archive:
@@ -273,7 +273,7 @@ def _open_entry(raw: io.BufferedReader, entry: zipfile.ZipInfo, name: str) -> io
     magic, name_bytes, extra_bytes = _LOCAL_HEADER.unpack(
         raw.read(_LOCAL_HEADER.size).ljust(_LOCAL_HEADER.size, b"\0")
     )
-    if magic != ZIP[0]:
+    if magic != _ZIP[0]:
         raise InputError(f"{name} is damaged: it is not where its zip says. Copy the zip again.")
     raw.seek(name_bytes + extra_bytes, io.SEEK_CUR)
     return zipfile.ZipExtFile(raw, "r", entry)

@@ -27,7 +27,7 @@ _BLANK = re.compile(rb"[ \t\r\n]*")
 _BETWEEN_OBJECTS = re.compile(rb"\}[ \t\r\n]*(,)[ \t\r\n]*\{")
 
 # Real traces nest about 10 deep.
-DEEPEST = 200
+_DEEPEST = 200
 
 _IS_STRUCTURE = bytes(byte in b'"[]{},:' for byte in range(256))
 _DEPTH_CHANGE = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
@@ -50,9 +50,9 @@ class _CutShortError(Exception):
 
 @contextmanager
 def open_json(file: TraceFile, source: Source, repair: Repair | None = None) -> Iterator["JsonStream"]:
-    """If the file turns out to be cut short, the `with` block is left early and `source` says so.
+    """The file's JSON. If it is cut short, the `with` block ends early and `source` says so.
 
-    `repair` mends a flaw of this file's writer, in a run of an array's elements that did not decode.
+    `repair` is given the bytes of array elements that did not decode, and mends a known flaw of their writer.
     """
     with file.open() as stream:
         document = JsonStream(utf8_blocks(stream, file.head, PIECE_BYTES), file.name, repair)
@@ -64,9 +64,9 @@ def open_json(file: TraceFile, source: Source, repair: Repair | None = None) -> 
                 source,
                 f"{file.name} is cut short, as a killed job leaves it. The records that are whole were read.",
             )
-        except (TooDeepError, RecursionError):
+        except (_TooDeepError, RecursionError):
             raise InputError(
-                f"{file.name} nests JSON more than {DEEPEST} levels deep, which no profiler does. "
+                f"{file.name} nests JSON more than {_DEEPEST} levels deep, which no profiler does. "
                 "Check that it is the trace that you meant."
             ) from None
 
@@ -101,7 +101,7 @@ def _cause(error: Exception) -> str:
 
 
 class JsonStream:
-    """A position in a document. Each method consumes the value that is there."""
+    """A cursor in a JSON document. Each method reads the value at the cursor and moves past it."""
 
     def __init__(self, blocks: Iterator[bytes], name: str, repair: Repair | None = None) -> None:
         self._blocks, self._repair = blocks, repair
@@ -141,7 +141,7 @@ class JsonStream:
     def pieces(self, kind: type[T], usual: Any = None) -> Iterator[list[T]]:
         """The elements of an array, in lists of about PIECE_BYTES.
 
-        `usual` is a narrower type that is quicker to decode. A piece whose elements all fit it comes as that.
+        `usual` is a narrower type that is quicker to decode. A piece comes as that if all of it fits.
         """
         listed = list[kind]  # type: ignore[valid-type]
         self._expect(b"[")
@@ -163,9 +163,9 @@ class JsonStream:
         raise self._damaged("more text follows the document")
 
     def _guessed_piece(self, kind: Any) -> Any:
-        """Cut at the last place that looks like the gap between two elements.
+        """Decodes up to the last "},{" in the buffer, or gives None.
 
-        Only a true gap gives valid JSON, so decoding the piece proves the guess.
+        Those bytes could lie inside a string or an element, but then the piece is no valid JSON.
         """
         tail = max(0, len(self._unread) - 4 * _FIRST_LOOK_BYTES)
         cut = max((gap.start(1) for gap in _BETWEEN_OBJECTS.finditer(self._unread, tail)), default=0)
@@ -177,7 +177,7 @@ class JsonStream:
         return elements
 
     def _measured_piece(self, kind: Any) -> Any:
-        """Cut where the quotes and brackets say, which is sure but slower than decoding."""
+        """Decodes up to an element's end that is found by counting quotes and brackets. It is slower."""
         between, closing = self._look_ahead(enough_bytes=PIECE_BYTES)
         cut = int(between[-1]) if closing is None else closing
         elements = self._decoded(self._as_array(cut), kind)
@@ -191,11 +191,11 @@ class JsonStream:
             return b"".join((b"[", unread[:size], b"]"))
 
     def _look_ahead(self, enough_bytes: int = 0) -> tuple[Ints, int | None]:
-        """The next delimiters at this level: at least one, or else the closing bracket."""
+        """Reads on until `_delimiters` finds a comma or colon at this level, or the closing bracket."""
         size = _FIRST_LOOK_BYTES
         while True:
             more = self._fill(size)
-            between, closing = delimiters(self._unread[:size])
+            between, closing = _delimiters(self._unread[:size])
             if closing is not None or (len(between) and (size >= enough_bytes or not more)):
                 return between, closing
             if not more:
@@ -207,7 +207,7 @@ class JsonStream:
     def _end_of_file(self) -> tuple[Ints, int | None]:
         # A writer that was killed between two records leaves the last one whole, but without its comma.
         last = self._unread.rstrip(b" \t\r\n\0")
-        between, _ = delimiters(last + b",")
+        between, _ = _delimiters(last + b",")
         if not (len(between) and last.endswith((b"}", b"]"))):
             raise _CutShortError
         self._unread = last
@@ -262,18 +262,18 @@ def _flaw_offset(data: bytes | bytearray, error: Exception) -> int:
     if byte := re.search(r"\(byte (\d+)\)", str(error)):
         return int(byte[1])
     if element := re.search(r"`\$\[([1-9]\d*)\]", str(error)):
-        return int(delimiters(data[1:])[0][int(element[1]) - 1]) + 40
+        return int(_delimiters(data[1:])[0][int(element[1]) - 1]) + 40
     return 0
 
 
-class TooDeepError(ValueError):
+class _TooDeepError(ValueError):
     """The nesting is deeper than DEEPEST."""
 
 
-def delimiters(data: bytes | bytearray) -> tuple[Ints, int | None]:
-    """For data that starts between the items of an array or object: where those items are divided.
+def _delimiters(data: bytes | bytearray) -> tuple[Ints, int | None]:
+    """Where the items of an array or object are divided, in data that starts between two of them.
 
-    Gives the positions of the commas and colons at that level, and of the closing bracket if it is there.
+    Gives the positions of the commas and colons at that level, and that of the closing bracket or None.
     """
     if b"\\" in data:
         data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
@@ -285,14 +285,14 @@ def delimiters(data: bytes | bytearray) -> tuple[Ints, int | None]:
     depth = np.cumsum(change, dtype=np.int32)
     closings = np.flatnonzero(depth < 0)
     inside = slice(closings[0] if len(closings) else None)
-    if depth[inside].max(initial=0) > DEEPEST:
-        raise TooDeepError
+    if depth[inside].max(initial=0) > _DEEPEST:
+        raise _TooDeepError
     between = at[inside][(depth[inside] == 0) & (change[inside] == 0)]
     return between, int(at[closings[0]]) if len(closings) else None
 
 
 def mend(data: bytes | bytearray) -> bytes:
-    """Valid JSON from the nearly valid: profilers print names and numbers without escaping them.
+    """Makes valid JSON of what profilers write when they print names and numbers without escaping them.
 
     Raw control characters and stray backslashes are escaped, invalid UTF-8 is replaced, `nan` and `inf`
     become null, and a comma before a closing bracket goes.

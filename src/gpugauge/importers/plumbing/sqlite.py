@@ -61,9 +61,10 @@ def with_log_applied(file: TraceFile) -> Iterator[Path]:
 
 
 class Database:
-    """SQLite's library reads only the list of tables. Views, triggers and generated columns are left out.
+    """The stored tables of a database. Views, triggers and generated columns are left out.
 
-    An error says that the file cannot be read as `kind`, and ends with `remedy`.
+    SQLite's library only lists the tables, and `sqlite_pages` decodes their rows. An error says that the file
+    cannot be read as `kind`, and ends with `remedy`.
     """
 
     def __init__(self, path: Path, name: str, kind: str, remedy: str) -> None:
@@ -81,20 +82,23 @@ class Database:
             raise self.refusal("a record is too large for memory") from None
 
     def parts(self, table: str, numbers: str, texts: str = "", blobs: str = "") -> Iterator[pa.Table]:
-        """The named columns of a table, some rows at a time. Absent columns and empty texts are null."""
+        """The columns of a table, some rows at a time. Absent columns and empty texts are null.
+
+        `numbers`, `texts` and `blobs` each hold the names of columns, with spaces between them.
+        """
         parts = self._parts(table, _types(numbers, texts, blobs))
         yield from islice(parts, 2)
         # A long table is decoded one part ahead of its reader, on another core.
         yield from takewhile(lambda part: part is not None, map_ahead(lambda _: next(parts, None), count()))
 
     def whole(self, table: str, numbers: str, texts: str = "", blobs: str = "") -> pa.Table:
-        """The same in one table, which is empty if the file lacks it."""
+        """All of `parts` in one table, which is empty if the file lacks it."""
         parts = list(self.parts(table, numbers, texts, blobs))
         none = pa.schema(_types(numbers, texts, blobs)).empty_table()
         return pa.concat_tables(parts or [none]).combine_chunks()
 
     def rows(self, table: str, numbers: str, texts: str = "") -> list[tuple[Any, ...]]:
-        """The same for a small table, as tuples."""
+        """All of `parts` as tuples, for a small table."""
         return [tuple(row.values()) for part in self.parts(table, numbers, texts) for row in part.to_pylist()]
 
     def report_damage(self, source: Source) -> None:

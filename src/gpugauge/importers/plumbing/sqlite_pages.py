@@ -37,7 +37,7 @@ class Values:
     end: Ints
 
     def integers(self) -> Ints:
-        """Right for the rows whose kind is an integer's. A double gives its bits."""
+        """The values as integers. A double gives its bits, and any other kind a meaningless number."""
         least, most = self.kind.min(initial=ZERO), self.kind.max(initial=NULL)
         if least >= ZERO or most == NULL:
             return np.broadcast_to(self.kind, len(self.start)) - ZERO
@@ -120,7 +120,10 @@ class TableReader:
         return rowid, self._values(data, start, end, columns)
 
     def _values(self, data: Bytes, start: Ints, end: Ints, columns: Collection[int]) -> dict[int, Values]:
-        """A record is a header of serial types and then the values. Columns added later may be absent."""
+        """Where these columns lie in each record, which is a header of serial types and then the values.
+
+        A column that was added to the table later may be absent from a record.
+        """
         header_bytes, at = _varints(data, start)
         value = header_end = np.minimum(start + header_bytes.clip(0, len(data)), end)
         if (found := _plain_values(data, at, header_end, end, columns)) is not None:
@@ -163,9 +166,9 @@ class TableReader:
 def _plain_values(
     data: Bytes, at: Ints, header_end: Ints, end: Ints, columns: Collection[int]
 ) -> dict[int, Values] | None:
-    """The quick way, for whole records whose serial types each take one byte. None if there are others.
+    """Like `TableReader._values` but quicker, for whole records whose serial types each take one byte.
 
-    Most columns have one type in all rows, and then cost nothing to pass over.
+    Gives None if there are others. A column with one type in all rows costs nothing to pass over.
     """
     count = max(columns, default=-1) + 1
     if not len(at) or (header_end - at).min() < count:

@@ -39,9 +39,9 @@ def utf8_blocks(stream: BinaryIO, head: bytes, size: int) -> Iterator[bytes]:
 def whole_rows(
     blocks: Iterable[bytes], end_of_rows: Callable[[bytes], int], most_bytes: int, too_long: Exception
 ) -> Iterator[bytes]:
-    """Cuts the blocks anew so that no row is split, and last gives what follows the final row, if only b"".
+    """Regroups the blocks so that each ends with a whole row. The last is the rest, and may be empty.
 
-    `end_of_rows` tells where the last whole row in some bytes ends, or 0. A row of over `most_bytes` raises
+    `end_of_rows` gives the end of the last whole row in some bytes, or 0. A row of over `most_bytes` raises
     `too_long`.
     """
     rest = b""
@@ -56,9 +56,10 @@ def whole_rows(
 
 
 def scaled(text: pa.Array, digits: int = 0) -> pa.Array:
-    """Each number times 10**digits, as int64. Null where it is null, not finite or beyond LARGEST.
+    """Each decimal number times 10**digits, as an exact int64. A double would round epoch microseconds.
 
-    Raises pyarrow.ArrowInvalid for text that is not a number.
+    The result is null where the number is null, not finite or beyond LARGEST. Text that is not a number
+    raises pyarrow.ArrowInvalid.
     """
     if len(text) and (text[0].as_py() or "").isdigit():
         with suppress(pa.ArrowInvalid):

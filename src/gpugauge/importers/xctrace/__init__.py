@@ -43,16 +43,16 @@ _NO_ROWS = Table("", 0, {}, pa.array([], pa.large_binary()))
 
 
 def is_companion(file: TraceFile) -> bool:
-    """Any table but that of the intervals, except a counter table that has no intervals to go with."""
+    """Whether the file is only read along with a table of intervals. Counters can also be read alone."""
     schema = _schema(file)
     if schema == COUNTERS:
         return any(
-            file.name in {other.name for other in companions(each)} for each in _tables(file, INTERVALS)
+            file.name in {other.name for other in _companions(each)} for each in _tables(file, INTERVALS)
         )
     return schema != INTERVALS and not _holds_several(file)
 
 
-def companions(intervals: TraceFile) -> list[TraceFile]:
+def _companions(intervals: TraceFile) -> list[TraceFile]:
     """The tables of encoders and counters that were exported from the same recording."""
     alone, found = not _tables(intervals, INTERVALS), []
     for schema in (ENCODERS, COUNTERS):
@@ -99,7 +99,7 @@ def _run(file: TraceFile, schema: str) -> str:
 
 def read(file: TraceFile, source: Source) -> Iterator[Batch]:
     recording = _Recording(source)
-    for each in (file, *(companions(file) if _schema(file) == INTERVALS else [])):
+    for each in (file, *(_companions(file) if _schema(file) == INTERVALS else [])):
         try:
             recording.add(Export(each, {INTERVALS, ENCODERS, COUNTERS} - recording.read, source), each.name)
         except DamageError as error:
@@ -213,13 +213,13 @@ def _bounded(table: Table, name: str) -> pa.Array:
 
 
 def _object_ids(table: Table, name: str) -> pa.Array:
-    """Metal writes 0 where it does not know the command buffer or the encoder."""
+    """A column of ids of command buffers or encoders. It is null where Metal wrote 0 for unknown."""
     ids = integers(table.numbers(name, pa.uint64()), 0) & (1 << 63) - 1
     return column(ids, ids == 0)
 
 
 def _with_encoders(work: pa.Table, encoders: pa.Table) -> pa.Table:
-    """Each interval is named for its encoder, with the label of its command buffer as its scope."""
+    """Names each interval for its encoder, and makes its command buffer's label its scope."""
     launch = find_launches(work, encoders)
     encoded = encoders.take(column(launch, launch < 0))
     tree, labels = ScopeTree(), (work["label"], encoded["buffer"], encoded["encoder"])
@@ -248,7 +248,10 @@ def _labels(label: str | None, buffer: str | None, encoder: str | None) -> tuple
 
 
 def _with_frames(work: pa.Table) -> tuple[pa.Table, pa.Table]:
-    """Each process numbers its own frames. One lasts from its first submission to that of the next."""
+    """The work with its `frame`, and the rows of `frames`.
+
+    Each process numbers its own frames. One lasts from its first submission to that of the next.
+    """
     pid, number = integers(work["pid"]), integers(work["frame"])
     framed = (pid >= 0) & (pid < 1 << 31) & (number >= 0) & (number < _NO_FRAME)
     keys, frame = np.unique(pid[framed] << 32 | number[framed], return_inverse=True)

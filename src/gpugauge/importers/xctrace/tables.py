@@ -1,4 +1,7 @@
-"""xctrace's tables as columns. Cells are positional, and one with a `ref` repeats the one with that `id`."""
+"""xctrace's tables as columns.
+
+A row's cells come in the order of its schema. A cell with a `ref` repeats the one with that `id`.
+"""
 
 import html
 import re
@@ -20,14 +23,14 @@ from gpugauge.importers.xctrace.tags import DamageError, Elements, elements
 from gpugauge.model.source import Source
 
 _NODE, _ROW, _CELL = 1, 2, 3
-# A pointer to a cell's value is the value's number, or this for a null, or FIRST_REF minus a `ref`.
+# While a file is read, each cell is a pointer: the index of its own value, _NULL, or _FIRST_REF - its `ref`.
 _NULL, _FIRST_REF = -1, -2
 _PROCESS = re.compile(r"""fmt=(["'])(?P<name>.*?) \((?P<pid>\d{1,10})\)\1""", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class Table:
-    """Columns go by their mnemonics, and one that the table lacks is all null."""
+    """One table. Columns are named by their mnemonics, and one that the table lacks is all null."""
 
     schema: str
     length: int

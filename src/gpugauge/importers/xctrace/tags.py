@@ -87,7 +87,7 @@ def _without_comments(text: bytes) -> bytes:
 
 
 def _elements(text: bytes, level: int) -> tuple[Elements, int]:
-    """`level` is the number of elements that are open, before the text and after it."""
+    """The elements in the text. It takes the number of elements open before it, and gives that after it."""
     data = padded(text)
     start, end = np.flatnonzero(data == ord("<")), np.flatnonzero(data == ord(">"))
     if len(start) != len(end) or (end < start).any() or (start[1:] < end[:-1]).any():

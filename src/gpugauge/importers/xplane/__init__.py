@@ -39,7 +39,7 @@ _REPLAYED = (
 
 
 def is_companion(file: TraceFile) -> bool:
-    """The JSON with the same events, cut down for a trace viewer."""
+    """Whether the file is the JSON for trace viewers, which repeats some events of the .xplane.pb."""
     return file.head.startswith(b"{")
 
 
@@ -173,7 +173,7 @@ def _direction(name: str) -> str | None:
 
 
 def _with_named_scopes(work: pa.Table, paths: list[Path]) -> pa.Table:
-    """The scopes that the program named in its graph go inside those that the host was in."""
+    """Appends each operator's named scopes to the host's scope, and turns `op` from a number into a name."""
     tree = ScopeTree()
 
     def node(scope: str | None, scope_levels: str | None, number: str) -> int:

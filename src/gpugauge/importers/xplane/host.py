@@ -72,7 +72,7 @@ def _ranges(rows: pa.Table) -> pa.Table:
 
 
 def _calls(rows: pa.Table) -> pa.Table:
-    """On NVIDIA's GPUs a launch is named for its kernel, and a copy for its direction."""
+    """Rows of `calls`. On NVIDIA's GPUs the trace names a launch for its kernel, and not for its function."""
     name = relabelled(rows["name"], _call_name)
     kind = relabelled(name, lambda own: None if _API_CALL.fullmatch(own) else "launch")
     return with_columns(_ranges(rows), name=name, kind=kind, correlation=rows["correlation_id"])
@@ -84,9 +84,9 @@ def _call_name(event: str) -> str:
 
 
 def _outside_runtime(rows: pa.Table, wanted: Bools | bool = True) -> pa.Table:
-    """The wanted events that neither are the runtime's nor lie within one that is.
+    """The wanted events that neither belong to the runtime nor lie within an event that does.
 
-    With them come the runtime's first and last, since only those can hold events of the batches around.
+    The runtime's first and last events are kept too, since they may enclose events of other batches.
     """
     start, end = integers(rows["start_ns"]), integers(rows["end_ns"])
     runtime = np.flatnonzero((integers(rows["runtime"]) > 0) & wanted)
@@ -100,7 +100,7 @@ def _outside_runtime(rows: pa.Table, wanted: Bools | bool = True) -> pa.Table:
 
 
 def _group_spans(events: pa.Table) -> pa.Table:
-    """Where no step is annotated, TensorFlow gives the events of each run of a function one group."""
+    """Steps for a trace that marks none: one for each group, which is a run of a TensorFlow function."""
     groups, group = np.unique(integers(events["group_id"]), return_inverse=True)
     start, end = extent_by_group(group, integers(events["start_ns"]), integers(events["end_ns"]), len(groups))
     return pa.table({"start_ns": column(start), "end_ns": column(end)})

@@ -24,10 +24,10 @@ Path = tuple[str, ...]
 
 
 class Operators:
-    """Numbers paths. A path is the named scopes, outermost first, and then the operator or else "".
+    """Finds and numbers each event's path: its named scopes, outermost first, and then its operator or "".
 
-    A kernel that XLA replays from a command buffer has no operator in the trace. XLA names its own kernels
-    for the instructions that they were made for, so the program's HLO, in the plane `metadata`, has theirs.
+    A kernel that XLA replays from a command buffer has no operator in the trace. But XLA names its own
+    kernels for their HLO instructions, and the plane `metadata` holds each instruction's path.
     """
 
     def __init__(self, metadata: Plane | None) -> None:
@@ -103,7 +103,7 @@ def _is_reused(events: pa.Table) -> Ints:
 
 
 def _levels(path: str) -> Path:
-    """Where a fusion lists several operators, the first counts."""
+    """The levels of an operator's path. Where a fusion lists several operators, the first counts."""
     levels, depth = [""], 0
     for part in path.partition(";")[0].split("/"):
         levels[-1] += part
@@ -114,6 +114,7 @@ def _levels(path: str) -> Path:
 
 
 def _shared(paths: list[Path]) -> Path:
+    """The scopes that all these paths begin with, and their operator if they have the same."""
     levels = takewhile(lambda names: len(set(names)) == 1, zip(*(path[:-1] for path in paths), strict=False))
     operators = {path[-1] for path in paths}
     return (*(names[0] for names in levels), operators.pop() if len(operators) == 1 else "")

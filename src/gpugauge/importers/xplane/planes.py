@@ -117,7 +117,7 @@ class Plane:
 
 
 def _line(message: Message) -> Line:
-    """Writers put fields in the order of their numbers, so all that is needed comes before the events."""
+    """Reads the fields before a line's first event. Writers put its id, name and time there."""
     data, at, end = message
     while at < end and data[at] != _EVENT:
         at = Message(data, at, end).end_of_field()
@@ -139,9 +139,9 @@ def _batches(events: Message) -> Iterator[tuple[Bytes, Ints, Ints]]:
 
 
 def _guessed_events(block: Bytes) -> tuple[Ints, Ints] | None:
-    """Finds all that looks like an event with its id and then its time, which no stat does.
+    """Where each event begins and ends, from all bytes that look like an event's start. None if that fails.
 
-    The guess is proved if each of those ends just where the next begins.
+    The guess is right if each event that was found ends just where the next begins.
     """
     tag = np.flatnonzero(block[:-PADDING] == _EVENT)
     size, start = varints(block, tag + 1)
@@ -155,7 +155,7 @@ def _guessed_events(block: Bytes) -> tuple[Ints, Ints] | None:
 
 
 def _walked_events(block: Message) -> tuple[Ints, Ints]:
-    """The same event by event, which is sure but slow."""
+    """The same as `_guessed_events`, one event after another. It is slow but always works."""
     edges = []
     with suppress(CutShortError):
         for event in block.messages(_EVENT >> 3):
@@ -167,7 +167,10 @@ def _walked_events(block: Message) -> tuple[Ints, Ints]:
 def _decode(
     data: Bytes, start: Ints, end: Ints, ids: list[tuple[int, int]]
 ) -> tuple[dict[int, Ints], dict[int, tuple[Ints, Ints]]]:
-    """The events' own fields by tag, and for each place in `ids`, which events have that stat and where."""
+    """Each event's offset and duration by tag, and the stats that `ids` lists as (stat id, index).
+
+    For each index it gives the events that have that stat, and where in `data` their values begin.
+    """
     own = {tag: np.zeros(len(start), np.int64) for tag in (_OFFSET_PS, _DURATION_PS)}
     keys, places = np.array([*sorted(ids), (LARGEST, -1)]).T
     found = [(start[:0], start[:0], start[:0])]

@@ -92,7 +92,7 @@ def varint(data: bytes | mmap, at: int) -> tuple[int, int]:
 
 
 def varints(data: Bytes, at: Ints) -> tuple[Ints, Ints]:
-    """The same for many places."""
+    """`varint` for many places at once."""
     byte = data.take(at)
     if byte.max(initial=0) < 0x80:
         return byte.astype(np.int64), at + 1

@@ -45,7 +45,7 @@ def write_chrome(stream: EventStream, events: Iterator[Events], out: BinaryIO) -
     objects = (
         {"source": number, "table": table, "columns": batch.to_pydict()}
         for number, member in enumerate(stream.members)
-        for table, rows in other_rows(member, stream.window)
+        for table, rows in _other_rows(member, stream.window)
         for batch in rows.to_batches(_ROWS_PER_OBJECT)
     )
     out.writelines(b"%b\n%b" % (b"," * (at > 0), to_json(each)) for at, each in enumerate(objects))
@@ -149,7 +149,7 @@ def _exported_sources(stream: EventStream) -> list[ExportedSource]:
     return exported
 
 
-def other_rows(member: Member, window: Selection) -> Iterator[Batch]:
+def _other_rows(member: Member, window: Selection) -> Iterator[Batch]:
     """The rows in the window that no timeline shows, such as stacks, counters and frames without a start."""
     for name, table in TABLES.items():
         # A driver's opaque reports are left out.

@@ -56,7 +56,7 @@ class Places:
 
 @dataclass(frozen=True)
 class Events:
-    """Events of one shape. Labels are compact dictionaries, and nothing starts before 0."""
+    """A batch of events of one shape. Labels have no unused values, and no time is negative."""
 
     shape: Literal["slice", "instant", "counter"]
     places: Places
@@ -72,7 +72,7 @@ class Events:
 
 
 class EventStream:
-    """Gives every event once. On each lane, slices come in order of start."""
+    """The events of some sources in a window, in batches. On each lane, slices come in order of start."""
 
     def __init__(self, members: list[Member], window: Selection) -> None:
         self._tracks = Tracks()
@@ -147,7 +147,7 @@ class EventStream:
         return Places(ids[:, 0][code], ids[:, 1][code], new_lanes)
 
     def _launch_marks(self, member: Member, work: pa.RecordBatch) -> tuple[list[Events], pa.Array]:
-        """Where no call was traced, an instant at the time of submission gives the arrow its start."""
+        """Instants for the launches whose call was not traced, and the id of each piece of work's arrow."""
         call_id, submit = work["arrow"], times(member, work["submit_ns"])
         marked = pc.and_(call_id.is_null(), pa.array(submit != NEVER))
         if not marked.true_count:
@@ -174,7 +174,7 @@ def _earliest_ns(member: Member) -> int:
 
 
 def _details(names: RowNames, table: str, rows: pa.RecordBatch, shift_ns: int) -> dict[str, pa.Array]:
-    """The row's other columns. A stack is given as the line of the user's code that it ends in."""
+    """The columns that a viewer lists for a slice. A stack is given as the user's innermost line."""
     placed = {*_NOT_DETAILS, *track_columns(table), *time_columns(table), "kind" if table == "work" else ""}
     details = {}
     for name in SCHEMAS[table].names:

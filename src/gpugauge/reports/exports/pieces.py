@@ -38,7 +38,7 @@ def size(piece: Piece) -> int | NDArray[np.int64]:
 
 
 def optional(pieces: list[Piece]) -> list[Piece]:
-    """Pieces that are left out together from the rows in which any of them is null."""
+    """The pieces as a group that is left out of a row if any of them is null there."""
     columns = [piece for piece in pieces if not isinstance(piece, bytes)]
     if not (valid := [column.is_valid() for column in columns if column.null_count]):
         return pieces
@@ -48,7 +48,7 @@ def optional(pieces: list[Piece]) -> list[Piece]:
 
 
 def concatenate(pieces: list[Piece]) -> bytes | memoryview:
-    """Every row's pieces, row after row. A null piece adds nothing."""
+    """The bytes of all rows, each made of its pieces in turn. A null piece adds nothing."""
     # Joining costs by the piece, and pieces of one width are put side by side far more cheaply.
     runs = [[_fused(list(run))] if fixed else list(run) for fixed, run in groupby(pieces, _is_fixed)]
     pieces = [piece for run in runs for piece in run]
@@ -62,6 +62,7 @@ def _is_fixed(piece: Piece) -> bool:
 
 
 def _fused(pieces: Sequence[Piece], valid: pa.BooleanArray | None = None) -> Piece:
+    """Pieces of fixed width as one piece."""
     constant = b"".join(p if isinstance(p, bytes) else bytes(p.type.byte_width) for p in pieces)
     rows = next((len(piece) for piece in pieces if not isinstance(piece, bytes)), None)
     if rows is None:

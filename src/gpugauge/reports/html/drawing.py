@@ -31,7 +31,7 @@ _FEWEST_OF_A_WHOLE_TABLE = 100
 
 
 def notebook_html(document: Document) -> str:
-    """Notebooks may not run scripts, so this has none."""
+    """A document as HTML without scripts, since notebooks may not run them."""
     drawing = Drawing(MOST_BRIEF_ROWS, scripted=False)
     body = drawing.blocks(brief_blocks(document.blocks), document.source)
     return str(macros("blocks").notebook(document, body, assets("blocks.css", "notebook.css")))
@@ -39,7 +39,7 @@ def notebook_html(document: Document) -> str:
 
 @dataclass
 class Drawing:
-    """Numbers the tables and the folding parts as it draws them, so that an address can name them."""
+    """Draws the blocks of one page. It numbers the tables and folding parts, so that a link can name them."""
 
     most_rows: int
     scripted: bool = True
@@ -51,7 +51,7 @@ class Drawing:
     _measurement: int | None = None  # the number of the folding part that is being drawn
 
     def blocks(self, blocks: Iterable[Block], source: SourceText | None, under: str = "") -> Markup:
-        """Only with `source` is source text drawn. A table does not repeat the heading it is `under`."""
+        """The blocks as HTML. Source text needs a `source`, and no table repeats the heading `under`."""
         drawn: list[Markup] = []
         for kind, same in groupby(blocks, type):
             run = list(same)
@@ -106,17 +106,17 @@ class Drawing:
         return Markup(panel(f"table-{self._tables}", table, title, cut, grid) if self.scripted else grid)
 
     def _address(self, place: Place | None) -> str | None:
-        link = address(place, self._measurement) if self.scripted else None
+        link = _address(place, self._measurement) if self.scripted else None
         return None if link and link.startswith("#show=timeline") and not self.has_timeline else link
 
 
 def name_key(full_name: str) -> str:
-    """Stands for a kernel's name in an address, since C++ names run to kilobytes."""
+    """A short hash that stands for a kernel's name in a link, since C++ names run to kilobytes."""
     return hashlib.blake2b(full_name.encode(errors="replace"), digest_size=6).hexdigest()
 
 
-def address(place: Place | None, measurement: int | None = None) -> str | None:
-    """None for a place that says nothing. `measurement` is the one that the link stands in."""
+def _address(place: Place | None, measurement: int | None = None) -> str | None:
+    """The link to a place, as assets/common/address.js reads it. It may stand in a `measurement`."""
     if place is None or place == Place():
         return None
     if place.measurement is not None:

@@ -47,12 +47,12 @@ def measurement_documents(
         own = samples[one.source.id, one.number]
         charts = [*sample_charts(one.figures, pa.concat_tables(own))] if own else []
         document = measurement_document(one.figures, next(iter(one.source.devices), None), described, charts)
-        of_kernels = list(kernel_charts(one.figures, described, most_rows, source))
+        of_kernels = list(_kernel_charts(one.figures, described, most_rows, source))
         yield replace(document, blocks=_with(document.blocks, of_kernels))
 
 
 def _with(blocks: Sequence[Block], charts: list[Chart]) -> list[Block]:
-    """The roofline goes before the first table, and the view of one kernel after all that link to it."""
+    """Puts the roofline before the first table, and the kernel view after the last table that links to it."""
     first = next((at for at, block in enumerate(blocks) if isinstance(block, Table)), len(blocks))
     linked = [at + 1 for at, block in enumerate(blocks) if isinstance(block, Table) and block.link]
     last = max(linked, default=len(blocks))
@@ -89,10 +89,10 @@ def _series(samples: pa.Table, counter: str) -> pa.Table:
     return rows.take(np.argsort(integers(rows["iteration"]), kind="stable"))
 
 
-def kernel_charts(
+def _kernel_charts(
     figures: Figures, described: Mapping[str, Counter], most: int, source: SourceText | None
 ) -> Iterator[Chart]:
-    """`most` is the number of dispatches, the longest first, that there is room for."""
+    """The roofline and the view of single kernels, for the `most` longest dispatches."""
     judged = {verdict.index: verdict for verdict in verdicts(figures)}
     names = distinct_short_names(dispatch.name for dispatch in figures.dispatches)
     longest = sorted(figures.dispatches, key=lambda each: -each.time.value * each.calls)
@@ -167,7 +167,7 @@ def _kernel(
 def _roofline(
     longest: list[Dispatch], judged: Mapping[int, KernelVerdict], names: Mapping[str, str], most: int
 ) -> Iterator[Chart]:
-    """Launches of one kernel with one grid and one limit share a point, which is that of the longest."""
+    """The roofline, if any dispatch has both rates. Those with one name, grid and limit share a point."""
     alike: defaultdict[object, list[KernelVerdict]] = defaultdict(list)
     left_out = []
     for dispatch in longest:

@@ -44,7 +44,10 @@ _TERM_IN_TEXT = re.compile(rf"\b({'|'.join(TERMS_IN_TEXT)})\b", re.IGNORECASE | 
 def assemble(
     title: str, facts: Sequence[str], cards: Mapping[str, tuple[str, Markup]], chart_kinds: set[str]
 ) -> bytes:
-    """`cards` has each id's title and HTML. The browser is told to run no other script and fetch nothing."""
+    """A whole page. `cards` has each section's title and HTML by its id.
+
+    The page tells the browser to run no other script and to fetch nothing.
+    """
     script = assets(*(f"{folder}/{name}.js" for folder, names in _SCRIPTS.items() for name in names))
     plotly, plotly_digest = _plotly() if chart_kinds & _PLOTS else (None, None)
     return render(
@@ -61,7 +64,7 @@ def assemble(
 
 
 def bare_name(path: str) -> str:
-    """Pages are passed around, so the folders above a capture are left out."""
+    """A path's last name. Pages are passed around, so they leave out the folders above a capture."""
     return Path(path).name or Path(path).resolve().name
 
 
@@ -92,7 +95,7 @@ def assets(*names: str) -> Markup:
 
 
 def explained(text: str, help: str | None = None) -> Markup:
-    """The text with this help, or else with that of the term which it is or of the terms which it holds."""
+    """The text as HTML, with a tooltip: `help`, or else what `terms.py` says of the text or of its terms."""
     text = printable(text)
     if help := help or TERMS.get(text.lower()):
         return Markup('<span class="term" title="{}">{}</span>').format(help, text)
@@ -126,6 +129,7 @@ def _printable(value: object) -> object:
 
 
 def pack(data: bytes) -> str:
+    """The data compressed and in base64, which holds nothing that HTML reads as markup."""
     # zlib's own takes ten times as long, and at best saves a tenth.
     return base64.b64encode(isal_zlib.compress(data, 2)).decode()
 

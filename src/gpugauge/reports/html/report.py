@@ -77,6 +77,7 @@ class Report:
 
 
 def report_page(report: Report) -> bytes:
+    """A capture's page, of at most LARGEST_PAGE_BYTES."""
     summary, selection = report.summary, report.selection
     members = [member for group in plan_groups(report.capture, selection) for member in group]
     document = summary_document(summary)
@@ -171,6 +172,7 @@ def _measurements(report: Report, section: Section, most_rows: int, source: Sour
 
 
 def diff_page(diff: Diff) -> bytes:
+    """A diff's page: the gate's outcome, what moved most, and then its tables."""
     old, new = bare_name(diff.old), bare_name(diff.new)
     names = (f"{old} (old)", f"{new} (new)") if old == new else (old, new)
     document = diff_document(structs.replace(diff, old=names[0], new=names[1]))

@@ -50,7 +50,7 @@ def number_columns(table: str) -> list[str]:
 
 
 class Slices:
-    """All the slices of a table if they fit, and else blocks of them."""
+    """A table's slices. If they are too many for the page, neighbours are merged into blocks."""
 
     def __init__(self, table: str, stacks: StackTree) -> None:
         self.table = table
@@ -65,7 +65,7 @@ class Slices:
         )
 
     def _numbers(self, names: RowNames, batch: pa.Table, kept: Ints) -> dict[str, Ints]:
-        """A moment is stored as how long before the slice's start it was, which takes fewer bytes."""
+        """The columns of the kept rows. To save bytes, a moment is stored as its time before the start."""
         rows, order = (batch, kept) if len(kept) == len(batch) else (batch.take(kept), slice(None))
         numbers = {"description": self._descriptions.of_rows(names, rows)}
         for name in number_columns(self.table):
@@ -79,11 +79,11 @@ class Slices:
         return {name: values[order] for name, values in numbers.items()}
 
     def halve(self) -> bool:
-        """Merge more. False if nothing is left to merge."""
+        """Merge the slices into half as many blocks or fewer. False if none can be merged."""
         return self.pile.shrink_to(min(len(self.pile) // 2, _MOST_BLOCKS))
 
     def packed(self, origin_ns: int, short_names: Mapping[str, str], source: SourceText | None) -> str:
-        """For assets/timeline/slices.js. Each track's lanes are given as the ranges of their slices."""
+        """The slices as text for assets/timeline/slices.js, with times that count from `origin_ns`."""
         contents = self.pile.contents()
         description, values, codes = self._descriptions.compacted(
             contents["description"], short_names, source

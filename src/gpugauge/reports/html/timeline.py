@@ -58,11 +58,11 @@ class Timeline:
         for number, member in enumerate(members):
             names = RowNames(member, stacks)
             for table, slices in tables.items():
-                steps = take_steps(member, found_steps) if table == "frames" else []
+                steps = _take_steps(member, found_steps) if table == "frames" else []
                 for rows in steps or _rows(member, table, window):
                     self._add(names, slices, table, rows)
                     del rows  # It would keep a whole part in memory while the next is read.
-            for rows in launches(member, window):
+            for rows in _launches(member, window):
                 self._add(names, tables["calls"], LAUNCHES, rows)
             for rows in derived_readings(member, window):
                 self._add(names, tables["telemetry"], "telemetry", rows)
@@ -78,7 +78,7 @@ class Timeline:
         return self.has_slices or bool(self._curves.times())
 
     def _add(self, names: RowNames, slices: Slices, table: str, batch: pa.Table) -> None:
-        """`table` names the rows' tracks, and is that of `slices` unless it is LAUNCHES."""
+        """Add rows to `slices`, or to the curves. `table` chooses their tracks, and may be LAUNCHES."""
         member = names.member
         rows, readings = split_readings(slices.table, batch)
         if len(rows):
@@ -93,7 +93,7 @@ class Timeline:
     def section(
         self, room_bytes: int, summary: Summary, collectives: Sequence[Collective], source: SourceText | None
     ) -> bytes:
-        """The timeline as HTML."""
+        """The timeline as HTML, with as much detail as fits in `room_bytes`."""
         short_names = {work.name: work.short_name for work in summary.work if work.name}
         pa.default_memory_pool().release_unused()
         origin_ns, last_ns = self._extent()
@@ -132,7 +132,10 @@ class Timeline:
         return min(int(own.min()) for own in moments), max(int(own.max()) for own in moments)
 
     def _shrink(self, packed: Mapping[str, str], size_bytes: int, room_bytes: int) -> str | None:
-        """Gives up some detail of one table, and names it. Work comes last, and first loses its moments."""
+        """Gives up some detail of one table, and returns its name. None if nothing is left to give up.
+
+        The host's tables are merged first. Work then loses its times of submission, and is merged last.
+        """
         largest = sorted(packed, key=lambda name: -len(packed[name]))
         others = [name for name in largest if name != "work"]
         if sum(len(packed[name]) for name in others) > _SHARE_OF_OTHERS * room_bytes and (
@@ -146,7 +149,7 @@ class Timeline:
         return next((name for name in largest if self._tables[name].halve()), None)
 
     def _listed_tracks(self, origin_ns: int) -> list[dict[str, object]]:
-        """Source by source: frames, each device's work, each process's threads, and last the curves."""
+        """The tracks from top to bottom. For each source: frames, devices, threads, and last the curves."""
 
         def place(number: int) -> tuple[object, ...]:
             track = self._tracks.all[number]
@@ -197,7 +200,7 @@ def _rows(member: Member, table: str, window: Selection) -> Iterator[pa.Table]:
         del rows
 
 
-def take_steps(member: Member, found_steps: list[tuple[FrameSummary, Rows]]) -> list[pa.Table]:
+def _take_steps(member: Member, found_steps: list[tuple[FrameSummary, Rows]]) -> list[pa.Table]:
     """Takes this source's steps out of the list, and gives them as rows of `frames`."""
     source, tables = member.source, []
     pids = {source.pid, *(process.pid for process in source.processes)} - {None}
@@ -215,7 +218,7 @@ def take_steps(member: Member, found_steps: list[tuple[FrameSummary, Rows]]) -> 
     return tables
 
 
-def launches(member: Member, window: Selection) -> Iterator[pa.Table]:
+def _launches(member: Member, window: Selection) -> Iterator[pa.Table]:
     """A row of `calls` for each time that a thread submitted work, unless launching calls were traced."""
     for calls in rows_by_start(member, "calls", ["name", "kind"], window):
         if map_rows(lambda *call: call_kind(*call) == "launch", calls["name"], calls["kind"]).any():

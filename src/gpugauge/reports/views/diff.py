@@ -1,4 +1,4 @@
-"""A diff: what changed between two runs, and what the gate made of it."""
+"""The document of a diff: what changed between two runs, and whether the gate passed."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator

@@ -15,7 +15,7 @@ from gpugauge.reports.views.summary_hardware import counters, memory
 
 
 def summary_document(summary: Summary, folders: Sequence[Path] = ()) -> Document:
-    """The page knows these sections by their ids, and adds its timeline and charts.
+    """A summary as sections, which the page knows by their ids.
 
     Source files are looked for in `folders`, the working folder, the capture's and those of libraries.
     """

@@ -126,7 +126,7 @@ def _mostly(line: LineSummary) -> Cell:
 
 
 def _inputs(line: LineSummary) -> Cell:
-    """Scalars and lists have no shape to show, and a dtype is said once."""
+    """The shapes of a line's input tensors, and then each of their dtypes once."""
     shapes = _SHAPE.findall(line.shapes or "")
     if not shapes:
         return text(None)

@@ -197,7 +197,7 @@ def _contenders(stutter: Stutter) -> str | None:
 
 
 def ranks(summary: Summary) -> Table:
-    """Those that keep the others waiting come first."""
+    """The table of ranks. Those that keep the others waiting come first."""
     talks = any(rank.comm_ns for rank in summary.ranks)
     columns = [
         Column("Rank", lambda r: _rank(r.rank, summary.straggler)),
