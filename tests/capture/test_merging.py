@@ -134,13 +134,20 @@ def test_a_window_reads_only_the_parts_around_it(unmerged, monkeypatch):
         capture.summary(from_ns=99 * SECOND)
 
 
-def test_a_look_at_the_first_rows_reads_no_others(unmerged):
-    capture = gg.open(unmerged)
+def test_a_query_reads_no_parts_beyond_its_limit_or_outside_its_times(unmerged, monkeypatch):
+    monkeypatch.setattr("gpugauge.query.sql._RUN_ROWS", ROWS)
+    capture, read, original = gg.open(unmerged), set(), parts._read
     assert capture.sql("select distinct path from scopes limit 3").num_rows == 3
-    next(unmerged.glob("work/*-00002.parquet")).write_bytes(b"")
-    assert capture.sql("SELECT id, name FROM work LIMIT 20;")["id"].to_pylist() == list(range(2 * ROWS))
-    with pytest.raises(gg.InputError, match="is damaged"):
-        capture.sql("from work limit 21")
+    monkeypatch.setattr(
+        parts, "_read", lambda part, *rest: read.add(part.numbers[0]) or original(part, *rest)
+    )
+    late = capture.sql(f"select id from work where start_ns >= {58 * SECOND}")
+    assert (late["id"].to_pylist(), read) == (list(range(58 * ROWS, 60 * ROWS)), {58, 59})
+    next(unmerged.glob("work/*-00030.parquet")).write_bytes(b"")
+    first = capture.sql("set threads = 1; select id, name from work where id >= 2 limit 20")
+    assert first["id"].to_pylist() == list(range(2, 22))
+    with pytest.raises(gg.InputError, match=r"00030\.parquet is damaged"):
+        capture.sql("from work")
 
 
 def test_saving_merges_the_parts_of_an_older_recording_but_not_across_a_gap(unmerged, tmp_path, monkeypatch):

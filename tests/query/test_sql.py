@@ -33,7 +33,8 @@ QUERIES = [
 
 
 @pytest.mark.parametrize("text", QUERIES)
-def test_reading_only_the_wanted_columns_gives_what_the_whole_tables_give(text):
+def test_reading_only_the_wanted_columns_gives_what_the_whole_tables_give(text, monkeypatch):
+    monkeypatch.setattr("gpugauge.query.sql._RUN_ROWS", 1)  # so that parts are skipped by their statistics
     capture = gg.open(STORED)
     with duckdb.connect() as whole:
         for table in SCHEMAS:

@@ -91,11 +91,6 @@ def _read_in_turn(parts: Sequence[Part], schema: pa.Schema) -> pa.Table:
     return pa.concat_tables([*tables, _conformed(alike, schema, parts)]) if alike else schema.empty_table()
 
 
-def check_part(part: Part, schema: pa.Schema) -> None:
-    """Refuse a bomb before another reader gets these columns. Text that is no label is read for that."""
-    read_parts([part], pa.schema([f for f in schema if f.type in (pa.binary(), pa.list_(pa.string()))]))
-
-
 @contextmanager
 def naming_damage(part: Part) -> Iterator[None]:
     try:
@@ -207,8 +202,7 @@ def _unpacked_bytes(footer: pq.FileMetaData, columns: _Columns) -> int:
         group = footer.row_group(number)
         rows += abs(group.num_rows)
         page_bytes += group.total_byte_size
-        checked = columns.places or range(group.num_columns)  # for another reader, if we read none
-        values += sum([group.column(at).num_values for at in checked])
+        values += sum([group.column(at).num_values for at in columns.places])
     if rows != footer.num_rows:
         raise pa.ArrowInvalid("its counts of rows differ.")
     return max(page_bytes, 8 * values, _ROW_BYTES * rows)
