@@ -21,7 +21,7 @@ import torch
 
 import gpugauge as gg
 from benchmarks.harness import print_table
-from gpugauge.backends.cuda import control
+from gpugauge.backends.cuda import control, plan
 from gpugauge.probe.channel import Channel
 from gpugauge.probe.protocol import Want
 from gpugauge.timeline.intervals import busy
@@ -181,7 +181,7 @@ def cost_rows(names):
 def sample_cost(_folder):
     """What the sampler alone adds to a step, as it is switched on and off within one process."""
     step, times = host_bound_step(), {Want.NODES: [], Want.NODES | Want.STACKS: []}
-    channel = Channel.open(control.probe_settings(Want(0), for_collector=False))
+    channel = Channel.open(plan.probe_settings(Want(0), for_collector=False))
     control.switch(channel, Want.NODES | Want.STACKS | Want.CALLS)
     step()  # a thread is sampled once it has called CUDA
     for wanted in list(times) * 60:

@@ -47,6 +47,8 @@ int cuptiGetResultString(int code, const char **text) { return (void)code, *text
 int cuptiSubscribe(void **handle, void *callback, void *unused) { return (void)unused, subscriber ? 39 : (*handle = subscriber = callback, 0); }
 int cuptiUnsubscribe(void *handle) { return (void)handle, memset(heard, 0, sizeof heard), subscriber = NULL, 0; }
 int cuptiEnableCallback(uint32_t on, void *handle, int domain, uint32_t id) { return (void)handle, heard[domain][id] = on, 0; }
+int cuptiEnableDomain(uint32_t on, void *handle, int domain) { return (void)handle, memset(heard[domain], on, sizeof *heard), 0; }
+int cuptiGetDeviceId(void *context, uint32_t *device) { return (void)context, *device = 0; }
 int cuptiGetCallbackName(int domain, uint32_t id, const char **name) { return !(domain == DRIVER && id < 600 && (*name = names[id])); }
 int cuptiGetGraphNodeId(Node *node, uint64_t *id) { return *id = node->id, 0; }
 int cuptiActivityEnable(int kind) { return (kind == SERIAL && kinds[KERNEL]) || (kind == KERNEL && kinds[SERIAL]) ? 14 : (kinds[kind] = 1, 0); }

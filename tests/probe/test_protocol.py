@@ -3,35 +3,24 @@
 import ctypes
 import struct
 
-from gpugauge.probe import allocator, build, guest, keys, operators, protocol, scope_listener
-from gpugauge.probe.protocol import Blob, Call, Ring, Row, Want
+from gpugauge.probe import build, guest, keys, protocol
+from gpugauge.probe.protocol import Blob
 from tests.probe.stand_in import check_facts
 
 
-def test_the_probe_and_python_agree(tmp_path):
-    structs = [protocol.Header, protocol.RingState, protocol.PythonLayout, protocol.Settings]
-    facts = []
-    for name, declared in {
-        **{each.__name__: each for each in structs},
-        "TorchLayout": operators._Layout,
-    }.items():
-        facts.append(f"sizeof({name}) == {ctypes.sizeof(declared)}")
-        facts += [f"offsetof({name}, {f}) == {getattr(declared, f).offset}" for f, _ in declared._fields_]
-    facts += [f"offsetof(Row, {name}) == {offset}" for name, (_, offset) in protocol.ROW.fields.items()]
-    only_pythons = {"FRAME", "KERNELS", "SERIAL_KERNELS", "TRANSFERS"}
-    for numbers in (Blob, Call, Ring, Row, Want):
-        named = (each for each in numbers if each.name not in only_pythons)
-        facts += [f"{numbers.__name__.upper()}_{each.name} == {each.value}" for each in named]
-    facts += [f"{name} == {getattr(protocol, name)}" for name in ("VERSION", "RECORD_BYTES", "HELPER")]
-    facts += [f"{name} == {getattr(guest, name)}" for name in ("GOING_ON", "ENDING")]
-    check_facts(tmp_path, ["ranges.c"], facts, [build.FOLDER])
-    assert (scope_listener.BEGIN, scope_listener.END, scope_listener.FRAME) == (Row.BEGIN, Row.END, Row.FRAME)
-    assert (allocator.BLOCK, allocator.REFUSAL) == (Row.BLOCK, Row.REFUSAL)
+def test_the_compiler_lays_structs_out_as_python_does(tmp_path):
+    facts = [f"{name} == {getattr(guest, name)}" for name in ("GOING_ON", "ENDING")]
+    for name, declared in vars(protocol).items():
+        if fields := getattr(declared, "_fields_", None):
+            facts.append(f"sizeof({name}) == {ctypes.sizeof(declared)}")
+            facts += [f"offsetof({name}, {f}) == {getattr(declared, f).offset}" for f, _ in fields]
+    build.write_header(tmp_path)
+    check_facts(tmp_path, ["probe.h"], facts, [build.FOLDER, tmp_path])
 
 
 def test_a_program_that_makes_new_names_without_end_does_not_fill_the_collector(tmp_path, python):
     code = """
-from gpugauge.backends.cuda.control import probe_settings
+from gpugauge.backends.cuda.plan import probe_settings
 from gpugauge.probe.channel import Channel, functions
 from gpugauge.probe.keys import Keys
 from gpugauge.probe.protocol import Row, Want

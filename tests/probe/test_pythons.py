@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from gpugauge.probe.protocol import PYTHONS, PythonLayout
+from gpugauge.backends.cuda.plan import PYTHONS
+from gpugauge.probe.protocol import PythonLayout
 from tests.probe import stand_in
 
 CANDIDATES = [
@@ -93,13 +94,13 @@ def test_a_container_that_forbids_a_system_call_loses_nothing(tmp_path, call):
 def test_a_wrong_layout_gives_no_stacks_and_no_crash(tmp_path):
     """As that of a free-threaded or a debug build would be. Each is tried in a child of its own."""
     ours = next(each for each in PYTHONS if sys.version.encode().startswith(each.version))
-    fields, shuffle = [name for name, *_ in PythonLayout._fields_[2:-1]], random.Random(1)
+    fields, shuffle = [name for name, *_ in PythonLayout._fields_[2:]], random.Random(1)
     wrong = [{name: getattr(each, name) for name in fields} for each in PYTHONS if each.frame != ours.frame]
     wrong += [{name: getattr(ours, name) + 8} for name in ("frame", "previous", "code")]
     wrong += [{name: 8 * shuffle.randrange(40) for name in fields} for _ in range(20)]
     code = f"""
         import os, gpu
-        from gpugauge.backends.cuda import control
+        from gpugauge.backends.cuda import control, plan
         from gpugauge.probe.channel import Channel
         from gpugauge.probe.protocol import Want
         control.cupti()
@@ -107,7 +108,7 @@ def test_a_wrong_layout_gives_no_stacks_and_no_crash(tmp_path):
         for changes in {wrong}:
             if not os.fork():
                 gpu.start()
-                settings = control.probe_settings(Want(0), for_collector=False)
+                settings = plan.probe_settings(Want(0), for_collector=False)
                 for layout in settings.pythons:
                     for name, offset in changes.items(): setattr(layout, name, offset)
                 channel = Channel.open(settings)

@@ -4,7 +4,7 @@ import pytest
 
 from gpugauge.capture.host import local_source
 from gpugauge.capture.reader import CaptureReader
-from gpugauge.probe.keys import CudaDevice
+from gpugauge.probe.channel import CudaDevice
 from gpugauge.recording import counters
 from gpugauge.recording.writer import LiveWriter
 from tests.probe import stand_in

@@ -36,7 +36,9 @@ def training(tmp_path_factory):
 
 
 def test_work_has_its_scope_frame_and_line(training):
-    assert training.sql(f"select name, scope, frame, file, line, module {LINES} order by start_ns") == [
+    # Work after the last frame has the next number if it was stored before the program ended.
+    columns = "name, scope, nullif(frame, 3), file, line, module"
+    assert training.sql(f"select {columns} {LINES} order by start_ns") == [
         *(
             row
             for frame in range(3)

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from gpugauge.model.errors import UnavailableError
 from gpugauge.probe.build import LIBRARY
-from gpugauge.probe.guest import PROBE_VARIABLE, VERSION
+from gpugauge.probe.guest import PROBE_VARIABLE
+from gpugauge.probe.protocol import VERSION
 
 
 def library_path() -> Path:

@@ -15,7 +15,8 @@ from contextlib import suppress
 from ctypes import c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any, Callable  # noqa: UP035 - Python 3.8
 
-BLOCK, REFUSAL = 10, 11  # `protocol.Row`
+from .protocol import Row
+
 _ALLOCATOR = "/libc10_cuda.so"
 _REPORT = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
 _is_observing = False
@@ -75,7 +76,7 @@ def _observe_errors(torch: Any, probe: ctypes.CDLL) -> None:
     def tell(device: int, size: int, _limit: int, free_bytes: int) -> None:
         with suppress(Exception):  # the program must get PyTorch's error, and none of ours
             _tell_totals(torch, probe, device)  # it has just emptied its cache
-            probe.gg_put_memory(REFUSAL, *map(c_int64, (device, 0, size, free_bytes, 0)))
+            probe.gg_put_memory(Row.REFUSAL, *map(c_int64, (device, 0, size, free_bytes, 0)))
 
     # With another back end, each allocation goes to the driver, where the probe hears of it.
     with suppress(Exception):  # an error here would become the program's, as CUDA starts
@@ -87,4 +88,4 @@ def _observe_errors(torch: Any, probe: ctypes.CDLL) -> None:
 def _tell_totals(torch: Any, probe: ctypes.CDLL, device: int) -> None:
     if torch.cuda.get_allocator_backend() == "native":
         totals = torch.cuda.memory_allocated(device), torch.cuda.memory_reserved(device)
-        probe.gg_put_memory(BLOCK, *map(c_int64, (device, 0, 0, *totals)))
+        probe.gg_put_memory(Row.BLOCK, *map(c_int64, (device, 0, 0, *totals)))

@@ -5,19 +5,22 @@ As a script, it rebuilds the library in this folder if that is older than its so
 
 import importlib.util
 import os
+import runpy
 import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parent
 LIBRARY = FOLDER / ("gpugauge_probe.dll" if sys.platform == "win32" else "libgpugauge_probe.so")
-_FLAGS = ("-std=gnu11", "-O2", "-shared", "-fvisibility=hidden", "-Wall", "-Wextra")
+_PROTOCOL = FOLDER / "protocol.py"
+_FLAGS = ("-std=gnu11", "-O2", "-shared", "-pthread", "-fvisibility=hidden", "-Wall", "-Wextra")
 # Drivers keep pointers into the library, so it must stay loaded once one has opened it. With `now`, a
 # libc that lacks one of its functions, such as musl, refuses it instead of crashing at the call.
-_UNIX_FLAGS = ("-fPIC", "-pthread", "-ldl", *(["-Wl,-z,nodelete,-z,now"] if sys.platform == "linux" else []))
+_UNIX_FLAGS = ("-fPIC", "-ldl", *(["-Wl,-z,nodelete,-z,now"] if sys.platform == "linux" else []))
 
 
 def system_compiler() -> list[str] | None:
@@ -27,6 +30,12 @@ def system_compiler() -> list[str] | None:
     return next((command for command in candidates if shutil.which(command[0])), None)
 
 
+def write_header(folder: Path) -> None:
+    """Write protocol.h, the C form of protocol.py."""
+    header = runpy.run_path(str(_PROTOCOL))["c_header"]()
+    (folder / "protocol.h").write_text(header, encoding="ascii")
+
+
 def compile_library(output: Path = LIBRARY, more_flags: Sequence[str] = ()) -> None:
     """Raises `OSError` without a compiler, and `CalledProcessError` if it fails."""
     compiler = system_compiler()
@@ -34,19 +43,22 @@ def compile_library(output: Path = LIBRARY, more_flags: Sequence[str] = ()) -> N
         compiler = [sys.executable, "-m", "ziglang", "cc", "-s", "-mcpu=baseline"]  # not this very processor
     if compiler is None:
         raise OSError("No C compiler was found. Install one, or: pip install ziglang")
-    flags = [*_FLAGS, *(() if sys.platform == "win32" else _UNIX_FLAGS)]
+    flags = [*_FLAGS, *(["-static"] if sys.platform == "win32" else _UNIX_FLAGS)]
     flags += [*shlex.split(os.environ.get("CFLAGS", "")), *more_flags]
     # A running program may have the old file mapped, so it is replaced and never written over.
     partial = output.with_name(f".{os.getpid()}.{output.name}")
     try:
-        subprocess.run([*compiler, *sorted(FOLDER.glob("*.c")), *flags, "-o", partial], check=True)
+        with tempfile.TemporaryDirectory() as folder:
+            write_header(Path(folder))
+            sources = sorted(FOLDER.glob("*.c"))
+            subprocess.run([*compiler, *sources, "-I", folder, *flags, "-o", partial], check=True)
         partial.replace(output)
     finally:
         partial.unlink(missing_ok=True)
 
 
 def is_stale() -> bool:
-    newest = max(path.stat().st_mtime_ns for path in (*FOLDER.glob("*.[ch]"), Path(__file__)))
+    newest = max(path.stat().st_mtime_ns for path in (*FOLDER.glob("*.[ch]"), _PROTOCOL, Path(__file__)))
     return not LIBRARY.exists() or LIBRARY.stat().st_mtime_ns < newest
 
 

@@ -12,18 +12,27 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
+from ctypes import c_char_p, c_int, c_int64, c_size_t, c_uint8, c_void_p
 from pathlib import Path
 from typing import NamedTuple
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpugauge.model.errors import UnavailableError
 from gpugauge.probe import library
-from gpugauge.probe.protocol import RECORD_BYTES, ROW, VERSION, Header, Ring, Settings
+from gpugauge.probe.protocol import RECORD_BYTES, Header, Ring, RowFields, Settings, Want
 
 _LONGEST_SOCKET_PATH = 107
+ROW = np.dtype(list(RowFields._fields_))
+_HEADER_BYTES = 65536  # whole pages on every machine
+# Rows, records and blobs. Pages that are never written take no memory, except on Windows. A collector empties
+# its rings every few milliseconds, and a measurement only between its rounds.
+_RECORDS_BYTES = (64 if sys.platform == "win32" else 1024) << 20
+_COLLECTORS_RINGS, _OWN_RINGS = (16 << 20, _RECORDS_BYTES, 8 << 20), (256 << 20, *[_RECORDS_BYTES] * 2)
+_KEPT_BYTES, _AHEAD_BYTES = 32 << 20, 512 << 10
+_LEASE_TURNS = 2400  # of the probe's flushing thread, about 12 seconds
 
 
 class Delivery(NamedTuple):
@@ -35,26 +44,42 @@ class Delivery(NamedTuple):
     blobs: bytes
 
 
+class CudaDevice(NamedTuple):
+    index: int  # type: ignore[assignment]
+    name: str
+    uuid: str
+    memory_bytes: int
+
+
 @functools.cache
 def functions() -> ctypes.CDLL:
     """The probe, with the types of the functions that take or give more than a C int."""
     probe = library()
-    probe.gg_open.argtypes, probe.gg_open.restype = (c_char_p, c_void_p), c_void_p
-    probe.gg_read.argtypes, probe.gg_read.restype = (c_void_p, c_int, c_void_p, c_size_t), c_size_t
-    probe.gg_close.argtypes = (c_void_p,)
+    probe.gg_open.restype, probe.gg_flush.restype = c_void_p, c_int64
+    probe.gg_discard.argtypes = (c_void_p, c_size_t)
     probe.gg_define.argtypes = (c_int, ctypes.c_uint64, c_char_p, c_size_t)
-    probe.gg_flush.restype = c_int64
     return probe
+
+
+def new_header(wanted: Want, for_collector: bool) -> Header:
+    """The header with which a channel opens."""
+    header = Header(wanted=wanted, lease=_LEASE_TURNS * for_collector, size=_HEADER_BYTES)
+    for ring, size in zip(header.rings, _COLLECTORS_RINGS if for_collector else _OWN_RINGS, strict=True):
+        ring.offset, ring.size = header.size, size
+        header.size += size
+    return header
 
 
 class Channel:
     """One process's shared memory. Only one thread at a time may take from it."""
 
-    def __init__(self, header: Header, pid: int, memory: mmap.mmap | None = None) -> None:
+    def __init__(self, header: Header, pid: int) -> None:
         self.header = header
         self.pid = pid
-        self._memory = memory
-        self._address = ctypes.addressof(header)
+        whole = np.frombuffer((c_uint8 * header.size).from_address(ctypes.addressof(header)), np.uint8)
+        self._rings = [(ring, whole[ring.offset : ring.offset + ring.size]) for ring in header.rings]
+        # This call keeps the GIL, since to get that back can take milliseconds.
+        self._fence = ctypes.PYFUNCTYPE(None)(("gg_fence", library()))
 
     @classmethod
     def open(cls, settings: Settings, folder: Path | None = None) -> "Channel":
@@ -69,11 +94,15 @@ class Channel:
 
     def close(self) -> None:
         """For the process that opened it."""
-        functions().gg_close(self._address)
+        functions().gg_close(ctypes.byref(self.header))
+
+    def renew_lease(self) -> None:
+        """For the collector, at least every few seconds. Else the process takes it for dead."""
+        self.header.lease, self.header.is_read = _LEASE_TURNS, True
 
     def has_ended(self) -> bool:
         """For the collector: whether the process has closed the channel, or is no more."""
-        return bool(self.header.closed or self.header.abandoned) or not _is_alive(self.pid)
+        return bool(self.header.closed) or not _is_alive(self.pid)
 
     def mapped_cupti(self) -> str | None:
         """The path of the CUPTI that the process has loaded, where the system tells."""
@@ -82,11 +111,27 @@ class Channel:
             return found and os.fsdecode(found[0])
         return None
 
+    def devices(self) -> dict[int, CudaDevice]:
+        """By the process's own numbers. It is empty until the driver has started there."""
+        return {
+            index: CudaDevice(
+                index,
+                each.name.decode(errors="replace"),
+                str(UUID(bytes=bytes(each.uuid))),
+                each.memory_bytes,
+            )
+            for index, each in enumerate(self.header.devices[: self.header.device_count])
+        }
+
+    def lost(self) -> tuple[int, int]:
+        """How many records, and how many rows, have been dropped for lack of room."""
+        rings = self.header.rings
+        return self.header.lost + rings[Ring.RECORDS].dropped, rings[Ring.ROWS].dropped
+
     def free_rings(self) -> None:
-        """For the collector. The process keeps the header mapped, which would keep all the memory in use."""
-        if self._memory is not None and hasattr(mmap, "MADV_REMOVE"):
-            with suppress(OSError):
-                self._memory.madvise(mmap.MADV_REMOVE, self.header.rings[0].offset)
+        """For the collector. The process keeps a channel mapped, which would keep its memory in use."""
+        for _, memory in self._rings:
+            functions().gg_discard(memory.ctypes.data, len(memory))
 
     def take(self) -> Delivery:
         # Whatever a row or record refers to was written before it, hence the order.
@@ -95,11 +140,25 @@ class Channel:
         rows = self._read(Ring.ROWS).view(ROW)
         return Delivery(settled_ns, records, rows, self._read(Ring.BLOBS).tobytes())
 
-    def _read(self, ring: Ring) -> NDArray[np.uint8]:
-        read = functions().gg_read
-        content = np.empty(read(self._address, ring, None, 0), np.uint8)
-        if len(content):
-            read(self._address, ring, content.ctypes.data, len(content))
+    def _read(self, which: Ring) -> NDArray[np.uint8]:
+        ring, memory = self._rings[which]
+        self._fence()
+        size = ring.head - ring.tail
+        if not size:
+            return memory[:0].copy()
+        self._fence()
+        at = (ring.tail - ring.start) % len(memory)
+        end = at + size
+        content = np.concatenate([memory[at:end], memory[: max(end - len(memory), 0)]])
+        if which == Ring.ROWS and self.header.lease:
+            # The first use of a page takes as long as several launches, so it is done here, a little ahead.
+            memory[end : end + _AHEAD_BYTES : mmap.PAGESIZE].any()
+        elif end > _KEPT_BYTES:  # the memory that a burst took is given back
+            first = -(-max(at, _KEPT_BYTES) // _HEADER_BYTES) * _HEADER_BYTES
+            spent = memory[first : end - end % _HEADER_BYTES]
+            functions().gg_discard(spent.ctypes.data, len(spent))
+        self._fence()
+        ring.tail += size
         return content
 
 
@@ -158,8 +217,7 @@ class Inbox:
     def arrivals(self) -> list[Channel]:
         """The channels that have been opened since the last call."""
         found = self._mapped_files() if self._socket is None else self._received(self._socket)
-        channels = [Channel(Header.from_buffer(memory), pid, memory) for memory, pid in found]
-        return [channel for channel in channels if channel.header.version == VERSION]
+        return [Channel(Header.from_buffer(memory), pid) for memory, pid in found]
 
     def _received(self, listening: socket.socket) -> Iterator[tuple[mmap.mmap, int]]:
         with suppress(BlockingIOError):
@@ -184,6 +242,6 @@ class Inbox:
         for path in set(self._folder.glob("*.channel")) - self._known:
             with suppress(OSError, ValueError), path.open("r+b") as file:
                 memory = mmap.mmap(file.fileno(), 0)
-                if any(memory[:4]):  # else its header is still being written
+                if Header.from_buffer_copy(memory).opened_ns:  # else its header is still being written
                     self._known.add(path)
                     yield memory, int(path.name.partition("-")[0])

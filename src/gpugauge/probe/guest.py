@@ -17,16 +17,12 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-# Raised whenever the probe's functions or the layout of its shared memory change.
-VERSION = 1
 COLLECTOR_VARIABLE = "GPUGAUGE_COLLECTOR"  # the folder in which the collector listens
 PROBE_VARIABLE = "GPUGAUGE_PROBE"  # the library's path
 CUPTI_VARIABLE = "GPUGAUGE_CUPTI"  # paths, one on a line, for a program that has loaded no CUPTI
 DRIVER_VARIABLE = "GPUGAUGE_DRIVER"  # the newest major release of CUDA that the driver runs
 TORCH_VARIABLE, MEMORY_VARIABLE = "GPUGAUGE_TORCH", "GPUGAUGE_MEMORY"
 _SCRIPT_VARIABLE = "GPUGAUGE_SCRIPT"
-# Work that waits for a dead rank never ends, and must not keep the process from exiting.
-PATIENCE_MS = 5000
 GOING_ON, ENDING = 0, 1  # what the process will do once `gg_finish` has saved its records
 # Set by torchrun, Open MPI, MPICH and Slurm. Only these numbers are taken from the environment.
 RANK_VARIABLES = (
@@ -137,7 +133,7 @@ class Guest:
 
     def _save(self) -> None:
         self.describe()
-        self._probe.gg_finish(PATIENCE_MS, ENDING)
+        self._probe.gg_finish(ENDING)
 
     def _saving_first(self, end: Callable[..., Any]) -> Callable[..., Any]:
         def save_and_end(*arguments: Any, **options: Any) -> Any:
@@ -145,7 +141,7 @@ class Guest:
             try:
                 return end(*arguments, **options)
             finally:
-                self._probe.gg_finish(PATIENCE_MS, GOING_ON)
+                self._probe.gg_finish(GOING_ON)
 
         # Pickle finds a function by these, as when one is sent to a worker.
         save_and_end.__module__, save_and_end.__qualname__ = "os", end.__qualname__

@@ -1,7 +1,6 @@
 """What the keys in a channel's rows and records stand for."""
 
 import struct
-import uuid
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from gpugauge.probe.protocol import Blob
 
 _BLOB_HEAD = struct.Struct("IIQ")  # kind, size, key
-_DEVICE = struct.Struct("iiQ16s256s")
 _ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
 # As in channel.c: the probe remembers one key in each of this many places, and sends any other again.
 _PLACES, _MULTIPLIER = 1 << 16, np.uint64(0x9E3779B97F4A7C15)
@@ -25,13 +23,6 @@ class Code(NamedTuple):
     is_of_3_10: bool  # whose line tables have another format
 
 
-class CudaDevice(NamedTuple):
-    index: int  # type: ignore[assignment]
-    name: str
-    uuid: str
-    memory_bytes: int
-
-
 class Keys:
     def __init__(self) -> None:
         self.texts: dict[int, bytes] = {}
@@ -39,7 +30,7 @@ class Keys:
         # Three numbers for each frame, as `Blob` says, with the text in place of the last.
         self.stacks: dict[int, list[tuple[int, int, bytes | None]]] = {}
         self.native_stacks: dict[int, list[tuple[bytes, int, bytes | None]]] = {}
-        self.devices: dict[int, CudaDevice] = {}
+        self.cubins: list[bytes] = []
         self.facts: dict[str, str] = {}
 
     def text(self, key: int) -> str:
@@ -79,11 +70,8 @@ class Keys:
         elif kind == Blob.NATIVE_STACK:
             frames = struct.iter_unpack("QQQ", content)
             self.native_stacks[key] = [(text(path, b""), at, text(name)) for path, at, name in frames]
-        elif kind == Blob.DEVICE:
-            index, release, memory_bytes, raw_uuid, raw_name = _DEVICE.unpack(content)
-            name = raw_name.partition(b"\0")[0].decode(errors="replace")
-            self.devices[index] = CudaDevice(index, name, str(uuid.UUID(bytes=raw_uuid)), memory_bytes)
-            self.facts["driver"] = f"{release // 1000}.{release % 1000 // 10}"
+        elif kind == Blob.CUBIN:
+            self.cubins.append(content)
         elif kind == Blob.FACT:
             lines = content.decode(errors="replace").removeprefix("python=").split("\n")
             self.facts.update(line.partition("=")[::2] for line in lines)

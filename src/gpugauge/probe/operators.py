@@ -10,8 +10,10 @@ from __future__ import annotations
 import ctypes
 import platform
 import sys
-from ctypes import c_bool, c_char_p, c_double, c_uint32, c_uint64, c_void_p
+from ctypes import c_bool, c_char_p, c_double, c_uint64, c_void_p
 from typing import Any, Callable  # noqa: UP035 - Python 3.8
+
+from .protocol import TorchLayout
 
 _ADD_FOR_ALL = "_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE"
 _ADD_FOR_THREAD = "_ZN2at22addThreadLocalCallbackENS_22RecordFunctionCallbackE"
@@ -36,26 +38,12 @@ class _Callback(ctypes.Structure):
     )
 
 
-class _Layout(ctypes.Structure):
-    """`TorchLayout` in ranges.c."""
-
-    _fields_ = (
-        ("name_of", c_void_p),
-        ("this_thread", c_void_p),
-        *(
-            (name, c_uint32)
-            for name in ("sequence", "inputs", "forward_thread", "tensor_tag", "sizes", "dtype")
-        ),
-        ("is_followed", c_uint64),
-    )
-
-
 def follow_operators(torch: Any, probe: ctypes.CDLL, torch_facts: dict[str, str]) -> Callable[[], None]:
     """Gives the function that stops it, and adds to `torch_facts` what a reader of the rows must know.
 
     Where PyTorch is built in a way that we do not know, its NVTX ranges serve.
     """
-    layout = _Layout.in_dll(probe, "gg_torch")
+    layout = TorchLayout.in_dll(probe, "gg_torch")
     if layout.is_followed:  # for a recording around this one
         return lambda: None
     try:
@@ -100,7 +88,7 @@ def _add(library: ctypes.CDLL, how: str, start: Any, end: Any, *scopes: int) -> 
     return c_uint64(ctypes.CFUNCTYPE(c_uint64, _Callback)((how, library))(callback))
 
 
-def _find_layout(torch: Any, library: ctypes.CDLL, probe: ctypes.CDLL) -> tuple[_Layout, dict[int, str]]:
+def _find_layout(torch: Any, library: ctypes.CDLL, probe: ctypes.CDLL) -> tuple[TorchLayout, dict[int, str]]:
     """Raises `LookupError` if something is not where it can be found."""
 
     def read(address: int, size: int) -> bytes:
@@ -111,7 +99,7 @@ def _find_layout(torch: Any, library: ctypes.CDLL, probe: ctypes.CDLL) -> tuple[
         return memoryview(read(address, 8 * count)).cast("Q").tolist()
 
     first, second = (torch.empty(_SIZES, dtype=torch.float32, device="cpu") for _ in range(2))
-    layout = _Layout(*(ctypes.cast(library[name], c_void_p) for name in (_NAME_OF, _THIS_THREAD)))
+    layout = TorchLayout(*(ctypes.cast(library[name], c_void_p) for name in (_NAME_OF, _THIS_THREAD)))
     name_of = ctypes.CFUNCTYPE(c_char_p, c_void_p)((_NAME_OF, library))
 
     @ctypes.CFUNCTYPE(c_void_p, c_void_p, c_void_p)  # type: ignore[untyped-decorator]

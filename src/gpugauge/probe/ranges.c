@@ -1,6 +1,13 @@
 // Ranges on the host that the program tells of: its scopes, NVTX's ranges, and PyTorch's operators.
 #include "probe.h"
 
+// Writes an end of a range or of a frame, and gives its time.
+EXPORT int64_t gg_mark(uint32_t kind, uint64_t id, const char *text, uint64_t first) {
+    join_run();
+    uint64_t name = text && gg_wanted() & WANT_RANGES ? define_bytes(text, strlen(text)) : 0;
+    return put_row(WANT_RANGES, (Row){.kind = kind, .id = id, .text = name, .first = first});
+}
+
 // For `gg.scope`, since ctypes passes ints in half the time of wider numbers. Its ids lie apart from others.
 EXPORT int64_t gg_scope(int kind, int id, const char *name, int first) {
     return gg_mark(kind, 1ull << 62 | id, name, first);
@@ -59,14 +66,13 @@ static int pop(void) {
 }
 
 // The ranges of all domains nest into one another, and a registered text is its own handle.
-#define ANY_DOMAIN void *domain __attribute__((unused))
 static int push(const Attributes *given) { return push_id(start(given)); }
 static int push_narrow(const char *text) { return push_id(start_narrow(text)); }
 static int push_wide(const wchar_t *text) { return push_id(start_wide(text)); }
-static uint64_t start_in(ANY_DOMAIN, const Attributes *given) { return start(given); }
-static void end_in(ANY_DOMAIN, uint64_t id) { end(id); }
-static int push_in(ANY_DOMAIN, const Attributes *given) { return push(given); }
-static void *register_text(ANY_DOMAIN, const char *text) { return text ? strdup(text) : NULL; }
+static uint64_t start_in(void *domain, const Attributes *given) { return start(given); }
+static void end_in(void *domain, uint64_t id) { end(id); }
+static int push_in(void *domain, const Attributes *given) { return push(given); }
+static void *register_text(void *domain, const char *text) { return text ? strdup(text) : NULL; }
 static void *create_domain(void) { return &last_id; }
 
 EXPORT int InitializeInjectionNvtx2(const void *(*export_table)(uint32_t)) {
@@ -89,14 +95,6 @@ EXPORT int InitializeInjectionNvtx2(const void *(*export_table)(uint32_t)) {
 // the functions to PyTorch. An operator is written only when it launches something.
 
 typedef struct {
-    const char *(*name_of)(const void *function);
-    uint64_t (*this_thread)(void);
-    uint32_t sequence, inputs, forward_thread;  // in a RecordFunction
-    uint32_t tensor_tag, sizes, dtype;          // of an IValue, and in a TensorImpl
-    uint64_t is_followed;
-} TorchLayout;
-
-typedef struct {
     const void *function;
     uint64_t name;
     uint64_t forward_stack;  // in the backward pass, that of the operator whose gradient it computes
@@ -108,12 +106,12 @@ enum { INLINE_SIZES = 5, MOST_OPERATORS = 16 };
 #define FIELD(type, base, offset) (*(type *)((const char *)(base) + (offset)))
 
 EXPORT TorchLayout gg_torch;
+#define name_of ((const char *(*)(const void *))gg_torch.name_of)
+#define this_thread ((uint64_t (*)(void))gg_torch.this_thread)
 static __thread Operator running[MOST_OPERATORS];
 static __thread int running_count;
 // The stacks of recent operators of the forward pass, by their thread and sequence number.
 static struct { uint64_t key, stack; } forwards[1 << 17];
-
-EXPORT int gg_peek(void *to, uintptr_t from, size_t size) { return copy_safely(to, from, size); }
 
 static void note_tensors(Operator *operator, const char *inputs, size_t count) {
     for (const char *input = inputs; input < inputs + 16 * count; input += 16) {
@@ -132,7 +130,7 @@ static void note_tensors(Operator *operator, const char *inputs, size_t count) {
 
 // These two give a null std::unique_ptr, which on x86-64 is through their first argument.
 EXPORT void **gg_range_starts(void **context, const void *function) {
-    gg_mark(ROW_BEGIN, (uintptr_t)function, gg_torch.name_of(function), 0);
+    gg_mark(ROW_BEGIN, (uintptr_t)function, name_of(function), 0);
     *context = NULL;
     return context;
 }
@@ -141,7 +139,7 @@ EXPORT void **gg_operator_starts(void **context, const void *function) {
     *context = NULL;
     if (running_count == MOST_OPERATORS || !(gg_wanted() & WANT_STACKS)) return context;
     Operator *operator = &running[running_count++], *outer = operator > running ? operator - 1 : NULL;
-    const char *name = gg_torch.name_of(function), *inputs = FIELD(const char *, function, gg_torch.inputs);
+    const char *name = name_of(function), *inputs = FIELD(const char *, function, gg_torch.inputs);
     operator->function = function;
     operator->name = define_bytes(name, strlen(name));
     operator->forward_stack = outer ? outer->forward_stack : 0;
@@ -151,7 +149,7 @@ EXPORT void **gg_operator_starts(void **context, const void *function) {
     int64_t sequence = FIELD(int64_t, function, gg_torch.sequence);
     if (sequence < 0) return context;
     uint64_t forward_thread = FIELD(uint64_t, function, gg_torch.forward_thread);
-    uint64_t key = sequence + mix(0, forward_thread ?: gg_torch.this_thread());
+    uint64_t key = sequence + mix(0, forward_thread ?: this_thread());
     __typeof__(&*forwards) forward = &forwards[key % COUNT(forwards)];
     if (!forward_thread) {
         STORE(forward->stack, operator->forward_stack ?: own_stack());
@@ -176,12 +174,11 @@ EXPORT void gg_operator_ends(const void *function) {
 }
 
 // Writes the innermost operator of the calling thread, which launches something at this time.
-void tell_operator(int64_t time_ns) {
+void put_operator(int64_t time_ns) {
     if (!gg_torch.is_followed || !running_count) return;
     Operator *operator = &running[running_count - 1];
-    Row row = {.kind = ROW_OPERATOR, .thread = thread_id(), .start_ns = time_ns};
-    row.text = operator->name;
-    row.first = define_bytes(operator->tensors, 8 * operator->count);
+    Row row = {.kind = ROW_OPERATOR, .start_ns = time_ns, .text = operator->name};
     row.stack = operator->forward_stack;
-    put(RING_ROWS, WANT_STACKS, &row, sizeof row);
+    row.first = define_bytes(operator->tensors, 8 * operator->count);
+    put_row(WANT_STACKS, row);
 }

@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import UNKNOWN, column, integers, labels_by, nullable, with_columns
 from gpugauge.probe.keys import Keys
-from gpugauge.probe.protocol import Row
-from gpugauge.probe.scope_listener import Began
+from gpugauge.probe.protocol import Began, Row
 
 
 class RangePairing:

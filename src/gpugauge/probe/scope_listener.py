@@ -7,27 +7,16 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from enum import IntEnum
 from typing import Any
 
 from gpugauge.model import task_scopes
 from gpugauge.model.errors import GaugeError
 from gpugauge.model.scopes import Listener, Scope, place_in, vulkan_address
 from gpugauge.probe import library
+from gpugauge.probe.protocol import Began, Row
 
-# Kinds of row. `protocol` has them all, and needs numpy.
-BEGIN, END, FRAME = 2, 3, 9
-
-
-class Began(IntEnum):
-    """The `first` of a BEGIN row. A larger value is the time at which a resumed scope was entered."""
-
-    NVTX = 0
-    SCOPE = 1
-    LENT = 2  # a scope of the task or thread that started this one
-
-
-_SCOPE = int(Began.SCOPE)
+# ctypes passes plain ints fastest.
+BEGIN, END, FRAME, _SCOPE = map(int, (Row.BEGIN, Row.END, Row.FRAME, Began.SCOPE))
 _LARGEST_INT, _OF_SCOPE = 2**31 - 1, 1 << 62  # as in `gg_scope`
 
 _OnScope = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_uint64)

@@ -17,16 +17,16 @@ from gpugauge.backends.cuda.control import (
     another_client,
     driver_major,
     has_other_injection,
-    probe_settings,
     route_nvtx,
     switch,
     traces_kernels,
 )
 from gpugauge.backends.cuda.library import cupti_candidates
+from gpugauge.backends.cuda.plan import probe_settings
 from gpugauge.model.errors import UnavailableError
 from gpugauge.probe import guest, library, scope_listener
 from gpugauge.probe.channel import Channel, functions, private_folder
-from gpugauge.probe.protocol import Blob, Want
+from gpugauge.probe.protocol import Want
 from gpugauge.recording.overhead import helper_command
 from gpugauge.recording.settings import Options
 
@@ -68,7 +68,7 @@ class ProbeRecorder:
             _give_task(collector, json.dumps([str(root), str(folder), dataclasses.asdict(options)]))
             channel = Channel.open(probe_settings(options.wanted), folder)
             running.callback(_finish, channel, collector, os.getpid())
-            while not channel.header.read_ns and collector.poll() is None:
+            while not channel.header.is_read and collector.poll() is None:
                 time.sleep(0.001)
             if _has_started_cuda():
                 switch(channel, options.wanted)
@@ -124,14 +124,12 @@ def _finish(channel: Channel, collector: Popen[bytes], owner: int) -> None:
     header = channel.header
     try:
         # One that has CUPTI's callbacks, as torch.profiler does once it has run, can take its records too.
-        if header.applied and not header.subscribed and not traces_kernels():
-            fact = b"cupti_error=%d" % NOT_COMPATIBLE
-            functions().gg_define(Blob.FACT, 0, fact, len(fact))
-        functions().gg_finish(guest.PATIENCE_MS, guest.GOING_ON)
+        if header.applied and not header.subscriber and not traces_kernels():
+            header.cupti_error = NOT_COMPATIBLE
+        functions().gg_finish(guest.GOING_ON)
         header.ended_ns = time.perf_counter_ns()
         if header.cupti_version:
             switch(channel, Want(0))
     finally:
         channel.close()
-        header.closed = 1
         collector.wait()

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpugauge.attribution.launches import call_kind
-from gpugauge.backends.cuda.layouts import PAGEABLE, Kind
+from gpugauge.backends.cuda.layouts import DOMAINS, PAGEABLE, Kind
 from gpugauge.backends.cuda.names import function_name
-from gpugauge.backends.cuda.records import DOMAINS, RecordArray, chosen, concatenated
+from gpugauge.backends.cuda.records import RecordArray, chosen, concatenated
 from gpugauge.columns.arrays import Bools
+from gpugauge.probe.channel import ROW
 from gpugauge.probe.keys import Keys
-from gpugauge.probe.protocol import FAILED, ROW, Row
+from gpugauge.probe.protocol import Row
 from gpugauge.recording.graphs import Replays
 
 _ANY_LAUNCH, _COPY = re.compile("Launch|Memcpy|Memset").search, re.compile("Memcpy").search
@@ -57,7 +58,7 @@ class Calls:
         self._awaited = concatenated([self._awaited, launches], ROW)
         self.replays.add(chosen(calls, self.are(calls, _GRAPH_LAUNCH)))
         # A launch that failed, or that a graph captured, runs nothing.
-        self._forget(np.append(left["id"][left["second"] == FAILED], rows["second"][kind == Row.NODE]))
+        self._forget(np.append(left["id"][left["error"] != 0], rows["second"][kind == Row.NODE]))
         if self._keep_all:
             return launches, left
         stored = self.are(left, _is_stored)

@@ -14,7 +14,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Self
 
-from gpugauge.backends.cuda.control import probe_settings
+from gpugauge.backends.cuda.plan import probe_settings
 from gpugauge.capture import layout
 from gpugauge.layers.records import RING_SUFFIX
 from gpugauge.probe.channel import Inbox

@@ -17,7 +17,7 @@ from gpugauge.backends.cuda.counters import sampler
 from gpugauge.columns.arrow import column
 from gpugauge.model.errors import GaugeError
 from gpugauge.model.tables import SAMPLED_COUNTERS, Batch
-from gpugauge.probe.keys import CudaDevice
+from gpugauge.probe.channel import CudaDevice
 from gpugauge.recording.overhead import helper_command
 from gpugauge.recording.writer import LiveWriter
 

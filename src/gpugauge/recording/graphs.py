@@ -7,7 +7,8 @@ from gpugauge.backends.cuda.records import RecordArray, chosen, concatenated
 from gpugauge.backends.cuda.unrecorded import gaps_beside_graphs
 from gpugauge.columns.arrays import Ints
 from gpugauge.model.units import duration
-from gpugauge.probe.protocol import ROW, Row
+from gpugauge.probe.channel import ROW
+from gpugauge.probe.protocol import Row
 
 _NOT_YET = 2**62
 _GENERATION = 500_000

@@ -10,7 +10,8 @@ from gpugauge.backends.cuda.records import RecordArray, chosen, concatenated
 from gpugauge.columns.arrays import take
 from gpugauge.columns.codes import rows_of_each
 from gpugauge.model.tables import Batch
-from gpugauge.probe.protocol import FAILED, ROW, Row
+from gpugauge.probe.channel import ROW
+from gpugauge.probe.protocol import UNKNOWN_DEVICE, Row
 from gpugauge.recording.calls import Calls
 from gpugauge.recording.samples import Samples
 
@@ -18,6 +19,8 @@ _ALLOCATES = re.compile(r"cuMem(Alloc(?!Host|Pitch)|Create)").match
 _FREES = re.compile(r"cuMem(Free(?!Host)|Release)").match
 # A handle of cuMemCreate may use all 64 bits, and negative addresses have other meanings.
 _ADDRESS_BITS = (1 << 63) - 1
+_CALL_FIELDS = ("text", "thread", "end_ns", "error", "device", "first", "second")
+_OUT_OF_MEMORY = 2  # the driver's error
 # A pool that is refused memory frees its cache and asks again, which takes no longer than this.
 _RETRY_NS = 2_000_000_000
 # What is still held is stored this often, for live readers and `--keep`. Many blocks make it rarer.
@@ -44,7 +47,7 @@ class Memory:
 
     def add(self, rows: RecordArray) -> None:
         kind, earlier, self.earlier_blocks = rows["kind"], self.earlier_blocks.copy(), np.empty(0, ROW)
-        earlier["first"] = earlier["second"] = np.uint64(FAILED)  # as NONE, since their totals are outdated
+        earlier["first"] = earlier["second"] = np.int64(NONE).view(np.uint64)  # their totals are outdated
         self._add_blocks(earlier)
         self._add_blocks(chosen(rows, (kind == Row.REFUSAL) | ((kind == Row.BLOCK) & self._everything)))
         ended = chosen(rows, kind == Row.EXIT)
@@ -80,27 +83,27 @@ class Memory:
             reserved_bytes=np.where(refused, NONE, second),
             free_bytes=np.where(refused, first, NONE),
         )
-        for device, own in rows_of_each(rows["text"].astype(np.int64)):
+        for device, own in rows_of_each(rows["device"].astype(np.int64)):
             self._pool("pytorch", device).add(take(events, own))
 
     def _add_calls(self, calls: RecordArray) -> None:
         events: dict[int | None, list[Event]] = {}
-        columns = (calls[name].tolist() for name in ("text", "thread", "end_ns", "first", "second"))
-        for stack, text, thread, time_ns, first, second in zip(
+        columns = (calls[name].tolist() for name in _CALL_FIELDS)
+        for stack, text, thread, time_ns, error, place, first, second in zip(
             self._samples.nodes(calls).tolist(), *columns, strict=True
         ):
-            address, device = first & _ADDRESS_BITS, None
+            address, device = first & _ADDRESS_BITS, None if place == UNKNOWN_DEVICE else place
             if not _ALLOCATES(self._calls.name(text)):
-                if address in self._device_of:
+                if address in self._device_of and not error:
                     events.setdefault(self._device_of.pop(address), []).append(Event(time_ns, address))
                 continue
             if (refused := self._refused.pop(thread, None)) and refused[1].stack != stack:  # else it retries
                 events.setdefault(refused[0], []).append(refused[1])
-            if second != FAILED and self._everything:
+            if not error and self._everything:
                 self._device_of[address] = device
                 events.setdefault(device, []).append(Event(time_ns, address, second, stack))
-            elif second == FAILED and first:  # else the call failed for another reason
-                size = first if first == address else NONE
+            elif error == _OUT_OF_MEMORY:
+                size = second if second <= _ADDRESS_BITS else NONE
                 self._refused[thread] = device, Event(time_ns, REFUSED, size, stack)
         for device, own in events.items():
             self._pool("cuda", device).add(event_columns(own))

@@ -19,7 +19,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpugauge.backends.cuda import driver
-from gpugauge.backends.cuda.control import probe_settings, switch
+from gpugauge.backends.cuda.control import switch
+from gpugauge.backends.cuda.plan import probe_settings
 from gpugauge.capture import layout
 from gpugauge.model.version import VERSION
 from gpugauge.probe.channel import Channel

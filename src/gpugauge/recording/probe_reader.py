@@ -11,16 +11,16 @@ from gpugauge.attribution.attributor import Attributor
 from gpugauge.backends.cuda import nvml
 from gpugauge.backends.cuda.control import cannot_trace
 from gpugauge.backends.cuda.library import NOT_FOUND, check_release, release_of
+from gpugauge.backends.cuda.plan import PATIENCE_MS
 from gpugauge.backends.cuda.records import Decoded, RecordArray, concatenated, decode
 from gpugauge.capture.host import program_name, rank_and_world_size
 from gpugauge.columns.arrow import column, labels_from
 from gpugauge.model.errors import UnavailableError
 from gpugauge.model.source import Source
 from gpugauge.model.tables import Batch
-from gpugauge.probe.channel import Channel, Delivery
-from gpugauge.probe.guest import PATIENCE_MS
-from gpugauge.probe.keys import CudaDevice, Keys
-from gpugauge.probe.protocol import RECORD_BYTES, ROW, Ring, Want
+from gpugauge.probe.channel import ROW, Channel, CudaDevice, Delivery
+from gpugauge.probe.keys import Keys
+from gpugauge.probe.protocol import CUPTI_IS_ABSENT, RECORD_BYTES, Want
 from gpugauge.recording.graphs import GraphNodes
 from gpugauge.recording.memory import held_blocks
 from gpugauge.recording.settings import PAUSED, Options
@@ -69,17 +69,18 @@ class ProbeReader:
 
     @property
     def uses_cuda(self) -> bool:
-        return "driver" in self._keys.facts
+        return bool(self.channel.header.driver_version)
 
     @property
     def devices(self) -> list[CudaDevice]:
         """Those that have had work since `begin`."""
-        known = self._keys.devices
+        known = self.channel.devices()
         return [known[index] for index in sorted(self.stream.devices & known.keys())]
 
     def read(self) -> None:
         """Empty the channel's rings. This does no more, so that it always keeps up."""
-        self.channel.header.read_ns = began_ns = time.perf_counter_ns()
+        self.channel.renew_lease()
+        began_ns = time.perf_counter_ns()
         if self._read_bytes - self._taken_bytes < _MOST_WAITING_BYTES:
             has_cupti = self.channel.header.cupti_version
             delivery = self.channel.take()
@@ -99,7 +100,7 @@ class ProbeReader:
             self._keys, self._nodes, attributor, self._options, max(start_ns, header.opened_ns)
         )
         self.stream.memory.earlier_blocks = self._blocks
-        self._losses_before, self._warnings = self._losses(), list[str]()
+        self._losses_before, self._warnings = self.channel.lost(), list[str]()
 
     def stop(self, stop_ns: int) -> None:
         self.channel.header.wanted, self.is_on, self.stream.stop_ns = PAUSED, False, stop_ns
@@ -143,10 +144,10 @@ class ProbeReader:
 
     def check(self) -> None:
         """Raise if the probe has reported that it cannot trace."""
-        if (error := self._keys.facts.get("cupti_error")) == "absent":
+        if (error := self.channel.header.cupti_error) == CUPTI_IS_ABSENT:
             raise UnavailableError(NOT_FOUND)
         if error:
-            raise cannot_trace(int(error), release_of(self.channel.header.cupti_version))
+            raise cannot_trace(error, release_of(self.channel.header.cupti_version))
 
     def describe(self, source: Source) -> None:
         """Add what the probe knows to what the source already says."""
@@ -155,8 +156,9 @@ class ProbeReader:
         source.rank, source.world_size = rank_and_world_size(facts)
         if self.uses_cuda:
             source.api = ", ".join(filter(None, ["CUDA", source.api]))
-            source.api_version = ", ".join(filter(None, [facts["driver"], source.api_version]))
-        dropped_records, dropped_rows = np.subtract(self._losses(), self._losses_before).tolist()
+            major, rest = divmod(self.channel.header.driver_version, 1000)
+            source.api_version = ", ".join(filter(None, [f"{major}.{rest // 10}", source.api_version]))
+        dropped_records, dropped_rows = np.subtract(self.channel.lost(), self._losses_before).tolist()
         source.lost = (source.lost or 0) + self.stream.lost(dropped_records) + dropped_rows
         source.warnings += self._warnings
 
@@ -179,12 +181,8 @@ class ProbeReader:
         self.channel.header.wanted = 0
         self.channel.free_rings()
 
-    def _losses(self) -> tuple[int, int]:
-        header = self.channel.header
-        return header.lost, header.rings[Ring.ROWS].dropped
-
     def _why_no_stacks(self) -> str | None:
-        if self.stream.last_work_ns and not self.channel.header.subscribed:
+        if self.stream.last_work_ns and not self.channel.header.subscriber:
             return (
                 "There are no stacks, since another profiler has CUPTI's callbacks, as torch.profiler does "
                 "once it has run. Record in a process in which it has not."

@@ -8,7 +8,7 @@ from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, labels
 from gpugauge.model.stacks import Frame, stack_column
 from gpugauge.model.trees import ROOT
-from gpugauge.probe.protocol import HELPER
+from gpugauge.probe.protocol import HELPER, Collection
 from gpugauge.recording.stacks import Stacks
 
 # A longer stretch is cut, so that it is stored while the thread is still in it.
@@ -31,12 +31,15 @@ class Samples:
                 samples["thread"],
                 samples["start_ns"],
                 self._stacks.nodes(samples["stack"]),
-                samples["first"] > 0,
+                samples["first"].astype(np.int64),
             ]
         )
         self._note_backward(new[np.argsort(new[:, _TIME], kind="stable")])
         rows = np.concatenate([self._held, new])
         rows = rows[np.lexsort((rows[:, _TIME], rows[:, _THREAD]))]
+        # A sample has the state of its thread's last one that tells any.
+        tells = (rows[:, _STATE] != Collection.AS_BEFORE) | (np.diff(rows[:, _THREAD], prepend=-1) != 0)
+        rows[:, _STATE] = rows[np.flatnonzero(tells)[tells.cumsum() - 1], _STATE].clip(Collection.STOPS)
         alike = np.column_stack([rows[:, [_THREAD, _NODE, _STATE]], rows[:, _TIME] // _LONGEST_NS])
         rows = rows[np.diff(alike, axis=0, prepend=-1).any(axis=1)]
         last = np.diff(rows[:, _THREAD], append=-1) != 0
@@ -50,7 +53,7 @@ class Samples:
                 "start_ns": column(start_ns),
                 "end_ns": column(end_ns[stored]),
                 "stack": stack_column(node),
-                "state": labels(state - 1, ["garbage collection"]),
+                "state": labels(state - Collection.STARTS, ["garbage collection"]),
             }
         )
 

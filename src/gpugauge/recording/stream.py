@@ -65,7 +65,7 @@ class Stream:
         rows, final = chosen(heard.rows, heard.rows["start_ns"] >= self.start_ns), end_ns is not None
         if self.stop_ns is None and not self._calls.counts_from_ns and header.applied == header.wanted:
             self._calls.counts_from_ns = header.applied_ns
-        if header.cupti_version and not (header.subscribed or self._options.light):
+        if header.cupti_version and not (header.subscriber or self._options.light):
             settled_ns -= _CALL_LAG_NS
         self._untimed += len(heard.untimed)
 
@@ -74,7 +74,7 @@ class Stream:
         self.memory.add(rows)
         self._tell_attributor(rows, launches, end_ns)
         work = self._ready(
-            heard.work, hold_from_ns if final or header.subscribed else min(hold_from_ns, settled_ns)
+            heard.work, hold_from_ns if final or header.subscriber else min(hold_from_ns, settled_ns)
         )
         calls = [self._call_rows(ended), self._call_rows(self._calls.add_work(work), "wait")]
         if work["graph"].any() and not (self._options.light or self._nodes.were_seen(work)):

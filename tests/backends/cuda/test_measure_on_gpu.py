@@ -231,8 +231,8 @@ def test_a_measurement_inside_another(spin, spin_ns):
 
 def test_dropped_records_are_an_error(torch, python):
     code = (
-        "import torch, gpugauge as gg, gpugauge.backends.cuda.control as control\n"
-        "control._MOST_BUFFERS = 0\n"
+        "import torch, gpugauge as gg, gpugauge.backends.cuda.plan as plan\n"
+        "plan._MOST_BUFFERS = 0\n"
         "gg.measure(torch.ones(8, device='cuda').neg_)"
     )
     error = python("-c", code).err.splitlines()[-1]

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pytest
 
 import gpugauge as gg
-from gpugauge.backends.cuda import activity, layouts, library
+from gpugauge.backends.cuda import activity, layouts, library, plan
 from gpugauge.backends.cuda.records import decode
 from gpugauge.backends.cuda.work import launches, work_columns
 from gpugauge.probe import build
-from gpugauge.probe.channel import Delivery
-from gpugauge.probe.protocol import RECORD_BYTES, ROW
+from gpugauge.probe.channel import ROW, Delivery
+from gpugauge.probe.protocol import RECORD_BYTES
 from tests.probe.stand_in import check_facts
 
 RECORDED = json.loads(Path(__file__).with_name("buffers.json").read_text())
@@ -35,8 +35,6 @@ PROBE_NUMBERS = {
     "MODULE_PROFILED": "CBID_RESOURCE_MODULE_PROFILED",
     "NODE_CREATED": "CBID_RESOURCE_GRAPHNODE_CREATED",
     "NODE_CLONED": "CBID_RESOURCE_GRAPHNODE_CLONED",
-    "MIGRATION": "ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER",
-    "ZEROED_BUFFERS": "ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER",
 }
 
 
@@ -117,8 +115,15 @@ def test_layouts_match_nvidias_headers(release, tmp_path):
     for ours, (theirs, fields) in PROBE_STRUCTS.items():
         facts += [f"offsetof({ours}, {a}) == offsetof({theirs}, {b})" for a, b in fields.items()]
     facts += [f"{ours} == CUPTI_{theirs}" for ours, theirs in PROBE_NUMBERS.items()]
+    numbers = {name: n for name, n in vars(plan).items() if name.startswith(("CB", "ACTIVITY_"))}
+    numbers |= {f"CB_DOMAIN_{kind.name}_API": domain for kind, domain in layouts.DOMAINS.items()}
+    facts += [f"CUPTI_{name} == {number}" for name, number in numbers.items()]
+    build.write_header(tmp_path)
     check_facts(
-        tmp_path, ["cuda.c", "cupti_activity.h", "cupti_callbacks.h"], facts, [build.FOLDER, *includes]
+        tmp_path,
+        ["cuda.c", "cupti_activity.h", "cupti_callbacks.h"],
+        facts,
+        [build.FOLDER, tmp_path, *includes],
     )
     version = re.search(r"define CUPTI_API_VERSION (\d+)", (folder / "cupti_version.h").read_text())[1]
     assert library.release_of(int(version)) == release

@@ -3,7 +3,6 @@
 A measurement inside another is simply one more listener. A recording has a channel of its own.
 """
 
-import ctypes
 import functools
 import operator
 import os
@@ -20,16 +19,17 @@ from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.control import (
     Detail,
     another_client,
-    probe_settings,
     route_nvtx,
     switch,
+    traced,
     traces_kernels,
 )
 from gpugauge.backends.cuda.names import own_keys
+from gpugauge.backends.cuda.plan import probe_settings
 from gpugauge.backends.cuda.records import MIGRATION, WORK, Decoded, RecordArray, chosen, concatenated, decode
 from gpugauge.model.errors import DeviceError
-from gpugauge.probe.channel import Channel, functions
-from gpugauge.probe.protocol import ROW, Ring, Row, Want
+from gpugauge.probe.channel import ROW, Channel, functions
+from gpugauge.probe.protocol import Row, Want
 from gpugauge.probe.ranges import RangePairing
 
 # `function` is the key of its name. The launch of a kernel or a memset is not timed, and ends as it starts.
@@ -106,7 +106,7 @@ class _Hub:
             if not self._listeners or Want.CUBINS in listener.wanted:
                 functions().gg_forget_keys()
             # Others' work must be with them before this one hears alone.
-            if Want.ALONE in listener.wanted and functions().gg_wanted():
+            if Want.ALONE in listener.wanted and traced():
                 self.deliver(wait=True)
             self._listeners.append(listener)
             self.switch()
@@ -134,7 +134,7 @@ class _Hub:
                 driver.synchronise_all()
                 settled_ns = self._flush(forced)
         stolen = wait and settled_ns < asked_ns
-        if stolen or (Want.KERNELS & functions().gg_wanted() and not traces_kernels()):
+        if stolen or (Want.KERNELS & traced() and not traces_kernels()):
             raise another_client()
 
     def _hearing(self) -> list[Listener]:
@@ -143,32 +143,20 @@ class _Hub:
 
     def _flush(self, forced: bool) -> int:
         """Gives the time before which no record is missing."""
-        while True:
-            settled_ns: int = functions().gg_flush(forced)
-            self._read()
-            if not functions().gg_has_backlog():
-                return settled_ns
+        settled_ns: int = functions().gg_flush(forced)
+        self._read()
+        return settled_ns
 
     def _read(self) -> None:
         delivery, header = self._channel.take(), self._channel.header
         own_keys.add(delivery.blobs)
         decoded = decode(delivery, header.cupti_version)
-        cubins = [
-            _take_over(*row)
-            for row in decoded.rows[["first", "second"]][decoded.rows["kind"] == Row.CUBIN].tolist()
-        ]
-        lost = header.lost + header.rings[Ring.ROWS].dropped
+        cubins, own_keys.cubins, lost = own_keys.cubins, [], sum(self._channel.lost())
         for listener in self._hearing():
             listener.inbox.append(decoded)
             listener.cubins += cubins
             listener.lost += lost - self._lost
         self._lost = lost
-
-
-def _take_over(address: int, size: int) -> bytes:
-    content = ctypes.string_at(address, size)
-    functions().gg_free(ctypes.c_void_p(address))
-    return content
 
 
 _hub = _Hub()

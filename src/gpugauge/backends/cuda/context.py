@@ -14,6 +14,7 @@ from typing import ParamSpec, TypeVar
 import numpy as np
 
 from gpugauge.backends.cuda import driver
+from gpugauge.backends.cuda.control import before_restart
 from gpugauge.backends.cuda.library import cupti
 from gpugauge.columns.arrays import Floats, Ints
 from gpugauge.model.errors import DeviceError
@@ -27,8 +28,10 @@ _NON_BLOCKING_STREAM = 1
 _EVENT_WITHOUT_TIMING = 2
 
 # CUPTI's numbers for the streams that run gpugauge's own work, which no measurement counts. An outer
-# measurement gets the records of an inner one after its stream is gone, so the numbers are kept for good.
+# measurement gets the records of an inner one after its stream is gone, so the numbers are kept until CUPTI
+# restarts, and may give them to other streams.
 own_streams: set[int] = set()
+before_restart.append(own_streams.clear)
 
 
 STAMPS = 4096  # kept at a time; a later one overwrites the oldest

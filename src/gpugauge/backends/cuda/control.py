@@ -1,4 +1,4 @@
-"""Tells the probe what to trace on CUDA, and starts it in this process."""
+"""Switches CUPTI in this process, through the probe, and keeps it apart from other profilers."""
 
 import ctypes
 import functools
@@ -6,45 +6,27 @@ import os
 import re
 import sys
 import threading
+from collections.abc import Callable
 from enum import IntEnum
 
 from gpugauge.backends.cuda import driver
-from gpugauge.backends.cuda.layouts import FIELDS, Kind
-from gpugauge.backends.cuda.library import CuptiError, check_release, cupti
-from gpugauge.backends.cuda.records import DOMAINS
+from gpugauge.backends.cuda.layouts import DOMAINS, Kind
+from gpugauge.backends.cuda.library import check_release, cupti
 from gpugauge.model.errors import DeviceError, UnavailableError
-from gpugauge.probe import guest, library
+from gpugauge.probe import library
 from gpugauge.probe.channel import Channel, functions
-from gpugauge.probe.protocol import PYTHONS, VERSION, Blob, Call, CallRule, KindRule, Settings, Want
+from gpugauge.probe.protocol import Blob, Want
 
 CUDA_INJECTION, NVTX_INJECTION = "CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"
 # CUPTI's errors when another profiler traces kernels, and when a debugger has its place.
 NOT_COMPATIBLE, _MULTIPLE_SUBSCRIBERS = 14, 39
 # Nsight Systems, Nsight Compute and compute-sanitizer enter a process through these.
 _INJECTIONS = (CUDA_INJECTION, "NV_NSIGHT_INJECTION_PORT_BASE", "NV_SANITIZER_INJECTION_PORT_BASE")
-_TIMED = Call.TRACED | Call.TIMED
-_CALLS = {
-    "cuLaunchHostFunc": Call(0),
-    "cuLaunch": Call.TRACED | Call.NAMES_KERNEL,
-    "cuMemset": Call.TRACED,
-    # Even an asynchronous copy waits, if its host memory is pageable.
-    **dict.fromkeys(("cuGraphLaunch", "cuMemcpy", "Synchronize", "cuMemAllocPitch"), _TIMED),
-    **dict.fromkeys(("cuMemAlloc", "cuMemHostAlloc", "cuMemCreate"), _TIMED | Call.ALLOCATES),
-    **dict.fromkeys(("cuMemFree", "cuMemRelease"), _TIMED | Call.FREES),
-    **dict.fromkeys(("cuMemMap", "cuMemUnmap", "cuMemHostRegister", "cuMemHostUnregister"), _TIMED),
-}
-_KINDS = (
-    KindRule(Kind.CONCURRENT_KERNEL, Want.KERNELS, FIELDS["Kernel"]["name"][1]),
-    KindRule(Kind.KERNEL, Want.SERIAL_KERNELS, FIELDS["Kernel"]["name"][1]),
-    *(KindRule(kind, Want.TRANSFERS) for kind in (Kind.MEMCPY, Kind.MEMSET, Kind.MEMCPY2)),
-)
-_CUPTI_NAMES = [f"libcupti.so.{major}" for major in (14, 13, 12, 11.8)]
-_FLUSH_MS, _SAMPLE_US = 100, 1000
-# Of 4 MB each. Past this CUPTI drops records and counts them, so that a slow reader cannot use up the memory.
-_MOST_BUFFERS = 256
-# Rows, records and blobs. A collector empties its rings every few milliseconds, and `measure` only between
-# its rounds. Pages that are never written take no memory.
-_SHARED_RINGS, _OWN_RINGS = (16 << 20, 16 << 20, 8 << 20), (256 << 20, 64 << 20, 64 << 20)
+# Earlier releases are known to crash in cuptiFinalize beside graphs.
+_SAFE_TO_RESTART = 24  # 12.6
+
+# `restart_cupti` calls these first, to drop whatever will not outlast it.
+before_restart: list[Callable[[], object]] = []
 
 
 class Detail(IntEnum):
@@ -57,20 +39,6 @@ class Detail(IntEnum):
     @property
     def wanted(self) -> Want:
         return (Want(0), Want.CALLS, Want.CALLS | Want.ALL_CALLS)[self]
-
-
-def probe_settings(wanted: Want, for_collector: bool = True) -> Settings:
-    settings = Settings(VERSION, wanted, _FLUSH_MS, _SAMPLE_US, guest.PATIENCE_MS, _MOST_BUFFERS)
-    settings.ring_bytes[:] = _SHARED_RINGS if for_collector else _OWN_RINGS
-    settings.pythons[: len(PYTHONS)] = PYTHONS
-    settings.calls[: len(_CALLS)] = [CallRule(part.encode(), flags) for part, flags in _CALLS.items()]
-    settings.kinds[: len(_KINDS)] = _KINDS
-    variables = [name for pair in guest.RANK_VARIABLES for name in pair]
-    for places, names in ((settings.cupti_names, _CUPTI_NAMES), (settings.variables, variables)):
-        for place, name in zip(places, names, strict=False):
-            place.value = name.encode()
-    settings.helper_thread = b"pt_autograd"
-    return settings
 
 
 def another_client() -> DeviceError:
@@ -100,35 +68,73 @@ def route_nvtx() -> None:
     os.environ.setdefault(NVTX_INJECTION, library()._name)
 
 
+def traced() -> Want:
+    """What CUPTI traces in this process now, for all recordings and measurements together."""
+    return Want(ctypes.c_uint32.in_dll(library(), "gg_applied").value)
+
+
+def _refusal(kind: Kind) -> int:
+    """The error with which CUPTI refuses to trace a kind that is off, or 0."""
+    code: int = cupti().functions.cuptiActivityEnable(kind)
+    return code or cupti().functions.cuptiActivityDisable(kind)
+
+
 def traces_kernels() -> bool:
     """CUPTI has no call that tells. But it refuses to trace kernels in both of its ways at once."""
-    try:
-        cupti().call("cuptiActivityEnable", Kind.KERNEL)
-    except CuptiError as error:
-        return error.code == NOT_COMPATIBLE
-    cupti().call("cuptiActivityDisable", Kind.KERNEL)
+    return _refusal(Kind.KERNEL) == NOT_COMPATIBLE
+
+
+def _has_subscriber() -> bool:
+    """CUPTI has room for one. No callback is ever enabled here, so any function will do."""
+    theirs, subscriber = cupti().functions, ctypes.c_void_p()
+    if theirs.cuptiSubscribe(ctypes.byref(subscriber), theirs.cuptiGetVersion, None):
+        return True
+    theirs.cuptiUnsubscribe(subscriber)
     return False
+
+
+def _may_be_torch_profiler() -> bool:
+    """Once that has run, it stays CUPTI's subscriber for the life of the process, and has no use for that."""
+    return "torch" in sys.modules and not has_other_injection()
+
+
+def restart_cupti() -> bool:
+    """Make CUPTI forget everything, its subscriber too. Gives False where that could harm something."""
+    if traced() or cupti().version < _SAFE_TO_RESTART or len(driver.devices_in_use()) > 1:
+        return False
+    # A profiler that is at work traces kernels, or else samples them, which rules out tracing.
+    if _has_subscriber() and (
+        not _may_be_torch_profiler() or _refusal(Kind.KERNEL) or _refusal(Kind.CONCURRENT_KERNEL)
+    ):
+        return False
+    driver.synchronise_all()
+    for drop in before_restart:
+        drop()
+    cupti().call("cuptiFinalize")
+    return True
 
 
 def switch(channel: Channel, wanted: Want) -> None:
     """Make CUPTI trace what this process's channel wants from now on. If that fails, it wants nothing."""
-    probe, library = functions(), cupti()
+    probe, library, header = functions(), cupti(), channel.header
     check_release(library.version)
     if not probe.gg_load_cupti(os.fsencode(library.path)):
         raise UnavailableError("This process was forked after CUDA had started, so it cannot use CUDA.")
-    channel.header.wanted = wanted
+    # Only CUPTI's subscriber gets these.
+    if wanted & (Want.STACKS | Want.CUBINS) and not traced() and _has_subscriber():
+        restart_cupti()
+    header.wanted = wanted
     try:
         if code := probe.gg_apply():
             raise cannot_trace(code, library.release)
-        # Once torch.profiler has run, it stays subscribed but idle for the life of the process.
-        if wanted and not channel.header.subscribed and ("torch" not in sys.modules or has_other_injection()):
+        if wanted and not header.subscriber and not _may_be_torch_profiler():
             raise another_client()
     except DeviceError:
-        channel.header.wanted = 0
+        header.wanted = 0
         probe.gg_apply()
         raise
     finally:
-        _call_records.follow(Want(0) if channel.header.subscribed else Want(probe.gg_wanted()))
+        _call_records.follow(Want(0) if header.subscriber else traced())
 
 
 class _CallRecords:

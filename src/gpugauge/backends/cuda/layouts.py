@@ -18,6 +18,8 @@ class Kind(IntEnum):
     UNIFIED_MEMORY_COUNTER = 25
 
 
+# CUPTI's domains of callbacks. The key of a function's name is its domain in the high half, and its number.
+DOMAINS = {Kind.DRIVER: 1, Kind.RUNTIME: 2}
 # By CUpti_ActivityMemcpyKind. Arrays live on the device. Migrations number their first two directions alike.
 DIRECTIONS = {1: "HtoD", 2: "DtoH", 3: "HtoD", 4: "DtoH", 9: "HtoH", 10: "PtoP"} | dict.fromkeys(
     range(5, 9), "DtoD"

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpugauge.backends.cuda.layouts import FIELDS, LAYOUTS, STRUCT_OF, Kind
+from gpugauge.backends.cuda.layouts import DOMAINS, FIELDS, LAYOUTS, STRUCT_OF, Kind
 from gpugauge.backends.cuda.library import TESTED_RELEASES, check_release, release_of
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.model.errors import UnavailableError
-from gpugauge.probe.channel import Delivery
-from gpugauge.probe.protocol import ROW, Row
+from gpugauge.probe.channel import ROW, Delivery
+from gpugauge.probe.protocol import Row
 
 RecordArray = NDArray[np.void]
 
@@ -21,8 +21,6 @@ _KIND_OF = {"Kernel": KERNEL, "Memcpy": COPY, "MemcpyPtoP": COPY, "Memset": MEMS
 WORK = np.dtype(
     list(({name: field[0] for s in _KIND_OF for name, field in FIELDS[s].items()} | {"kind": "u1"}).items())
 )
-# The high half of the key of a function's name. Its low half is CUPTI's number for the function.
-DOMAINS = {Kind.DRIVER: 1, Kind.RUNTIME: 2}
 _MOST_THREADS_IN_A_BLOCK = 1024
 _CLOCK_SLACK_NS = 60 * 10**9
 

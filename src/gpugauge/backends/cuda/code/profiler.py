@@ -12,11 +12,12 @@ import numpy as np
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.activity import Listener, listen
 from gpugauge.backends.cuda.code.cubin import Cubin
-from gpugauge.backends.cuda.code.known_kernels import is_traced, restart_cupti
+from gpugauge.backends.cuda.code.known_kernels import is_traced
 from gpugauge.backends.cuda.code.profiles import Function, Tally, kernel_profile
 from gpugauge.backends.cuda.code.sampling import COUNTED, Sampler, counting, cubin_crc
 from gpugauge.backends.cuda.code.sources import triton_cubins
 from gpugauge.backends.cuda.context import Context
+from gpugauge.backends.cuda.control import restart_cupti
 from gpugauge.backends.cuda.counters import session_cache
 from gpugauge.backends.cuda.names import demangled, text_at
 from gpugauge.backends.cuda.records import KERNEL

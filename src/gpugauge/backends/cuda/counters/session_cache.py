@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Generic, Protocol, TypeVar
 
+from gpugauge.backends.cuda.control import before_restart
 from gpugauge.model.errors import InputError
 
 _IDLE_S = 0.5
@@ -75,6 +76,7 @@ class Keeper(Generic[T]):
 _keeper: Keeper[Any] = Keeper()
 _in_use = threading.Lock()
 release, kept = _keeper.release, _keeper.peek
+before_restart.append(release)
 
 
 @contextmanager
