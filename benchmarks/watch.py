@@ -1,6 +1,7 @@
 """`--counters` and `--memory`: what they cost, how right they are, and how long their peers take.
 
-    python -m benchmarks.watch cost | accuracy
+    python -m benchmarks.watch cost [ROUNDS]
+    python -m benchmarks.watch accuracy
     python -m benchmarks.watch bounds [KERNELS]    ncu reads so many kernels, and the rest is extrapolated
     python -m benchmarks.watch memory [step | allocations] [ROUNDS]
 
@@ -20,6 +21,7 @@ import torch
 
 import gpugauge as gg
 from benchmarks.harness import print_table, run
+from gpugauge.backends.cuda import driver
 from gpugauge.recording.counters import Sampler
 
 FOLDER = Path(os.environ.get("KEEP_CAPTURES") or tempfile.mkdtemp())
@@ -63,28 +65,50 @@ def cpu_seconds(pid):
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
-def cost():
-    """The GPU stays at work while a sampler starts and ends, since a pause lets its clock rise."""
-    step, plain, sampled, cores = training(1024, 4, 32, 1024), [], [], []
+def cost(rounds=3):
+    """A thread runs steps throughout, since after any pause the GPU is cooler, and for a while faster."""
+    step, ends, cores, done = training(1024, 4, 32, 1024), [], [], threading.Event()
 
-    def meanwhile(action):
-        (waiting := threading.Thread(target=action)).start()
-        while waiting.is_alive():
+    def keep_stepping():
+        while not done.is_set():
             repeat(step, 1)
+            ends.append(time.perf_counter())
 
-    repeat(step, 50)
-    for _ in range(2):
-        plain.append(repeat(step, 15))
-        sampler = Sampler(None)
-        meanwhile(sampler.wait_until_started)
-        began, before = time.perf_counter(), cpu_seconds(sampler.pid)
-        sampled.append(repeat(step, 60))
-        cores.append((cpu_seconds(sampler.pid) - before) / (time.perf_counter() - began))
-        meanwhile(sampler.close)
-    plain.append(repeat(step, 15))
-    added = statistics.mean(sampled) / statistics.mean(plain) - 1
-    figures = milliseconds(plain), milliseconds(sampled), f"{added:+.2%}", f"{statistics.mean(cores):.0%}"
-    print_table(["A step, ms", "Sampled", "Cost", "Of a core"], [figures])
+    @contextlib.contextmanager
+    def sampler_alone():
+        with contextlib.closing(Sampler(driver.device_uuid(0))) as sampler:
+            assert sampler.wait_until_started(), sampler.error
+            began, before = time.perf_counter(), cpu_seconds(sampler.pid)
+            yield
+            cores.append((cpu_seconds(sampler.pid) - before) / (time.perf_counter() - began))
+
+    ways = {
+        "nothing": contextlib.nullcontext,
+        "the sampler alone": sampler_alone,
+        "gg.record, counters": lambda: gg.record(FOLDER / "cost.gauge", force=True, counters=True),
+    }
+    (stepping := threading.Thread(target=keep_stepping)).start()
+    time.sleep(1.5)
+    steps_s = {name: [] for name in ways}
+    for name, way in [*ways.items()] * int(rounds):
+        with way():
+            first = len(ends) + 2
+            time.sleep(1.2)
+            steps_s[name].append((ends[-1] - ends[first]) / (len(ends) - 1 - first))
+    done.set()
+    stepping.join()
+    print_costs(steps_s)
+    print_table(["The sampler's share of a core"], [[", ".join(f"{each:.0%}" for each in cores)]])
+
+
+def print_costs(steps_s):
+    plain = statistics.median(steps_s["nothing"])
+    added = {name: statistics.median(own) - plain for name, own in steps_s.items()}
+    rows = [
+        [name, milliseconds(own), f"{added[name] * 1e3:.3f}", f"{added[name] / plain:+.2%}"]
+        for name, own in steps_s.items()
+    ]
+    print_table(["Under", "A step, ms", "Added, ms", "Cost"], rows)
 
 
 def milliseconds(seconds):
@@ -170,7 +194,7 @@ def allocate(depth=20):
 def memory(workload="step", rounds=3):
     """Both workloads wait for the host, so all that a tool adds there shows."""
     step = training(64, 3, 2, 100, torch.float32) if workload == "step" else allocate
-    count = 300 if workload == "step" else 150
+    count = 100 if workload == "step" else 40
     repeat(step, 1)
     ways = {
         "nothing": contextlib.nullcontext,
@@ -186,8 +210,8 @@ def memory(workload="step", rounds=3):
                 steps_s[name].append(repeat(step, count))
                 began = time.perf_counter()
             ends_s[name].append(time.perf_counter() - began)
-    rows = [[name, milliseconds(steps_s[name]), f"{min(ends_s[name]):.2f}"] for name in ways]
-    print_table(["Under", "A step, ms", "To save, s"], rows)
+    print_costs(steps_s)
+    print_table(["Under", "To save, s"], [[name, f"{min(own):.2f}"] for name, own in ends_s.items()])
     peak = gg.open(FOLDER / "memory.gauge").summary().memory.peak_bytes
     print_table(["Peak", "max_memory_allocated"], [[peak, torch.cuda.max_memory_allocated()]])
 
