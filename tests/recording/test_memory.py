@@ -112,6 +112,38 @@ def test_blocks_from_while_the_recording_was_paused_keep_their_lines(tmp_path, w
     assert by_line(run.capture.summary()) == [(3, 8, 1), (5, 2, 1)]
 
 
+@pytest.mark.parametrize(
+    ("message", "options", "said"),
+    [
+        (
+            "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 32.00MiB with",
+            [],
+            "ALLOCATOR=platform",
+        ),
+        ("Out of memory allocating 33,554,432 bytes (allocated", ["--memory"], "1.000 MiB from program.py:2"),
+    ],
+    ids=["jax", "cupy"],
+)
+def test_an_error_of_a_pool_that_cuda_never_hears_of_is_found(tmp_path, message, options, said):
+    code = f"gpu.allocate(1 << 20); add()\ndef grow():\n    raise RuntimeError({message!r})\ngrow()"
+    finding = stand_in.recorded(tmp_path, code, *options).capture.summary().findings[0]
+    assert (finding.kind, finding.location.line, finding.location.function) == ("out_of_memory", 4, "grow")
+    assert "asked for 32.00 MiB" in finding.evidence
+    assert said in finding.evidence + finding.next_step
+
+
+def test_such_an_error_is_found_as_it_leaves_a_block(tmp_path):
+    code = """
+        import gpugauge as gg
+        with gg.record("t.gauge"):
+            add(); raise MemoryError("Out of memory allocating 1,024 bytes")
+    """
+    assert (
+        "program.py:4 asked for 1.000 KiB"
+        in stand_in.alone(tmp_path, code).capture.summary().findings[0].evidence
+    )
+
+
 def test_a_killed_process_keeps_its_last_allocation(tmp_path, with_torch):
     code = "import torch; add()\ntorch.empty(7 << 20)\nos.kill(os.getpid(), 9)"
     run = stand_in.recorded(tmp_path, code, "--memory", **with_torch)

@@ -1,6 +1,6 @@
 """Pairs each allocation of GPU memory with its free, and gives rows of the `allocations` table."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -46,7 +46,7 @@ class Allocations:
     What is held is kept as the event that began it, with `start_ns`, the start of its current row.
     """
 
-    def __init__(self, allocator: Literal["pytorch", "cuda"], device: int | None) -> None:
+    def __init__(self, allocator: str, device: int | None) -> None:
         self.now_ns = 0
         self._allocator, self._device = allocator, device
         self._held = _begun(event_columns([]))

@@ -191,7 +191,7 @@ TABLES: dict[str, Table] = {
         ("allocated_ns",),
         pid=_I64,
         device=_I32,
-        allocator=LABEL,  # "pytorch" or "cuda"
+        allocator=LABEL,  # "pytorch" or "cuda", or for a failure also "jax"
         kind=LABEL,  # one of ALLOCATION_KINDS
         start_ns=_I64,
         end_ns=_I64,

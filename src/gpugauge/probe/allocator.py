@@ -1,6 +1,6 @@
-"""Has PyTorch's caching allocator tell the probe of its out-of-memory errors, and of each of its blocks.
+"""Tells the probe of the blocks of PyTorch's caching allocator, and of errors for lack of GPU memory.
 
-The allocator reports every block to one function of another library, for PyTorch's profiler. We put a
+PyTorch's allocator reports every block to one function of another library, for its profiler. We put a
 function of memory.c in that place in its table of imports. The function's C++ name spells out its parameters,
 so a PyTorch that passes anything else is left alone. Like `guest`, this runs inside recorded programs, and
 imports only the standard library.
@@ -10,13 +10,20 @@ from __future__ import annotations
 
 import ctypes
 import mmap
+import re
 import sys
+import traceback
 from contextlib import suppress
 from ctypes import c_int64, c_size_t, c_uint64, c_void_p
+from functools import partial
+from types import FunctionType
 from typing import Any, Callable  # noqa: UP035 - Python 3.8
 
 from .protocol import Row
 
+POOLS = ("pytorch", "cupy", "jax")  # by the number in a REFUSAL row
+# How CuPy and JAX word their errors.
+_OUT_OF_MEMORY = r"Out of memory (allocating|while trying to allocate) (\d[\d,]*\.?\d*) ?([KMGT]?)"
 _ALLOCATOR = "/libc10_cuda.so"
 _REPORT = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
 _is_observing = False
@@ -48,6 +55,23 @@ def follow_allocator(torch: Any, probe: ctypes.CDLL, blocks: bool) -> Callable[[
             _replace_import(ours, theirs)
 
     return stop
+
+
+def tell_error(error: BaseException, probe: ctypes.CDLL) -> None:
+    """If this error says that CuPy's or JAX's pool ran out, tell the probe. CUDA may have refused nothing."""
+    message = "".join(traceback.format_exception_only(type(error), error))  # `str` could raise
+    if not (found := re.search(_OUT_OF_MEMORY, message)):
+        return
+    pool = POOLS.index("cupy" if found[1] == "allocating" else "jax")
+    size = round(float(found[2].replace(",", "")) * 1024 ** " KMGT".index(found[3] or " "))
+    tell = partial(probe.gg_put_memory, Row.REFUSAL, *map(c_int64, (0, 0, size, -1, pool)))
+    # The probe reads the stack that is running, so the call goes through a stand-in for each of the error's.
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        names = filter(partial(hasattr, frame.f_code), ("co_filename", "co_name", "co_qualname"))
+        place = {name: getattr(frame.f_code, name) for name in names}
+        relay = (lambda call: call()).__code__.replace(co_firstlineno=max(line or 1, 1), **place)
+        tell = partial(FunctionType(relay, {}), tell)
+    tell()
 
 
 def _replace_import(old: int, new: int) -> bool:

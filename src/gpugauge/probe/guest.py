@@ -68,6 +68,7 @@ class Guest:
         self._description = ""
         self._finder = _TorchFinder()
         self._stop_allocator: Callable[[], None] = lambda: None
+        self._earlier_error = sys.exc_info()[1]
 
     def install(self) -> None:
         self.describe()
@@ -82,6 +83,7 @@ class Guest:
             setattr(os, name, self._replaced[name][1])
 
     def remove(self) -> None:
+        self._tell_error(sys.exc_info()[1])
         self.describe()
         atexit.unregister(self._save)
         if self._finder in sys.meta_path:
@@ -131,7 +133,15 @@ class Guest:
             gc.callbacks.remove(self._on_collection)
             self._reminded.value = None
 
+    def _tell_error(self, error: BaseException | None) -> None:
+        """The error that ends the block or the program may be for lack of GPU memory."""
+        if isinstance(error, Exception) and error is not self._earlier_error:
+            from .allocator import tell_error
+
+            tell_error(error, self._probe)
+
     def _save(self) -> None:
+        self._tell_error(getattr(sys, "last_value", None))
         self.describe()
         self._probe.gg_finish(ENDING)
 

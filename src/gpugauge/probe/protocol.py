@@ -57,7 +57,7 @@ class Row(IntEnum):
     FRAME = 8  # `gg.frame()`
     # These two are of PyTorch's allocator. They have device, stack, and in end_ns a size, negative if freed.
     BLOCK = 9  # id: address, or 0 for only the totals, first: all bytes in use, second: all that are reserved
-    REFUSAL = 10  # memory ran out. first: the device's free bytes
+    REFUSAL = 10  # memory ran out. first: the device's free bytes, second: one of `allocator.POOLS`
 
 
 class Began(IntEnum):

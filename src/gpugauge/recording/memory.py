@@ -1,7 +1,6 @@
 """A recorded process's GPU memory: the blocks of PyTorch's allocator, and its calls to CUDA's own."""
 
 import re
-from typing import Literal
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from gpugauge.backends.cuda.records import RecordArray, chosen, concatenated
 from gpugauge.columns.arrays import take
 from gpugauge.columns.codes import rows_of_each
 from gpugauge.model.tables import Batch
+from gpugauge.probe.allocator import POOLS
 from gpugauge.probe.channel import ROW
 from gpugauge.probe.protocol import UNKNOWN_DEVICE, Row
 from gpugauge.recording.calls import Calls
@@ -49,10 +49,13 @@ class Memory:
         kind, earlier, self.earlier_blocks = rows["kind"], self.earlier_blocks.copy(), np.empty(0, ROW)
         earlier["first"] = earlier["second"] = np.int64(NONE).view(np.uint64)  # their totals are outdated
         self._add_blocks(earlier)
-        self._add_blocks(chosen(rows, (kind == Row.REFUSAL) | ((kind == Row.BLOCK) & self._everything)))
+        refused = kind == Row.REFUSAL
+        of_others = refused & (rows["second"] != POOLS.index("pytorch"))
+        self._add_blocks(chosen(rows, (refused & ~of_others) | ((kind == Row.BLOCK) & self._everything)))
         ended = chosen(rows, kind == Row.EXIT)
         frees = self._calls.are(ended, _FREES) & self._everything
         self._add_calls(chosen(ended, self._calls.are(ended, _ALLOCATES) | frees))
+        self._add_errors(chosen(rows, of_others))
 
     def rows(self, until_ns: int, final: bool) -> list[Batch]:
         """The rows that have ended. All that happened before `until_ns` has been added."""
@@ -66,7 +69,7 @@ class Memory:
                 pool.cut(until_ns)
         return [pool.take(self._from_ns) for pool in self._pools.values()]
 
-    def _pool(self, allocator: Literal["pytorch", "cuda"], device: int | None) -> Allocations:
+    def _pool(self, allocator: str, device: int | None) -> Allocations:
         if (allocator, device) not in self._pools:
             self._pools[allocator, device] = Allocations(allocator, device)
         return self._pools[allocator, device]
@@ -85,6 +88,14 @@ class Memory:
         )
         for device, own in rows_of_each(rows["device"].astype(np.int64)):
             self._pool("pytorch", device).add(take(events, own))
+
+    def _add_errors(self, rows: RecordArray) -> None:
+        for row, stack in zip(rows, self._samples.nodes(rows).tolist(), strict=True):
+            refusal = Event(int(row["start_ns"]), REFUSED, int(row["end_ns"]), stack)
+            if POOLS[row["second"]] == "jax":
+                self._pool("jax", None).add(event_columns([refusal]))
+            else:  # CuPy's blocks are CUDA's, and its error takes the place of any refusal by CUDA
+                self._refused[int(row["thread"])] = next(reversed(self._device_of.values()), None), refusal
 
     def _add_calls(self, calls: RecordArray) -> None:
         events: dict[int | None, list[Event]] = {}

@@ -72,8 +72,8 @@ class Pool:
 class Memory:
     """Reads the allocations of one source.
 
-    `pools` are those with a peak, and `failed` those that refused a request. Each list has PyTorch's if there
-    are any, and else CUDA's, since PyTorch's memory and errors come from CUDA's and say more.
+    `pools` are those with a peak, and `failed` those that refused a request. Each list has a library's if
+    there are any, and else CUDA's, since a library's memory and errors come from CUDA's and say more.
     """
 
     def __init__(self, member: Member, stacks: Stacks, steady: Steady, selection: Selection) -> None:
@@ -88,9 +88,11 @@ class Memory:
             for code, own in rows_of_each(chunk.rows["pool"]):
                 pool = found.setdefault(code, Pool(member, *self._keys.keys[code]))
                 self._add(pool, take(chunk.rows, own), chunk)
-        of_torch = [pool for pool in found.values() if pool.allocator == "pytorch"]
-        self.pools = [pool for pool in of_torch if pool.peak] or [p for p in found.values() if p.peak]
-        self.failed = [pool for pool in of_torch if pool.failure] or [p for p in found.values() if p.failure]
+        of_library = [pool for pool in found.values() if pool.allocator != "cuda"]
+        self.pools = [pool for pool in of_library if pool.peak] or [p for p in found.values() if p.peak]
+        self.failed = [pool for pool in of_library if pool.failure] or [
+            p for p in found.values() if p.failure
+        ]
 
     def summary(self) -> MemorySummary | None:
         """The highest peak of any pool, or None if nothing was allocated."""

@@ -14,10 +14,8 @@ _LINES_NAMED = 4
 _LEAST_GROWTH_BYTES = 1 << 20
 # Not every period need rise: the last may hold the program's end, since the host runs ahead of the GPU.
 _FEWEST_RISES, _SHARE_THAT_RISES = 3, 0.7
-_LEARN_MORE = (
-    "Record it again with `gpugauge run --memory`, or gg.record(memory=True), to see which lines hold the "
-    "rest."
-)
+_LEARN_MORE = "To see which lines hold the rest, use `gpugauge run --memory` or gg.record(memory=True)."
+_OF_JAX = " Set XLA_PYTHON_CLIENT_ALLOCATOR=platform for that run, since JAX's own pool hides its arrays."
 
 
 def memory_findings(memory: Memory) -> Iterator[Finding]:
@@ -56,11 +54,12 @@ def _out_of_memory(memory: Memory, pool: Pool, failure: Failure) -> Finding:
 
 def _remedy(pool: Pool, failure: Failure) -> str:
     asked, held, capacity = failure.asked_bytes or 0, failure.held, pool.capacity_bytes
-    more = "" if pool.peak else f" {_LEARN_MORE}"
+    learn_more = "" if pool.peak else _LEARN_MORE + _OF_JAX * (pool.allocator == "jax")
     if capacity and asked > capacity:
-        return f"That is more than the whole GPU has ({size(capacity)}). Check its shape, or split it.{more}"
-    if not pool.peak:
-        return _LEARN_MORE
+        too_large = f"That is more than the whole GPU has ({size(capacity)}). Check its shape, or split it."
+        return f"{too_large} {learn_more}".rstrip()
+    if learn_more:
+        return learn_more
     if held.reserved_bytes is not None and failure.free_bytes is not None:
         if failure.free_bytes >= asked:
             return "The GPU had room, so a limit refused it. Look for set_per_process_memory_fraction."
@@ -97,7 +96,7 @@ def _growth(memory: Memory, pool: Pool) -> Finding | None:
         f"What is left between steps on {pool.label} grew by {size(a_step)} a step, from "
         f"{size(first.used_bytes)} to {size(last.used_bytes)}. The growth: {_listed(lines)}."
     )
-    if pool.peak and (room := (pool.capacity_bytes or 0) - pool.peak.used_bytes) > 0:
+    if pool.peak and not memory.failed and (room := (pool.capacity_bytes or 0) - pool.peak.used_bytes) > 0:
         evidence += f" At that rate the GPU is full within {counted(int(room / a_step) + 1, 'more step')}."
     return Finding(
         kind="memory_growth",
@@ -108,6 +107,8 @@ def _growth(memory: Memory, pool: Pool) -> Finding | None:
         next_step=(
             "Find what keeps that line's results, such as a list, a cache or a sum of losses with their "
             "graphs. Keep `.item()` or `.detach().cpu()` of them instead."
+            if pool.allocator == "pytorch"
+            else "Free what that line allocates, or find the list or cache that keeps it."
         ),
         location=next((place for place, _ in lines if place), None),
         start_ns=first.time_ns,
