@@ -323,6 +323,26 @@ def test_a_native_program_with_a_loop_in_a_graph_and_unified_memory(tmp_path, py
     assert capture.sources[0].warnings == []
 
 
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_every_turn_of_a_loop_in_a_graph_from_before_the_recording_counts(tmp_path, program):
+    source = Path(__file__).parents[1] / "backends/cuda/while_loop.cu"
+    flags = ["-arch=native", "-shared", "-Xcompiler", "-fPIC"]
+    subprocess.run(["nvcc", *flags, source, "-o", tmp_path / "loop.so"], check=True)
+    capture = program("""
+        import ctypes
+        ready(); loop = ctypes.CDLL("./loop.so")
+        assert loop.instantiate(100, 40_000) == 0
+        with gg.record("t.gauge"):
+            for _ in range(5):
+                with gg.scope("solve"): loop.replay()
+                torch.cuda.synchronize()
+    """)
+    assert counts(capture, "kind, scope") == {("kernel", "solve"): 5, ("graph", "solve"): 5}
+    shortest = "select min(end_ns - start_ns) from work group by kind order by kind"
+    hidden_ns, turn_ns = capture.sql(shortest)[0].to_pylist()
+    assert hidden_ns > 90 * turn_ns
+
+
 def test_a_paused_run_records_between_start_and_stop(program):
     capture = program(
         """

@@ -229,15 +229,23 @@ def test_record_starts_before_cuda_or_after_and_shares_cupti_with_a_measurement(
     assert [(source.complete, source.lost) for source in run.capture.sources] == [(True, 0)] * 2
 
 
-def test_a_loop_that_cupti_cannot_see_in_a_graph_from_before_the_recording_is_pointed_out(tmp_path):
+def test_a_loop_that_cupti_cannot_see_in_a_graph_from_before_the_recording_is_made_up_for(tmp_path):
     code = """
         import gpugauge as gg
         gpu.begin_capture(); add(); add(); plain = gpu.end_capture()
         gpu.begin_capture(); gpu.kernel("", us=10_000)(); add(); looping = gpu.end_capture()
-        for graph in (plain, looping):
-            with gg.record("t.gauge", append=True):
+        for graph, light in ((plain, False), (looping, False), (looping, True)):
+            with gg.record("t.gauge", append=True, light=light), gg.scope("solve"):
+                gpu.kernel("slow", us=200_000)()
                 for _ in range(8): gpu.replay(graph)
     """
     run = alone(tmp_path, code)
-    assert [["WHILE node" in text for text in each.warnings] for each in run.capture.sources] == [[], [True]]
-    assert run.sql(f"select distinct line {LINES}") == [(7,)]
+    assert [(each.complete, "WHILE node" in str(each.warnings)) for each in run.capture.sources] == [
+        (True, False),
+        (True, True),
+        (False, True),
+    ]
+    made_up = (
+        f"select name, scope, line, count(*), max(end_ns - start_ns) // 100000 {LINES} where kind = 'graph'"
+    )
+    assert run.sql(f"{made_up} group by all") == [("unrecorded work in a graph", "solve", 8, 8, 100)]

@@ -1,19 +1,24 @@
-"""What a graph's records do not tell: the line that captured each node, and some work's replay."""
+"""What a CUDA graph's records do not tell: each node's line, the turns of some loops, and some work's replay.
+
+A node's id is its graph's id in the high half, and its index in the graph in the low half.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpugauge.backends.cuda.records import RecordArray, chosen, concatenated
-from gpugauge.backends.cuda.unrecorded import gaps_beside_graphs
-from gpugauge.columns.arrays import Ints
+from gpugauge.backends.cuda.records import WORK, RecordArray, chosen, concatenated
+from gpugauge.backends.cuda.unrecorded import idle_gaps
+from gpugauge.backends.cuda.work import UNRECORDED, UNRECORDED_NAME
+from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.model.units import duration
 from gpugauge.probe.channel import ROW
 from gpugauge.probe.protocol import Row
 
 _NOT_YET = 2**62
 _GENERATION = 500_000
-# The nodes of a graph follow one another within a few microseconds.
-_LONG_GAP_NS = 100_000
+_HALF = np.uint64(32)
+# Entering a conditional node takes 5 µs, and starting a graph up to 20.
+_LEAST_INNER_GAP_NS, _LEAST_FIRST_GAP_NS = 10_000, 20_000
 
 
 class GraphNodes:
@@ -23,12 +28,14 @@ class GraphNodes:
         # Some programs make new graphs without end. A node that is not used for two generations is dropped.
         self._stacks: dict[int, int] = {}
         self._older: dict[int, int] = {}
+        self.first_graph = _NOT_YET  # that was made while the probe listened; ids only grow
 
     def add(self, rows: RecordArray) -> None:
         made = chosen(rows, (rows["kind"] == Row.NODE) | (rows["kind"] == Row.CLONE))
         # Instantiating a graph copies its nodes, and CUPTI tells of each copy as a new node first.
         for kind, node, stack, original in made[["kind", "id", "stack", "first"]].tolist():
             self._stacks[node] = stack if kind == Row.NODE else self._stack_of(original) or 0
+        self.first_graph = int((made["id"] >> _HALF).min(initial=self.first_graph))
         if len(self._stacks) > _GENERATION:
             self._stacks, self._older = {}, self._stacks
 
@@ -37,44 +44,83 @@ class GraphNodes:
         nodes, code = np.unique(work["node"], return_inverse=True)
         return np.array([self._stack_of(node) or 0 for node in nodes.tolist()], np.uint64)[code]
 
-    def were_seen(self, work: RecordArray) -> bool:
-        """Whether the graphs of all this work were instantiated while we listened."""
-        first_of_graph = np.flatnonzero(np.diff(work["graph"], prepend=0))
-        nodes = np.unique(work["node"][first_of_graph]).tolist()
-        return all(self._stack_of(node) is not None for node in nodes if node)
-
     def _stack_of(self, node: int) -> int | None:
         if node not in self._stacks and node in self._older:
             self._stacks[node] = self._older[node]
         return self._stacks.get(node)
 
 
-class UnexplainedGaps:
-    """Finds the signs of a WHILE node in a graph that was instantiated before tracing began.
+class HiddenTurns:
+    """Makes up for WHILE nodes in graphs that were instantiated before tracing began.
 
-    CUPTI then reports its last turn alone, so the GPU seems idle for long inside most replays.
+    CUPTI records only the last turn of such a loop. The others show as a gap before a conditional node's
+    work, which is known by a record without a graph id or, at a graph's start, by a node without a record.
     """
 
-    def __init__(self) -> None:
-        self._idle_ns = self._busy_ns = self._gaps = self._replays = 0
+    def __init__(self, nodes: GraphNodes) -> None:
+        self.is_whole = True  # False once such turns could not be timed
+        self._nodes, self._hidden_ns = nodes, 0
+        self._latest: dict[int, RecordArray] = {}  # by device, the work that has ended last
 
-    def add(self, work: RecordArray, launched_ns: Ints) -> None:
-        """Take all work of a round, with the time at which each one's launch returned."""
-        beside, start, end = gaps_beside_graphs(work, launched_ns, _LONG_GAP_NS)
-        replayed = chosen(work, work["graph"] != 0)
-        self._idle_ns += int((end - start).sum())
-        self._busy_ns += int((replayed["end"] - replayed["start"]).sum())
-        self._gaps += len(np.unique(work["correlation"][beside]))
-        self._replays += len(np.unique(replayed["correlation"]))
+    def added_to(self, work: RecordArray, replays: "Replays") -> RecordArray:
+        """A round's work, and after it a record of the kind UNRECORDED for each such gap."""
+        parts = [work]
+        for device in np.flatnonzero(np.bincount(work["device"])).tolist():
+            own = work if (is_own := work["device"] == device).all() else chosen(work, is_own)
+            if self._is_older(own).any():
+                earlier = self._latest.get(device, np.zeros(1, WORK))
+                parts.append(self._hidden(concatenated([earlier, own], WORK), replays))
+            self._latest[device] = chosen(own, np.array([own["end"].argmax()]))
+        work = concatenated(parts, WORK)
+        work["graph"] = np.where(work["graph"], work["graph"], work["node"] >> _HALF)
+        return work
+
+    def were_skipped(self, untimed: RecordArray, work: RecordArray) -> Bools:
+        """Which records without times are of an IF node that did not run, and so no loss."""
+        has_ended = untimed["correlation"] < work["correlation"].max(initial=0)
+        skipped: Bools = self._is_older(untimed) & ((untimed["graph"] == 0) | has_ended)
+        return skipped
 
     def warning(self) -> str | None:
-        if not self._gaps or 2 * self._gaps < self._replays or 4 * self._idle_ns < self._busy_ns:
-            return None
-        return (
-            f"{duration(self._idle_ns)} inside the replays of a graph have no record of any work. If it has "
-            "a WHILE node, the GPU was busy then: CUPTI reports only the last turn in a graph that was "
-            "instantiated before the recording began. Start gg.record earlier, or use gpugauge run."
+        cause = (
+            "CUPTI records only the last turn of a WHILE node in a graph that was instantiated before the "
+            "recording began. To see every turn, start gg.record earlier, or use gpugauge run."
         )
+        if not self.is_whole:
+            return f"A loop's time is missing, which only a recording with launch times can make up. {cause}"
+        return (
+            f'{duration(self._hidden_ns)} are stored as "{UNRECORDED_NAME}". {cause}'
+            if self._hidden_ns
+            else None
+        )
+
+    def _is_older(self, work: RecordArray) -> Bools:
+        """Which work is a node of a graph whose instantiation CUPTI did not see."""
+        node = work["node"]
+        older: Bools = (node != 0) & (node >> _HALF < self._nodes.first_graph) & (work["correlation"] != 0)
+        return older
+
+    def _hidden(self, work: RecordArray, replays: "Replays") -> RecordArray:
+        before, after, start_ns = idle_gaps(work, np.zeros(len(work), np.int64), _LEAST_INNER_GAP_NS)
+        gaps, is_first = chosen(work, after), work["correlation"][before] != work["correlation"][after]
+        hides = self._is_older(gaps) & np.where(is_first, _follows_unrecorded(gaps, work), gaps["graph"] == 0)
+        launched_ns = replays.returned_ns(gaps)
+        self.is_whole &= not (hides & is_first & (launched_ns == _NOT_YET)).any()
+        start_ns = np.where(is_first, np.maximum(start_ns, launched_ns), start_ns)
+        hides &= ~is_first | (gaps["start"] - start_ns >= _LEAST_FIRST_GAP_NS)
+        hidden, shared = np.zeros(np.count_nonzero(hides), WORK), ["device", "stream", "correlation", "node"]
+        hidden[shared], hidden["kind"] = gaps[shared][hides], UNRECORDED
+        hidden["start"], hidden["end"] = start_ns[hides], gaps["start"][hides]
+        self._hidden_ns += int((hidden["end"] - hidden["start"]).sum())
+        return hidden
+
+
+def _follows_unrecorded(some: RecordArray, work: RecordArray) -> Bools:
+    """For some of the work, whether a node with a lower index in its graph has no record among it all."""
+    recorded, graph = np.unique(work["node"]), some["node"] >> _HALF << _HALF
+    lower = np.searchsorted(recorded, some["node"]) - np.searchsorted(recorded, graph)
+    found: Bools = lower < (some["node"] - graph).astype(np.int64)
+    return found
 
 
 class Replays:
@@ -99,10 +145,10 @@ class Replays:
         return horizon_ns
 
     def returned_ns(self, work: RecordArray) -> Ints:
-        """When the replay of each piece of work had been launched. Where that is unknown, when it started."""
+        """When the replay of each piece of work had been launched. Where that is unknown, never."""
         launches = self._launches[np.argsort(self._launches["id"])]
         found = launches[np.searchsorted(launches["id"], work["correlation"]).clip(max=len(launches) - 1)]
-        return np.where(found["id"] == work["correlation"], found["end_ns"], work["start"])
+        return np.where(found["id"] == work["correlation"], found["end_ns"], _NOT_YET)
 
     def fill_in(self, work: RecordArray) -> None:
         """The work inside a conditional node comes without a correlation id, so give it one.

@@ -152,7 +152,8 @@ class ProbeReader:
     def describe(self, source: Source) -> None:
         """Add what the probe knows to what the source already says."""
         facts = self._keys.facts
-        source.program = program_name(facts["script"]) if "script" in facts else facts.get("program")
+        if "script" in facts or not source.api:  # else a graphics layer has named it
+            source.program = program_name(facts["script"]) if "script" in facts else facts.get("program")
         source.rank, source.world_size = rank_and_world_size(facts)
         if self.uses_cuda:
             source.api = ", ".join(filter(None, ["CUDA", source.api]))
@@ -171,10 +172,12 @@ class ProbeReader:
         elif unrecorded:
             unrecorded += " The process was killed, or crashed."
         no_stacks = None if has_stacks or self._options.light else self._why_no_stacks()
-        self._warnings += filter(None, [unrecorded, stream.unexplained_gaps.warning(), no_stacks])
+        self._warnings += filter(None, [unrecorded, stream.hidden_turns.warning(), no_stacks])
         # After a kill, the GPU's time since its last records is unknown, and not idle.
         known_until_ns = min(end_ns, self._settled_ns) if unrecorded and not orderly else end_ns
-        return max(known_until_ns, stream.last_work_ns), orderly and not unrecorded
+        return max(
+            known_until_ns, stream.last_work_ns
+        ), orderly and not unrecorded and stream.hidden_turns.is_whole
 
     def release(self) -> None:
         """Stop the probe for good, and free its memory."""

@@ -28,8 +28,8 @@ class Options:
     @property
     def wanted(self) -> Want:
         """What the probe is to trace."""
-        work = Want.KERNELS | Want.TRANSFERS | Want.MIGRATIONS
-        host = Want.CALLS | Want.STACKS | Want.RANGES | Want.NODES
+        work = Want.KERNELS | Want.TRANSFERS | Want.MIGRATIONS | Want.NODES
+        host = Want.CALLS | Want.STACKS | Want.RANGES
         return work if self.light else work | host | (Want.ALL_CALLS if self.api else Want(0))
 
     @property

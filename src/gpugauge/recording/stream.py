@@ -21,7 +21,7 @@ from gpugauge.probe.keys import Keys
 from gpugauge.probe.protocol import Header, Row
 from gpugauge.probe.ranges import RangePairing
 from gpugauge.recording.calls import Calls
-from gpugauge.recording.graphs import GraphNodes, UnexplainedGaps
+from gpugauge.recording.graphs import GraphNodes, HiddenTurns
 from gpugauge.recording.memory import Memory
 from gpugauge.recording.samples import Samples
 from gpugauge.recording.settings import Options
@@ -43,7 +43,7 @@ class Stream:
         self.stop_ns: int | None = None  # when the recording was switched off
         self.last_work_ns = 0
         self.devices: set[int] = set()
-        self.unexplained_gaps = UnexplainedGaps()
+        self.hidden_turns = HiddenTurns(nodes)
         self.stacks = Stacks(keys, [])
         self._keys, self._nodes, self._options = keys, nodes, options
         self._attributor = attributor
@@ -67,7 +67,7 @@ class Stream:
             self._calls.counts_from_ns = header.applied_ns
         if header.cupti_version and not (header.subscriber or self._options.light):
             settled_ns -= _CALL_LAG_NS
-        self._untimed += len(heard.untimed)
+        self._untimed += int(np.count_nonzero(~self.hidden_turns.were_skipped(heard.untimed, heard.work)))
 
         samples = self._samples.add(chosen(rows, rows["kind"] == Row.SAMPLE), end_ns)
         launches, ended = self._calls.add(rows)
@@ -76,9 +76,8 @@ class Stream:
         work = self._ready(
             heard.work, hold_from_ns if final or header.subscriber else min(hold_from_ns, settled_ns)
         )
+        work = self.hidden_turns.added_to(work, self._calls.replays)
         calls = [self._call_rows(ended), self._call_rows(self._calls.add_work(work), "wait")]
-        if work["graph"].any() and not (self._options.light or self._nodes.were_seen(work)):
-            self.unexplained_gaps.add(work, self._calls.replays.returned_ns(work))
         attributed = list(self._work_rows(work, final))
         if end_ns is None:
             horizon_ns = self._calls.settle(int(self._held["start"].min(initial=settled_ns)))

@@ -8,45 +8,43 @@ import numpy as np
 import pyarrow as pa
 
 from gpugauge.backends.cuda.records import RecordArray
-from gpugauge.backends.cuda.work import launches
+from gpugauge.backends.cuda.work import UNRECORDED_NAME, launches
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, same_label
 
-NAME = "unrecorded work in a graph"
 # Starting a graph, or going from one stream to another, leaves shorter gaps.
 _LEAST_GAP_NS = 20_000
 
 
-def gaps_beside_graphs(work: RecordArray, launched_ns: Ints, least_ns: int) -> tuple[Ints, Ints, Ints]:
-    """For each such gap: the row of the graph's work beside it, its start and its end.
+def idle_gaps(work: RecordArray, launched_ns: Ints, least_ns: int) -> tuple[Ints, Ints, Ints]:
+    """The times in which nothing ran, although the next work had been launched by its `launched_ns`.
 
-    `launched_ns` is when the launch of each piece of work returned.
+    For each: the row of the work before it, that of the work after it, and its start.
     """
     order = np.argsort(work["start"], kind="stable")
-    start, end, of_graph = work["start"][order], work["end"][order], work["graph"][order] != 0
+    end = work["end"][order]
     reach = np.maximum.accumulate(end)
-    # For each row after the first, the row before it that ended last.
-    before = np.maximum.accumulate(np.where(end == reach, np.arange(len(work)), 0))[:-1]
-    gap_start = np.maximum(reach[:-1], launched_ns[order][1:])
-    graph = np.where(of_graph[before], before, np.arange(1, len(work)))
-    found = (start[1:] - gap_start >= least_ns) & of_graph[graph]
-    return order[graph[found]], gap_start[found], start[1:][found]
+    before = order[np.maximum.accumulate(np.where(end == reach, np.arange(len(work)), 0))[:-1]]
+    start = np.maximum(reach[:-1], launched_ns[order[1:]])
+    found = work["start"][order[1:]] - start >= least_ns
+    return before[found], order[1:][found], start[found]
 
 
 def unrecorded_work(work: RecordArray, calls: RecordArray) -> pa.Table:
-    """A row of `Timings.work` for each such gap.
+    """A row of `Timings.work` for each such gap beside a graph's work.
 
     `work` is that of held calls, with the stamps before and after each, so that no gap is open at one end.
     """
     submit, thread = launches(work, calls)
     returns = calls.copy()
     returns["start"] = calls["end"]
-    graph, start, end = gaps_beside_graphs(work, launches(work, returns)[0], _LEAST_GAP_NS)
-    known = submit[graph] >= 0
+    before, after, start = idle_gaps(work, launches(work, returns)[0], _LEAST_GAP_NS)
+    graph, end = np.where(work["graph"][before], before, after), work["start"][after]
+    known = (submit[graph] >= 0) & (work["node"][graph] | work["graph"][graph] != 0)
     count, graph = int(known.sum()), graph[known]
     return pa.table(
         {
-            "name": same_label(NAME, count),
+            "name": same_label(UNRECORDED_NAME, count),
             "kind": same_label("graph", count),
             "start_ns": column(start[known]),
             "end_ns": column(end[known]),

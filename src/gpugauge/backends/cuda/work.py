@@ -14,12 +14,15 @@ from gpugauge.backends.cuda.records import COPY, KERNEL, MEMSET, MIGRATION, Reco
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, labels, labels_by, triples
 
-_KINDS = ("kernel", "copy", "memset")
+# A kind of record that CUPTI does not make: it stands for time that a graph ran without any.
+UNRECORDED, UNRECORDED_NAME = MIGRATION + 1, "unrecorded work in a graph"
+_KINDS = ("kernel", "copy", "memset", "graph")
+_KIND_CODES = np.array([KERNEL, COPY, MEMSET, COPY, _KINDS.index("graph")])
 _DIRECTION_NAMES = sorted(set(DIRECTIONS.values()))
 _DIRECTION_CODES = np.full(256, -1)
 _DIRECTION_CODES[list(DIRECTIONS)] = [_DIRECTION_NAMES.index(name) for name in DIRECTIONS.values()]
 # Transfers have no name, so their keys are made of their kind and direction.
-_TRANSFER_NAMES = {COPY: "Memcpy", MEMSET: "Memset", MIGRATION: "Migration"}
+_TRANSFER_NAMES = {COPY: "Memcpy", MEMSET: "Memset", MIGRATION: "Migration", UNRECORDED: UNRECORDED_NAME}
 
 
 def launches(work: RecordArray, calls: RecordArray) -> tuple[Ints, Ints]:
@@ -64,14 +67,14 @@ def record_columns(work: RecordArray, read_text: Callable[[int], str]) -> dict[s
         "device": column(work["device"].astype(np.int32)),
         "queue": labels_by(np.where(migration, 0, _wide(work["stream"]) + 1), _queue),
         "name": labels_by(keys, name),
-        "kind": labels(np.where(migration, COPY, kind), _KINDS),
+        "kind": labels(_KIND_CODES[kind], _KINDS),
         "start_ns": column(work["start"]),
         "end_ns": column(work["end"]),
         "grid": triples(work["grid"], transfer),
         "block": triples(work["block"], transfer),
         "registers": column(work["registers"].astype(np.int32), transfer),
         "shared_bytes": column(_wide(work["static_shared"]) + work["dynamic_shared"], transfer),
-        "bytes": column(work["bytes"], ~transfer),
+        "bytes": column(work["bytes"], ~transfer | (kind == UNRECORDED)),
         "direction": labels(_DIRECTION_CODES[copy_kind], _DIRECTION_NAMES),
         "pageable": column(pageable, ~pageable & ~pinned),
         "correlation": column(_wide(work["correlation"]), migration),
