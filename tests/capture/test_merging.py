@@ -1,6 +1,7 @@
 import itertools
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -132,6 +133,17 @@ def test_a_window_reads_only_the_parts_around_it(unmerged, monkeypatch):
     assert {30, 31} <= read <= set(range(10, 50))
     with pytest.raises(gg.NoWorkError, match=r"It runs from 0 ns to 60\.00 s"):
         capture.summary(from_ns=99 * SECOND)
+
+
+def test_a_summary_and_a_diff_open_each_of_many_tiny_parts_once(unmerged, monkeypatch):
+    capture, read, original = gg.open(unmerged), Counter(), parts._read
+    expected = capture.summary(), gg.diff(capture, capture)
+    monkeypatch.setattr("gpugauge.query.scan._TINY_PARTS", 60)
+    monkeypatch.setattr(parts, "_read", lambda part, *rest: read.update([part.path]) or original(part, *rest))
+    assert capture.summary() == expected[0]
+    assert (len(read), set(read.values())) == (120, {1})
+    assert gg.diff(capture, capture) == expected[1]
+    assert set(read.values()) == {3}
 
 
 def test_a_query_reads_no_parts_beyond_its_limit_or_outside_its_times(unmerged, monkeypatch):

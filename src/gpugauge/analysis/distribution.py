@@ -28,6 +28,8 @@ class Quantiles(Struct, frozen=True):
 
 
 class Distribution:
+    """The count, mean, extremes and quantiles of the values of each code."""
+
     def __init__(self) -> None:
         self._count, self._sum = Totals(), Totals()
         self._min, self._max = Totals(np.minimum, FOREVER), Totals(np.maximum)

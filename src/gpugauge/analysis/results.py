@@ -249,6 +249,8 @@ class MeasurementSummary(Struct, frozen=True, kw_only=True):
 
 
 class Summary(Struct, frozen=True, kw_only=True):
+    """Where the GPU's time went. Its fields are the keys of `summary --json`."""
+
     name: str
     from_ns: int | None
     to_ns: int | None

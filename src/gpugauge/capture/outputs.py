@@ -198,7 +198,9 @@ def _succeed(root: Path, old: Sequence[Path], output: Output) -> None:
     new, path = output.stage, output.path
     sources = [layout.read_json(file, Source) for file in (new / layout.SOURCES).glob("*.json")]
     if has_results(root) and not has_results(new):
-        reasons = dict.fromkeys(source.no_work_reason for source in sources if source.no_work_reason)
+        reasons = dict.fromkeys(
+            why for each in sources for why in (each.no_work_reason, *each.warnings) if why
+        )
         output.note = "\n".join([f"Nothing was recorded, so {path} was left as it is.", *reasons])
         output.discarded = True
     elif has_results(root) and not all(source.complete for source in sources):

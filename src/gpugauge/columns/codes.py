@@ -145,7 +145,10 @@ class PairTotals:
     def add(self, first: Codes, second: Codes, values: Ints | None = None) -> None:
         """Without `values`, each row counts as 1. Codes must be from 0 to 2**31."""
         keys = first.astype(np.int64) << 32 | second
-        self._runs.append(np.unique(keys, return_counts=True) if values is None else _summed(keys, values))
+        if values is None:
+            self._runs.append(np.unique(keys, return_counts=True))
+        else:
+            self._runs.append(_summed(keys, values, np.argsort(keys)))
         if sum(len(keys) for keys, _ in self._runs[1:]) > len(self):
             self._join()
 
@@ -157,11 +160,11 @@ class PairTotals:
 
     def _join(self) -> None:
         if len(self._runs) > 1:
-            self._runs = [_summed(*map(np.concatenate, zip(*self._runs, strict=True)))]
+            keys, values = map(np.concatenate, zip(*self._runs, strict=True))
+            self._runs = [_summed(keys, values, np.argsort(keys, kind="stable"))]  # quick on sorted runs
 
 
-def _summed(keys: Ints, values: Ints) -> tuple[Ints, Ints]:
-    order = np.argsort(keys, kind="stable")
+def _summed(keys: Ints, values: Ints, order: Ints) -> tuple[Ints, Ints]:
     keys = keys[order]
     firsts = np.flatnonzero(np.diff(keys, prepend=-1))
     return keys[firsts], np.add.reduceat(values[order], firsts)

@@ -173,6 +173,7 @@ def name_pattern(text: str) -> re.Pattern[str]:
         return re.compile("|".join(forms))
 
 
+ATTENTION = "attention|attn|fmha|flash|sdpa"  # in the lower-case names of its kernels
 COMMUNICATION = re.compile(
     # NCCL and RCCL with MSCCL, NVSHMEM, and the all-reduces of vLLM and Transformer Engine.
     r"(?<![a-z])(nccl|rccl|msccl|nvshmem)|\d(nccl|rccl)|cross_device_reduce|quickreduce|userbuffers_"

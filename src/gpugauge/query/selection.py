@@ -6,11 +6,14 @@ from dataclasses import dataclass
 
 from gpugauge.model.errors import InputError
 from gpugauge.model.names import COMMUNICATION, name_pattern
+from gpugauge.model.source import Source
 from gpugauge.model.tables import FOREVER
 
 
 @dataclass(frozen=True)
 class Selection:
+    """A summary's options, as `select` makes them. Times are on each group's axis."""
+
     from_ns: int = -FOREVER
     to_ns: int = FOREVER
     process: str | None = None
@@ -28,6 +31,9 @@ class Selection:
             return True
         known = (name or "").casefold()
         return self.process.casefold() in (str(pid), known, known.removesuffix(".exe"))
+
+    def wants_source(self, source: Source) -> bool:
+        return self.wants(source.pid, source.program)
 
     def is_communication(self, name: str | None) -> bool:
         return name is not None and _communicates(self.communication, name)

@@ -190,8 +190,9 @@ def test_one_slow_rank_is_not_averaged_away(tmp_path, slowdown, expected):
             seed=seed,
             source=source,
         )
-    failures = gg.diff(tmp_path / "old", tmp_path / "new", fail_above=5).gate.failures
-    assert [failure.label for failure in failures] == expected
+    found = gg.diff(tmp_path / "old", tmp_path / "new", fail_above=5)
+    assert [failure.label for failure in found.gate.failures] == expected
+    assert ("slowest process" in found.markdown()) == bool(expected)
 
 
 @pytest.mark.parametrize(

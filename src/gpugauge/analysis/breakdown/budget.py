@@ -17,25 +17,27 @@ from gpugauge.analysis.results import BudgetPart
 from gpugauge.columns.arrays import Ints, Rows, take
 from gpugauge.columns.arrow import searched
 from gpugauge.columns.codes import Totals, rows_of_each, sums
+from gpugauge.model.names import ATTENTION
 from gpugauge.query.catalogue import Catalogue, Role
 from gpugauge.query.scan import Chunk
 from gpugauge.timeline.intervals import IntervalSet, busy
 
 # A framework takes 5 to 100 µs of the host's time for each launch. Ten times that is something else.
 LONG_GAP_NS = 1_000_000
-_ATTENTION = "attention|attn|fmha|flash|sdpa"
 # Convolutions count as matrix products. "nvjet" is cuBLAS on Hopper, and "cijk_" is rocBLAS.
 _PRODUCT = (
     r"gemm|gemv|matmul|nvjet|xmma|cijk_|convol|conv[123]d|[fdw]prop|[dw]grad|winograd|cudnn_\d|splitkreduce"
     r"|marlin|triton_(tem_|b?mm)"
 )
 _FLOAT32_PRODUCT = "sgemm|scudnn|f32f32_f32f32_f32|simt_s"
-_TELLING = re.compile(f"{_ATTENTION}|{_PRODUCT}", re.IGNORECASE)
+_TELLING = re.compile(f"{ATTENTION}|{_PRODUCT}", re.IGNORECASE)
 # A shorter kernel is held up by its launch and by memory, and tensor cores would gain it little.
 _SHORTEST_FLOAT32_NS = 20_000
 
 
 class Part(IntEnum):
+    """What a device's time was spent on."""
+
     # Busy time. Where work overlaps, the part that is listed first gets it.
     PRODUCTS = 0
     ATTENTION = auto()
@@ -132,7 +134,7 @@ def _kernel_part(name: str) -> Part:
     # Inductor names its pointwise kernels and reductions after their neighbours too.
     if name.startswith(("triton_poi", "triton_red", "triton_per")):
         return Part.KERNELS
-    if re.search(_ATTENTION, name):
+    if re.search(ATTENTION, name):
         return Part.ATTENTION
     if not re.search(_PRODUCT, name):
         return Part.KERNELS

@@ -35,6 +35,8 @@ class DeviceGaps:
 
 
 class Gaps:
+    """Books each device's idle time to the idle parts of its accounts."""
+
     def __init__(self, accounts: Mapping[int, Accounts], host: Host, steady: Steady) -> None:
         sources = (member.source for member in host.catalogue.group)
         self.launch_overhead_ns = max(round(source.launch_overhead_ns or 0) for source in sources)

@@ -18,6 +18,8 @@ from gpugauge.timeline.intervals import IntervalSet, merge, unions
 
 
 class Scopes:
+    """Counts each scope's work in `add`, and its time on the host in `add_idleness`."""
+
     def __init__(self, catalogue: Catalogue, window: IntervalSet, steady: IntervalSet) -> None:
         self._catalogue, self._window, self._steady = catalogue, window, steady
         self.bundles = bundles(catalogue.group, "scopes")

@@ -50,7 +50,7 @@ class SteppedTrace:
         return self.lead is not None and self.loop is None
 
     def step_counts(self) -> list[int]:
-        """Of each process whose steps the work is counted by."""
+        """The number of steps in each process that leads."""
         streams = (stream for each in self.groups for stream in each.streams)
         return [stream.count for stream in streams if stream.steps and self.leads(stream)]
 
@@ -59,9 +59,8 @@ class SteppedTrace:
         lead = self.lead
         if lead is None or not (lead.steps and stream.steps):
             return stream is lead
-        return (lead.steps.loop is None) == (stream.steps.loop is None) and (
-            _busy_ns(stream) >= _LEAST_SHARE_OF_LEAD * _busy_ns(lead)
-        )
+        alike = (lead.steps.loop is None) == (stream.steps.loop is None)
+        return alike and _busy_ns(stream) >= _LEAST_SHARE_OF_LEAD * _busy_ns(lead)
 
 
 def align(

@@ -31,6 +31,8 @@ Pair = tuple[LineSummary | None, LineSummary | None]
 
 @dataclass(frozen=True)
 class Side:
+    """The old or the new run of a diff."""
+
     name: str
     measurements: Sequence[Stored]
     capture: CaptureReader | None = None  # for its trace; it must stay open until the diff is made
@@ -41,7 +43,7 @@ class Side:
 
 
 def read_side(capture: CaptureReader, selection: Selection = EVERYTHING) -> Side:
-    stored = [s for s in read_measurements(capture) if selection.wants(s.source.pid, s.source.program)]
+    stored = [s for s in read_measurements(capture) if selection.wants_source(s.source)]
     return Side(capture.name, stored, capture)
 
 
@@ -57,18 +59,15 @@ def diff_sides(
     length, batches = trace_changes(*traces, trace_differences(old.capture, new.capture))
     changes = Changes.ranked(batch_of(measurement_changes(old.measurements, new.measurements)), *batches)
     whole = list(changes.of_kind("measurement", "work", "frames"))
-    warnings = []
-    for side, trace, found in (
-        (old, traces[0], [c.old for c in whole]),
-        (new, traces[1], [c.new for c in whole]),
-    ):
-        if side.capture and (not any(found) or (selection.frame_on and not trace.lead)):
+    warnings, has_figures = [], (any(c.old for c in whole), any(c.new for c in whole))
+    for side, trace, has_any in zip((old, new), traces, has_figures, strict=True):
+        if side.capture and (not has_any or (selection.frame_on and not trace.lead)):
             summarise(side.capture, selection)  # raises the error that says why there is nothing
         warnings += [f"{side.name}: {warning}" for warning in _warnings(side, trace)]
     if fail_above is None and shares_nothing(changes):
         warnings.append("The two share nothing: no measurement, kernel or scope is in both.")
-    gaps = [*gaps_in(old.name, old.sources), *gaps_in(new.name, new.sources)]
-    gaps += gaps_in_job(new.name, (old.sources, new.sources), [trace.step_counts() for trace in traces])
+    lacks = [*gaps_in(old.name, old.sources), *gaps_in(new.name, new.sources)]
+    lacks += gaps_in_job(new.name, (old.sources, new.sources), [trace.step_counts() for trace in traces])
     code = CodeTimes(), CodeTimes()
     if length and length.is_known and all(s.capture and s.capture.parts("stacks") for s in (old, new)):
         for own, trace in zip(code, traces, strict=True):
@@ -83,7 +82,7 @@ def diff_sides(
         changes=changes,
         lines=_line_changes(*code),
         checksums=code[1].checksums,
-        gate=None if fail_above is None else judge(changes, length, gaps, fail_above, allow_vanished),
+        gate=None if fail_above is None else judge(changes, length, lacks, fail_above, allow_vanished),
     )
 
 
@@ -113,9 +112,8 @@ def _line_changes(old: CodeTimes, new: CodeTimes) -> list[LineChange]:
     whole_ns = sum(sum(times_ns(before)) for before, _ in pairs)
     for before, after in pairs:
         old_ns, new_ns = times_ns(before), times_ns(after)
-        if abs(effect_ns := sum(new_ns) - sum(old_ns)) > max(
-            _LEAST_OF_LINE * sum(old_ns), _LEAST_OF_ALL * whole_ns
-        ):
+        effect_ns = sum(new_ns) - sum(old_ns)
+        if abs(effect_ns) > max(_LEAST_OF_LINE * sum(old_ns), _LEAST_OF_ALL * whole_ns):
             change = LineChange(
                 old_location=before.location if before else None,
                 new_location=after.location if after else None,

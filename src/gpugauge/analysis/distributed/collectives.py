@@ -47,6 +47,8 @@ def _checksum(text: str | None) -> int:
 
 
 class CollectivesByRank:
+    """Collects a group's collectives in `of_rank`, if the capture has several ranks."""
+
     def __init__(self, catalogue: Catalogue, steady: Steady, several_ranks: bool) -> None:
         self.of_rank: defaultdict[int, list[Rows]] = defaultdict(list)
         self._catalogue, self._steady, self._several_ranks = catalogue, steady, several_ranks

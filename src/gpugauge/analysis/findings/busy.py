@@ -62,6 +62,7 @@ def exposed_communication(seen: Evidence) -> Finding | None:
 
 
 def blocking_copies(seen: Evidence) -> Finding | None:
+    """Copies from pageable memory, or else any copies with no kernel beside them, whichever cost more."""
     if not _computes(seen):
         return None
     copying_ns, idle_ns = seen.total_ns(Part.PAGEABLE_COPIES), seen.total_ns(Part.COPY_WAIT)

@@ -35,6 +35,7 @@ def slow_loader(seen: Evidence) -> Finding | None:
 
 
 def blocking_waits(seen: Evidence) -> Finding | None:
+    """The host waited for the GPU to finish, and so had nothing queued when it did."""
     if not seen.matters(Part.WAIT):
         return None
     lost_ns = seen.total_ns(Part.WAIT)
@@ -53,6 +54,7 @@ def blocking_waits(seen: Evidence) -> Finding | None:
 
 
 def host_work(seen: Evidence) -> Finding | None:
+    """Long gaps: the host worked on something else, or work that it had submitted was held up."""
     if not seen.matters(Part.HOST, Part.HELD):
         return None
     lost_ns = seen.total_ns(Part.HOST, Part.HELD)
@@ -101,6 +103,7 @@ def _start_up_advice(seen: Evidence) -> str:
 
 
 def launch_bound(seen: Evidence) -> Finding | None:
+    """Many short gaps: the GPU runs its work faster than the host launches it."""
     part, least = Part.LAUNCHES, _WORTH_SAYING_OF_LAUNCHES
     title, why = "The host cannot launch work fast enough", "with nothing queued"
     if seen.total_ns(Part.UNTIMED_LAUNCHES) > seen.total_ns(part):

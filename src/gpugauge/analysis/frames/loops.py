@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from gpugauge.columns.arrays import Bools, Ints, Rows
 from gpugauge.columns.codes import in_order, map_rows
+from gpugauge.model.names import ATTENTION
 
 # A run of kernels is an anchor where each of them alone runs several times in a step.
 WIDTHS = (1, 4)
@@ -53,7 +54,7 @@ _NAMES = {
     Purpose.OPTIMISER: r"adam|sgd|adagrad|adafactor|rmsprop|optimi[sz]er|multi_tensor_apply|lamb(?![a-z])",
     Purpose.SAMPLER: r"argmax|multinomial|(?<!up)(?<!down)(?<!re)(?<!grid_)sampl",
     Purpose.MODEL_EDGE: r"indexselect|gather_kernel|(?<!rotary_)embed|nll_loss|cross_?entropy",
-    Purpose.ATTENTION: r"attention|attn|fmha|flash|sdpa|softmax",
+    Purpose.ATTENTION: f"{ATTENTION}|softmax",
 }
 
 

@@ -102,7 +102,7 @@ class _Marks:
 
     def __init__(self, members: Sequence[Member], catalogue: Catalogue) -> None:
         self._catalogue = catalogue
-        self._has_work = any(member.parts["work"] for member in catalogue.group)
+        self._has_work = any(member.parts["work"] for member in members)
         self._streams: Numbering[tuple[int, str | None]] = Numbering()
         self._members: defaultdict[int, dict[str, Member]] = defaultdict(dict)  # of each stream
         # Buffers grow in place, where joining arrays would need twice the memory.

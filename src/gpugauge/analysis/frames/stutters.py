@@ -64,6 +64,7 @@ class Stutters:
 
 
 def find_stutters(stream: Stream, process: ProcessInfo) -> Stutters | None:
+    """The slow frames in the user's window. None if there are none, or if the stream has no usual pace."""
     rows = stream.steady_rows()
     time = rows["end"] - rows["start"]
     if len(time) < _FEWEST_FRAMES or (process.name or "").lower() == _DRAWS_ON_DEMAND:

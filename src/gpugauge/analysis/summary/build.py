@@ -67,7 +67,7 @@ def analyse(capture: CaptureReader, selection: Selection, map: Map, for_page: bo
         else:
             whole = figures
     stored = read_measurements(capture)
-    measurements = [_measurement(s) for s in stored if selection.wants(s.source.pid, s.source.program)]
+    measurements = [_measurement(s) for s in stored if selection.wants_source(s.source)]
     if not (whole.processes or measurements or whole.memory or whole.findings):
         raise NoWorkError(_why_nothing(capture, selection, whole))
 

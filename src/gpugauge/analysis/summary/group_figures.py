@@ -81,6 +81,7 @@ class GroupFigures:
 
 
 def analyse_group(selection: Selection, several_ranks: bool, for_page: bool, group: Group) -> GroupFigures:
+    """Read and judge one group. `several_ranks` is true of the whole capture."""
     catalogue = Catalogue(group, selection)
     streams, flames = read_streams(catalogue), Flames(catalogue)
     breakdown = Breakdown(catalogue, streams, several_ranks)
@@ -92,11 +93,8 @@ def analyse_group(selection: Selection, several_ranks: bool, for_page: bool, gro
     found = [(code, _device(breakdown, code, counters.devices.get(code))) for code in used]
     devices = dict(sorted(found, key=lambda pair: (pair[1].rank or 0, pair[1].index or 0, pair[1].label)))
     evidence = [Evidence(device, code, breakdown) for code, device in devices.items()]
-    memories = [
-        Memory(member, breakdown.stacks, breakdown.steady, selection)
-        for member in group
-        if member.parts["allocations"] and selection.wants(member.source.pid, member.source.program)
-    ]
+    allocating = [each for each in group if each.parts["allocations"] and selection.wants_source(each.source)]
+    memories = [Memory(member, breakdown.stacks, breakdown.steady, selection) for member in allocating]
     notes = [stream.note for stream in streams if stream.note]
     for code, device in devices.items():
         notes += counter_notes(device, counters.devices[code]) if code in counters.devices else ()
