@@ -154,6 +154,12 @@ def test_a_run_inside_a_run_has_the_program_to_itself(record, tmp_path):
     assert (source.api, source.warnings) == ("OpenGL", [])
 
 
+def test_a_limit_on_the_size_of_files_does_not_end_the_program(record):
+    limited = ["sh", "-c", 'ulimit -f 100; exec "$@"', "sh", *opengl("nested")]
+    (source,) = record(LLVMPIPE, limited, MESA_SHADER_CACHE_DISABLE="true").capture.sources
+    assert "no room for its records (File too large)" in source.warnings[0]
+
+
 def test_a_paused_recording_stores_nothing(record):
     assert record(LLVMPIPE, opengl("nested"), window=Window(paused=True)).capture is None
 

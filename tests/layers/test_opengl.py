@@ -47,6 +47,12 @@ def test_frames_end_at_swaps_and_hold_their_work(record, driver):
     ]
 
 
+def test_later_frames_are_read_back_together_and_none_is_lost(record):
+    recorded = record(IRIS, opengl("swaps", 205))
+    assert recorded.sql("select count(*), count(distinct frame) from work") == [(3 * 205, 204)]
+    assert (draws(recorded), recorded.source.lost) == ({(None, 4), ("light", 1), ("heavy", 3)}, 0)
+
+
 def test_a_group_across_flushes_leaves_out_the_pauses_between_them(record):
     recorded = record(IRIS, opengl("across_flushes"))
     assert (draws(recorded), recorded.counts("range")) == ({(None, 1), ("all", 1)}, {"all": 3})

@@ -4,23 +4,13 @@ import ctypes
 import functools
 import os
 from collections.abc import Callable
-from ctypes import c_char_p, c_int, c_long, c_uint32, c_uint64, c_void_p, py_object
-from enum import IntEnum
+from ctypes import c_char_p, c_int, c_long, c_void_p, cast, py_object
 from typing import Any, NamedTuple
 
 from gpugauge.layers.records import variable
+from gpugauge.probe.protocol import Hooks, When
 
 Function = Callable[..., Any]
-_SLOTS, _WATCHED = 1296, 4093
-
-
-class When(IntEnum):
-    """When a hook's functions run. At other times the call is only counted, and never reaches Python."""
-
-    ALWAYS = 0
-    WHILE_LABELS = 1  # while `shared.labels_on` is set
-    UNLESS_MUTED = 2  # unless this thread has called `mute(1)`
-    IF_WATCHED = 3  # if the first argument was given to `watch`, and now and then for another
 
 
 class Hook(NamedTuple):
@@ -39,19 +29,6 @@ class Hook(NamedTuple):
     answers: bool = False  # `after` takes a result of 64 bits, and gives the one that the program gets
 
 
-class _Slot(ctypes.Structure):
-    _fields_ = (
-        ("next", c_void_p),
-        *((name, py_object) for name in ("before", "after")),
-        *((name, c_char_p) for name in ("before_format", "after_format")),
-        *((name, c_uint32) for name in ("when", "rewrites", "answers", "counted")),
-    )
-
-
-class _Shared(ctypes.Structure):
-    _fields_ = (("labels_on", c_uint64), ("calls", c_uint64), ("watched", c_uint32 * _WATCHED))
-
-
 def load(library: str) -> ctypes.CDLL:
     """Opens a library among the program's own. `ctypes.CDLL` would open a copy beside the private Python."""
     dlmopen = ctypes.CFUNCTYPE(c_void_p, c_long, c_char_p, c_int)(("dlmopen", _libdl))
@@ -62,12 +39,14 @@ def load(library: str) -> ctypes.CDLL:
 
 _libdl = ctypes.CDLL("libdl.so.2")
 probe, libc = load(os.environ[variable("PROBE")]), load("libc.so.6")
-_slots = (_Slot * _SLOTS).in_dll(probe, "gpugauge_hooks")
-_entries = (c_void_p * _SLOTS).in_dll(probe, "gpugauge_entries")
-_unused = list(range(_SLOTS))[::-1]
-shared = _Shared.in_dll(probe, "gpugauge_shared")
+python = ctypes.PyDLL(os.environ[variable("LIBPYTHON")])
+shared = Hooks.in_dll(probe, "gpugauge_hooks")
+_entries = (c_void_p * len(shared.slots)).in_dll(probe, "gpugauge_entries")
+_unused = list(range(len(_entries)))[::-1]
 mute = ctypes.PYFUNCTYPE(None)(("gpugauge_mute", probe))
-_watched, _watch_counts = set[int](), shared.watched
+# A PyMethodDef: its name, its function, METH_FASTCALL, and no docstring.
+_QUICK = (c_void_p * 4)(cast(c_char_p(b"quick"), c_void_p), cast(probe.gpugauge_call, c_void_p), 0x80)
+_watched, _watch_counts = set[int](), memoryview(shared.watched).cast("B").cast("I")
 
 # The program's memory, as bytes and as aligned words, at a quarter of the cost of ctypes.
 MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(0)).cast("B")
@@ -85,25 +64,28 @@ def words(address: int, count: int) -> list[int]:
 
 @functools.cache
 def install(hook: Hook, driver_function: int | None = None) -> int:
-    """Gives the address to hand out in place of `driver_function`."""
+    """Gives the address to hand out in place of `driver_function`. The cache keeps the hook alive."""
     index = _unused.pop()
-    slot = _slots[index]
+    slot = shared.slots[index]
     slot.next, slot.when, slot.rewrites = driver_function, hook.when, hook.rewrites
     slot.answers, slot.counted = hook.answers, not hook.answers
     slot.before_format = hook.arguments.encode()
     slot.after_format = (
         f"{'K' if hook.answers else 'i'}{'N' if hook.before else 'K'}{hook.arguments}".encode()
     )
-    if hook.before:
-        slot.before = hook.before
-    if hook.after:
-        slot.after = hook.after
+    slot.before, slot.after = hook.before and id(hook.before), hook.after and id(hook.after)
     return _entries[index] or 0
 
 
 def stand_in(arguments: str, function: Function) -> int:
     """Gives the address of a C function that calls `function`. It gives 0 for None, or for an exception."""
     return install(Hook(arguments, after=lambda _result, _ns, *given: function(*given) or 0, answers=True))
+
+
+def quick(driver_function: int | None) -> Function:
+    """A function of the driver that takes up to four integers, for hot paths. It keeps Python's lock."""
+    make = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(("PyCFunction_NewEx", python))
+    return make(_QUICK, driver_function, None)  # type: ignore[no-any-return]
 
 
 def has_room(hooks: int) -> bool:
@@ -115,4 +97,4 @@ def watch(handle: int, on: bool) -> None:
     """Switches the hooks that run `IF_WATCHED` on or off, for calls whose first argument is `handle`."""
     if on != (handle in _watched):
         _watched.add(handle) if on else _watched.remove(handle)
-        _watch_counts[handle % _WATCHED] += 1 if on else -1
+        _watch_counts[handle % len(_watch_counts)] += 1 if on else -1

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
@@ -35,6 +36,9 @@ _LABELS_SHARE, _LABEL_NS = 0.015, 3000
 _LONGEST_REST_NS = 10_000_000_000
 # A frame's extra work on the GPU can still hold up the frames that are in flight behind it.
 _FRAMES_SLOWED = 3
+# Reading back costs less for several frames at once. A program's first frames are read one by one, since what
+# is unread when it exits may be out of reach.
+_FRAMES_READ_TOGETHER, _LONGEST_UNREAD_NS, _FIRST_FRAMES = 8, 50_000_000, 100
 _MOST_FRAMES_HELD = 256
 _MOST_WARNINGS = 20
 
@@ -61,6 +65,7 @@ class Log:
         self.add = self._records.append
         self.queues: list[Queue] = []
         self.ring: r.Ring | None = None
+        self._has_flushed = False
         self._lock = threading.Lock()
         self._devices: list[Device] = []
         self._counts: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
@@ -72,10 +77,11 @@ class Log:
             oldest_ns = min(filter(None, map(Queue.oldest_ns, self.queues)), default=0)
             records = self._records[:]
             del self._records[: len(records)]
-            if self.ring is None:
-                self.ring = r.Ring(self.folder / f"{os.getpid()}-{perf_counter_ns()}{r.RING_SUFFIX}", True)
-                self._rings.append(self.ring)
-                records.insert(0, (r.FACTS, _process_facts()))
+            if not self._has_flushed:
+                self._has_flushed = True
+                self._open_ring()
+            if not self.ring:
+                return
             totals = (r.TOTALS, shared.calls, self.lost, labels.timed, labels.skipped)
             if not self.ring.write([*records, totals]):
                 # The collector lags or has gone. Only what later records depend on is kept for another try.
@@ -83,6 +89,20 @@ class Log:
                 self._records[:0] = kept[:256]
                 self.lost += len(records) - len(kept)
             self.ring.settle(oldest_ns)
+
+    def _open_ring(self) -> None:
+        try:
+            self.ring = r.Ring(self.folder / f"{os.getpid()}-{perf_counter_ns()}{r.RING_SUFFIX}", create=True)
+        except OSError as error:
+            with suppress(OSError), Path(os.environ[r.variable("FAILURES")]).open("a") as file:
+                print(os.getpid(), f"it has no room for its records ({error.strerror})", file=file)
+        else:
+            self._rings.append(self.ring)
+            self.ring.write([(r.FACTS, _process_facts())])
+
+    def announce(self, time_ns: int) -> None:
+        if self.ring:
+            self.ring.announce(time_ns)
 
     def facts(self, **fields: Any) -> None:
         """Sets fields of the source."""
@@ -193,6 +213,7 @@ class Frames:
     def __init__(self) -> None:
         self.current: int | None = None  # None until the first present
         self.turn = 0  # counts the frames, or the submissions until there is one
+        self._read_at = 0, 0  # the turn and the time by which to read back again
         self.queues: list[Queue] = []
         self.ended: deque[r.Record] = deque()
         self._presented: dict[str, tuple[int, int, int]] = {}  # by stream: time, thread, and its waits
@@ -215,6 +236,16 @@ class Frames:
             self.ended.append((r.FRAME, self.current, stream, start_ns, now_ns, wait_ns, interval, slowed))
             self._presented[stream] = now_ns, thread.id, thread.waited_ns
             self.current = next(log.numbers)
+        log.announce(now_ns)
+
+    def is_due(self) -> bool:
+        """Whether to read back now. If so, it is not due again for a few frames."""
+        if self.current is None or self.turn < _FIRST_FRAMES or ASKED_COUNTERS:
+            return True
+        now_ns, (turn, time_ns) = perf_counter_ns(), self._read_at
+        if due := self.turn >= turn or now_ns >= time_ns:
+            self._read_at = self.turn + _FRAMES_READ_TOGETHER, now_ns + _LONGEST_UNREAD_NS
+        return due
 
     def flush(self) -> None:
         """Logs the frames before the first that has an unread submission, and sends the log off."""
@@ -244,8 +275,7 @@ class Queue:
 
     def expect(self, submission: Any) -> None:
         self.unread.append(submission)
-        if log.ring:
-            log.ring.announce(submission[0])
+        log.announce(submission[0])
 
     def oldest_ns(self) -> int:
         """The time of its oldest submission or present that has not been logged, or 0."""

@@ -3,6 +3,7 @@
 A record is a tuple that begins with its kind. Times are on the clock of `time.perf_counter_ns`.
 """
 
+import errno
 import marshal
 import mmap
 import os
@@ -78,6 +79,15 @@ def pack_events(pieces: list[tuple[int, Sequence[Event]]]) -> bytes:
     return marshal.dumps(pieces, 2)
 
 
+def _reserve(file: IO[bytes], size: int) -> None:
+    """Raises OSError where a signal would end the program: on a full disk, and beyond its `ulimit -f`."""
+    import resource
+
+    if 0 <= resource.getrlimit(resource.RLIMIT_FSIZE)[0] < size:
+        raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
+    os.posix_fallocate(file.fileno(), 0, size)
+
+
 def _lock(file: IO[bytes]) -> None:
     import fcntl  # Windows has none, and no rings either
 
@@ -92,7 +102,7 @@ class Ring:
         self._path, opened = path, path.with_suffix(".partial") if create else path
         with opened.open("x+b" if create else "r+b") as file:
             if create:
-                os.posix_fallocate(file.fileno(), 0, _HEADER + _CAPACITY)  # or a full disk would be fatal
+                _reserve(file, _HEADER + _CAPACITY)
                 _lock(file)  # it lasts as long as the mapping, even if the program closes all descriptors
             self._memory = mmap.mmap(file.fileno(), _HEADER + _CAPACITY)
         self._positions = memoryview(self._memory)[:_HEADER].cast("Q")

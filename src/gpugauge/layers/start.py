@@ -13,8 +13,9 @@ if _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
 
 from gpugauge.layers import hooks
+from gpugauge.layers.hooks import python
 from gpugauge.layers.log import log
-from gpugauge.layers.records import LINK, forget_use, variable
+from gpugauge.layers.records import LINK, forget_use
 
 _layers: dict[str, ModuleType] = {}  # those that have started, by the name of their API
 
@@ -24,7 +25,6 @@ def start() -> None:
     sys.unraisablehook = lambda unraisable: None  # stderr is the program's
     # This Python's libc points into the program's environment, which moves when the program sets a variable.
     ctypes.CDLL("libc.so.6").clearenv()
-    python = ctypes.PyDLL(os.environ[variable("LIBPYTHON")])
     hooks.stand_in("sKKKK", _handle)  # hook 0
     hooks.stand_in("", lambda: python.PyGILState_Release(0))  # hook 1: a thread ends, and its state with it
     ctypes.c_void_p.in_dll(hooks.probe, "gpugauge_on_scope").value = hooks.stand_in("yK", _pass_on_scope)

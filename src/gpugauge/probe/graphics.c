@@ -1,4 +1,4 @@
-// Runs Python around a program's Vulkan and OpenGL calls. gpugauge/layers/hooks.py explains the exported data.
+// Runs Python around a program's Vulkan and OpenGL calls. gpugauge/layers/hooks.py is the other half.
 // That Python is a private one. The program's own would deadlock with drivers' threads, and ends too early.
 #include "probe.h"
 #if defined(__GLIBC__) && defined(__LP64__) // only glibc has dlmopen
@@ -11,15 +11,7 @@ typedef uint64_t word;
 #define ARGUMENTS a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p
 typedef word (*Function)(PARAMETERS);
 
-enum { ALWAYS, WHILE_LABELS, UNLESS_MUTED, IF_WATCHED, WATCHED = 4093, KEYS = 6 };
-typedef struct {
-    Function next;
-    void *before, *after;
-    const char *before_format, *after_format;
-    uint32_t when, rewrites, answers, counted;
-} Hook;
-EXPORT Hook gpugauge_hooks[1296];
-EXPORT struct { word labels_on, calls; uint32_t watched[WATCHED]; } gpugauge_shared;
+EXPORT Hooks gpugauge_hooks;
 EXPORT void *gpugauge_on_scope;
 static __thread struct { word calls, lock_states; int muted, depth, known; } thread;
 EXPORT void gpugauge_mute(int muted) { thread.muted = muted; }
@@ -29,10 +21,10 @@ static void *python;
 #define PY(result, name, ...) \
     ({ static void *found; (result (*)(__VA_ARGS__))(found ?: (found = dlsym(python, #name))); })
 
-static pthread_key_t exit_key, python_keys[KEYS];
+static pthread_key_t exit_key, python_keys[6];
 static void prepare_thread(void) {
-    for (int n = 0; n < KEYS; n++) // the program's libc frees these keys' storage, so it must allocate it
-        pthread_setspecific(python_keys[n], &thread), pthread_setspecific(python_keys[n], NULL);
+    EACH(key, python_keys) // the program's libc frees these keys' storage, so it must allocate it
+        pthread_setspecific(*key, &thread), pthread_setspecific(*key, NULL);
     PY(locale_t, uselocale, locale_t)(LC_GLOBAL_LOCALE); // or the second libc has no character tables here
     thread.known = 1;
 }
@@ -49,7 +41,7 @@ static void enter(void) {
         if (now_ns() > (until_ns = until_ns ?: now_ns() + 50000)) break;
     thread.depth++;
     thread.lock_states = thread.lock_states << 1 | PY(int, PyGILState_Ensure, void)();
-    gpugauge_shared.calls += thread.calls, thread.calls = 0;
+    gpugauge_hooks.calls += thread.calls, thread.calls = 0;
 }
 
 static void leave(void) {
@@ -62,7 +54,7 @@ static void leave(void) {
 // The driver is called from here, once and without Python's lock, whatever the two Python functions do.
 #define CALL PY(void *, PyObject_CallFunction, void *, const char *, ...)
 #define AS_WORD PY(word, PyLong_AsUnsignedLongLongMask, void *)
-__attribute__((noinline)) static word run_hook(PARAMETERS, const Hook *hook) {
+__attribute__((noinline)) static word run_hook(PARAMETERS, const HookSlot *hook) {
     void *state = hook->before ? NULL : (void *)now_ns();
     if (hook->before) {
         enter();
@@ -71,7 +63,7 @@ __attribute__((noinline)) static word run_hook(PARAMETERS, const Hook *hook) {
         if (!hook->after) PY(void, Py_DecRef, void *)(state);
         leave();
     }
-    word result = hook->next ? hook->next(ARGUMENTS) : 0;
+    word result = hook->next ? ((Function)hook->next)(ARGUMENTS) : 0;
     if (hook->after && state) {
         enter();
         void *answer = CALL(hook->after, hook->after_format, result, state, a, b, c, d, e);
@@ -82,14 +74,22 @@ __attribute__((noinline)) static word run_hook(PARAMETERS, const Hook *hook) {
     return result;
 }
 
+// Python calls a driver's function through this in a fifth of the time that ctypes takes.
+EXPORT void *gpugauge_call(void *function, void **given, long count) {
+    word x[4] = {0};
+    while (count--) x[count] = AS_WORD(given[count]);
+    ((void (*)(word, word, word, word))AS_WORD(function))(x[0], x[1], x[2], x[3]);
+    return PY(void *, PyLong_FromLong, long)(0);
+}
+
 // The hook's number comes as a double, which has a register of its own and leaves the arguments in place.
 __attribute__((noinline)) static word dispatch(PARAMETERS, double number) {
-    const Hook *hook = &gpugauge_hooks[(int)number];
+    const HookSlot *hook = &gpugauge_hooks.slots[(int)number];
     thread.calls += hook->counted;
-    int runs = hook->when == IF_WATCHED     ? gpugauge_shared.watched[a % WATCHED] != 0
-               : hook->when == UNLESS_MUTED ? !thread.muted
-                                            : hook->when == ALWAYS || gpugauge_shared.labels_on;
-    return runs ? run_hook(ARGUMENTS, hook) : hook->next(ARGUMENTS);
+    int runs = hook->when == WHEN_ALWAYS || (hook->when == WHEN_UNLESS_MUTED && !thread.muted) ||
+               (hook->when == WHEN_WHILE_LABELS && gpugauge_hooks.labels_on) ||
+               (hook->when == WHEN_IF_WATCHED && gpugauge_hooks.watched[a % COUNT(gpugauge_hooks.watched)]);
+    return runs ? run_hook(ARGUMENTS, hook) : ((Function)hook->next)(ARGUMENTS);
 }
 
 // A driver's function has no argument of ours, so each hook needs a function to itself.
@@ -113,8 +113,8 @@ static const char *start_python(void) { // gives NULL, or why it failed
     // are taken from the first, and only those are left free in the second. Ours is destroyed before them.
     for (pthread_key_t key; !PY(int, pthread_key_create, void *, void *)(&key, NULL);) {}
     int failed = pthread_key_create(&exit_key, (void *)gpugauge_entries[1]);
-    for (pthread_key_t *key = python_keys; key < python_keys + KEYS && !failed; key++)
-        failed = pthread_key_create(key, NULL) || PY(int, pthread_key_delete, pthread_key_t)(*key);
+    EACH(key, python_keys)
+        failed = failed || pthread_key_create(key, NULL) || PY(int, pthread_key_delete, pthread_key_t)(*key);
     if (failed) return "the program has used up its thread keys";
     prepare_thread();
     typedef struct { int failed; const char *function, *message; int code; } PyStatus;
@@ -125,7 +125,7 @@ static const char *start_python(void) { // gives NULL, or why it failed
     if (status.failed) return status.message;
     PY(int, PyRun_SimpleString, const char *)(SETTING("CODE"));
     PY(void *, PyEval_SaveThread, void)();
-    if (gpugauge_hooks[0].after) pthread_atfork(enter, leave, leave), atexit(at_exit);
+    if (gpugauge_hooks.slots[0].after) pthread_atfork(enter, leave, leave), atexit(at_exit);
     return NULL;
 }
 

@@ -237,6 +237,33 @@ class Settings(Structure):
     )
 
 
+class When(IntEnum):
+    """When a graphics hook runs its Python. At other times, the call is only counted."""
+
+    ALWAYS = 0
+    WHILE_LABELS = 1  # while `Hooks.labels_on` is set
+    UNLESS_MUTED = 2  # unless this thread has called `gpugauge_mute(1)`
+    IF_WATCHED = 3  # if `Hooks.watched` is not 0 at the first argument modulo its length
+
+
+class HookSlot(Structure):
+    """A `Hook` of layers/hooks.py, around the driver's function `next`."""
+
+    _fields_ = (
+        *_fields(c_void_p, "next before after"),
+        *_fields(c_char * 8, "before_format after_format"),  # for PyObject_CallFunction
+        *_fields(c_uint8, "when rewrites answers counted"),
+    )
+
+
+class Hooks(Structure):
+    _fields_ = (
+        *_fields(c_uint64, "labels_on calls"),
+        ("slots", HookSlot * 1296),
+        ("watched", c_uint32 * 4093),
+    )
+
+
 def c_header() -> str:
     """All of the above in C, where `Want.CALLS` is WANT_CALLS."""
     lines = ["#include <stdint.h>"]

@@ -126,7 +126,8 @@ def test_disjoint_spoils_every_mark_that_was_in_flight():
 @under(IRIS)
 def test_a_lost_context_gives_an_error_and_no_times():
     with OpenGL.headless() as gl:
-        gl.context._get_query_64 = lambda *_: None
+        hot = gl.context.gl.hot
+        gl.context.gl.hot = lambda name: (lambda *_: None) if "ui64v" in name else hot(name)
         with pytest.raises(gg.DeviceError, match="GPU reset"):
             time_once(gl, Scene(gl.context).draw)
 

@@ -3,11 +3,13 @@
 import re
 import time
 import uuid
+from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from ctypes import byref, c_int, c_uint, c_uint64, create_string_buffer
+from ctypes import byref, c_int, c_uint, create_string_buffer
 from functools import cached_property
+from itertools import repeat
 
 from gpugauge.backends.opengl import native
 from gpugauge.backends.opengl.functions import Functions, WindowSystem, checked, current_window_system
@@ -182,7 +184,7 @@ class Context:
 
     def count_available(self, names: Sequence[int]) -> int:
         """How many of some queries have results, where those arrive in order."""
-        ask, answer = self._get_query, c_uint()
+        ask, answer = self.gl.unconverted("glGetQueryObjectuiv"), c_uint()
         where = byref(answer)
 
         def missing(name: int) -> bool:
@@ -198,27 +200,16 @@ class Context:
 
     def query_results(self, names: Sequence[int]) -> list[int]:
         """The 64-bit results of some queries, all of which must be available."""
-        read, what, value = self._get_query_64, native.GL_QUERY_RESULT, c_uint64()
-        where, results = byref(value), []
+        results = array("Q", [_NOT_WRITTEN]) * len(names)
+        places = self.gl.pointers(range(first := results.buffer_info()[0], first + 8 * len(names), 8))
         with _NoQueryBuffer(self):
-            for name in names:
-                value.value = _NOT_WRITTEN
-                read(name, what, where)
-                results.append(value.value)
-        if _NOT_WRITTEN in results:
+            list(map(self.gl.hot("glGetQueryObjectui64v"), names, repeat(native.GL_QUERY_RESULT), places))
+        if _NOT_WRITTEN in (values := results.tolist()):
             raise DeviceError(
                 f"glGetQueryObjectui64v gave no result on {self.renderer}, as happens when a GPU reset loses "
                 "the context. Make a new context."
             )
-        return results
-
-    @cached_property
-    def _get_query(self) -> Callable[..., None]:
-        return self.gl.unconverted("glGetQueryObjectuiv")
-
-    @cached_property
-    def _get_query_64(self) -> Callable[..., None]:
-        return self.gl.unconverted("glGetQueryObjectui64v")
+        return values
 
 
 class _NoQueryBuffer:

@@ -1,9 +1,10 @@
 """Finds the context that is current on this thread, through EGL, GLX or WGL, and that context's functions."""
 
 import ctypes
+import functools
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int, c_uint, c_void_p
 from dataclasses import dataclass
@@ -54,6 +55,10 @@ class Functions:
     def __init__(self, address: Callable[[str], int | None], declared: Mapping[str, Signature]) -> None:
         self._address = address
         self._declared = declared
+        self.unconverted = functools.cache(self._unconverted)
+        # For the calls that each timestamp takes: their functions, and what turns addresses into arguments.
+        self.hot: Callable[[str], Callable[..., None]] = self.unconverted
+        self.pointers: Callable[[range], Iterable[object]] = functools.partial(map, c_void_p)
 
     def __getattr__(self, name: str) -> Any:
         if name not in self._declared:
@@ -64,8 +69,8 @@ class Functions:
         setattr(self, name, function)
         return function
 
-    def unconverted(self, name: str) -> Callable[..., None]:
-        """A function that takes only 32-bit integers and `byref`, without ctypes' costly conversions."""
+    def _unconverted(self, name: str) -> Callable[..., None]:
+        """A function that takes only 32-bit integers and pointers, without ctypes' costly conversions."""
         return prototype(None)(ctypes.cast(getattr(self, name), c_void_p).value)  # type: ignore[arg-type]
 
 

@@ -138,7 +138,7 @@ class TimestampQueries:
         self.arrived: list[int] = []
         self.unread: list[int] = []
         self._free: list[int] = []
-        self._query_counter, self._finish = context.gl.unconverted("glQueryCounter"), context.gl.glFinish
+        self._query_counter, self._finish = context.gl.hot("glQueryCounter"), context.gl.glFinish
         # llvmpipe stamps each tile, and runs dispatches ahead of the stamps, so milliseconds of work would
         # read as nanoseconds. Its device is this CPU, whose clock tells the truth once the work is finished.
         self.finishes = context.renderer.startswith("llvmpipe")

@@ -8,9 +8,10 @@ from time import perf_counter_ns
 
 from gpugauge.backends.opengl import native
 from gpugauge.backends.opengl.functions import WindowSystem
-from gpugauge.layers.hooks import MEMORY, Hook, When, mute
+from gpugauge.layers.hooks import MEMORY, Hook, mute
 from gpugauge.layers.log import ASKED_COUNTERS, log
 from gpugauge.layers.opengl.submissions import Submissions
+from gpugauge.probe.protocol import When
 
 
 class _Current(threading.local):

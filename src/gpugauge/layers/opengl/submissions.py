@@ -4,9 +4,10 @@ OpenGL has no submissions of its own. Here, one runs from the first command that
 to the next that flushes or waits, such as a swap. What the program does before it draws is thus no GPU time.
 """
 
+import functools
 from array import array
 from contextlib import suppress
-from ctypes import byref, c_int
+from ctypes import byref, c_int, c_void_p, cast
 from time import perf_counter_ns
 from typing import Any
 
@@ -16,7 +17,7 @@ from gpugauge.backends.opengl.context import Context, describe
 from gpugauge.backends.opengl.functions import WindowSystem
 from gpugauge.backends.opengl.queries import TimestampQueries
 from gpugauge.layers import records as r
-from gpugauge.layers.hooks import mute
+from gpugauge.layers.hooks import mute, quick
 from gpugauge.layers.log import ASKED_COUNTERS, Frames, Queue, labels, log
 from gpugauge.layers.opengl.counters import Counting
 from gpugauge.model.errors import GaugeError
@@ -45,6 +46,11 @@ class Submissions(Queue):
         self._color_depth: int | None = None
         self._queries: Any = None
         self.counting: Counting | None = None
+        if "zink" not in context.renderer:  # whose own thread needs Python's lock for its Vulkan calls
+            context.gl.hot = functools.cache(
+                lambda name: quick(cast(getattr(context.gl, name), c_void_p).value)
+            )
+            context.gl.pointers = iter
         log.facts(api="OpenGL ES" if context.es else "OpenGL", api_version="{}.{}".format(*context.version))
         device = log.device(describe(context))
         try:
@@ -154,7 +160,7 @@ class Submissions(Queue):
     def read(self, wait: bool = False) -> None:
         """Logs the submissions that have run, and the frames that are then whole."""
         queries, unread = self._queries, self.unread
-        if not unread and not self.frames.ended:
+        if not (unread or self.frames.ended) or not (wait or self.frames.is_due()):
             return
         if len(unread) > self.is_open:
             try:

@@ -51,7 +51,7 @@ def _name_object(handle: int, info_address: int) -> None:
     info, device = s.DebugUtilsObjectNameInfoEXT.from_address(info_address), devices.get(word(handle))
     kind, named, name = info.objectType, info.objectHandle, (info.pObjectName or b"").decode(errors="replace")
     if kind == c.OBJECT_TYPE_COMMAND_BUFFER and named in command_buffers:
-        command_buffers[named].name = name
+        command_buffers[named].rename(name)
     elif kind == c.OBJECT_TYPE_QUEUE and named in _queues and name:
         _queues[named].rename(name)
     elif kind in _NAMED_TYPES and device:
@@ -93,7 +93,7 @@ class _Submitting:
     def _submit(self, handle: int, count: int, given: int) -> tuple[Any, ...]:
         """Gives a copy of the batches with ours around the program's command buffers, and what to read."""
         began_ns, queue, timed, entry = perf_counter_ns(), _queues.get(handle), list[Any](), self._entry
-        if queue and queue.unread:
+        if queue and queue.unread and queue.frames.is_due():
             queue.device.read()  # before the queries of a command buffer that runs again are reset
         batches = array("Q", MEMORY[given : given + 8 * self._size * count].tobytes())
         kept: list[object] = [batches]
@@ -153,7 +153,8 @@ def _presented(_result: int, began_ns: int, handle: int, info_address: int) -> N
 
 def _waited(name: str, _result: int, began_ns: int, handle: int) -> None:
     log.call(name, "wait", began_ns)
-    devices[word(handle)].read()
+    if (device := devices[word(handle)]).frames.is_due():
+        device.read()
 
 
 _WAITS = (

@@ -4,11 +4,10 @@ from typing import Any
 
 from gpugauge.backends.vulkan import constants as c
 from gpugauge.backends.vulkan import structs as s
-from gpugauge.backends.vulkan.functions import bare_argument
 from gpugauge.backends.vulkan.queries import STAGE
 from gpugauge.layers import records as r
 from gpugauge.layers.hooks import watch
-from gpugauge.layers.log import labels
+from gpugauge.layers.log import labels, log
 from gpugauge.layers.vulkan.counters import Counting
 from gpugauge.layers.vulkan.device import BLOCK, Block, Device, Family
 
@@ -30,7 +29,7 @@ class Commands:
     def __init__(self, device: Device, family: Family | None, handle: int, secondary: bool) -> None:
         """`family` is None for a command buffer that cannot be timed at all."""
         self.device, self.family, self.handle, self._secondary = device, family, handle, secondary
-        self._bare, self._write = bare_argument(handle), family.write if family else None
+        self._write: Any = family and family.write
         self._blocks: list[Block] = []
         self.name: str | None = None
         counters = family.counters if family else None
@@ -39,10 +38,15 @@ class Commands:
         self.pieces: list[Piece] = []
         self.events: list[r.Event] = []
         self.size = self.step = 0
+        self.version = next(log.numbers)  # another whenever its name or its events change
         self.last_slot = r.UNTIMED  # of the timestamp at the end of a primary buffer
         self.sees_labels = self.fresh = self.resumes = False
         self.scopes: int | None = None  # how many `gg.scope`s are open, while it is being recorded
         self.suspended: bool | None = None  # whether its last render pass is; None if it has none
+
+    def rename(self, name: str) -> None:
+        if name != self.name:
+            self.name, self.version = name, next(log.numbers)
 
     def begin(self, info_address: int) -> None:
         self._used = self._room = 0
@@ -99,7 +103,7 @@ class Commands:
         if slot + step > self._room:
             slot = self._next_block()
         self._used = slot + step
-        self._write(self._bare, STAGE, self._pool, slot + self._offset)  # type: ignore[misc]
+        self._write(self.handle, STAGE, self._pool, slot + self._offset)
         self.events.append((action, name, slot))
 
     def _next_block(self) -> int:
@@ -107,7 +111,7 @@ class Commands:
         slot = self._room
         if slot == BLOCK * len(self._blocks):
             self._blocks.append(self.device.take_block(self.family))
-        _, first, self._pool = self._blocks[slot // BLOCK]
+        self._pool, first = self._blocks[slot // BLOCK]
         self._offset, self._room = first - slot, slot + BLOCK
         return slot
 
@@ -148,14 +152,13 @@ class Commands:
         for _ in range(self.scopes or 0):
             self.mark(r.CLOSE_LABEL)
         self.mark(r.CLOSE_COMMANDS)
-        if not self._secondary:  # the queue puts this event in its place, since it may time several as one
-            self.last_slot = self.events.pop()[2]
+        # The queue puts a primary buffer's last event in its place, since it may time several as one.
+        last_slot = r.UNTIMED if self._secondary else self.events.pop()[2]
         self._stop()
         size, counting = self._used, self.counting
-        starts = range(0, size, BLOCK)
-        spans = [
-            (b.pool, b.first, min(BLOCK, size - at)) for b, at in zip(self._blocks, starts, strict=False)
-        ]
+        spans = []
+        for at in range(0, size, BLOCK):
+            spans.append((*self._blocks[at // BLOCK], min(BLOCK, size - at)))
         pieces: list[Piece] = []
         for secondary, events in self._executed:
             pieces.append((0, events, counting))
@@ -163,7 +166,10 @@ class Commands:
             spans += secondary.spans
             size += secondary.size
         pieces.append((0, self.events, counting))
-        self.spans, self.pieces, self.size = tuple(spans), pieces, size
+        recorded = tuple(spans), pieces, last_slot
+        if recorded != (self.spans, self.pieces, self.last_slot):
+            (self.spans, self.pieces, self.last_slot), self.size = recorded, size
+            self.version = next(log.numbers)
 
     def _stop(self) -> None:
         self.scopes = None

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Collection
 from contextlib import ExitStack
 from ctypes import c_void_p
-from typing import Any, NamedTuple
+from typing import Any
 
 from gpugauge.backends.vulkan import constants as c
 from gpugauge.backends.vulkan import structs as s
@@ -12,6 +12,7 @@ from gpugauge.backends.vulkan.device import LogicalDevice
 from gpugauge.backends.vulkan.functions import Functions, bare_argument, filled
 from gpugauge.backends.vulkan.physical import PhysicalDevice
 from gpugauge.backends.vulkan.queries import bare_writer, check_timestamps
+from gpugauge.layers.hooks import Function, quick
 from gpugauge.layers.log import ASKED_COUNTERS, Frames
 from gpugauge.layers.vulkan.counters import Counters
 from gpugauge.model.errors import UnavailableError
@@ -22,13 +23,9 @@ _BLOCKS_IN_POOL = 128
 _RESULTS_CHUNK = 1 << 18
 _DEADLINE_S = 2.0
 
+Block = tuple[int, int]  # a query pool, and the first of BLOCK timestamps in it
+
 devices: dict[int, "Device"] = {}  # by the loader's dispatch table
-
-
-class Block(NamedTuple):
-    pool: int
-    first: int
-    bare_pool: object
 
 
 class Family(LogicalDevice):
@@ -43,7 +40,12 @@ class Family(LogicalDevice):
         self.deadline = _DEADLINE_S
         check_timestamps(self)
         self.reads_clock = self.can_read_clock()
-        self.write = bare_writer(self, device.owned)
+        self.write: Function = quick(self.vk.address("vkCmdWriteTimestamp"))
+        if self.physical.stamps_late:
+            write = bare_writer(self, device.owned)
+            self.write = lambda one, stage, pool, at: write(
+                bare_argument(one), stage, bare_argument(pool), at
+            )
         self.counters: Counters | None = None
 
 
@@ -92,8 +94,7 @@ class Device:
                 pool = on.make(
                     self.owned, s.QueryPoolCreateInfo(queryType=c.QUERY_TYPE_TIMESTAMP, queryCount=size)
                 )
-                bare = bare_argument(pool)
-                self.free_blocks += [Block(pool, at, bare) for at in reversed(range(0, size, BLOCK))]
+                self.free_blocks += [(pool, at) for at in reversed(range(0, size, BLOCK))]
             return self.free_blocks.pop()
 
     def take_memory(self, on: Family, size_bytes: int) -> tuple[int, int, int]:

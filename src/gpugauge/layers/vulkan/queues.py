@@ -8,12 +8,12 @@ and on whichever queue it runs a command buffer again.
 
 from collections.abc import Iterator, Sequence
 from ctypes import c_uint64, c_void_p
+from operator import attrgetter
 from time import perf_counter_ns
 from typing import Any
 
 from gpugauge.backends.vulkan import constants as c
 from gpugauge.backends.vulkan import structs as s
-from gpugauge.backends.vulkan.functions import bare_argument
 from gpugauge.backends.vulkan.queries import STAGE, WITH_AVAILABILITY
 from gpugauge.layers import records as r
 from gpugauge.layers.hooks import MEMORY
@@ -32,11 +32,15 @@ _TO_HOST = s.MemoryBarrier(srcAccessMask=c.ACCESS_TRANSFER_WRITE_BIT, dstAccessM
 _BRACKETS_FOR_FENCE = 8
 # With fewer to spare, making another is better than recording one anew that may fit a later batch.
 _ENOUGH_SPARE = 24
+_BATCHES_KNOWN = 64
+_VERSION = attrgetter("version")
 
 # All that a bracket's commands depend on: the batch's timestamps, its counter queries, and whether those are
 # reset by a submission that goes ahead. The validation layer wrongly takes a reset of hardware counters in
 # the same batch for one in the same command buffer.
 Plan = tuple[tuple[Span, ...], tuple[Span, ...], bool]
+# Of a batch: its packed events, whose counters each piece of those refers to, and its timestamps.
+_Contents = tuple[bytes, list[Any], tuple[Span, ...]]
 
 
 class Bracket:
@@ -47,8 +51,7 @@ class Bracket:
         self.plan: Plan | None = None
         self.head, self.tail = on.allocate_commands(pool), on.allocate_commands(pool)
         self.ahead = on.allocate_commands(pool) if on.counters else 0
-        self._stamps = device.take_block(on)
-        self._own = self._stamps.pool, self._stamps.first, _OWN_SLOTS
+        self._own = *device.take_block(on), _OWN_SLOTS
         self._on_host = on.queue_family.transfer_only  # where no command may reset or copy a query
         self._room = 0
 
@@ -86,7 +89,7 @@ class Bracket:
             self._on.vk.vkCmdResetQueryPool(commands, *span)
 
     def _stamp(self, commands: int, slot: int) -> None:
-        self._on.write(bare_argument(commands), STAGE, self._stamps.bare_pool, self._stamps.first + slot)
+        self._on.write(commands, STAGE, self._own[0], self._own[1] + slot)
 
     def _record_copies(self, spans: Sequence[Span]) -> None:
         """Only our own timestamps are waited for. To wait for one that is never written would hang the GPU,
@@ -118,6 +121,7 @@ class VulkanQueue(Queue):
         self._read: list[Bracket] = []
         self._fenced: list[Bracket] = []
         self._spare: list[Bracket] = []
+        self._known: dict[tuple[int, ...], _Contents] = {}  # by the versions of a batch's buffers
         self._pool, self._fence = on.command_pool(device.owned), on.make(device.owned, s.FenceCreateInfo())
         super().__init__(
             device.frames, device.index, name, (on.queue_family.timestamp_bits, on.physical.tick_ns)
@@ -132,7 +136,8 @@ class VulkanQueue(Queue):
         """
         parts = []
         for part in _without_repeats(buffers) if len(buffers) > 1 else (buffers,):
-            pieces, owners, stamps = _pieces(part)
+            versions = tuple(map(_VERSION, part))
+            events, owners, stamps = self._known.get(versions) or self._learn(versions, part)
             plan: Plan = stamps, (), False
             if counters := CounterRun(owners) if self._on.counters else None:
                 earlier = {span for *_, other, _ in timed for span in other.spans}
@@ -145,10 +150,16 @@ class VulkanQueue(Queue):
             if plan[2]:
                 info = s.SubmitInfo(commandBufferCount=1, pCommandBuffers=s.array(c_void_p, [bracket.ahead]))
                 self._on.vk.vkQueueSubmit(self.handle, 1, info, 0)
-            frame, events = self.frames.current, r.pack_events(pieces)
-            timed.append((submit_ns, frame, log.thread.id, self.labels, events, counters, bracket))
+            timed.append(
+                (submit_ns, self.frames.current, log.thread.id, self.labels, events, counters, bracket)
+            )
             parts.append((bracket.head, len(part), bracket.tail))
         return parts
+
+    def _learn(self, versions: tuple[int, ...], buffers: list[Commands]) -> _Contents:
+        if len(self._known) >= _BATCHES_KNOWN:
+            self._known.clear()
+        return self._known.setdefault(versions, _contents(buffers))
 
     def _bracket(self, plan: Plan) -> Bracket:
         on, spare = self._on, self._spare
@@ -195,12 +206,9 @@ class VulkanQueue(Queue):
         super().finish(call_driver)
 
 
-def _pieces(buffers: list[Commands]) -> tuple[list[Any], list[Any], tuple[Span, ...]]:
-    """The events of a batch in pieces, whose counters each piece refers to, and the timestamps in it.
-
-    Each buffer begins where the one before it ended. One that could take no timestamp at its end, as in a
-    suspended render pass, is timed together with the next.
-    """
+def _contents(buffers: list[Commands]) -> _Contents:
+    """Each buffer begins where the one before it ended. One that could take no timestamp at its end, as in a
+    suspended render pass, is timed together with the next."""
     pieces: list[Any] = []
     owners: list[Any] = []
     stamps: tuple[Span, ...] = ()
@@ -217,7 +225,7 @@ def _pieces(buffers: list[Commands]) -> tuple[list[Any], list[Any], tuple[Span, 
         between = [(r.CLOSE_COMMANDS, None, edge)] if edge != _TAIL or commands is buffers[-1] else []
         first_slot, stamps = first_slot + commands.size, stamps + commands.spans
     pieces.append((0, [*between, (r.CLOSE_SUBMISSION, None, edge)]))
-    return pieces, owners, stamps
+    return r.pack_events(pieces), owners, stamps
 
 
 def _without_repeats(buffers: list[Commands]) -> Iterator[list[Commands]]:

@@ -8,10 +8,11 @@ from typing import Any
 from gpugauge.backends.vulkan import constants as c
 from gpugauge.backends.vulkan import structs as s
 from gpugauge.layers import records as r
-from gpugauge.layers.hooks import MEMORY, Function, Hook, When, word, words
+from gpugauge.layers.hooks import MEMORY, Function, Hook, word, words
 from gpugauge.layers.log import labels
 from gpugauge.layers.vulkan.commands import Commands
 from gpugauge.layers.vulkan.device import Device, Family, devices
+from gpugauge.probe.protocol import When
 
 LABEL_NAME = s.DebugUtilsLabelEXT.pLabelName.offset  # a debug marker has its name there too
 # renderPass, framebuffer and renderArea.extent of a VkRenderPassBeginInfo
