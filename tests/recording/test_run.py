@@ -206,3 +206,10 @@ def test_an_error_in_the_block_keeps_what_was_recorded(tmp_path):
     with pytest.raises(gg.InputError, match="exists"), gg.record(tmp_path / "t.gauge"):
         pass
     assert paths(tmp_path) == ["failing"]
+
+
+def test_a_block_that_is_never_left_ends_with_the_program(python, tmp_path):
+    code = "import gpugauge as gg; kept = gg.record('t.gauge').__enter__(); gg.scope('only')(int)()"
+    done = python("-c", code, cwd=tmp_path)
+    assert (done.status, done.err, paths(tmp_path)) == (0, "", ["only"])
+    assert gg.open(tmp_path / "t.gauge").sources[0].complete

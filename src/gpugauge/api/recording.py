@@ -1,5 +1,6 @@
 """`gg.record`."""
 
+import atexit
 import sys
 from contextlib import AbstractContextManager, ExitStack
 from datetime import timedelta
@@ -48,9 +49,11 @@ class Recording:
             self._output = running.enter_context(live_capture(self._target))
             running.enter_context(self._recorder.recording_into(self._output.stage))
             self._running = running.pop_all()
+        atexit.register(self.__exit__)  # a block that is never left, as in a daemon thread, ends in order too
         return self
 
     def __exit__(self, *_: object) -> None:
+        atexit.unregister(self.__exit__)
         self._running.close()
         if self._output and self._output.note:
             print(f"gpugauge: {self._output.note}", file=sys.stderr)

@@ -36,6 +36,7 @@ class ProbeRecorder:
 
     def __init__(self, options: Options) -> None:
         self._options = options
+        self._channel: Channel | None = None
 
     @contextmanager
     def prepared(self) -> Iterator[None]:
@@ -53,7 +54,7 @@ class ProbeRecorder:
                     pass
             yield
         finally:
-            if os.getpid() == owner and self._collector.returncode is None:  # it never got a channel
+            if os.getpid() == owner and self._channel is None:  # else it ends by itself
                 with self._collector:
                     self._collector.kill()
 
@@ -66,7 +67,7 @@ class ProbeRecorder:
         with ExitStack() as running:
             folder = running.enter_context(private_folder())
             _give_task(collector, json.dumps([str(root), str(folder), dataclasses.asdict(options)]))
-            channel = Channel.open(probe_settings(options.wanted), folder)
+            channel = self._channel = Channel.open(probe_settings(options.wanted), folder)
             running.callback(_finish, channel, collector, os.getpid())
             while not channel.header.is_read and collector.poll() is None:
                 time.sleep(0.001)

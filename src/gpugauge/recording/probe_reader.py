@@ -85,9 +85,8 @@ class ProbeReader:
             has_cupti = self.channel.header.cupti_version
             delivery = self.channel.take()
             self._read_bytes += _size(delivery)
-            self._waiting.append(
-                (began_ns, delivery if has_cupti else delivery._replace(settled_ns=began_ns))
-            )
+            delivery = delivery if has_cupti else delivery._replace(settled_ns=began_ns)
+            self._waiting.append((began_ns, delivery))
             self.read_ns = began_ns
 
     def begin(self, attributor: Attributor, start_ns: int) -> None:
@@ -96,9 +95,8 @@ class ProbeReader:
         if not self.is_on:
             self.take(everything=True)
             header.wanted, self.is_on, start_ns = self._options.wanted, True, time.perf_counter_ns()
-        self.stream = Stream(
-            self._keys, self._nodes, attributor, self._options, max(start_ns, header.opened_ns)
-        )
+        start_ns = max(start_ns, header.opened_ns)
+        self.stream = Stream(self._keys, self._nodes, attributor, self._options, start_ns)
         self.stream.memory.earlier_blocks = self._blocks
         self._losses_before, self._warnings = self.channel.lost(), list[str]()
 
@@ -175,9 +173,8 @@ class ProbeReader:
         self._warnings += filter(None, [unrecorded, stream.hidden_turns.warning(), no_stacks])
         # After a kill, the GPU's time since its last records is unknown, and not idle.
         known_until_ns = min(end_ns, self._settled_ns) if unrecorded and not orderly else end_ns
-        return max(
-            known_until_ns, stream.last_work_ns
-        ), orderly and not unrecorded and stream.hidden_turns.is_whole
+        complete = orderly and not unrecorded and stream.hidden_turns.is_whole
+        return max(known_until_ns, stream.last_work_ns), complete
 
     def release(self) -> None:
         """Stop the probe for good, and free its memory."""

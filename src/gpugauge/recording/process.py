@@ -63,7 +63,10 @@ class RecordedProcess:
             self._follow(on)
             self._store_if_due()
         except Exception as error:
-            self._source.abandon(error) if self._source else report_fault(error)
+            if self._source:
+                self._source.abandon(error)
+            else:
+                report_fault(error)
             self._source = None
             self.release(keep_layer=bool(self.probe))
         return bool(self.probe or self.layer) and (self.has_backlog or bool(self._gone_ns))

@@ -47,6 +47,7 @@ class ProcessSource:
     def __init__(self, pid: int, shared: Shared, start_ns: int) -> None:
         source, options = local_source("recording", start_ns), shared.options
         source.pid, source.window_start_ns, source.lost, source.keep_ns = pid, 0, 0, options.keep_ns
+        source.program, source.processes = None, []  # until a reader tells
         source.details = {"frame_on": options.frame_on} if options.frame_on else {}
         self.stop_ns: int | None = None  # when the recording was switched off
         self._pid, self._shared = pid, shared
