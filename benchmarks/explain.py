@@ -1,14 +1,14 @@
-"""`gg.explain` beside Nsight Compute, on kernels with one planted fault each and on their mended twins.
+"""`gg.explain` beside Nsight Compute, on kernels with planted faults and on their mended twins.
 
-Needs an NVIDIA GPU, nvcc, PyTorch, Triton, CuPy and `ncu`. Each tool runs in a process of its own.
+Needs an NVIDIA GPU, nvcc, PyTorch, Triton, CuPy, Numba and `ncu`. Each tool runs in a process of its own.
 
     python -m benchmarks.explain speed
-    python -m benchmarks.explain causes FOLDER
-
-A tool whose results are in FOLDER is not run again.
+    python -m benchmarks.explain causes FOLDER    # a tool whose results are in FOLDER is not run again
+    python -m benchmarks.explain everyday         # more kinds of workload, and healthy ones; without ncu
 """
 
 import csv
+import itertools
 import json
 import statistics
 import sys
@@ -18,7 +18,8 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from benchmarks.harness import print_table, run
-from benchmarks.planted.cases import HELD_BACK, cases, planted_lines
+from benchmarks.planted import everyday
+from benchmarks.planted.cases import cases, planted_lines
 
 TIMED = ("transpose", "tile", "state", "product", "strided", "big_tile", "wide_activation", "ieee")
 # Shares by line are compared where ncu has this much of a kernel in the kernel's own file. It leaves
@@ -29,11 +30,13 @@ OWN_FILE = 0.98
 def warm_cases(section):
     import torch
 
-    every = sorted(cases(), key=lambda case: case.name not in TIMED)[
-        : len(TIMED) if section == "speed" else None
-    ]
+    every = everyday.cases() if section == "everyday" else cases()
+    every.sort(key=lambda case: case.name not in TIMED)
+    every = every[: len(TIMED)] if section == "speed" else every
     for case in every:
         case.slow()
+        if case.mended and section != "speed":
+            case.mended()
     torch.cuda.synchronize()
     return every
 
@@ -50,30 +53,30 @@ def explain(workload):
     return gg.explain(workload)
 
 
+def ranked_causes(explained):
+    every = (cause for group in explained.kernels for cause in group.causes)
+    return sorted(every, key=lambda cause: -cause.at_stake_ns)
+
+
 def under_gpugauge(section):
-    every = warm_cases(section)
-    explained = [timed(explain, case.slow) for case in every]
     found = {}
-    for case, (seconds, slow) in zip(every, explained, strict=True):
-        first = next(iter(slow.verdicts[0].causes), None)
+    for case in warm_cases(section):
+        seconds, slow = timed(explain, case.slow)
+        mended = explain(case.mended) if case.mended and section != "speed" else slow
         found[case.name] = {
-            "planted": case.kind,
+            "planted": case.kind.split(),
             "planted_lines": sorted(planted_lines(case.name, case.source)),
             "file": case.source.name,
             "seconds": seconds,
-            "kind": first and first.kind,
-            "line": first and first.location and first.location.line,
-            "at_stake_ns": first and first.at_stake_ns,
+            "causes": [(c.kind, c.location and c.location.line, c.at_stake_ns) for c in ranked_causes(slow)],
+            "gain_ns": slow.time.value - mended.time.value,
+            "twin_kinds": [cause.kind for cause in ranked_causes(mended)],
             "shares": {
                 at.line: at.sampled_share
-                for at in slow.dispatches[0].lines
+                for at in slow.kernels[0].lines
                 if at.file.endswith(case.source.name)
             },
         }
-        if section == "causes":
-            mended = explain(case.mended)
-            found[case.name]["gain_ns"] = slow.time.value - mended.time.value
-            found[case.name]["twin_kinds"] = [cause.kind for cause in mended.verdicts[0].causes]
     print(json.dumps(found))
 
 
@@ -156,47 +159,51 @@ def speed():
     )
 
 
+def print_causes(found, rules=()):
+    """`rules` are those that ncu ranks first, in the order of `found`."""
+    faulty = {name: ours for name, ours in found.items() if ours["planted"]}
+    rows, right, factors = [], 0, []
+    for (name, ours), rule in itertools.zip_longest(faulty.items(), rules, fillvalue=""):
+        kind, line, _ = next(iter(ours["causes"]), (None, None, None))
+        is_right = kind in ours["planted"] and (line in ours["planted_lines"] or not ours["planted_lines"])
+        # A twin mends every planted fault, and so gains what they cost together.
+        ratio = sum(ns for kind, _, ns in ours["causes"] if kind in ours["planted"]) / ours["gain_ns"]
+        right, factors = right + is_right, factors + ([max(ratio, 1 / ratio)] if ratio else [])
+        first = f"{kind}, line {line}" + ("" if is_right else " (WRONG)")
+        rows.append(
+            (name, ", ".join(ours["planted"]), first, rule, f"{ratio:.2f}", ", ".join(ours["twin_kinds"]))
+        )
+    print_table(
+        ["Kernel", "Planted", "gpugauge's first", "ncu's first", "Cost / gain", "Twin's causes"], rows
+    )
+    print(f"\nA planted cause first, with its line: {right} of {len(faulty)}.")
+    accused = [name for name, ours in faulty.items() if {*ours["planted"]} & {*ours["twin_kinds"]}]
+    print(f"Twins accused of it: {accused}.")
+    print(f"Costs are off by {statistics.median(factors):.2f}× at the median, {max(factors):.2f}× at most.")
+    if healthy := found.keys() - faulty.keys():
+        accused = {name: found[name]["causes"] for name in healthy if found[name]["causes"]}
+        print(f"Of {len(healthy)} healthy workloads, these have causes: {accused}.")
+
+
 def causes(folder):
     (folder := Path(folder)).mkdir(parents=True, exist_ok=True)
     for name, tool in (("gpugauge", run_gpugauge), ("ncu", lambda section: run_ncu(section, folder))):
         if not (folder / f"{name}.json").exists():
             (folder / f"{name}.json").write_text(tool("causes"))
     found = json.loads((folder / "gpugauge.json").read_text())
-    rows, right, factors, gaps = [], set(), [], []
-    for (name, ours), rule, samples in zip(
-        found.items(), ncu_first_rules(folder), ncu_samples(folder), strict=True
-    ):
-        ratio, gap = None, largest_gap(ours, samples)
-        if ours["kind"] == ours["planted"]:
-            ratio = ours["at_stake_ns"] / ours["gain_ns"]
-            factors.append(max(ratio, 1 / ratio))
-            right |= {name} if not ours["planted_lines"] or ours["line"] in ours["planted_lines"] else set()
-        gaps += [] if gap is None else [gap]
-        first = f"{ours['kind']}, line {ours['line']}" + ("" if name in right else " (WRONG)")
-        figures = ("" if ratio is None else f"{ratio:.2f}", "" if gap is None else f"{gap:.1f}")
-        rows.append((name, ours["planted"], first, rule, *figures, ", ".join(ours["twin_kinds"])))
-    headings = [
-        "Kernel",
-        "Planted",
-        "gpugauge's first",
-        "ncu's first",
-        "Cost / gain",
-        "Lines, points",
-        "Twin's causes",
-    ]
-    print_table(headings, rows)
-    print(f"\nThe planted cause first, with its line: {len(right)} of {len(found)};", end=" ")
-    print(f"of those held back, {len(right & HELD_BACK)} of {len(HELD_BACK)}.")
-    print(f"Twins accused of it: {sum(ours['planted'] in ours['twin_kinds'] for ours in found.values())}.")
-    print(f"Costs are off by {statistics.median(factors):.2f}× at the median, {max(factors):.2f}× at most.")
-    print(
-        f"The largest gap to ncu's share of a line: {statistics.median(gaps):.1f} points at the median",
-        end=" ",
-    )
-    print(f"of {len(gaps)} kernels, {max(gaps):.1f} at most.")
+    print_causes(found, ncu_first_rules(folder))
+    pairs = zip(found.items(), ncu_samples(folder), strict=True)
+    gaps = {name: gap for (name, ours), samples in pairs if (gap := largest_gap(ours, samples)) is not None}
+    worst = ", ".join(f"{name} {gaps[name]:.1f}" for name in sorted(gaps, key=gaps.get)[-4:])
+    print(f"The largest gap to ncu's share of a line: {statistics.median(gaps.values()):.1f} points", end=" ")
+    print(f"at the median of {len(gaps)} kernels. The worst: {worst}.")
 
 
 if __name__ == "__main__":
-    {"speed": speed, "causes": causes, "gpugauge": under_gpugauge, "ncu": under_ncu}[sys.argv[1]](
-        *sys.argv[2:]
-    )
+    {
+        "speed": speed,
+        "causes": causes,
+        "everyday": lambda: print_causes(json.loads(run_gpugauge("everyday"))),
+        "gpugauge": under_gpugauge,
+        "ncu": under_ncu,
+    }[sys.argv[1]](*sys.argv[2:])

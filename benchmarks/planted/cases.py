@@ -12,20 +12,15 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 CUDA_SOURCE, TRITON_SOURCE = HERE / "kernels.cu", HERE / "triton_kernels.py"
-# The rules for causes were written without looking at these.
-HELD_BACK = {
-    *("scatter", "distances", "ring", "trips", "block_total", "power", "rare_path", "ragged", "turns"),
-    *("columns", "long_rows", "by_hand"),
-}
 
 
 @dataclass(frozen=True)
 class Case:
     name: str
-    kind: str
+    kind: str  # several if it has several faults, of which any may come first; none if it is healthy
     source: Path
     slow: Callable[[], object]
-    mended: Callable[[], object]
+    mended: Callable[[], object] | None
 
 
 def planted_lines(name, source):
@@ -42,21 +37,17 @@ def cases():
     return [*_cuda_cases(data, torch.zeros_like(data)), *_triton_cases(data, torch.zeros_like(data))]
 
 
-def _compiled():
-    cubin = Path(tempfile.gettempdir(), f"gpugauge-planted-{zlib.crc32(CUDA_SOURCE.read_bytes()):x}.cubin")
-    if not cubin.exists():
-        own = cubin.with_suffix(f".{os.getpid()}")
-        subprocess.run(["nvcc", "-cubin", "-lineinfo", "-arch=native", "-o", own, CUDA_SOURCE], check=True)
-        own.replace(cubin)
-    return str(cubin)
-
-
-def _cuda_cases(data, out):
+def cuda_launcher(source, data, out):
+    """Compiles a file whose kernels take two pointers and a number. Gives a function that makes launches."""
     import cupy
 
-    module = cupy.RawModule(path=_compiled())
+    cubin = Path(tempfile.gettempdir(), f"gpugauge-planted-{zlib.crc32(source.read_bytes()):x}.cubin")
+    if not cubin.exists():
+        own = cubin.with_suffix(f".{os.getpid()}")
+        subprocess.run(["nvcc", "-cubin", "-lineinfo", "-arch=native", "-o", own, source], check=True)
+        own.replace(cubin)
+    module = cupy.RawModule(path=str(cubin))
     pointers = cupy.asarray(data), cupy.asarray(out)
-    sms = cupy.cuda.Device().attributes["MultiProcessorCount"]
 
     def launch(name, grid, block, n, shared=0):
         kernel = module.get_function(name)
@@ -64,6 +55,15 @@ def _cuda_cases(data, out):
             kernel.max_dynamic_shared_size_bytes = shared
         grid, block = (shape if isinstance(shape, tuple) else (shape,) for shape in (grid, block))
         return functools.partial(kernel, grid, block, (*pointers, cupy.int32(n)), shared_mem=shared)
+
+    return launch
+
+
+def _cuda_cases(data, out):
+    import cupy
+
+    launch = cuda_launcher(CUDA_SOURCE, data, out)
+    sms = cupy.cuda.Device().attributes["MultiProcessorCount"]
 
     def twins(name, kind, grid, block, n, mended_grid=None):
         slow, mended = (
