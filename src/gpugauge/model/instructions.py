@@ -52,6 +52,7 @@ class KernelProfile:
     ops: Ints
     lines: Sequence[tuple[str, int]]  # a path and a line; the first is where the kernel begins
     line_of: Ints  # an index into `lines`, or -1
+    blamed_line_of: Ints  # the same, with each routine of the compiler's on the line that calls it
     reasons: Sequence[str]
     sampled: Floats  # samples of warps, with a column for each reason
     blamed: Floats  # the same, with each wait moved to the instructions that it waits for

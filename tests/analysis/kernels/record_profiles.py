@@ -15,6 +15,7 @@ from gpugauge.model.measurement import Dispatch, Estimate
 
 FILE = Path(__file__).with_name("planted.json.xz")
 _MOST_INSTRUCTIONS = 2000
+_ARRAYS = ("ops", "line_of", "blamed_line_of", "sampled", "blamed")
 _LAUNCH = ("name", "kind", "grid", "block", "registers", "shared_bytes")
 
 
@@ -25,7 +26,8 @@ def load():
         exact = {
             name: Estimate(value, value, value, 1, True) for name, value in {"": time_ns, **counters}.items()
         }
-        arrays = {name: np.array(profile[name]) for name in ("ops", "line_of", "sampled", "blamed")}
+        profile.setdefault("blamed_line_of", profile["line_of"])
+        arrays = {name: np.array(profile[name]) for name in _ARRAYS}
         counts = counts and Counts(**{name: np.array(values, float) for name, values in counts.items()})
         kernel |= {name: tuple(kernel[name]) for name in ("grid", "block")}
         dispatch = Dispatch(0, time=exact.pop(""), counters=exact, **kernel)
@@ -53,9 +55,7 @@ def _recorded(workload):
 def stored(kernel, profile, sm):
     profile = vars(profile).copy()
     counts = profile.pop("counts")
-    profile |= {
-        name: profile[name].round().astype(int).tolist() for name in ("ops", "line_of", "sampled", "blamed")
-    }
+    profile |= {name: profile[name].round().astype(int).tolist() for name in _ARRAYS}
     return {
         "kernel": {name: getattr(kernel, name) for name in _LAUNCH},
         "time_ns": round(kernel.time.value),

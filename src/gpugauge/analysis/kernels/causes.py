@@ -4,6 +4,7 @@ Each weighs what its fault wastes against how busy the GPU's units are, so a fau
 limit, such as DRAM's bandwidth, is no cause.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -15,7 +16,7 @@ from gpugauge.model.counters import ATOMIC_UNIT
 from gpugauge.model.instructions import WARP_THREADS, Op
 
 # A cause saves at least this share of its kernel's time, and at least this long.
-LEAST_SHARE, LEAST_NS = 0.12, 1_500
+LEAST_SHARE, LEAST_NS = 0.12, 2_000
 # The share of a product's time that goes on tensor cores. They are 8 to 16 times as fast, but need feeding.
 _TENSOR_SAVING = 0.8
 # A matrix product uses each byte from DRAM in several operations, and they are much of what it executes.
@@ -26,22 +27,44 @@ _ATOMIC_PEAK = 1 / 3
 _REACH = 4
 _THROUGH_L1 = (Op.GLOBAL_LOAD, Op.GLOBAL_STORE, Op.LOCAL, Op.SHARED_LOAD, Op.SHARED_STORE, Op.SHARED_ATOMIC)
 
+Rules = list[tuple[str, Callable[[Launch], Fault | None]]]  # each with the kind that it finds
+
 
 def faults(launch: Launch) -> dict[str, Fault]:
-    """By kind, the largest saving first."""
-    every = [(kind, fault) for kind, rule in _RULES if (fault := rule(launch))]
-    found = dict(sorted(every, key=lambda item: item[1].saving))  # of one kind, the largest stays
-    if product := found.pop("no_tensor_cores", None):
-        # Rewriting the product would end its other faults too. They are quicker to mend, so they keep theirs.
+    """By kind, the largest saving first.
+
+    One fault can hide another, as strided loads hide slow arithmetic. A hidden one is given what it would
+    save once the first is mended.
+    """
+    least = max(LEAST_SHARE, LEAST_NS / max(launch.dispatch.time.value, 1))
+    found = _found(launch, _WASTE + _IDLENESS, least)
+    if (product := found.pop("no_tensor_cores", None)) is not None:
+        # Rewriting the product would end its other faults too. They are quicker to mend, so they go first.
+        # Only CUDA lets its author choose how shared memory is laid out.
+        if launch.profile.language != "cuda":
+            found.pop("bank_conflicts", None)
         others = max((fault.saving for fault in found.values()), default=0.0)
         found["no_tensor_cores"] = product._replace(saving=product.saving * (1 - others))
-    least = max(LEAST_SHARE, LEAST_NS / max(launch.dispatch.time.value, 1))
+    elif (first := next(iter(found.values()), None)) and first.left and launch.has_counters:
+        for kind, fault in _found(launch.after(first.left, first.saving), _WASTE, least).items():
+            saving = min(fault.saving * (1 - first.saving), first.saving)
+            evidence = f"{fault.evidence} It costs time once the first cause is mended."
+            found.setdefault(kind, fault._replace(saving=saving, evidence=evidence))
     ranked = sorted(found.items(), key=lambda item: -item[1].saving)
     return {kind: fault for kind, fault in ranked if fault.saving >= least}
 
 
+def _found(launch: Launch, rules: Rules, least: float) -> dict[str, Fault]:
+    """The largest fault of each kind that saves at least this share, the largest first."""
+    every = [(kind, fault) for kind, rule in rules if (fault := rule(launch)) and fault.saving >= least]
+    found: dict[str, Fault] = {}
+    for kind, fault in sorted(every, key=lambda item: -item[1].saving):
+        found.setdefault(kind, fault)
+    return found
+
+
 def _uncoalesced(launch: Launch) -> Fault | None:
-    if (counts := launch.profile.counts) is None:
+    if (counts := launch.counts) is None:
         return None
     accesses = launch.having(Op.GLOBAL_LOAD, Op.GLOBAL_STORE)
     excess = np.maximum(counts.sectors - counts.ideal_sectors, 0) * accesses
@@ -50,11 +73,11 @@ def _uncoalesced(launch: Launch) -> Fault | None:
     wasted = excess / np.maximum(counts.sectors, 1)
     ideal_lines = np.maximum(lines_of(counts.ideal_sectors), counts.executed)
     cycles = np.maximum(counts.cache_lines - ideal_lines, 0)[excess > 0].sum()
-    saving = launch.saving(launch.left_without(counts, excess.sum(), cycles), launch.shares @ wasted)
     at = int(excess.argmax())
     access = "store" if launch.profile.ops[at] == Op.GLOBAL_STORE else "access"
-    return Fault(
-        saving,
+    return launch.fault(
+        launch.left_without(counts, excess.sum(), cycles),
+        launch.shares @ wasted,
         f"A warp's {access} touches {counts.sectors[at] / counts.executed[at]:.3g} sectors of 32 bytes, "
         f"where {counts.ideal_sectors[at] / counts.executed[at]:.3g} would hold its data. "
         f"Of all the kernel's sectors, {excess.sum() / counts.sectors.sum():.0%} are excess.",
@@ -63,25 +86,28 @@ def _uncoalesced(launch: Launch) -> Fault | None:
 
 
 def _bank_conflicts(launch: Launch) -> Fault | None:
-    if (counts := launch.profile.counts) is None:
+    if (counts := launch.counts) is None:
         return None
-    excess = np.maximum(counts.wavefronts - counts.ideal_wavefronts, 0) * ~launch.having(Op.SHARED_ATOMIC)
+    # An asynchronous copy writes each line of global memory in a cycle of its own, whatever the banks.
+    ideal = np.maximum(counts.ideal_wavefronts, counts.cache_lines)
+    excess = np.maximum(counts.wavefronts - ideal, 0) * ~launch.having(Op.SHARED_ATOMIC)
     if not excess.any():
         return None
     waited = launch.shares @ (excess / np.maximum(counts.wavefronts, 1))
     at = int(excess.argmax())
     access = "store to" if launch.profile.ops[at] == Op.SHARED_STORE else "access to"
-    return Fault(
-        launch.saving(launch.left_without(counts, l1_cycles=excess.sum()), waited),
+    return launch.fault(
+        launch.left_without(counts, l1_cycles=excess.sum()),
+        waited,
         f"A warp's {access} shared memory takes {counts.wavefronts[at] / counts.executed[at]:.3g} cycles, "
-        f"where {counts.ideal_wavefronts[at] / counts.executed[at]:.3g} would do. "
+        f"where {ideal[at] / counts.executed[at]:.3g} would do. "
         f"Conflicts are {excess.sum() / counts.wavefronts.sum():.0%} of shared memory's work.",
         excess,
     )
 
 
 def _spills(launch: Launch) -> Fault | None:
-    local, counts = launch.having(Op.LOCAL), launch.profile.counts
+    local, counts = launch.having(Op.LOCAL), launch.counts
     if not (executed := launch.executed[local].sum()):
         return None
     left = dict(launch.left_on("compute", 1 - executed))
@@ -91,8 +117,9 @@ def _spills(launch: Launch) -> Fault | None:
         left |= launch.left_on("memory", 1 - executed / launch.executed[launch.having(*_THROUGH_L1)].sum())
     kernel, waited = launch.dispatch, launch.shares[local].sum()
     size = f"{kernel.local_bytes:,} bytes of " if kernel.local_bytes else ""
-    return Fault(
-        launch.saving(left, waited),
+    return launch.fault(
+        left,
+        waited,
         f"Each thread has {size}local memory beside its {kernel.registers} registers. Using it is "
         f"{executed:.0%} of the instructions and {waited:.0%} of the warps' time.",
         launch.shares * local,
@@ -100,7 +127,7 @@ def _spills(launch: Launch) -> Fault | None:
 
 
 def _divergence(launch: Launch) -> Fault | None:
-    counts = launch.profile.counts
+    counts = launch.counts
     if counts is None or not counts.divergent.any():
         return None
     # A block that is no multiple of a warp leaves lanes empty from the first instruction on.
@@ -115,8 +142,9 @@ def _divergence(launch: Launch) -> Fault | None:
     blame = np.zeros(len(idle))
     # The branch before the work that it splits, or else the loop's own, at its end.
     blame[branches[max(np.searchsorted(branches, wasted.argmax()) - 1, 0)]] = 1
-    return Fault(
-        launch.saving(launch.left_on("compute", 1 - wasted.sum()), launch.working @ idle),
+    return launch.fault(
+        launch.left_on("compute", 1 - wasted.sum()),
+        launch.working @ idle,
         f"On average {lanes * (1 - wasted.sum()):.1f} of a warp's {lanes:.0f} threads are active, since they "
         "take different branches or loop for different counts.",
         blame,
@@ -133,7 +161,9 @@ def _global_atomics(launch: Launch) -> Fault | None:
     # Everything else queues behind a saturated slice of L2, so the wait shows on other instructions too.
     if (unit := launch.busy.get(ATOMIC_UNIT, 0.0)) >= max(SATURATED * _ATOMIC_PEAK, launch.busiest):
         waited, evidence = 1.0, f"{evidence} They keep one of L2's atomic units at {unit:.0%} of its peak."
-    return Fault(launch.saving({ATOMIC_UNIT: 0.0, "L2": 0.5}, waited), evidence, executed)
+    elif launch.counts and launch.counts.threads[executed > 0].sum() <= math.prod(launch.dispatch.grid or ()):
+        return None  # one for each block is how a reduction should end
+    return launch.fault({ATOMIC_UNIT: 0.0, "L2": 0.5}, waited, evidence, executed)
 
 
 def _shared_atomics(launch: Launch) -> Fault | None:
@@ -143,10 +173,11 @@ def _shared_atomics(launch: Launch) -> Fault | None:
     loops = launch.near(atomics, _REACH)
     waited = launch.working[loops].sum()
     left = dict(launch.left_on("compute", 1 - launch.executed[loops].sum()))
-    if counts := launch.profile.counts:
+    if counts := launch.counts:
         left |= launch.left_without(counts, l1_cycles=counts.wavefronts[loops].sum())
-    return Fault(
-        launch.saving(left, waited),
+    return launch.fault(
+        left,
+        waited,
         f"Atomics in shared memory, with their retries, take {waited:.0%} of the warps' time.",
         launch.executed * atomics,
     )
@@ -161,8 +192,9 @@ def _double_precision(launch: Launch) -> Fault | None:
     around = launch.near(double, _REACH)
     working = launch.working
     left = {**launch.left_on("compute", 1 - saved * launch.executed[around].sum()), "FP64 pipe": 0.0}
-    return Fault(
-        launch.saving(left, saved * working[around].sum()),
+    return launch.fault(
+        left,
+        saved * working[around].sum(),
         f"{executed:.0%} of the instructions are in double precision, which this GPU runs at 1/"
         f"{launch.sm.double_slowdown} of the rate of single. They take {working[around].sum():.0%} of the "
         "warps' time.",
@@ -171,26 +203,27 @@ def _double_precision(launch: Launch) -> Fault | None:
 
 
 def _no_tensor_cores(launch: Launch) -> Fault | None:
-    products, counts = launch.having(Op.PRODUCT), launch.profile.counts
+    products, counts = launch.having(Op.PRODUCT), launch.counts
     share = launch.executed[products].sum()
     if share < _LEAST_PRODUCT_SHARE or launch.executed[launch.having(Op.TENSOR)].any():
         return None
     if counts and (dram_bytes := counter_value(launch.dispatch, "dram_bytes")):
-        is_reused = counts.threads[products].sum() * launch.part >= _LEAST_PRODUCTS_FOR_BYTE * dram_bytes
+        is_reused = counts.threads[products].sum() >= _LEAST_PRODUCTS_FOR_BYTE * dram_bytes
     else:
         is_reused = launch.profile.issuing >= SATURATED
     if not is_reused:
         return None
     left = dict.fromkeys(launch.busy.keys() - {"DRAM"}, 1 - _TENSOR_SAVING)
-    return Fault(
-        launch.saving(left, _TENSOR_SAVING),
+    return launch.fault(
+        left,
+        _TENSOR_SAVING,
         f"{share:.0%} of the instructions multiply values that were loaded and are used many times, as a "
         "matrix product does. None runs on the tensor cores.",
         launch.executed * products,
     )
 
 
-_RULES: list[tuple[str, Callable[[Launch], Fault | None]]] = [
+_WASTE: Rules = [
     ("uncoalesced", _uncoalesced),
     ("bank_conflicts", _bank_conflicts),
     ("spills", _spills),
@@ -199,6 +232,8 @@ _RULES: list[tuple[str, Callable[[Launch], Fault | None]]] = [
     ("atomics", _shared_atomics),
     ("double_precision", _double_precision),
     ("no_tensor_cores", _no_tensor_cores),
+]
+_IDLENESS: Rules = [
     ("occupancy", idling.occupancy),
     ("tail", idling.idle_sms),
     ("tail", idling.thin_grid),

@@ -1,8 +1,8 @@
 """One launch of a kernel: how many of its warps fit, and what removing some of its work would save."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -61,18 +61,26 @@ def _rounded_up(value: int, lot: int) -> int:
     return math.ceil(value / lot) * lot
 
 
+class Fault(NamedTuple):
+    """What a rule has found. It becomes a `Cause` if it saves enough."""
+
+    saving: float  # as a share of the kernel's time
+    evidence: str
+    blame: Floats | None = None  # by instruction, to find its line; None for a fault of the whole launch
+    variant: str | None = None  # picks the next step, where a kind has several
+    left: Left | None = None  # for a fault that wastes the units' work
+
+
 @dataclass(frozen=True)
 class Launch:
+    """What the rules for causes know of one launch."""
+
     dispatch: Dispatch
-    profile: KernelProfile
+    profile: KernelProfile  # of all the kernel's launches
     occupancy: Occupancy
     sm: SmLimits
-    part: float  # of the time of all the launches that the profile covers
-
-    @cached_property
-    def busy(self) -> dict[str, float]:
-        """Without counters, only what the samples tell."""
-        return busy_shares(self.dispatch) or {"instruction issue": self.profile.issuing}
+    counts: Counts | None  # this launch's part of the profile's
+    busy: Mapping[str, float]  # each unit's share of its peak
 
     @property
     def has_counters(self) -> bool:
@@ -96,8 +104,7 @@ class Launch:
     @cached_property
     def executed(self) -> Floats:
         """Each instruction's share of those executed. Without counts, the samples of running warps tell."""
-        counts = self.profile.counts
-        runs = counts.executed if counts else self._of_reasons(self.profile.sampled, "selected")
+        runs = self.counts.executed if self.counts else self._of_reasons(self.profile.sampled, "selected")
         return runs / max(runs.sum(), 1)
 
     def stalled(self, *reasons: str) -> Floats:
@@ -111,15 +118,20 @@ class Launch:
         """These instructions, and those up to `reach` before or after one."""
         return np.convolve(chosen, np.ones(2 * reach + 1))[reach:-reach] > 0
 
-    def saving(self, left: Left, waited: float) -> float:
-        """The share of the time that goes, if units are `left` with less work.
+    def fault(self, left: Left, waited: float, evidence: str, blame: Floats) -> Fault:
+        """A fault whose repair leaves the units with the shares `left` of their work.
 
         A saturated unit gives back what it is relieved of. Otherwise the saving is `waited`, the share of
         their time that warps spend on the work. Either way, the busiest unit afterwards sets a floor.
         """
         after = max((share * left.get(unit, 1.0) for unit, share in self.busy.items()), default=0.0)
         relief = 1 - after / self.busiest if self.busiest >= SATURATED else 0.0
-        return max(0.0, min(1 - after / ATTAINABLE, max(relief, waited)))
+        return Fault(max(0.0, min(1 - after / ATTAINABLE, max(relief, waited))), evidence, blame, left=left)
+
+    def after(self, left: Left, saving: float) -> "Launch":
+        """The launch once a fault is mended: the units do the work that is left in less time."""
+        time_left = max(1 - saving, 1e-3)
+        return replace(self, busy={u: busy * left.get(u, 1.0) / time_left for u, busy in self.busy.items()})
 
     def left_on(self, side: str, share: float) -> Left:
         """The same share for every unit of the side "memory" or "compute"."""
@@ -129,7 +141,7 @@ class Launch:
         """What the memory units are left with, without that many sectors and cycles of L1."""
         all_sectors = counts.sectors.sum() + counts.local_sectors.sum()
         all_cycles = counts.cache_lines.sum() + counts.wavefronts.sum() + lines_of(counts.local_sectors).sum()
-        dram_bytes = max((counter_value(self.dispatch, "dram_bytes") or 0) / self.part, 1)
+        dram_bytes = counter_value(self.dispatch, "dram_bytes") or 1
         needed = (all_sectors - sectors) * SECTOR_BYTES / dram_bytes
         return {
             "L1": 1 - l1_cycles / max(all_cycles, 1),
@@ -142,11 +154,35 @@ class Launch:
         return totals
 
 
-class Fault(NamedTuple):
-    saving: float  # as a share of the kernel's time
-    evidence: str
-    blame: Floats | None = None  # by instruction, to find its line; None for a fault of the whole launch
-    variant: str | None = None  # picks the next step, where a kind has several
+def counts_by_launch(counts: Counts, launches: Sequence[Dispatch]) -> Callable[[int], Counts]:
+    """Splits a kernel's counts among its launches. Gives a function of a launch's position in `launches`.
+
+    Each gets counts in step with the instructions that it issued. Where some take far more cycles of L1 for
+    an instruction than the others, the excess sectors and bank conflicts are theirs.
+    """
+    busy = [(busy_shares(each), max(each.time.value, 1)) for each in launches]
+    issued, l1 = (
+        np.array([max(shares.get(unit, 1.0), 1e-6) * time_ns for shares, time_ns in busy])
+        for unit in ("instruction issue", "L1")
+    )
+    surplus = l1 - issued * (l1 / issued).min()
+    ideal_sectors = np.minimum(counts.ideal_sectors, counts.sectors)
+    ideal_wavefronts = np.minimum(counts.ideal_wavefronts, counts.wavefronts)
+    wasted = 1 - (ideal_sectors + ideal_wavefronts).sum() / ((counts.sectors + counts.wavefronts).sum() or 1)
+    excess = surplus if surplus.sum() > wasted / 2 * l1.sum() else issued
+
+    def part(at: int) -> Counts:
+        share, of_excess = issued[at] / issued.sum(), excess[at] / excess.sum()
+        own = Counts(**{name: share * values for name, values in vars(counts).items()})
+        # No thread adds more than one sector, or one cycle.
+        sectors, wavefronts = (
+            np.minimum(share * ideal + of_excess * (every - ideal), np.maximum(own.threads, share * every))
+            for ideal, every in ((ideal_sectors, counts.sectors), (ideal_wavefronts, counts.wavefronts))
+        )
+        cache_lines = counts.cache_lines * sectors / np.maximum(counts.sectors, 1)
+        return replace(own, sectors=sectors, cache_lines=cache_lines, wavefronts=wavefronts)
+
+    return part
 
 
 def lines_of(sectors: Floats) -> Floats:

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from gpugauge.analysis.kernels.causes import LEAST_NS, LEAST_SHARE, faults
-from gpugauge.analysis.kernels.costs import ATTAINABLE, Fault, Launch, theoretical_occupancy
+from gpugauge.analysis.kernels.costs import ATTAINABLE, Fault, Launch, counts_by_launch, theoretical_occupancy
 from gpugauge.analysis.kernels.next_steps import next_step
 from gpugauge.analysis.kernels.verdicts import busy_shares
-from gpugauge.columns.arrays import Floats
+from gpugauge.columns.arrays import Floats, Ints
 from gpugauge.model.causes import Cause, Line
 from gpugauge.model.counters import SAMPLED_ISSUE
 from gpugauge.model.instructions import KernelProfile, Op, SmLimits
@@ -84,16 +84,20 @@ def _with_samples(
 ) -> Iterator[Dispatch]:
     """The launches of one kernel. Those of one shape and about one time are judged once."""
     stalls, lines = _by_reason(profile, profile.sampled.sum(axis=0)), _lines(profile, file_name)
-    whole_ns = sum(each.time.value for each in kernels) or 1
+    own_counts = profile.counts and counts_by_launch(profile.counts, kernels)
     known = {SAMPLED_ISSUE: 100 * profile.issuing, "sm_count": sm.count}
     by_samples = {name: Estimate(value, -math.inf, math.inf, 1, False) for name, value in known.items()}
     judged: dict[object, list[tuple[Cause, float]]] = {}
-    for each in kernels:
-        kernel = each if busy_shares(each) else replace(each, counters={**each.counters, **by_samples})
+    for at, each in enumerate(kernels):
+        busy = busy_shares(each)
+        kernel = each if busy else replace(each, counters={**each.counters, **by_samples})
         time_ns = kernel.time.value
         alike = (kernel.grid, kernel.block, kernel.shared_bytes, round(math.log(max(time_ns, 1), _ALIKE)))
         if alike not in judged and (occupancy := theoretical_occupancy(kernel, sm)):
-            found = faults(Launch(kernel, profile, occupancy, sm, time_ns / whole_ns))
+            busy = busy or {"instruction issue": profile.issuing}
+            found = faults(
+                Launch(kernel, profile, occupancy, sm, own_counts(at) if own_counts else None, busy)
+            )
             judged[alike] = [
                 (_cause(kind, fault, kernel, profile, file_name), fault.saving)
                 for kind, fault in found.items()
@@ -131,7 +135,9 @@ def _location(
     """The line with the most blame, or else the kernel's first."""
     if not profile.lines:
         return None
-    path, line = profile.lines[0 if blame is None else int(_by_line(profile, blame).argmax())]
+    path, line = profile.lines[
+        0 if blame is None else int(_by_line(profile, profile.blamed_line_of, blame).argmax())
+    ]
     return Location(file_name(path), line, short_name(kernel.name))
 
 
@@ -140,8 +146,8 @@ def _lines(profile: KernelProfile, file_name: Callable[[str], str]) -> tuple[Lin
     lines = []
     for (path, line), blamed, sampled in zip(
         profile.lines,
-        _by_line(profile, profile.blamed),
-        _by_line(profile, profile.sampled.sum(axis=1)) / total,
+        _by_line(profile, profile.blamed_line_of, profile.blamed),
+        _by_line(profile, profile.line_of, profile.sampled.sum(axis=1)) / total,
         strict=True,
     ):
         if max(blamed.sum() / total, sampled) >= _LEAST_LINE_SHARE:
@@ -151,9 +157,9 @@ def _lines(profile: KernelProfile, file_name: Callable[[str], str]) -> tuple[Lin
     return tuple(sorted(lines, key=lambda each: -each.share))
 
 
-def _by_line(profile: KernelProfile, values: Floats) -> Floats:
+def _by_line(profile: KernelProfile, line_of: Ints, values: Floats) -> Floats:
     totals = np.zeros((len(profile.lines) + 1, *values.shape[1:]))
-    np.add.at(totals, profile.line_of, values)
+    np.add.at(totals, line_of, values)
     return totals[:-1]  # the last row took the instructions without a line
 
 

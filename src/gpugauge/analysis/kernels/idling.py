@@ -75,6 +75,8 @@ def idle_sms(launch: Launch) -> Fault | None:
         return None
     # The SMs' own units are idle with them. Those that they share are not.
     shared = max((launch.busy.get(unit, 0.0) for unit in ("DRAM", "L2", ATOMIC_UNIT)), default=0.0)
+    if launch.busy.get(ATOMIC_UNIT) == launch.busiest:  # they have ended, and their atomics are still queued
+        return None
     # Equal blocks leave SMs idle if their last round is not full, be it one for each SM or all that fit.
     unfilled = max(
         1 - rounds / math.ceil(rounds) for rounds in (blocks / sms, max(launch.occupancy.waves, 1))
@@ -96,8 +98,9 @@ def barrier(launch: Launch) -> Fault | None:
     least = _MOSTLY_AT_BARRIERS if launch.has_counters else _NEARLY_ALWAYS_AT_BARRIERS
     if waits.sum() < least or _feeds_tensor_cores(launch):
         return None
-    return Fault(
-        launch.saving({}, waits.sum()),
+    return launch.fault(
+        {},
+        waits.sum(),
         f"Warps spend {waits.sum():.0%} of their time at a barrier, while a few of their block still work.",
         waits,
     )

@@ -65,9 +65,9 @@ def kernel_blocks(figures: Figures) -> list[Block]:
     names = distinct_short_names(group.name for group in groups)
     named = [(names[group.name], group) for group in groups]
     blocks: list[Block] = [*advice(named, figures.time.value)]
-    # Local memory is known where a kernel's code was seen. Without that, some causes cannot show.
+    # Some causes cannot show in a graph, or without a kernel's code, from which its local memory is known.
     kernels = [each for each in figures.dispatches if each.stalls]
-    if not blocks and kernels and all(each.local_bytes is not None for each in kernels):
+    if not blocks and kernels and all(each.local_bytes is not None and not each.graph for each in kernels):
         blocks.append(Paragraph("Nothing to mend was found.", "good"))
     blocks += [verdict_table(named, "Dispatch"), _bounds(figures)]
     sampled = [(name, group) for name, group in named if group.stalls]

@@ -113,6 +113,23 @@ def test_instructions_have_their_kinds_and_lines_and_waits_go_to_what_they_wait_
     assert (found.sampled[product].sum(), found.issuing) == (600, 0.5)
 
 
+@pytest.mark.parametrize("chip", [75, 80, 90, 120])
+def test_a_routine_of_the_compiler_counts_on_the_line_that_calls_it(tmp_path, chip):
+    cubin = assembled(tmp_path, __file__, line="div.rn.f64 wide, 0d3FF8000000000000, wide;", chip=chip)
+    found = profile_of(cubin, (0, "selected", 1))
+    lines, double = np.array([line for _, line in found.lines]), found.ops == Op.DOUBLE
+    assert set(lines[found.line_of[double]]) == {17, 18, 19}
+    assert set(lines[found.blamed_line_of[double]]) == {17, 18}
+
+
+def test_the_kernels_of_one_cubin_are_told_apart():
+    names = np.frombuffer(b"one\0two\0one\0", np.uint8)
+    records, made = np.zeros(3, PC_DATA), Tally(["executed"])
+    records["functionName"] = names.ctypes.data + np.array([0, 4, 8])
+    made.add(records, np.arange(3), np.zeros(3, int), np.array([1.0, 2.0, 4.0]))
+    assert {each.name: made.table(each).sum() for each in made.functions()} == {"one": 5, "two": 2}
+
+
 def test_without_lines_or_without_code_the_reasons_remain(tmp_path):
     for cubin in (assembled(tmp_path, __file__, lines=False), None):
         found = profile_of(cubin, (3, "barrier", 7))

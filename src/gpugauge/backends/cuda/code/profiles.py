@@ -28,13 +28,15 @@ class Tally:
 
     def add(self, records: NDArray[np.void], owner: Ints, column: Ints, values: Floats) -> None:
         """Each value is of the instruction that the row `owner` of `records` names."""
-        keys = records["cubinCrc"].astype(np.uint64) << np.uint64(32) | records["functionIndex"]
-        _, firsts, function = np.unique(keys, return_index=True, return_inverse=True)
+        # A record's `functionIndex` does not tell the kernels of one cubin apart, so they go by their names.
+        keys = records[["cubinCrc", "functionName"]].tolist()
+        functions = {key: Function(key[0], _text_at(key[1])) for key in set(keys)}
+        numbering = Numbering[Function]()
+        function_of = np.array(numbering.numbers(map(functions.__getitem__, keys)), np.int64)[owner]
         instruction = records["pcOffset"].astype(np.int64)[owner] // INSTRUCTION_BYTES
-        for number, (crc, address) in enumerate(records[["cubinCrc", "functionName"]][firsts].tolist()):
-            own = function[owner] == number
-            name = ctypes.string_at(address).decode(errors="replace") if address else ""
-            self._parts[Function(crc, name)].append((instruction[own], column[own], values[own]))
+        for number, function in enumerate(numbering.keys):
+            own = function_of == number
+            self._parts[function].append((instruction[own], column[own], values[own]))
 
     def functions(self) -> list[Function]:
         return list(self._parts)
@@ -50,6 +52,10 @@ class Tally:
 
 
 _STALLED, _NOT_ISSUED = "smsp__pcsamp_warps_issue_stalled_", "_not_issued"
+
+
+def _text_at(address: int) -> str:
+    return ctypes.string_at(address).decode(errors="replace") if address else ""
 
 
 def kernel_profile(function: Function, cubin: Cubin | None, samples: Tally, counted: Tally) -> KernelProfile:
@@ -72,6 +78,7 @@ def kernel_profile(function: Function, cubin: Cubin | None, samples: Tally, coun
         ops=_ops_by_counts(counts) if counts else np.zeros(size, np.int64),
         lines=[],
         line_of=np.full(size, -1),
+        blamed_line_of=np.full(size, -1),
         reasons=reasons,
         sampled=sampled,
         blamed=sampled,
@@ -84,7 +91,7 @@ def kernel_profile(function: Function, cubin: Cubin | None, samples: Tally, coun
 
 def _with_code(profile: KernelProfile, cubin: Cubin, kernel: str) -> KernelProfile:
     program = Program(cubin.code(kernel), cubin.architecture)
-    selected = profile.sampled[:, np.isin(profile.reasons, "selected")].sum(axis=1)
+    weights = _weights(profile.counts, profile.sampled[:, np.isin(profile.reasons, "selected")].sum(axis=1))
     numbering = Numbering[SourceLine]()
     line_of = np.array([numbering.number(line) if line else -1 for line in source_lines(cubin, kernel)])
     return replace(
@@ -93,7 +100,8 @@ def _with_code(profile: KernelProfile, cubin: Cubin, kernel: str) -> KernelProfi
         ops=program.ops,
         lines=[(line.path, line.line) for line in numbering.keys],
         line_of=line_of,
-        blamed=program.blame(profile.sampled, profile.reasons, _weights(profile.counts, selected)),
+        blamed_line_of=program.with_callers(line_of, weights),
+        blamed=program.blame(profile.sampled, profile.reasons, weights),
         local_bytes=cubin.local_bytes(kernel),
     )
 

@@ -6,6 +6,7 @@ that it sets while its result or operands are in flight, and those that it waits
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ from gpugauge.backends.cuda.code.cubin import INSTRUCTION_BYTES
 from gpugauge.columns.arrays import Bools, Floats, Ints
 from gpugauge.model.instructions import Op
 
-_BRA, _EXIT, _DEPBAR, _LDGSTS = 0x147, 0x14D, 0x11A, 0x1AE
+_BRA, _CALL, _EXIT, _DEPBAR, _LDGSTS = 0x147, 0x144, 0x14D, 0x11A, 0x1AE
 _OPCODES = {
     Op.GLOBAL_LOAD: (0x180, 0x181, _LDGSTS),  # LD, LDG
     Op.GLOBAL_STORE: (0x185, 0x186),  # ST, STG
@@ -59,8 +60,24 @@ class Program:
         self._jumps_to: dict[int, list[int]] = defaultdict(list)
         # The distance from the next instruction, in bytes. Hopper moved its low bits.
         distance = (low >> 34 << 10 | (low >> 16 & 0xFF) << 2) if architecture >= 90 else low >> 34 << 2
+        self._targets = np.arange(len(low)) + 1 + distance // INSTRUCTION_BYTES
         for at in _places(self._opcodes == _BRA):
-            self._jumps_to[at + 1 + int(distance[at]) // INSTRUCTION_BYTES].append(at)
+            self._jumps_to[int(self._targets[at])].append(at)
+
+    def with_callers(self, line_of: Ints, weights: Floats) -> Ints:
+        """Give each of the compiler's routines, as for a division or `pow`, the line that calls it most.
+
+        They follow the kernel's end, and the line table leaves them on its closing brace.
+        """
+        calls = np.flatnonzero(
+            (self._opcodes == _CALL) & (self._targets > 0) & (self._targets < len(line_of))
+        )
+        moved = line_of.copy()
+        for first, end in pairwise([*np.unique(self._targets[calls]).tolist(), len(line_of)]):
+            if (line_of[first:end] == line_of[first - 1]).all():
+                callers = calls[self._targets[calls] == first]
+                moved[first:end] = moved[callers[weights[callers].argmax()]]
+        return moved
 
     def blame(self, sampled: Floats, reasons: Sequence[str], weights: Floats) -> Floats:
         """Move the samples of each wait to the instructions that it waits for.
