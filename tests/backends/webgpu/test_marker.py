@@ -218,6 +218,17 @@ def test_labelled_passes_are_timed_without_scopes(jobs, record):
     assert {row["path"] for row in rows(recording.open(), "scopes")} == {"host only"}
 
 
+def test_a_diff_calls_frames_frames(jobs, record):
+    with record(jobs) as recording:
+        for _ in range(10):
+            jobs.compute(encoder := jobs.device.create_command_encoder(), label="wave")
+            jobs.submit(encoder)
+            gg.frame()
+    shown = str(gg.diff(recording.open(), recording.open()))
+    assert "frame time" in shown
+    assert "step time" not in shown
+
+
 @pytest.mark.parametrize(
     ("how", "reason"), [("no scope", "label="), ("no commands", "commands="), ("dropped", "not submitted")]
 )

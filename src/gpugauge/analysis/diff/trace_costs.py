@@ -44,6 +44,7 @@ class TraceCosts:
     count: int  # of the lead's frames or steps, steady or not; 0 without any
     # The steady steps' times in each process, by its name or else under STEPS. The lead's come first.
     times_ns: dict[str, list[Ints]]
+    of_graphics: bool  # its steps were marked by gg.frame() on a graphics device, and are called frames
     busy_ns: Floats
     innermost_ns: Floats  # the same without ranges that hold other ranges
     unjudged_ns: float  # busy time after the last steady step; all of it without steps
@@ -69,6 +70,7 @@ def costs_of(trace: SteppedTrace, names: Names) -> TraceCosts:
     return TraceCosts(
         count=trace.lead.count if trace.lead else 0,
         times_ns=_times(trace),
+        of_graphics=bool(trace.lead and trace.lead.of_graphics),
         busy_ns=mean_by_step([bins.busy_ns[:-1] for bins in stepped]),
         innermost_ns=mean_by_step([bins.innermost_ns[:-1] for bins in stepped]),
         unjudged_ns=sum(int(bins.busy_ns[-1]) for bins in all_bins) / max(1, len(stepped)),
