@@ -1,7 +1,8 @@
 // A stand-in for NVIDIA's driver and CUPTI 13.0 in one library, with one simulated GPU that has one stream.
 //
-// It keeps the habits that the probe depends on, as seen on an H100: a record is put into a buffer at the launch and gets its
-// times later, a plain flush gives back only buffers whose work has ended, and callbacks run under CUPTI's lock.
+// It keeps the habits that the probe depends on, as seen on an H100: a record is put into a buffer at the launch, marked as
+// incomplete until a flush finds its work ended. A plain flush gives back only buffers whose work has all ended,
+// and callbacks run under CUPTI's lock.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
@@ -15,9 +16,10 @@ enum { SYNCHRONIZE = 17, GET_DEVICE = 16, ALLOCATE = 243, FREE = 245, TO_DEVICE 
 static const char *names[600] = {
     [SYNCHRONIZE] = "cuCtxSynchronize", [GET_DEVICE] = "cuCtxGetDevice", [ALLOCATE] = "cuMemAlloc_v2", [FREE] = "cuMemFree_v2",
     [TO_DEVICE] = "cuMemcpyHtoDAsync_v2", [TO_HOST] = "cuMemcpyDtoHAsync_v2", [LAUNCH] = "cuLaunchKernel", [GRAPH_LAUNCH] = "cuGraphLaunch"};
+#define INCOMPLETE 0x80000000
 #define AT(type, record, offset) (*(type *)((record) + (offset)))
 
-typedef struct Buffer { struct Buffer *next; char *bytes; size_t size, used, count; int64_t ends_ns; } Buffer;
+typedef struct Buffer { struct Buffer *next; char *bytes; size_t size, used, complete; } Buffer;
 typedef struct { const char *name; int64_t ns; uint64_t id; } Node;
 typedef struct { uint32_t id, count; Node nodes[4096]; } Graph;
 
@@ -67,7 +69,8 @@ int cuptiActivityGetNextRecord(char *bytes, size_t valid, char **record) {
     if (!kernel_size) kernel_size = size_of(KERNEL);
     uint32_t kind = *record ? AT(uint32_t, *record, 0) : 0;
     char *next = *record ? *record + (kind == KERNEL ? kernel_size : size_of(kind)) : bytes;
-    return next < bytes + valid ? (*record = next, 0) : 12;
+    if (!bytes || next >= bytes + valid) return 12;
+    return AT(int32_t, next, 0) > 0 ? (*record = next, 0) : 21;
 }
 
 static void close_buffer(void) {
@@ -78,11 +81,18 @@ static void close_buffer(void) {
 
 static void give_back(int forced) {
     int64_t reached_ns = now_ns() < fault_ns ? now_ns() : fault_ns;
-    for (Buffer *buffer; (buffer = closed) && (forced || buffer->ends_ns <= reached_ns); closed = buffer->next, free(buffer)) {
-        for (char *record = NULL; buffer->used && !cuptiActivityGetNextRecord(buffer->bytes, buffer->used, &record);)
+    size_t kernel_size = size_of(KERNEL);
+    for (Buffer *buffer = closed; buffer; buffer = buffer->next) {
+        while (buffer->complete < buffer->used) {
+            char *record = buffer->bytes + buffer->complete;
+            if (AT(int64_t, record, 24) > reached_ns && !forced) break;
             if (AT(int64_t, record, 24) > reached_ns) AT(int64_t, record, 16) = AT(int64_t, record, 24) = 0;
-        take_back(NULL, 0, buffer->bytes, buffer->size, buffer->used);
+            uint32_t kind = __atomic_and_fetch(&AT(uint32_t, record, 0), ~INCOMPLETE, __ATOMIC_RELEASE);
+            buffer->complete += kind == KERNEL ? kernel_size : size_of(kind);
+        }
     }
+    for (Buffer *buffer; (buffer = closed) && buffer->complete == buffer->used; closed = buffer->next, free(buffer))
+        take_back(NULL, 0, buffer->bytes, buffer->size, buffer->used);
 }
 
 int cuptiActivityFlushAll(uint32_t forced) {
@@ -99,12 +109,12 @@ static char *run(uint32_t kind, int64_t ns) {
     if (!kinds[kind] && !(kind == KERNEL && kinds[SERIAL])) return NULL;
     if (!kernel_size) kernel_size = size_of(KERNEL);
     size_t size = kind == KERNEL ? kernel_size : size_of(kind);
-    if (current && (current->used + size > current->size || current->count == most_records)) close_buffer(), give_back(0);
+    if (current && current->used + size > current->size) close_buffer(), give_back(0);
     if (!current) current = calloc(1, sizeof *current), lend(&current->bytes, &current->size, &most_records);
     if (!current->bytes) return free(current), current = NULL, __atomic_add_fetch(&dropped, 1, __ATOMIC_RELAXED), NULL;
     char *record = current->bytes + current->used;
-    current->used += size, current->count++, current->ends_ns = idle_ns;
-    AT(uint32_t, record, 0) = kind, AT(int64_t, record, 16) = start_ns, AT(int64_t, record, 24) = idle_ns;
+    current->used += size;
+    AT(uint32_t, record, 0) = kind | INCOMPLETE, AT(int64_t, record, 16) = start_ns, AT(int64_t, record, 24) = idle_ns;
     return record;
 }
 

@@ -1,6 +1,8 @@
 """However a program ends, what had finished is kept, and what is missing is said."""
 
+import platform
 import signal
+import subprocess
 import sys
 import time
 
@@ -92,18 +94,26 @@ def test_a_killed_program_shows_where_it_hung(tmp_path):
     assert run.sql("select line from calls join stacks on id = stack order by start_ns") == [(4,), (8,)]
 
 
-def test_a_killed_program_that_ran_far_ahead_of_the_gpu_keeps_what_had_finished(tmp_path):
+def test_a_killed_program_keeps_what_had_finished_before_a_kernel_that_was_queued_with_it(tmp_path):
     code = """
         import glob
-        gpu.kernel("long", us=20_000)()
-        while not glob.glob("t.gauge/work/*.parquet"): time.sleep(0.02)
         for _ in range(330): add()
         gpu.kernel("endless", us=1e9)()
-        time.sleep(0.5); os.kill(os.getpid(), 9)
+        while not glob.glob("t.gauge/work/*.parquet"): time.sleep(0.02)
+        os.kill(os.getpid(), 9)
     """
     run = recorded(tmp_path, code)
-    assert run.sql("select count(*) from work")[0][0] + run.capture.sources[0].lost == 332
-    assert run.capture.sources[0].lost <= 16
+    assert (run.sql("select count(*) from work"), run.capture.sources[0].lost) == ([(330,)], 1)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only there is libc redirected")
+@pytest.mark.parametrize(("ending", "status"), [("_exit", 3), ("exec", 4)])
+def test_a_native_program_that_skips_its_exit_handlers_loses_nothing(tmp_path, ending, status):
+    source, driver = stand_in.HERE / "programs" / "native.c", stand_in.folder() / "libcuda.so.1"
+    subprocess.run(["cc", source, driver, "-pthread", "-o", tmp_path / "native"], check=True)
+    run = stand_in.run(tmp_path, [*stand_in.gpugauge_run(), "./native", ending])
+    assert (run.status, run.out, run.sql("select count(*) from work")) == (status, "spawned\n", [(60000,)])
+    assert [(source.complete, source.lost) for source in run.capture.sources] == [(True, 0)]
 
 
 def test_a_gpu_fault_keeps_what_had_finished_and_names_the_kernel(tmp_path):

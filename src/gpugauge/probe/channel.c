@@ -138,6 +138,7 @@ static void open_to_run(void) {
     FILE *file = folder && snprintf(path, sizeof path, "%s/settings", folder) ? fopen(path, "rb") : NULL;
     if (file && fread(&given, sizeof given, 1, file)) gg_open(folder, &given);
     if (file) fclose(file);
+    if (file && !*description) watch_native_endings();  // a Python has hooks of its own
 }
 
 // Under `gpugauge run`, a process opens its channel when it first has something to say.

@@ -31,12 +31,16 @@ static int (*ActivityGetNextRecord)(char *buffer, size_t valid, uint64_t **recor
 static int (*ActivityGetNumDroppedRecords)(void *context, uint32_t stream, size_t *count);
 #define FIND(name) (name = find_symbol(cupti, "cupti" #name))
 
-enum { BUFFER_BYTES = 4 << 20, BUFFERS_KEPT = 8, MOST_SHORT_BUFFERS = 64 };
+enum { BUFFER_BYTES = 4 << 20, BUFFERS_KEPT = 8 };
 
-// A buffer is free while `lent_ns` is 0, and waits to be shipped while `is_back`.
-typedef struct { char *bytes; int64_t lent_ns; size_t valid; int is_back; } Buffer;
+typedef struct {
+    char *bytes;
+    int64_t lent_ns;    // 0 while it is free
+    uint64_t *shipped;  // the last record that the readers have
+    size_t valid, is_back, flushes;
+} Buffer;
+
 static Buffer buffers[256];
-
 static pthread_mutex_t driving = PTHREAD_MUTEX_INITIALIZER;  // held to call CUPTI; no callback takes it
 EXPORT uint32_t gg_applied;                                  // what CUPTI has been switched to
 static int is_usable, is_flushing, has_faulted, asked_stage = NOT_ASKED;
@@ -55,8 +59,6 @@ static void lend(char **bytes, size_t *size, size_t *most_records) {
         // A record is shipped as RECORD_BYTES, even if it is shorter and the last.
         STORE(buffer->bytes, *bytes = buffer->bytes ?: calloc(1, BUFFER_BYTES + RECORD_BYTES));
         if (!*bytes) STORE(buffer->lent_ns, 0);
-        if (buffer >= buffers + MOST_SHORT_BUFFERS) continue;
-        EACH_CHANNEL *most_records = LOAD(channel->most_records) ?: *most_records;
     }
     *size = *bytes ? BUFFER_BYTES : 0;
 }
@@ -69,42 +71,47 @@ static void take_back(void *context, uint32_t stream, char *bytes, size_t size, 
     }
 }
 
-// Copies a buffer's records out, with a key in place of each name, and makes the buffer free.
+// Copies a buffer's records out, with a key in place of each name, up to the first whose work has not ended.
 static void ship(Buffer *buffer) {
     struct { uint64_t address, key; } names[256] = {{0}}, *known;
-    uint64_t *record = NULL;
-    while (buffer->valid && !ActivityGetNextRecord(buffer->bytes, buffer->valid, &record)) {
-        uint64_t *name = record + settings.name_offsets[(uint8_t)*record] / 8;
-        if (name != record) {
+    size_t is_back = LOAD(buffer->is_back), valid = is_back ? buffer->valid : BUFFER_BYTES;
+    uint64_t *record = buffer->shipped, copy[RECORD_BYTES / 8];
+    for (; valid && !ActivityGetNextRecord(LOAD(buffer->bytes), valid, &record); buffer->shipped = record) {
+        memcpy(copy, record, sizeof copy);
+        uint64_t *name = copy + settings.name_offsets[(uint8_t)*record] / 8;
+        if (name != copy) {
             known = &names[mix(0, *name) % COUNT(names)];
             if (known->address != *name) known->key = define_text_at(known->address = *name, 0);
             *name = known->key;
         }
-        put(RING_RECORDS, audience(ANYONE), record, RECORD_BYTES);
+        put(RING_RECORDS, audience(ANYONE), copy, sizeof copy);
     }
-    memset(buffer->bytes, 0, buffer->valid);  // CUPTI would do it on the thread that launches
+    if (!is_back) return;
+    memset(buffer->bytes, 0, valid);  // CUPTI would do it on the thread that launches
     if (buffer >= buffers + BUFFERS_KEPT) free(SWAP(buffer->bytes, NULL));
-    buffer->is_back = 0;
+    buffer->shipped = NULL;
+    buffer->is_back = buffer->flushes = 0;
     STORE(buffer->lent_ns, 0);
 }
 
-// The buffer that was lent first, of those that are back or else of all that are not free.
-static Buffer *oldest(int only_back) {
-    Buffer *found = NULL;
+static Buffer *first_lent_after(int64_t time_ns) {
+    Buffer *first = NULL;
     EACH(buffer, buffers)
-        if (LOAD(buffer->lent_ns) && (!only_back || LOAD(buffer->is_back)))
-            found = found && found->lent_ns < buffer->lent_ns ? found : buffer;
-    return found;
+        if (LOAD(buffer->lent_ns) > time_ns && (!first || buffer->lent_ns < first->lent_ns)) first = buffer;
+    return first;
 }
 
-// Gives the time before which every record has been shipped. `driving` is held.
-static int64_t ship_all(void) {
+// Gives the time before which every record has been shipped. `driving` is held. A buffer comes back only
+// once all its work has ended, which can take long. So one that outlasts two flushes is read where it is.
+static int64_t ship_all(int has_flushed) {
     size_t dropped = 0;
     if (gg_applied) ActivityGetNumDroppedRecords(NULL, 0, &dropped);
-    for (Buffer *buffer; (buffer = oldest(1));) ship(buffer);
-    int64_t settled_ns = now_ns();
-    Buffer *lent = oldest(0);
-    if (lent) settled_ns = lent->lent_ns;
+    int64_t lent_ns = 0, settled_ns = now_ns();
+    for (Buffer *buffer; (buffer = first_lent_after(lent_ns));) {
+        lent_ns = LOAD(buffer->lent_ns);
+        if (LOAD(buffer->is_back) || (has_flushed && buffer->flushes++)) ship(buffer);
+        if (LOAD(buffer->lent_ns) == lent_ns && lent_ns < settled_ns) settled_ns = lent_ns;
+    }
     EACH_CHANNEL {
         ADD(channel->lost, dropped);
         STORE(channel->settled_ns, settled_ns);
@@ -117,7 +124,7 @@ static int64_t ship_all(void) {
 EXPORT int64_t gg_flush(int forced) {
     pthread_mutex_lock(&driving);
     if (gg_applied) ActivityFlushAll(forced);
-    int64_t settled_ns = ship_all();
+    int64_t settled_ns = ship_all(gg_applied);
     pthread_mutex_unlock(&driving);
     return settled_ns;
 }
@@ -215,7 +222,7 @@ EXPORT int gg_apply(void) {
         watch_endings();  // again, since exit handlers run in reverse order, and CUPTI has added its own
     }
     keep_sampler_running();
-    ship_all();
+    ship_all(0);
     pthread_mutex_unlock(&driving);
     return error;
 }

@@ -161,7 +161,6 @@ class Header(Structure):
         ("is_read", c_uint32),  # set by the collector once it has the channel
         ("closed", c_uint32),
         ("cupti_error", c_uint32),  # that of a step that had to succeed
-        ("most_records", c_uint32),  # in a buffer, set by the collector; 0 for as many as fit
         ("size", c_int64),  # of the whole channel
         ("opened_ns", c_int64),
         ("applied_ns", c_int64),  # when `applied` last changed

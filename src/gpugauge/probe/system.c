@@ -23,6 +23,7 @@ void start_thread(void *(*run)(void *)) { CloseHandle(CreateThread(NULL, 0, (voi
 static void *open_one(char *name, int loaded) { return loaded ? GetModuleHandleA(name) : LoadLibraryA(name); }
 void *find_symbol(void *library, const char *name) { return (void *)GetProcAddress(library, name); }
 void watch_endings(void) { atexit(at_exit); }
+void watch_native_endings(void) {}
 void end_by_signal(void) {}
 EXPORT void gg_discard(void *memory, size_t size) {}
 
@@ -129,6 +130,40 @@ void watch_endings(void) {
     EACH(each, numbers)
         if (!sigaction(*each, NULL, &before) && before.sa_handler == SIG_DFL) sigaction(*each, &ours, NULL);
 }
+
+#if defined(__GLIBC__) && defined(__x86_64__)
+static pid_t watched;  // a child that shares our memory until it calls exec has another id
+
+static void save_and_exit(int status) {
+    if (getpid() == watched) gg_finish(EXITING);
+    syscall(SYS_exit_group, status);
+}
+
+static int save_and_exec(const char *path, char **arguments, char **variables) {
+    int may_end = getpid() == watched && !access(path, X_OK);
+    if (may_end) gg_finish(ENDING);
+    syscall(SYS_execve, path, arguments, variables);
+    int error = errno;
+    if (may_end) gg_finish(GOING_ON);
+    errno = error;
+    return -1;
+}
+
+// `_exit` and the exec functions run no handlers, and a library that is loaded late cannot stand in for them.
+// But all lead to two functions of libc that only make a system call. A jump to ours is written over those.
+void watch_native_endings(void) {
+    void *libc = open_library("libc.so.6", 1);
+    int memory = open("/proc/self/mem", O_WRONLY | O_CLOEXEC);
+    struct __attribute__((packed)) { char jump_to_address_after[6]; void *address; } jumps[] = {
+        {"\xff\x25", save_and_exit}, {"\xff\x25", save_and_exec}};
+    if (pwrite(memory, jumps, sizeof *jumps, (uintptr_t)dlsym(libc, "_exit")) > 0 &&
+        pwrite(memory, jumps + 1, sizeof *jumps, (uintptr_t)dlsym(libc, "execve")) > 0)
+        watched = getpid();
+    close(memory);
+}
+#else
+void watch_native_endings(void) {}
+#endif
 
 static void in_child(void) {
     own_id = ending_signal = 0;

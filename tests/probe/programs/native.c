@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -31,7 +32,13 @@ int main(int count, char **arguments) {
     pthread_join(other, NULL);
     cuCtxSynchronize();
     wait(NULL);
-    if (count > 1 && !strcmp(arguments[1], "terminated")) {
+    if (!strcmp(arguments[1], "_exit") || !strcmp(arguments[1], "exec")) {
+        // Neither a child's exec nor one that fails ends this program.
+        if (system("echo spawned") || execl("/", "folder", NULL) != -1) return 1;
+        if (*arguments[1] == 'e') execlp("sh", "sh", "-c", "exit 4", NULL);
+        _exit(3);
+    }
+    if (!strcmp(arguments[1], "terminated")) {
         raise(SIGTERM);
         pause();
     }
