@@ -48,6 +48,9 @@ int cuptiGetVersion(uint32_t *version) { return *version = setting("STAND_IN_VER
 int cuptiGetResultString(int code, const char **text) { return (void)code, *text = "CUPTI_ERROR", 0; }
 int cuptiSubscribe(void **handle, void *callback, void *unused) { return (void)unused, subscriber ? 39 : (*handle = subscriber = callback, 0); }
 int cuptiUnsubscribe(void *handle) { return (void)handle, memset(heard, 0, sizeof heard), subscriber = NULL, 0; }
+int cuptiGetThreadIdType(void) { return 0; }
+int cuptiSetThreadIdType(void) { return 0; }
+int cuptiFinalize(void) { return memset(kinds, 0, sizeof kinds), cuptiUnsubscribe(NULL); }
 int cuptiEnableCallback(uint32_t on, void *handle, int domain, uint32_t id) { return (void)handle, heard[domain][id] = on, 0; }
 int cuptiEnableDomain(uint32_t on, void *handle, int domain) { return (void)handle, memset(heard[domain], on, sizeof *heard), 0; }
 int cuptiGetDeviceId(void *context, uint32_t *device) { return (void)context, *device = 0; }

@@ -1,6 +1,8 @@
 // A program without Python: plain launches on managed memory, and a graph whose WHILE node turns 50 times.
 #include <nvtx3/nvToolsExt.h>
 
+#include <unistd.h>
+
 #include <cstring>
 
 __device__ int turns;
@@ -30,7 +32,7 @@ static cudaGraphExec_t looping_graph() {
     return executable;
 }
 
-int main() {
+int main(int, char **arguments) {
     float *values;
     cudaMallocManaged(&values, 1 << 20);
     memset(values, 0, 1 << 20);
@@ -42,5 +44,8 @@ int main() {
     nvtxRangePushA("looping");
     for (int i = 0; i < 3; i++) cudaGraphLaunch(graph, 0);
     nvtxRangePop();
-    return cudaDeviceSynchronize();
+    int status = cudaDeviceSynchronize();
+    if (!strcmp(arguments[1], "_exit")) _exit(status);
+    if (!strcmp(arguments[1], "exec")) execlp("true", "true", nullptr);
+    return status;
 }

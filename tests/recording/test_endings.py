@@ -20,6 +20,7 @@ WORK = "for _ in range(100): add()\ngpu.synchronize()\n"
         ("os._exit(3)", 3),
         ("os.execlp('sh', 'sh', '-c', 'exit 4')", 4),
         ("os.kill(os.getpid(), 15); time.sleep(60)", 128 + signal.SIGTERM),
+        ("import resource as r; r.setrlimit(r.RLIMIT_CORE, (0, 0)); os.abort()", 128 + signal.SIGABRT),
         ("raise KeyboardInterrupt", 128 + signal.SIGINT),
     ],
 )

@@ -99,20 +99,30 @@ def test_a_host_that_is_held_up_by_a_full_queue_keeps_every_launch_in_its_scope(
     assert counts(capture, where="submit_ns > 0") == {None: 1} | {f"part {n}": 10_000 for n in range(3)}
 
 
-def test_every_kind_of_call_has_its_record_even_after_torch_profiler(program):
-    capture = program("""
+@pytest.mark.parametrize("may_restart", [True, False])
+def test_every_kind_of_call_has_its_record_even_after_torch_profiler(program, may_restart):
+    capture = program(f"""
         import ctypes
+        from gpugauge.backends.cuda import control
+        if not {may_restart}: control.restart_cupti = lambda: False
         ready(); cuda = ctypes.CDLL("libcuda.so.1"); address = ctypes.c_void_p(y.data_ptr())
-        with torch.profiler.profile(): x.add_(1)
+        def profile():
+            with torch.profiler.profile() as theirs: torch.cuda._sleep(2_000_000); torch.cuda.synchronize()
+            (took_us,) = (event.device_time for event in theirs.events() if "spin" in event.name)
+            assert 500 < took_us < 50_000, took_us
+        profile()
         with gg.record("t.gauge"):
             with gg.scope("plain"):
                 for _ in range(50_000): x.add_(1)
             with gg.scope("graph"): graph.replay()
             with gg.scope("memset"): cuda.cuMemsetD8Async(address, 0, ctypes.c_size_t(4), None)
             torch.cuda.synchronize(); cuda.cuCtxSynchronize()
+        profile()
     """)
-    assert counts(capture, where="submit_ns > 0 and thread > 0") == {"plain": 50_000, "graph": 2, "memset": 1}
-    assert capture.table("calls")["name"].to_pylist() == ["cudaDeviceSynchronize", "cuCtxSynchronize"]
+    found = counts(capture, where=f"submit_ns > 0 and thread > 0 and (stack is not null) = {may_restart}")
+    assert found == {"plain": 50_000, "graph": 2, "memset": 1}
+    first = "cuCtxSynchronize" if may_restart else "cudaDeviceSynchronize"
+    assert capture.table("calls")["name"].to_pylist() == [first, "cuCtxSynchronize"]
 
 
 def test_memory_stays_level_even_after_a_measurement(program):
@@ -305,10 +315,11 @@ def test_threads_that_call_cuda_with_and_without_the_gil_do_not_hang(program):
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-def test_a_native_program_with_a_loop_in_a_graph_and_unified_memory(tmp_path, python):
+@pytest.mark.parametrize("ending", ["return", "_exit", "exec"])
+def test_a_native_program_with_a_loop_in_a_graph_and_unified_memory(tmp_path, python, ending):
     source = Path(__file__).with_name("native.cu")
     subprocess.run(["nvcc", "-g", "-arch=native", source, "-o", tmp_path / "native"], check=True)
-    done = python("-m", "gpugauge", "run", "-o", "t.gauge", "./native", cwd=tmp_path)
+    done = python("-m", "gpugauge", "run", "-o", "t.gauge", "./native", ending, cwd=tmp_path)
     assert done.status == 0, done.err
     capture = gg.open(tmp_path / "t.gauge")
     assert counts(capture, "name, scope", "kind = 'kernel' and submit_ns > 0") == {
@@ -370,6 +381,21 @@ def test_a_killed_program_keeps_all_but_its_last_half_second(program):
     )
     assert [s.complete for s in capture.sources] == [False]
     assert capture.summary().devices[0].span_ns > 2.9e9
+
+
+def test_a_killed_program_keeps_long_kernels_that_were_queued_with_an_endless_one(program):
+    capture = program(
+        """
+        import os
+        ready(); ended = torch.cuda.Event()
+        for _ in range(200): torch.cuda._sleep(6_000_000)
+        ended.record(); torch.cuda._sleep(4_000_000_000)
+        ended.synchronize(); time.sleep(0.5); os.kill(os.getpid(), 9)
+        """,
+        "--",
+        status=128 + signal.SIGKILL,
+    )
+    assert (counts(capture, "kind", "name like '%spin%'"), capture.sources[0].lost) == ({"kernel": 201}, 1)
 
 
 def test_torchrun_gives_ranks(tmp_path):

@@ -180,7 +180,7 @@ static int take_step(const Step *step) {
     for (size_t at = 0; at < COUNT(passed); at++) {
         passed[at] = step->arguments[at].value;
         if (step->arguments[at].passed != PASS_NUMBER) passed[at] += (uintptr_t)&settings.header.operands;
-        if (step->arguments[at].passed == PASS_VALUE) passed[at] = *(uintptr_t *)passed[at];
+        if (step->arguments[at].passed == PASS_VALUE && !(passed[at] = *(uintptr_t *)passed[at])) return -1;
     }
     __typeof__(&switch_calls) function = *step->function ? find_symbol(cupti, step->function) : switch_calls;
     function = function ?: find_symbol(open_library(settings.driver_names, 1), step->function);

@@ -101,7 +101,7 @@ class Pass(IntEnum):
     """How a `Step` passes an argument."""
 
     NUMBER = 0
-    VALUE = 1  # of the 64 bits at that offset in the `Operands`
+    VALUE = 1  # of the pointer at that offset in the `Operands`; if it is null, the step fails
     ADDRESS = 2  # of that offset
 
 

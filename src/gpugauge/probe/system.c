@@ -106,7 +106,7 @@ Header *share_memory(const char *folder, const Header *header) {
 
 void end_by_signal(void) {
     int number = LOAD(ending_signal);
-    if (number && signal(number, SIG_DFL) != SIG_ERR) kill(getpid(), number);
+    if (number && number != SIGABRT && signal(number, SIG_DFL) != SIG_ERR) kill(getpid(), number);
 }
 
 static void on_signal(int number) {
@@ -115,15 +115,17 @@ static void on_signal(int number) {
     if (sigaction(number, NULL, &now) || now.sa_handler != on_signal) return;
     int timer;  // the process must end even if the saving never does
     struct sigevent killing = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
-    if (!syscall(SYS_timer_create, CLOCK_MONOTONIC, &killing, &timer))
+    if (number != SIGABRT && !syscall(SYS_timer_create, CLOCK_MONOTONIC, &killing, &timer))
         syscall(SYS_timer_settime, timer, 0, &(struct itimerspec){.it_value.tv_sec = 5}, NULL);
     STORE(ending_signal, number);
     gg_finish(EXITING);
+    // A core dump must show this thread as the cause, and may take long.
+    if (number == SIGABRT && signal(number, SIG_DFL) != SIG_ERR) raise(number);
 }
 
 // Has the records saved at exit, and at a signal that the program does not handle itself.
 void watch_endings(void) {
-    static const int numbers[] = {SIGTERM, SIGINT, SIGHUP};
+    static const int numbers[] = {SIGTERM, SIGINT, SIGHUP, SIGABRT};
     struct sigaction before, ours = {.sa_handler = on_signal, .sa_flags = SA_RESTART | SA_ONSTACK};
     atexit(at_exit);
     if (getpid() == 1) return;  // the first process of a container does not end by such a signal

@@ -12,7 +12,7 @@ from gpugauge.backends.cuda import nvml
 from gpugauge.backends.cuda.control import cannot_trace
 from gpugauge.backends.cuda.library import NOT_FOUND, check_release, release_of
 from gpugauge.backends.cuda.plan import PATIENCE_MS
-from gpugauge.backends.cuda.records import Decoded, RecordArray, concatenated, decode
+from gpugauge.backends.cuda.records import Decoded, concatenated, decode
 from gpugauge.capture.host import program_name, rank_and_world_size
 from gpugauge.columns.arrow import column, labels_from
 from gpugauge.model.errors import UnavailableError
@@ -31,7 +31,6 @@ from gpugauge.recording.stream import Stream
 _ROUND_BYTES = 24 << 20
 # Past this, the process's own rings and buffers must hold what comes.
 _MOST_WAITING_BYTES = 192 << 20
-_BUFFER_SPAN_NS, _FEWEST_RECORDS, _QUEUE_DEPTH = 200_000_000, 16, 1024
 
 
 class ProbeReader:
@@ -126,8 +125,6 @@ class ProbeReader:
         self._nodes.add(heard.rows)
         if self._options.memory:
             self._blocks = held_blocks(self._blocks, heard.rows)
-        if len(heard.work):
-            header.most_records = _most_records(heard.work)
         return heard
 
     def rows(self, heard: Decoded, hold_from_ns: int, end_ns: int | None) -> Iterator[Batch]:
@@ -185,21 +182,11 @@ class ProbeReader:
         if self.stream.last_work_ns and not self.channel.header.subscriber:
             return (
                 "There are no stacks, since another profiler has CUPTI's callbacks, as torch.profiler does "
-                "once it has run. Record in a process in which it has not."
+                "once it has run, and CUPTI could not safely be restarted. Record before it runs."
             )
         if self.stream.last_work_ns and "script" in self._keys.facts:
             return "There are no stacks: gpugauge reads those of CPython 3.10 to 3.14, with the GIL."
         return None
-
-
-def _most_records(work: RecordArray) -> int:
-    """How many records a buffer is to hold, or 0 for any number, if work goes on like this.
-
-    A buffer comes back only once all its work has ended, and a host can queue a thousand kernels at once.
-    Where those take long, a kill would lose seconds of them. Each further buffer costs a launch about 30 µs.
-    """
-    fitting = _BUFFER_SPAN_NS // max(int((work["end"] - work["start"]).mean()), 1)
-    return max(fitting, _FEWEST_RECORDS) if fitting < _QUEUE_DEPTH else 0
 
 
 def _size(delivery: Delivery) -> int:
