@@ -144,6 +144,7 @@ def test_a_run_leaves_no_files_and_a_child_that_outlives_it_goes_on(tmp_path):
     code = """
         add()
         print(oct(os.stat(os.environ["GPUGAUGE_COLLECTOR"]).st_mode)[-3:], flush=True)
+        assert os.path.basename(os.environ["GPUGAUGE_COLLECTOR"]) not in open("/proc/net/unix").read()
         open("started", "w").close()
         while os.listdir("tmp"): add(); time.sleep(0.01)
         print("finished")

@@ -5,6 +5,7 @@ import functools
 import mmap
 import os
 import re
+import secrets
 import shutil
 import socket
 import struct
@@ -182,15 +183,24 @@ def _is_alive(pid: int) -> bool:
 
 @contextmanager
 def private_folder() -> Iterator[Path]:
-    """For a collector's socket and settings. Only this user can enter it."""
-    too_long = sys.platform != "win32" and len(os.fsencode(tempfile.gettempdir())) > _LONGEST_SOCKET_PATH - 32
-    folder = tempfile.mkdtemp(prefix="gpugauge-", dir="/tmp" if too_long else None)
-    owner = os.getpid()
+    """For a collector's socket and settings, and the graphics layers' files. Only this user can enter it.
+
+    A process that outlives the run still trusts what is there. So it is a folder with a secret name inside
+    another, and no other user can make it anew once it is gone.
+    """
+    too_long = sys.platform != "win32" and len(os.fsencode(tempfile.gettempdir())) > _LONGEST_SOCKET_PATH - 40
+    outer = tempfile.mkdtemp(prefix="gpugauge-", dir="/tmp" if too_long else None)
+    folder, owner = Path(outer, secrets.token_hex(6)), os.getpid()
     try:
-        yield Path(folder)
+        folder.mkdir(0o700)
+        yield folder
     finally:
         if os.getpid() == owner:  # and not a child that the program forked
-            shutil.rmtree(folder, ignore_errors=True)
+            remove_private_folder(folder)
+
+
+def remove_private_folder(folder: Path) -> None:
+    shutil.rmtree(folder.parent, ignore_errors=True)
 
 
 class Inbox:
@@ -206,7 +216,10 @@ class Inbox:
         self._socket = None
         if sys.platform != "win32":
             self._socket = socket.socket(socket.AF_UNIX)
-            self._socket.bind(os.fspath(folder / "socket"))
+            # Every user can list the paths that sockets were bound to, so this one does not name the folder.
+            opened = os.open(folder, os.O_RDONLY)
+            self._socket.bind(f"/proc/self/fd/{opened}/socket")
+            os.close(opened)
             self._socket.listen(socket.SOMAXCONN)
             self._socket.setblocking(False)
 

@@ -182,8 +182,9 @@ static int take_step(const Step *step) {
         if (step->arguments[at].passed != PASS_NUMBER) passed[at] += (uintptr_t)&settings.header.operands;
         if (step->arguments[at].passed == PASS_VALUE && !(passed[at] = *(uintptr_t *)passed[at])) return -1;
     }
-    __typeof__(&switch_calls) function = *step->function ? find_symbol(cupti, step->function) : switch_calls;
-    function = function ?: find_symbol(open_library(settings.driver_names, 1), step->function);
+    __typeof__(&switch_calls) function = switch_calls;
+    if (*step->function) function = find_symbol(cupti, step->function);
+    if (!function) function = find_symbol(open_library(settings.driver_names, 1), step->function);
     return function ? function(passed[0], passed[1], passed[2], passed[3]) : -1;
 }
 

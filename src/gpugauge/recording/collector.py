@@ -5,7 +5,6 @@
 
 import json
 import os
-import shutil
 import sys
 import threading
 import time
@@ -17,7 +16,7 @@ from typing import Self
 from gpugauge.backends.cuda.plan import probe_settings
 from gpugauge.capture import layout
 from gpugauge.layers.records import RING_SUFFIX
-from gpugauge.probe.channel import Inbox
+from gpugauge.probe.channel import Inbox, remove_private_folder
 from gpugauge.recording.counters import Samplers
 from gpugauge.recording.graphics.reader import LayerReader
 from gpugauge.recording.probe_reader import ProbeReader
@@ -159,7 +158,7 @@ def _serve_one_block() -> None:
         while collector.processes or (not collector.has_heard and os.getppid() == parent):
             collector.poll()
         collector.finish()
-    shutil.rmtree(folder, ignore_errors=True)
+    remove_private_folder(Path(folder))
     os._exit(0)  # the program is waiting, and nothing is left to clean up
 
 
