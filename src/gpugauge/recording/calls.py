@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpugauge.attribution.launches import call_kind
-from gpugauge.backends.cuda.layouts import DOMAINS, PAGEABLE, Kind
 from gpugauge.backends.cuda.names import function_name
-from gpugauge.backends.cuda.records import RecordArray, chosen, concatenated
+from gpugauge.backends.cuda.records import DOMAINS, PAGEABLE, Kind, RecordArray, chosen, concatenated
 from gpugauge.columns.arrays import Bools
 from gpugauge.probe.channel import ROW
 from gpugauge.probe.keys import Keys

@@ -13,7 +13,7 @@ from gpugauge.probe.allocator import POOLS
 from gpugauge.probe.channel import ROW
 from gpugauge.probe.protocol import UNKNOWN_DEVICE, Row
 from gpugauge.recording.calls import Calls
-from gpugauge.recording.samples import Samples
+from gpugauge.recording.stacks import Samples
 
 _ALLOCATES = re.compile(r"cuMem(Alloc(?!Host|Pitch)|Create)").match
 _FREES = re.compile(r"cuMem(Free(?!Host)|Release)").match

@@ -23,9 +23,8 @@ from gpugauge.probe.ranges import RangePairing
 from gpugauge.recording.calls import Calls
 from gpugauge.recording.graphs import GraphNodes, HiddenTurns
 from gpugauge.recording.memory import Memory
-from gpugauge.recording.samples import Samples
 from gpugauge.recording.settings import Options
-from gpugauge.recording.stacks import Stacks
+from gpugauge.recording.stacks import Samples, Stacks
 
 # Where calls come as CUPTI's records, one is made when the call returns, so it can come after its work.
 _CALL_LAG_NS = 500_000_000

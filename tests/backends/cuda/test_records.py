@@ -9,7 +9,8 @@ import pyarrow as pa
 import pytest
 
 import gpugauge as gg
-from gpugauge.backends.cuda import activity, layouts, library, plan
+from gpugauge.backends.cuda import activity, library, plan
+from gpugauge.backends.cuda import records as decoder
 from gpugauge.backends.cuda.records import decode
 from gpugauge.backends.cuda.work import launches, work_columns
 from gpugauge.probe import build
@@ -78,7 +79,7 @@ def test_kernels_graphs_copies_memsets_and_calls_in_one_buffer():
 
 def test_work_that_had_not_ended_is_set_apart():
     raw = records("kernels")
-    raw.view(layouts.LAYOUTS["Kernel"])["end"][1:] = 0
+    raw.view(decoder.LAYOUTS["Kernel"])["end"][1:] = 0
     heard = decoded(raw)
     assert (len(heard.work), len(heard.untimed)) == (1, 2)
 
@@ -104,10 +105,10 @@ def test_layouts_match_nvidias_headers(release, tmp_path):
     includes = list(WHEELS.glob(f"{release}.*/nvidia/*/include"))
     (folder,) = (each for each in includes if (each / "cupti_activity.h").exists())
     header = (folder / "cupti_activity.h").read_text(errors="replace")
-    facts = [f"CUPTI_ACTIVITY_KIND_{kind.name} == {kind}" for kind in layouts.Kind]
-    for struct, dtype in layouts.LAYOUTS.items():
+    facts = [f"CUPTI_ACTIVITY_KIND_{kind.name} == {kind}" for kind in decoder.Kind]
+    for struct, dtype in decoder.LAYOUTS.items():
         native = max(re.findall(rf"^}} (CUpti_Activity{struct}\d*);", header, re.MULTILINE))
-        for name, (_, offset, field) in layouts.FIELDS[struct].items():
+        for name, (_, offset, field) in decoder.FIELDS[struct].items():
             size = dtype[name].base.itemsize
             facts.append(
                 f"offsetof({native}, {field}) == {offset} && sizeof((({native}*)0)->{field}) == {size}"
@@ -116,7 +117,7 @@ def test_layouts_match_nvidias_headers(release, tmp_path):
         facts += [f"offsetof({ours}, {a}) == offsetof({theirs}, {b})" for a, b in fields.items()]
     facts += [f"{ours} == CUPTI_{theirs}" for ours, theirs in PROBE_NUMBERS.items()]
     numbers = {name: n for name, n in vars(plan).items() if name.startswith(("CB", "ACTIVITY_"))}
-    numbers |= {f"CB_DOMAIN_{kind.name}_API": domain for kind, domain in layouts.DOMAINS.items()}
+    numbers |= {f"CB_DOMAIN_{kind.name}_API": domain for kind, domain in decoder.DOMAINS.items()}
     facts += [f"CUPTI_{name} == {number}" for name, number in numbers.items()]
     build.write_header(tmp_path)
     check_facts(

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from enum import IntEnum
 
 from gpugauge.backends.cuda import driver
-from gpugauge.backends.cuda.layouts import DOMAINS, Kind
 from gpugauge.backends.cuda.library import check_release, cupti
+from gpugauge.backends.cuda.records import DOMAINS, Kind
 from gpugauge.model.errors import DeviceError, UnavailableError
 from gpugauge.probe import library
 from gpugauge.probe.channel import Channel, functions

@@ -3,7 +3,7 @@
 import sys
 from ctypes import sizeof
 
-from gpugauge.backends.cuda.layouts import DOMAINS, FIELDS, Kind
+from gpugauge.backends.cuda.records import DOMAINS, FIELDS, Kind
 from gpugauge.probe.channel import new_header
 from gpugauge.probe.guest import RANK_VARIABLES
 from gpugauge.probe.protocol import (

@@ -8,9 +8,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpugauge.attribution.launches import find_launches, latest_launches_ns
-from gpugauge.backends.cuda.layouts import DIRECTIONS, PAGEABLE, PINNED
 from gpugauge.backends.cuda.names import demangled, function_name, text_at
-from gpugauge.backends.cuda.records import COPY, KERNEL, MEMSET, MIGRATION, RecordArray
+from gpugauge.backends.cuda.records import (
+    COPY,
+    DIRECTIONS,
+    KERNEL,
+    MEMSET,
+    MIGRATION,
+    PAGEABLE,
+    PINNED,
+    RecordArray,
+)
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import column, labels, labels_by, triples
 
