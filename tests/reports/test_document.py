@@ -6,12 +6,15 @@ from dataclasses import replace
 
 import pytest
 
+import gpugauge as gg
 from gpugauge.model.locations import Location
+from gpugauge.model.source import Source
 from gpugauge.reports.document import Advice, Column, Document, Section, Table, number, source_line, text
 from gpugauge.reports.html.drawing import notebook_html
 from gpugauge.reports.markdown import markdown
 from gpugauge.reports.terminal import render
 from gpugauge.reports.views.measurement import measurement_document
+from tests.analysis.captures import add_source, kernel
 from tests.reports.captures import estimate, figures
 
 LINE = Location("train.py", 7, "step")
@@ -47,3 +50,10 @@ def test_source_text_is_drawn_beside_its_location_but_never_in_markdown(draw, ti
     table = Table("Lines", [LINE], [Column("Line", text), Column("Source", source_line)])
     drawn = draw(Document("run", [Section("a", "A", [advice, table])], source={LINE: "loss.item()"}.get))
     assert (drawn.count("train.py:7"), drawn.count("loss.item()")) == (2, times)
+
+
+@pytest.mark.parametrize("second", ["blit", "other"])
+def test_kinds_are_shown_where_they_tell_rows_of_one_name_apart(tmp_path, second):
+    work = [kernel(0, 5, name="blit"), kernel(5, 9, name=second, kind="copy")]
+    add_source(tmp_path / "a.gauge", Source(), work=work)
+    assert (" Kind " in str(gg.open(tmp_path / "a.gauge").summary())) == (second == "blit")

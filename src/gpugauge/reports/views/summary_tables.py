@@ -9,7 +9,7 @@ from gpugauge.model.measurement import listed_params
 from gpugauge.model.names import process_name
 from gpugauge.model.tables import STEPS
 from gpugauge.model.units import duration, quantity
-from gpugauge.reports.document import Cell, Column, Place, Table, number, share, text, time
+from gpugauge.reports.document import MOST_BRIEF_ROWS, Cell, Column, Place, Table, number, share, text, time
 from gpugauge.reports.text import clipped
 from gpugauge.reports.views.measurement import conditions_text, time_text
 
@@ -20,9 +20,11 @@ _CAUSES = {"cpu": "CPU", "gpu": "GPU", "vsync": "vsync", "unknown": "unknown"}
 
 
 def kernels(summary: Summary) -> Table:
+    # One name may be of two kinds, as a label around commands and as a range within them.
+    names = [work.short_name for work in summary.work[:MOST_BRIEF_ROWS]]
     columns = [
         Column("Work", lambda w: text(w.short_name, w.name and clipped(w.name))),
-        Column("Kind", lambda w: text(w.kind), minor=True),
+        Column("Kind", lambda w: text(w.kind), minor=len(set(names)) == len(names)),
         Column("Count", lambda w: number(w.count)),
         Column("Total", lambda w: time(w.total_ns)),
         Column("Share", lambda w: share(w.share)),

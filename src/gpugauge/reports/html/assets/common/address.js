@@ -1,6 +1,6 @@
 // The part of the address after "#" holds the view, so that a reload, a link or Back brings it back.
 // Whoever has a part of the view writes it with `set`, and reads it again on "addresschange".
-// links.py writes the links of tables and findings.
+// drawing.py writes the links of tables and findings.
 
 // What slices are marked by.
 const MARK_KEYS = [

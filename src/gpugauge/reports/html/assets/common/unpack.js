@@ -1,4 +1,4 @@
-// The reverse of packing.py.
+// The reverse of the pack functions of page.py.
 
 function inflate(base64) {
   const bytes = Uint8Array.fromBase64?.(base64) ?? bytesOf(atob(base64));
