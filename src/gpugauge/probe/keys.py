@@ -24,6 +24,8 @@ class Code(NamedTuple):
 
 
 class Keys:
+    """The texts, code objects and stacks of one process by their keys, and its facts and cubins."""
+
     def __init__(self) -> None:
         self.texts: dict[int, bytes] = {}
         self.codes: dict[int, Code] = {}
@@ -37,6 +39,7 @@ class Keys:
         return self.texts.get(key, b"").decode(errors="replace") or "unnamed"
 
     def add(self, blobs: bytes) -> None:
+        """Learn from what was read from the ring of blobs."""
         at, texts = 0, self.texts
         while at < len(blobs):
             kind, size, key = _BLOB_HEAD.unpack_from(blobs, at)

@@ -1,4 +1,4 @@
-"""This process's own CUDA work, from the probe, for all who listen.
+"""Traces this process's CUDA work for measurements.
 
 A measurement inside another is simply one more listener. A recording has a channel of its own.
 """
@@ -38,7 +38,7 @@ CALL = np.dtype([("function", "u8"), ("start", "i8"), ("end", "i8"), ("thread", 
 
 @dataclass(frozen=True)
 class Records:
-    """All times are on the clock of `time.perf_counter_ns`."""
+    """Work and calls, timed by the clock of `time.perf_counter_ns`, and how many records were lost."""
 
     work: RecordArray
     calls: RecordArray
@@ -46,6 +46,8 @@ class Records:
 
 
 class Listener:
+    """Gets the CUDA work and calls of one `listen` block."""
+
     def __init__(self, hub: "_Hub", wanted: Want) -> None:
         self.wanted = wanted
         self.inbox: list[Decoded] = []
@@ -92,6 +94,8 @@ def _calls(rows: RecordArray) -> RecordArray:
 
 
 class _Hub:
+    """Reads this process's own channel, and gives every listener what came."""
+
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self._listeners: list[Listener] = []
@@ -103,13 +107,14 @@ class _Hub:
 
     def add(self, listener: Listener) -> None:
         with self.lock:
-            if not self._listeners or Want.CUBINS in listener.wanted:
-                functions().gg_forget_keys()
             # Others' work must be with them before this one hears alone.
             if Want.ALONE in listener.wanted and traced():
                 self.deliver(wait=True)
             self._listeners.append(listener)
             self.switch()
+            # The probe may count names and cubins as sent that came while nobody here listened for them.
+            if len(self._listeners) == 1 or Want.CUBINS in listener.wanted:
+                functions().gg_forget_keys()
 
     def remove(self, listener: Listener) -> None:
         with self.lock:
