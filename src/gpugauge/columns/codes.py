@@ -15,6 +15,8 @@ from gpugauge.columns.arrow import integers, label_codes, labels_from
 
 Key = TypeVar("Key", bound=Hashable)
 Codes = NDArray[np.integer[Any]]
+# Sorting this many takes less time than importing Arrow's functions, which a small summary then never does.
+_FEW_ROWS = 1 << 15
 
 
 class Numbering(Generic[Key]):
@@ -79,6 +81,9 @@ def _distinct(column: pa.ChunkedArray) -> tuple[Ints | int, Sequence[object]]:
         values = integers(column)
         if (values == values[0]).all():
             return 0, values[:1].tolist()
+        if len(values) <= _FEW_ROWS and pa.types.is_signed_integer(column.type):
+            _, first, rank = np.unique(values, return_index=True, return_inverse=True)
+            return np.argsort(np.argsort(first))[rank], values[np.sort(first)].tolist()
     codes, listed = label_codes(column)
     return 0 if len(listed) == 1 and not column.null_count else codes, listed
 
