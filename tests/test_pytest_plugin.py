@@ -203,7 +203,7 @@ def test_guarding_a_shader_on_a_real_driver(run, pytester, monkeypatch):
     pytester.makepyfile(
         test_sweep="""
         import os, gpugauge as gg
-        from gpugauge.backends.webgpu.demo import demo_workloads
+        from gpugauge.backends.webgpu.backend import demo_workloads
 
         def test_stream(gauge):
             on = gg.WebGPU.create()

@@ -162,13 +162,14 @@ class Marker(Protocol):
         """
 
 
-# Is given a pass's label as it begins, and gives the function to call with its two marks when it has ended.
-PassListener = Callable[[str], Callable[[int, int], None]]
+# Hears of a pass (True) or a debug group (False) as it begins, with the labels of the groups around it and
+# then its own. Gives the function to call with its two marks when it has ended.
+PassListener = Callable[[tuple[str, ...], bool], Callable[[int, int], None]]
 
 
 @runtime_checkable
 class SeesPasses(Protocol):
-    """A marker that times the program's labelled passes by itself, once it has a listener."""
+    """A marker that times the program's passes and debug groups by itself, once it has a listener."""
 
     on_pass: PassListener | None
 

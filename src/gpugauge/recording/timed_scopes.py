@@ -23,8 +23,9 @@ from gpugauge.recording.writer import tell
 # host's time and the mark, or -1. In an array of scopes, each field is a row and each scope a column.
 PATH, THREAD, ENTERED, FIRST, LEFT, LAST, _RUNS, _ACTIVE = range(8)
 FIELDS = 6
-# In place of LEFT: the scope's task has only paused, or it is a WebGPU pass whose label is its last name.
-PAUSED, PASS = -1, -2
+# In place of LEFT: it is a debug group, or its task has only paused, so that it has no row in `scopes`. Or
+# it is a WebGPU pass, whose label is its last name.
+GPU_ONLY, PASS = -1, -2
 # The rows of an array of marks that have arrived.
 MARK, TIME, SENT_AFTER = range(3)
 _Stack = list[tuple[Scope, tuple[str, ...], int, int]]
@@ -90,14 +91,14 @@ class MarkLog(Listener):
         finally:
             del stack[at]
 
-    def begin_pass(self, label: str) -> Callable[[int, int], None]:
-        """Notes a pass under the scopes that are open now. Gives the function to call with its two marks."""
+    def begin_pass(self, names: tuple[str, ...], is_pass: bool) -> Callable[[int, int], None]:
+        """A `PassListener`, which notes a pass or a debug group under the scopes that are open now."""
         self.scopes_left = left = self.scopes_left - 1
         if left < 0:
             self.catch_up()
         (thread, stack), start_ns = self._local.own, perf_counter_ns()
-        path = (*stack[-1][1], label) if stack else (label,)
-        return lambda first, last: self._closed.extend((path, thread, start_ns, first, PASS, last))
+        path, kind = (*stack[-1][1], *names) if stack else names, PASS if is_pass else GPU_ONLY
+        return lambda first, last: self._closed.extend((path, thread, start_ns, first, kind, last))
 
     def suspend(self, paused: Scope) -> tuple[int, int] | None:
         """Ends a stretch of a scope when its task pauses.
@@ -109,7 +110,7 @@ class MarkLog(Listener):
             return None
         _, path, start_ns, first = stack.pop(at)
         if paused.commands is None:
-            self._closed.extend((path, thread, start_ns, first, PAUSED, self._mark_if_possible()))
+            self._closed.extend((path, thread, start_ns, first, GPU_ONLY, self._mark_if_possible()))
         return start_ns, first
 
     def resume(self, resumed: Scope, state: tuple[int, int] | None) -> None:

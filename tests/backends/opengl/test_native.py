@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from gpugauge.backends.opengl import native, native_egl
+from gpugauge.backends.opengl import headless, native
 
 OPENGL = "#define GL_GLEXT_PROTOTYPES\n#include <GL/gl.h>\n#include <GL/glext.h>\n"
 OPENGL_ES = "#define GL_GLEXT_PROTOTYPES\n#include <GLES3/gl32.h>\n#include <GLES2/gl2ext.h>\n"
@@ -66,7 +66,7 @@ def test_opengl_es_declarations_match_the_headers():
 
 
 def test_egl_declarations_match_the_headers():
-    check(EGL, constants_of(native_egl), native_egl.FUNCTIONS)
+    check(EGL, constants_of(headless), headless.FUNCTIONS)
 
 
 def test_a_wrong_declaration_would_be_noticed():
@@ -74,6 +74,6 @@ def test_a_wrong_declaration_would_be_noticed():
         check(OPENGL, {}, {"glEnable": (None, ctypes.c_int)})
 
 
-@pytest.mark.parametrize("module", [native, native_egl])
+@pytest.mark.parametrize("module", [native, headless])
 def test_errors_are_named_as_their_constants(module):
     assert all(getattr(module, name) == code for code, name in module.ERROR_NAMES.items())

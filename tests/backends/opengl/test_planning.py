@@ -4,7 +4,8 @@ from itertools import combinations
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpugauge.backends.opengl.planning import Demand, cover, pack_groups
+from gpugauge.backends.opengl.amd import Demand, pack_groups
+from gpugauge.backends.opengl.intel import cover
 
 quick = settings(derandomize=True, max_examples=100, deadline=None)
 

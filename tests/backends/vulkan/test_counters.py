@@ -142,7 +142,7 @@ def descriptors():
     )
 
 
-@under(ANV)
+@under(ANV.but(MESA_SHADER_CACHE_DISABLE="true"))  # or a thread of Mesa's opens its files at any time
 def test_a_workload_that_raises_leaks_neither_the_lock_nor_a_file():
     with device_with_job() as (on, job):
         before = descriptors()

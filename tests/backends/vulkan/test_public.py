@@ -2,12 +2,14 @@
 
 import json
 import threading
+from ctypes import c_void_p, pointer
 
 import pytest
 import vulkan as vk
 
 import gpugauge as gg
 from gpugauge.backends.vulkan.demo import Scramble
+from gpugauge.backends.vulkan.functions import Functions, address_of
 from tests.backends.vulkan.rig import JOB_NS, STRICT, Frame, Program, device_with_fill, device_with_job
 from tests.mesa import ANV, LAVAPIPE, run_python, under
 from tests.mesa.drivers import ROOT
@@ -144,7 +146,14 @@ def test_secondary_buffers_are_refused_with_hardware_counters_and_run_without():
             def workload(commands):
                 vk.vkCmdExecuteCommands(commands, 1, secondaries)
 
-            with pytest.raises(gg.InputError, match="vkCmdExecuteCommands"):
-                gg.measure(workload, on=on, counters=["GPU Busy"], iterations=2)
-            assert gg.measure(workload, on=on, iterations=2).time.value >= JOB_NS - 1
+            own_pointer = Functions.of_device(on.handle).bare("vkCmdExecuteCommands")
+            listed = pointer(c_void_p(address_of(secondaries[0])))
+
+            def through_own_pointer(commands):
+                own_pointer(c_void_p(address_of(commands)), 1, listed)
+
+            for each in (workload, through_own_pointer):
+                with pytest.raises(gg.InputError, match="vkCmdExecuteCommands"):
+                    gg.measure(each, on=on, counters=["GPU Busy"], iterations=2)
+                assert gg.measure(each, on=on, iterations=2).time.value >= JOB_NS - 1
         vk.vkDestroyCommandPool(on.device, pool, None)

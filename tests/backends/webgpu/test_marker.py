@@ -218,6 +218,23 @@ def test_labelled_passes_are_timed_without_scopes(jobs, record):
     assert {row["path"] for row in rows(recording.open(), "scopes")} == {"host only"}
 
 
+def test_debug_groups_are_timed_in_encoders_and_in_passes(jobs, record):
+    with record(jobs) as recording:
+        encoder = jobs.device.create_command_encoder()
+        encoder.push_debug_group("scene")
+        jobs.compute(encoder, label="cull")
+        drawing = jobs.begin_drawing(encoder)
+        drawing.push_debug_group(group_label="sky")
+        drawing.pop_debug_group()
+        drawing.end()
+        encoder.pop_debug_group()
+        jobs.submit(encoder)
+    found = {(row["kind"], row["scope"]): (row["start_ns"], row["end_ns"]) for row in rows(recording.open())}
+    assert found.keys() == {("range", "scene"), ("pass", "scene"), ("range", "scene/sky")}
+    assert found["range", "scene"][0] <= found["pass", "scene"][0] < found["range", "scene"][1]
+    assert "push_debug_group" not in vars(type(encoder))
+
+
 def test_a_diff_calls_frames_frames(jobs, record):
     with record(jobs) as recording:
         for _ in range(10):

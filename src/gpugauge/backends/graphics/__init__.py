@@ -1,10 +1,50 @@
-"""What the OpenGL, Vulkan and WebGPU back ends share."""
+"""What the OpenGL, Vulkan and WebGPU back ends share. The layers use it too, so it needs no numpy."""
 
 import ctypes
 import os
 import sys
+import time
+from collections.abc import Callable
 from ctypes import c_char_p, c_void_p
-from typing import Any
+from typing import Any, Self
+
+from gpugauge.model.errors import UnavailableError
+
+# The longest wait for a GPU. Operating systems reset one long before this, but a software driver can be slow.
+DEADLINE_S = 120.0
+# A sleep would take longer than a short wait does.
+_SPIN_S = 5e-4
+
+
+class Closing:
+    """Leaving its `with` block closes it."""
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class WarmCache:
+    """The base of the graphics timers and collectors."""
+
+    def clear_cache(self) -> None:
+        raise UnavailableError("OpenGL, Vulkan and WebGPU have no way to clear the GPU's caches.")
+
+
+def wait_until(ready: Callable[[], object], seconds: float) -> bool:
+    """Asks `ready` again and again, ever more slowly. Gives False if it has not said yes after `seconds`."""
+    began = time.perf_counter()
+    while not ready():
+        if (waited_s := time.perf_counter() - began) > seconds:
+            return False
+        if waited_s > _SPIN_S:
+            time.sleep(min(waited_s / 50, 1e-3))
+    return True
 
 
 def library_at(function: Any) -> str:

@@ -1,14 +1,13 @@
-"""Counters that more than one graphics API reaches, so that they have one name and one set of presets."""
+"""The counters of graphics devices: the statistics that all APIs share, the presets, and the catalogue."""
 
-from collections.abc import Container, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gpugauge.model.counters import Counter
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-Presets = Mapping[str, Sequence[str]]
 
 STATISTICS = {
     name: Counter(name, "pipeline statistics", description, unit, "uint64")
@@ -27,43 +26,70 @@ STATISTICS = {
     )
 }
 
-STATISTICS_PRESETS: Presets = {
-    "overview": (
-        "vertices_submitted",
-        "primitives_submitted",
-        "vertex_shader_invocations",
-        "fragment_shader_invocations",
-        "compute_shader_invocations",
-    ),
-    "compute": ("compute_shader_invocations",),
-}
 
-# Mesa gives these names to Intel's hardware counters in OpenGL and in Vulkan.
+def radeon_names(block: str, event: int) -> tuple[str, str]:
+    """radeonsi's names for a block's event: with three digits or, in newer releases, four."""
+    return f"{block}_{event:03}", f"{block}_{event:04}"
+
+
+# Mesa's names. Intel's are the same in OpenGL and Vulkan. AMD's are radv's, and radeonsi's numbered events.
 INTEL_CYCLES = "GPU Core Clocks"
-INTEL_PRESETS: Presets = {
-    "overview": ("GPU Busy", "AVG GPU Core Frequency", "EU Active", "EU Stall"),
-    "memory": (
-        "GTI Read Throughput",
-        "GTI Write Throughput",
-        "L3 Shader Throughput",
-        "SLM Bytes Read",
-        "SLM Bytes Written",
-        "Shader Memory Accesses",
-        "Sampler Texels",
-        "Sampler Texels Misses",
+_CYCLES = (INTEL_CYCLES, "GPU active cycles", *radeon_names("GRBM", 0))
+_PRESETS = {
+    "overview": (
+        *("vertices_submitted", "primitives_submitted", "vertex_shader_invocations"),
+        *("fragment_shader_invocations", "compute_shader_invocations"),
+        *("GPU Busy", "AVG GPU Core Frequency", "EU Active", "EU Stall"),
+        *("Waves", "VALU Busy", "SALU Busy", "VRAM read size", "VRAM write size"),
+        *(*radeon_names("GRBM", 2), *radeon_names("SQ", 4)),
     ),
-    "compute": ("EU Active", "EU Stall", "CS Threads Dispatched"),
-    "occupancy": ("EU Thread Occupancy", "CS Threads Dispatched", "FS Threads Dispatched"),
+    "compute": (
+        *("compute_shader_invocations", "EU Active", "EU Stall", "CS Threads Dispatched"),
+        *("Instructions", "VALU Instructions", "SALU Instructions", "VALU Busy", "SALU Busy"),
+        *radeon_names("SQ_CS", 4),
+    ),
+    "memory": (
+        *("GTI Read Throughput", "GTI Write Throughput", "L3 Shader Throughput", "SLM Bytes Read"),
+        *("SLM Bytes Written", "Shader Memory Accesses", "Sampler Texels", "Sampler Texels Misses"),
+        *(
+            "VRAM read size",
+            "VRAM write size",
+            "L0 cache hit ratio",
+            "L1 cache hit ratio",
+            "L2 cache hit ratio",
+        ),
+    ),
+    "occupancy": ("EU Thread Occupancy", "CS Threads Dispatched", "FS Threads Dispatched", "Waves"),
 }
 
 
-def presets_among(offered: Container[str], *tables: Presets) -> dict[str, list[str]]:
-    """The tables joined, without counters that the device lacks or presets that end up empty."""
-    presets: dict[str, list[str]] = {}
-    for table in tables:
-        for preset, names in table.items():
-            presets.setdefault(preset, []).extend(name for name in names if name in offered)
-    return {preset: names for preset, names in presets.items() if names}
+class Catalogue:
+    """The counters of one device. `describe` is called only on demand, since there may be thousands.
+
+    If only some are `enabled`, a preset keeps to those, unless that would leave it empty.
+    """
+
+    def __init__(
+        self, names: Iterable[str], describe: Callable[[str], Counter], enabled: Iterable[str] | None = None
+    ) -> None:
+        self._names, self._describe = dict.fromkeys(names), functools.cache(describe)
+        self._enabled = set(self._names if enabled is None else enabled)
+
+    def counters(self) -> Sequence[Counter]:
+        return list(map(self._describe, self._names))
+
+    def find(self, name: str) -> Counter | None:
+        return self._describe(name) if name in self._names else None
+
+    def presets(self) -> dict[str, list[str]]:
+        offered = {preset: [n for n in names if n in self._names] for preset, names in _PRESETS.items()}
+        return {p: [n for n in names if n in self._enabled] or names for p, names in offered.items() if names}
+
+    def cycles(self) -> str | None:
+        return next((name for name in _CYCLES if name in self._enabled), None)
+
+    def passes(self, names: Sequence[str]) -> int:
+        return 1
 
 
 def as_column(values: Sequence[int | float | bytes | None]) -> "NDArray[Any]":

@@ -1,34 +1,24 @@
-"""OpenGL and OpenGL ES. The modules `timestamps`, `statistics`, `amd` and `intel` are for direct use."""
+"""OpenGL and OpenGL ES. The modules `timestamps`, `statistics`, `amd` and `intel` are for direct use.
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+Its other names come from `backend` on first use, so that the OpenGL layer can use a part of this package
+without numpy, and `measure` can ask cheaply for the current context.
+"""
+
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-from gpugauge.backends.opengl.backend import OpenGL
-from gpugauge.backends.opengl.context import Context
-from gpugauge.backends.opengl.functions import GLError, current_window_system
+from gpugauge.backends.opengl.functions import current_window_system
 
 if TYPE_CHECKING:
-    from gpugauge.backends.protocols import Check
+    from gpugauge.backends.opengl.backend import *  # noqa: F403
+else:
 
-__all__ = ["Context", "GLError", "OpenGL", "current", "demo_workloads", "diagnose", "opened"]
-
-
-def current() -> OpenGL | None:
-    return OpenGL() if current_window_system() else None
-
-
-def opened() -> OpenGL:
-    return OpenGL.headless()
+    def __getattr__(name: str) -> object:
+        if not name[0].isupper() and name not in ("opened", "diagnose", "demo_workloads"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.backend"), name)
 
 
-def diagnose() -> list["Check"]:
-    from gpugauge.backends.opengl.diagnosis import checks
-
-    return checks()
-
-
-def demo_workloads(on: OpenGL) -> AbstractContextManager[Mapping[str, Callable[..., object]]]:
-    from gpugauge.backends.opengl.demo import workloads
-
-    return workloads(on.context)
+def current() -> object:
+    """A `gg.OpenGL` if this thread has a current context, and else None."""
+    return import_module(f"{__name__}.backend").OpenGL() if current_window_system() else None

@@ -2,14 +2,17 @@
 
 import re
 import struct
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from ctypes import byref, c_int, c_uint, create_string_buffer
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple
 
+from gpugauge.backends.graphics.counters import radeon_names
 from gpugauge.backends.opengl import native
 from gpugauge.backends.opengl.context import Context
-from gpugauge.backends.opengl.queries import RangeQuery
+from gpugauge.backends.opengl.queries import RangeQuery, Selection
+from gpugauge.model.counters import Combine, Counter, ValueType
 from gpugauge.model.errors import DeviceError, InputError
 
 EXTENSION = "GL_AMD_performance_monitor"
@@ -27,6 +30,15 @@ _VALUES = {kind: struct.Struct(f"={code}") for kind, code in _FORMATS.items()}
 _RANGES = {kind: struct.Struct(f"=2{code}") for kind, code in _FORMATS.items()}
 _RECORD_HEAD = struct.Struct("=II")
 _LONGEST_NAME = 1023
+# These events have the same numbers on all of radeonsi's chips.
+_RADEON_MEANINGS = {
+    **dict.fromkeys(radeon_names("GRBM", 0), ("Clock cycles that elapsed", "cycles")),
+    **dict.fromkeys(
+        radeon_names("GRBM", 2), ("Clock cycles in which the graphics engine was active", "cycles")
+    ),
+    **dict.fromkeys(radeon_names("SQ", 4), ("Waves launched by all shader stages", "waves")),
+    **dict.fromkeys(radeon_names("SQ_CS", 4), ("Waves launched by compute shaders", "waves")),
+}
 
 
 class MonitorCounter(NamedTuple):
@@ -206,3 +218,75 @@ def _by_group(counters: Iterable[MonitorCounter]) -> Mapping[int, list[MonitorCo
             raise InputError(f"A Monitor takes the counters that groups() lists; got {counter!r}.")
         members.setdefault(counter.group, []).append(counter)
     return members
+
+
+class Monitors:
+    """The counters of GL_AMD_performance_monitor. A name that several groups have becomes GROUP/NAME."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._groups = {group.id: group for group in groups(context) if group.max_active > 0}
+        counters = [counter for group in self._groups.values() for counter in group.counters]
+        self.named = {counter.name: counter for counter in counters}
+        if len(self.named) < len(counters):
+            repeated = {counter.name for counter in counters if self.named[counter.name] is not counter}
+            self.named = {}
+            for counter in counters:
+                name = counter.name
+                name = f"{self._groups[counter.group].name}/{name}" if name in repeated else name
+                self.named[f"{name}#{counter.id}" if name in self.named else name] = counter
+
+    def describe(self, name: str) -> Counter:
+        counter = self.named[name]
+        group = self._groups[counter.group]
+        description, unit = _RADEON_MEANINGS.get(name, (None, None))
+        value_type: ValueType = "float32" if counter.type == "percentage" else counter.type
+        combine: Combine = "sum"
+        if counter.type == "percentage":
+            unit = "%"
+        if value_type == "float32" or "Frequency" in name:
+            combine = "ratio"
+        elif group.name == "GPIN":  # constants of the chip
+            combine = "max"
+        return Counter(
+            name, group.name, description, unit, value_type, combine, counter.range, group.max_active
+        )
+
+    def plan(self, names: Sequence[str]) -> list[Selection]:
+        demands = [
+            Demand(wanted, group.max_active, setting(self._context, group.id, group.name))
+            for group in self._groups.values()
+            if (wanted := [name for name in names if self.named[name].group == group.id])
+        ]
+        parts = [{name: self.named[name] for name in part} for part in pack_groups(demands)]
+        return [Selection(partial(Monitor, keys.values(), self._context), keys) for keys in parts]
+
+
+class Demand(NamedTuple):
+    """The counters wanted of one group. Groups with different settings cannot share a pass; None fits all."""
+
+    names: Sequence[str]
+    max_active: int
+    setting: Hashable | None
+
+
+def pack_groups(demands: Sequence[Demand]) -> list[list[str]]:
+    """Gives the counters of each pass, in the fewest passes.
+
+    Each setting gets passes of its own, and groups without one go beside those. No plan is shorter, since
+    every group needs its own number of passes and settings cannot overlap.
+    """
+    lengths: dict[Hashable, int] = {}
+    for demand in demands:
+        needed = -(-len(demand.names) // demand.max_active)
+        lengths[demand.setting] = max(lengths.get(demand.setting, 0), needed)
+    starts: dict[Hashable, int] = {None: 0}
+    used = 0
+    for own, length in lengths.items():
+        if own is not None:
+            starts[own], used = used, used + length
+    passes: list[list[str]] = [[] for _ in range(max(used, lengths.get(None, 0)))]
+    for demand in demands:
+        for at, name in enumerate(demand.names):
+            passes[starts[demand.setting] + at // demand.max_active].append(name)
+    return passes

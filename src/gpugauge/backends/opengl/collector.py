@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 
 from gpugauge.backends.counting import Readings
+from gpugauge.backends.graphics import WarmCache
 from gpugauge.backends.graphics.counters import as_column
 from gpugauge.backends.opengl import statistics
-from gpugauge.backends.opengl.catalogue import Catalogue
+from gpugauge.backends.opengl.catalogue import OpenGLCatalogue
 from gpugauge.backends.opengl.compute_watch import runs_compute_apart
 from gpugauge.backends.opengl.context import Context
 from gpugauge.backends.opengl.functions import GLError
-from gpugauge.backends.opengl.queries import RangeQuery
-from gpugauge.backends.opengl.vendors import Selection
-from gpugauge.model.errors import UnavailableError
+from gpugauge.backends.opengl.queries import RangeQuery, Selection
 
 Values = dict[str, list[int | float | None]]
 
@@ -45,8 +44,8 @@ class _Ranges:
             self._queries.pop().close()
 
 
-class Collector:
-    def __init__(self, context: Context, catalogue: Catalogue, names: Sequence[str]) -> None:
+class Collector(WarmCache):
+    def __init__(self, context: Context, catalogue: OpenGLCatalogue, names: Sequence[str]) -> None:
         self._context = context
         self._names = names
         in_hardware = [name for name in names if name not in statistics.COUNTERS]
@@ -55,9 +54,9 @@ class Collector:
         alongside, planned = catalogue.plan(
             [*names, statistics.DISPATCHED] if self._blind_to_compute else names
         )
-        self._passes = [[_Ranges(s)] for selection in planned for s in _accepted(catalogue, selection)] or [
-            []
-        ]
+        accepted = [part for selection in planned for part in _accepted(catalogue, selection)]
+        self._passes = [[_Ranges(part)] for part in accepted] or [[]]
+        self.passes = len(self._passes)
         if alongside is not None:
             # Begun first and ended last, so that the hardware's counters do not count it.
             self._passes[0].insert(0, _Ranges(alongside))
@@ -66,17 +65,10 @@ class Collector:
         self._range = 0
         self._values: Values = {}
 
-    @property
-    def passes(self) -> int:
-        return len(self._passes)
-
     def begin(self, pass_index: int) -> tuple[object, ...]:
         self._context.require_current()
         self._running = self._passes[pass_index]
         return ()
-
-    def clear_cache(self) -> None:
-        raise UnavailableError("OpenGL has no way to clear the GPU's caches.")
 
     def start(self) -> None:
         self._context.barrier()
@@ -123,7 +115,7 @@ class Collector:
             ranges[self._range].end()
 
 
-def _accepted(catalogue: Catalogue, selection: Selection) -> Iterator[Selection]:
+def _accepted(catalogue: OpenGLCatalogue, selection: Selection) -> Iterator[Selection]:
     """Splits a pass that the driver refuses although it is within the stated limits, as nouveau does."""
     names = list(selection.keys)
     try:

@@ -11,13 +11,12 @@ from ctypes import byref, c_int, c_uint, create_string_buffer
 from functools import cached_property
 from itertools import repeat
 
+from gpugauge.backends.graphics import DEADLINE_S, wait_until
 from gpugauge.backends.opengl import native
 from gpugauge.backends.opengl.functions import Functions, WindowSystem, checked, current_window_system
 from gpugauge.model.errors import DeviceError, InputError, UnavailableError
 from gpugauge.model.source import VENDORS, Device
 
-# Kernels reset a GPU that is stuck for about ten seconds, so work that is still running after this is lost.
-DEADLINE_S = 120.0
 # Once the GPU has run everything, results are at most one sampling period of its counters away.
 _GRACE_S = 3.0
 # Ctrl+C is noticed between waits.
@@ -157,13 +156,10 @@ class Context:
         """Waits for the GPU's work, and then a little longer for a result of it."""
         self.finish(progress)
         grace_s = min(self.deadline, _GRACE_S)
-        end = time.monotonic() + grace_s
-        while not available():
-            if time.monotonic() > end:
-                raise DeviceError(
-                    f"{self.renderer} finished its work, but {what} did not arrive in {grace_s:g} s. {advice}"
-                )
-            time.sleep(0.0002)
+        if not wait_until(available, grace_s):
+            raise DeviceError(
+                f"{self.renderer} finished its work, but {what} did not arrive in {grace_s:g} s. {advice}"
+            )
 
     def target_state(self, target: int, what: int) -> int:
         """Asks about one kind of query: how many bits it has, or which query is active."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from ctypes import byref, c_char_p, c_int, c_uint
+from typing import Any
 
 from gpugauge.backends.opengl import native
 from gpugauge.backends.opengl.context import Context
@@ -31,9 +32,9 @@ void main() {
 
 
 @contextmanager
-def workloads(context: Context) -> Iterator[Mapping[str, Callable[..., object]]]:
-    """Workloads by name. They draw into the context's framebuffer, so it should be a headless one."""
-    gl, vertices = context.gl, c_uint()
+def demo_workloads(on: Any) -> Iterator[Mapping[str, Callable[..., object]]]:
+    """Workloads by name. They draw into the framebuffer of the `gg.OpenGL`, so it should be headless."""
+    context, gl, vertices = on.context, on.context.gl, c_uint()
     with ExitStack() as made:
         gl.glGenVertexArrays(1, byref(vertices))
         made.callback(gl.glDeleteVertexArrays, 1, byref(vertices))

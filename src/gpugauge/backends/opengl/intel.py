@@ -1,14 +1,17 @@
 """GL_INTEL_performance_query: fixed sets of counters, each read as one block."""
 
+import re
 import struct
+from collections.abc import Collection, Mapping, Sequence
 from ctypes import Array, byref, c_char, c_uint, c_uint64, create_string_buffer
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from gpugauge.backends.opengl import native
 from gpugauge.backends.opengl.context import Context
-from gpugauge.backends.opengl.queries import NOT_DELIVERED, RangeQuery
-from gpugauge.model.counters import ValueType
+from gpugauge.backends.opengl.queries import NOT_DELIVERED, RangeQuery, Selection
+from gpugauge.model.counters import Combine, Counter, ValueType
 from gpugauge.model.errors import DeviceError, InputError
 
 EXTENSION = "GL_INTEL_performance_query"
@@ -95,17 +98,9 @@ def _counters(context: Context, query: int, count: int) -> tuple[QueryCounter, .
             query, counter, len(name), name, len(about), about, *map(byref, facts)
         )
         if data_type.value in _TYPES:
-            counters.append(
-                QueryCounter(
-                    id=counter,
-                    name=name.value.decode(errors="replace"),
-                    description=about.value.decode(errors="replace"),
-                    kind=_KINDS.get(kind.value, "raw"),
-                    type=_TYPES[data_type.value],
-                    offset=offset.value,
-                    maximum=maximum.value or None,
-                )
-            )
+            texts = name.value.decode(errors="replace"), about.value.decode(errors="replace")
+            types = _KINDS.get(kind.value, "raw"), _TYPES[data_type.value]
+            counters.append(QueryCounter(counter, *texts, *types, offset.value, maximum.value or None))
     return tuple(counters)
 
 
@@ -161,3 +156,75 @@ class PerformanceQuery(RangeQuery[str]):
     def _delete(self) -> None:
         # Mesa waits here for a query that is still running.
         self.context.call_when_responsive(lambda: self.context.gl.glDeletePerfQueryINTEL(self._handle))
+
+
+class MetricSets:
+    """The counters of GL_INTEL_performance_query. One that several sets have is listed under the first."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        # The raw sets are reports for Intel's Metrics Discovery library, which has to configure them.
+        self._sets = {s.id: s for s in metric_sets(context) if not s.name.startswith("Intel_Raw_")}
+        self.named: dict[str, dict[int, QueryCounter]] = {}
+        for metric_set in self._sets.values():
+            for counter in metric_set.counters:
+                self.named.setdefault(counter.name, {})[metric_set.id] = counter
+
+    def describe(self, name: str) -> Counter:
+        first, counter = next(iter(self.named[name].items()))
+        # Mesa ends each description with the unit.
+        parts = re.fullmatch(r"(.*?)\s*Unit: (.+?)\.?", counter.description, re.DOTALL)
+        description, unit = (parts[1], parts[2]) if parts else (counter.description, None)
+        combine = _combine(counter, unit)
+        return Counter(
+            name=name,
+            group=self._sets[first].name,
+            description=description or None,
+            unit="%" if unit == "percent" else unit,
+            value_type=counter.type,
+            combine=combine,
+            range=(0, counter.maximum) if counter.maximum and combine == "ratio" else None,
+            max_active=len(self._sets[first].counters),
+        )
+
+    def plan(self, names: Sequence[str]) -> list[Selection]:
+        return [
+            Selection(partial(PerformanceQuery, self._sets[chosen], self._context), {n: n for n in part})
+            for chosen, part in cover({name: self.named[name] for name in names}).items()
+        ]
+
+
+def _combine(counter: QueryCounter, unit: str | None) -> Combine:
+    if counter.kind == "timestamp" or counter.type == "bool":
+        return "max"
+    is_rate = counter.kind == "duration_norm" or counter.type.startswith("float") or unit == "Hz"
+    return "ratio" if is_rate else "sum"
+
+
+def cover(sets_of: Mapping[str, Collection[int]]) -> dict[int, list[str]]:
+    """Chooses the fewest metric sets that hold all counters, and gives the counters to take from each.
+
+    `sets_of` has, for each counter, the sets that hold it.
+    """
+    choices = sorted(dict.fromkeys(map(tuple, sets_of.values())), key=len)
+    chosen = _fewest(choices, len(choices))
+    assert chosen is not None  # one set for each choice always does
+    taken: dict[int, list[str]] = {one: [] for one in chosen}
+    for name, sets in sets_of.items():
+        taken[next(one for one in chosen if one in sets)].append(name)
+    return taken
+
+
+def _fewest(choices: Sequence[tuple[int, ...]], most: int) -> list[int] | None:
+    """At most `most` sets that include one of each choice, or None.
+
+    It branches on the choice with the fewest sets. Most have one, so the search stays small.
+    """
+    if not choices:
+        return []
+    best = None
+    for one in choices[0]:
+        unmet = [sets for sets in choices if one not in sets]
+        if most > 0 and (rest := _fewest(unmet, most - 1)) is not None:
+            best, most = [one, *rest], len(rest)
+    return best

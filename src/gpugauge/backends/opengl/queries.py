@@ -1,12 +1,13 @@
-"""What pipeline statistics, AMD's monitors and Intel's queries share: begin, end, read, close."""
+"""OpenGL's queries: the base of those that count over a range of commands, and timestamps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from ctypes import byref, c_int64
 from time import perf_counter_ns
-from typing import Generic, Literal, Self, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
+from gpugauge.backends.graphics import Closing
 from gpugauge.backends.opengl import native
 from gpugauge.backends.opengl.context import Context
 from gpugauge.backends.opengl.native import GL_TIMESTAMP
@@ -22,18 +23,12 @@ NOT_DELIVERED = (
 )
 
 
-class RangeQuery(ABC, Generic[Key]):
+class RangeQuery(Closing, ABC, Generic[Key]):
     """Counts over one range of commands at a time, and can then be used again. Leaving `with` closes it."""
 
     def __init__(self, context: Context | None) -> None:
         self.context = context or Context()
         self.state: State = "new"
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def begin(self) -> None:
         self._expect("begin", "new", "ended")
@@ -104,6 +99,13 @@ class RangeQuery(ABC, Generic[Key]):
 
     @abstractmethod
     def _delete(self) -> None: ...
+
+
+class Selection(NamedTuple):
+    """Counters that one query reads: how to make that query, and each counter's key in its result."""
+
+    new_query: Callable[[], RangeQuery[Any]]
+    keys: Mapping[str, Hashable]
 
 
 _NEW_NAMES = 64

@@ -5,22 +5,21 @@ from bisect import bisect_right
 from contextlib import ExitStack
 from dataclasses import replace
 from time import perf_counter_ns
-from typing import Self
 
 import numpy as np
 
+from gpugauge.backends.graphics import Closing, WarmCache
 from gpugauge.backends.graphics.ticks import TickAxis
 from gpugauge.backends.opengl import native
 from gpugauge.backends.opengl.compute_watch import ComputeWatch, runs_compute_apart, watching
 from gpugauge.backends.opengl.context import Context
 from gpugauge.backends.opengl.queries import TimestampQueries
 from gpugauge.backends.protocols import Timings
-from gpugauge.model.errors import UnavailableError
 from gpugauge.model.source import ClockPair
 from gpugauge.timeline.clocks import read_pair
 
 
-class Timestamps:
+class Timestamps(Closing):
     """`mark()` numbers a point in the command stream, and `poll` gives the times of those that have run.
 
     Marks count up from 0. Where the context is not current, `mark` writes nothing and gives -1.
@@ -46,12 +45,6 @@ class Timestamps:
         self._clock_jumped()  # what happened before now is of no concern
         now = self._pair = read_pair(self._queries.read_clock, tries=3)
         self._axis = TickAxis(self._queries.bits, 1.0, ClockPair(now.host_ns - now.device_ns, 0))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         self._queries.close()
@@ -120,7 +113,7 @@ class Timestamps:
         return self._context.es and bool(self._context.integer(native.GL_GPU_DISJOINT_EXT))
 
 
-class Timer:
+class Timer(WarmCache):
     """The timer of a measurement. OpenGL has no submissions of its own, so a flush stands for one."""
 
     def __init__(self, context: Context, timestamps: Timestamps) -> None:
@@ -133,9 +126,6 @@ class Timer:
         self._context.require_current()
         self._opening = True
         return ()
-
-    def clear_cache(self) -> None:
-        raise UnavailableError("OpenGL has no way to clear the GPU's caches.")
 
     def mark(self, commands: object = None) -> int:
         if self._opening and self._context.is_current():

@@ -1,18 +1,27 @@
-"""The Vulkan back end, as users pass it to `on=`."""
+"""`gg.Vulkan`, the Vulkan back end as users pass it to `on=`, and what `gpugauge doctor` says of it."""
 
 import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from gpugauge.backends.graphics import library_at
+from gpugauge.backends.graphics import DEADLINE_S, library_at
 from gpugauge.backends.protocols import Check
 from gpugauge.backends.vulkan.catalogue import VulkanCatalogue
-from gpugauge.backends.vulkan.collector import VulkanCollector
-from gpugauge.backends.vulkan.device import DEADLINE_SECONDS, LogicalDevice
-from gpugauge.backends.vulkan.functions import Functions, address_of, as_object, handle_converter, library
-from gpugauge.backends.vulkan.khr import KhrPerformanceQuery, count_passes, list_counters
+from gpugauge.backends.vulkan.collector import VulkanCollector, guard_secondaries
+from gpugauge.backends.vulkan.demo import demo_workloads
+from gpugauge.backends.vulkan.device import LogicalDevice
+from gpugauge.backends.vulkan.functions import (
+    Functions,
+    VulkanError,
+    address_of,
+    as_object,
+    handle_converter,
+    library,
+)
+from gpugauge.backends.vulkan.intel import IntelPerformanceQuery
+from gpugauge.backends.vulkan.khr import KhrCounter, KhrPerformanceQuery, count_passes, list_counters
 from gpugauge.backends.vulkan.marker import MarkPool, VulkanMarker
 from gpugauge.backends.vulkan.physical import (
     INTEL_COUNTERS,
@@ -24,11 +33,16 @@ from gpugauge.backends.vulkan.physical import (
     create_device,
     create_instance,
 )
-from gpugauge.backends.vulkan.queries import PipelineStatistics, check_timestamps
+from gpugauge.backends.vulkan.queries import PipelineStatistics, Timestamps, check_timestamps
 from gpugauge.backends.vulkan.timer import VulkanTimer
 from gpugauge.model.errors import DeviceError, InputError
 from gpugauge.model.measurement import Basis
 from gpugauge.model.source import Device
+
+__all__ = [
+    "IntelPerformanceQuery", "KhrCounter", "KhrPerformanceQuery", "PipelineStatistics", "Requirements",
+    "Timestamps", "Vulkan", "VulkanError", "demo_workloads", "diagnose", "opened",
+]  # fmt: skip
 
 _HANDLE_KINDS = ("VkInstance", "VkPhysicalDevice", "VkDevice", "VkQueue")
 
@@ -55,7 +69,7 @@ class Vulkan(LogicalDevice):
         family: int,
         *,
         features: Collection[str] = (),
-        deadline: float = DEADLINE_SECONDS,
+        deadline: float = DEADLINE_S,
     ) -> None:
         if not 0 < deadline < math.inf:
             raise InputError(f"deadline must be a positive number of seconds, not {deadline!r}.")
@@ -79,7 +93,7 @@ class Vulkan(LogicalDevice):
         family: int | None = None,
         extensions: Sequence[str] = (),
         handles: Literal["int", "vulkan"] = "int",
-        deadline: float = DEADLINE_SECONDS,
+        deadline: float = DEADLINE_S,
     ) -> Self:
         """Make a device: the best, or the one with this index or with this in its name.
 
@@ -91,23 +105,12 @@ class Vulkan(LogicalDevice):
             instance, devices = create_instance(owned)
             physical = choose_device(devices, device)
             index = physical.family(best_family(physical).index if family is None else family).index
-            addresses = (
-                instance,
-                physical.handle,
-                *create_device(owned, physical, index, extensions),
-            )
-            given = map(as_object, _HANDLE_KINDS, addresses) if handles == "vulkan" else addresses
-            instance_given, physical_given, device_given, queue_given = given
-            features = physical.requirements().features
-            made = cls(
-                instance_given,
-                physical_given,
-                device_given,
-                queue_given,
-                index,
-                features=features,
-                deadline=deadline,
-            )
+            given: Any = instance, physical.handle, *create_device(owned, physical, index, extensions)
+            if handles == "vulkan":
+                given = map(as_object, _HANDLE_KINDS, given)
+            made = cls(*(*given, index), features=physical.requirements().features, deadline=deadline)
+            if made.has(KHR_COUNTERS) or made.has(INTEL_COUNTERS):
+                owned.enter_context(guard_secondaries(made))  # before anyone can look up a way round it
             made._own_instance = True
             made.keep(owned.pop_all())
         return made
@@ -150,25 +153,11 @@ class Vulkan(LogicalDevice):
     def _mark_pool(self) -> MarkPool:
         return MarkPool(self)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def __repr__(self) -> str:
         return f"<Vulkan: {self.physical.name}, queue family {self.family}>"
 
 
-def current() -> None:
-    """Always None, since Vulkan has no current context."""
-
-
-def opened() -> Vulkan:
-    return Vulkan.create()
-
-
-_DEADLINE_SECONDS = 10.0
+opened = Vulkan.create
 
 
 def diagnose() -> list[Check]:
@@ -182,7 +171,7 @@ def diagnose() -> list[Check]:
     for index in range(count):
         subject = f"device {index}"
         try:
-            with Vulkan.create(index, deadline=_DEADLINE_SECONDS) as on:
+            with Vulkan.create(index, deadline=10) as on:
                 found.extend(_device_checks(subject, on))
         except DeviceError as error:
             found.append(Check(subject, str(error), ok=False))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpugauge.backends.counting import Readings, different_work
+from gpugauge.backends.graphics import WarmCache
 from gpugauge.backends.vulkan.catalogue import Request
 from gpugauge.backends.vulkan.device import CommandBuffer, LogicalDevice
 from gpugauge.backends.vulkan.functions import address_of
@@ -27,8 +28,8 @@ _EXECUTE_TYPE = CFUNCTYPE(None, c_void_p, c_uint32, c_void_p)
 # The loader's table of a device's functions begins with the functions of Vulkan 1.0.
 _CORE_FUNCTIONS = 122
 
-# The command buffers that are guarded, each with the calls that it was spared.
-_guarded: dict[int, list[int]] = {}
+# The command buffers in which hardware counters are running, and whether each has tried to execute another.
+_guarded: dict[int, bool] = {}
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,8 @@ def _stages(on: LogicalDevice, request: Request) -> list[_Stage]:
     stages = []
     if request.hardware:
         names = [each.counter.name for each in request.hardware]
-        stages.append(
-            _Stage(range(request.hardware_passes), [partial(KhrPerformanceQuery, on, names, MOST_RANGES)])
-        )
+        opener = partial(KhrPerformanceQuery, on, names, MOST_RANGES)
+        stages.append(_Stage(range(request.hardware_passes), [opener]))
     last_pass = range(request.passes - 1, request.passes)
     if request.report:
         stages.append(_Stage(last_pass, [partial(IntelPerformanceQuery, on, MOST_RANGES)]))
@@ -55,7 +55,7 @@ def _stages(on: LogicalDevice, request: Request) -> list[_Stage]:
     return stages
 
 
-class VulkanCollector:
+class VulkanCollector(WarmCache):
     def __init__(self, on: LogicalDevice, request: Request) -> None:
         self._on = on
         self.passes = request.passes
@@ -68,7 +68,6 @@ class VulkanCollector:
         self._pass = self._range = self._ranges = 0
         self._stage: _Stage | None = None
         self._held, self._guard = ExitStack(), ExitStack()
-        self._dropped: list[int] = []  # calls of vkCmdExecuteCommands
         self._pools: list[CountingPool] = []
         self._counting: list[CountingPool] = []
 
@@ -89,9 +88,6 @@ class VulkanCollector:
         # Made last, so that it is freed first: the profiling lock has to outlast it.
         self._commands = CommandBuffer(self._on, self._held)
 
-    def clear_cache(self) -> None:
-        raise InputError("Vulkan has no way to clear a device's cache.")
-
     def start(self) -> None:
         assert self._stage is not None
         if self._whole_buffer:  # its query must be the first command, so the setup goes ahead on its own
@@ -101,7 +97,9 @@ class VulkanCollector:
         else:
             self._commands.barrier()
         if not isinstance(self._pools[0], PipelineStatistics):
-            self._dropped = self._guard.enter_context(_without_secondaries(self._on, self._commands.handle))
+            self._guard.enter_context(guard_secondaries(self._on))
+            _guarded[self._commands.handle] = False
+            self._guard.callback(_guarded.pop, self._commands.handle)
         self._range = 0
         self._counting = self._pools if self._pass == self._stage.passes[0] else self._pools[:1]
         self._begin_range()
@@ -109,7 +107,7 @@ class VulkanCollector:
     def mark(self, commands: object = None) -> int:
         if not self._counting or (commands is None and get_ident() != self._thread):
             return -1  # another thread must not write into our command buffer
-        if commands is not None and address_of(commands, "VkCommandBuffer") != self._commands.handle:
+        if commands is not None and address_of(commands) != self._commands.handle:
             raise InputError(
                 "With counters, scopes must stand in the command buffer that the workload is given."
             )
@@ -137,9 +135,9 @@ class VulkanCollector:
     def stop(self) -> None:
         assert self._stage is not None
         self._end_range()
-        self._counting = []
+        self._counting, dropped = [], _guarded.get(self._commands.handle)
         self._guard.close()
-        if self._dropped:
+        if dropped:
             raise InputError(
                 "The workload calls vkCmdExecuteCommands, which Vulkan forbids while hardware counters run. "
                 "Record its commands into the buffer that it is given, or use `gpugauge run --counters`, "
@@ -179,7 +177,7 @@ def _guard_for(address: int) -> Any:
 
     def guard(commands: int, count: int, secondaries: int) -> None:
         if commands in _guarded:
-            _guarded[commands].append(count)
+            _guarded[commands] = True
         else:
             execute(commands, count, secondaries)
 
@@ -187,22 +185,20 @@ def _guard_for(address: int) -> Any:
 
 
 @contextmanager
-def _without_secondaries(on: LogicalDevice, commands: int) -> Iterator[list[int]]:
-    """Drops each vkCmdExecuteCommands on `commands`, and gives a list that gets an item for each.
+def guard_secondaries(on: LogicalDevice) -> Iterator[None]:
+    """Drops each vkCmdExecuteCommands in a command buffer whose hardware counters are running.
 
-    Vulkan forbids that call while hardware counters run (VUID-vkCmdExecuteCommands-commandBuffer-07594).
-    The workload makes it itself, so it is caught in the loader's table of the device's functions. A program
-    that has looked up its own pointer to the function goes round that table.
+    Vulkan forbids that call (VUID-vkCmdExecuteCommands-commandBuffer-07594), and a query cannot be put around
+    a submission instead. The workload makes the call itself, so it is caught in the loader's table of the
+    device's functions. Only a pointer that was looked up before the guard began goes round it.
     """
     address = on.vk.address(_EXECUTE)
-    table = (c_void_p * _CORE_FUNCTIONS).from_address(c_void_p.from_address(commands).value or 0)
+    table = (c_void_p * _CORE_FUNCTIONS).from_address(c_void_p.from_address(on.handle).value or 0)
     places = [place for place, function in enumerate(table) if function == address]
-    dropped = _guarded[commands] = []
     for place in places:
         table[place] = cast(_guard_for(address), c_void_p).value
     try:
-        yield dropped
+        yield
     finally:
         for place in places:
             table[place] = address
-        del _guarded[commands]

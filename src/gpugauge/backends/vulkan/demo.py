@@ -35,7 +35,7 @@ class Scramble:
         self._set = _descriptor_set(on, owned, bindings, on.buffer(owned, groups * GROUP_SIZE * 4))
 
     def __call__(self, commands: object) -> None:
-        vk, handle = self._on.vk, address_of(commands, "VkCommandBuffer")
+        vk, handle = self._on.vk, address_of(commands)
         vk.vkCmdBindPipeline(handle, c.PIPELINE_BIND_POINT_COMPUTE, self._pipeline)
         vk.vkCmdBindDescriptorSets(
             handle, c.PIPELINE_BIND_POINT_COMPUTE, self._layout, 0, 1, self._set, 0, None
@@ -74,11 +74,11 @@ def demo_workloads(on: LogicalDevice) -> Iterator[Mapping[str, Callable[..., obj
         source, target = (on.buffer(owned, size_bytes) for _ in range(2))
 
         def fill(commands: object) -> None:
-            on.vk.vkCmdFillBuffer(address_of(commands, "VkCommandBuffer"), source, 0, size_bytes, 1)
+            on.vk.vkCmdFillBuffer(address_of(commands), source, 0, size_bytes, 1)
 
         def copy(commands: object) -> None:
             region = s.BufferCopy(size=size_bytes)
-            on.vk.vkCmdCopyBuffer(address_of(commands, "VkCommandBuffer"), source, target, 1, region)
+            on.vk.vkCmdCopyBuffer(address_of(commands), source, target, 1, region)
 
         compute = Scramble(on, owned, groups, steps=256)
 

@@ -1,4 +1,4 @@
-"""A logical device and one queue: what is enabled, making objects, submitting, waiting and releasing."""
+"""A logical device with one queue, and command buffers of gpugauge's own for it."""
 
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from ctypes import c_uint32, c_uint64, c_void_p, pointer
 from typing import Any
 
+from gpugauge.backends.graphics import DEADLINE_S, Closing
 from gpugauge.backends.vulkan import constants as c
 from gpugauge.backends.vulkan import structs as s
 from gpugauge.backends.vulkan.functions import (
@@ -24,8 +25,6 @@ from gpugauge.backends.vulkan.physical import (
 )
 from gpugauge.model.errors import DeviceError, InputError, UnavailableError
 
-# For one submission. Operating systems reset a GPU long before this, but a software driver can be slow.
-DEADLINE_SECONDS = 120.0
 _WAIT_SLICE_NS = 100_000_000  # Ctrl-C is noticed between slices
 _BUFFER_USAGE = (
     c.BUFFER_USAGE_TRANSFER_SRC_BIT | c.BUFFER_USAGE_TRANSFER_DST_BIT | c.BUFFER_USAGE_STORAGE_BUFFER_BIT
@@ -39,7 +38,7 @@ _TELLTALES = {
 }
 
 
-class LogicalDevice:
+class LogicalDevice(Closing):
     """A VkDevice and one of its queues, whoever made them. `vk` has the device's functions.
 
     `features` names the features that are enabled, since Vulkan cannot be asked.
@@ -54,7 +53,7 @@ class LogicalDevice:
         self.physical, self.vk, self.handle = physical, vk, vk.owner or 0
         self.queue_family, self.queue_handle = queue
         self.family, self.features = self.queue_family.index, frozenset(features)
-        self.deadline = DEADLINE_SECONDS
+        self.deadline = DEADLINE_S
         self._kept: list[ExitStack] = []
         self._closed = False
         self._overdue = False
@@ -145,16 +144,12 @@ class LogicalDevice:
         return buffer, memory
 
     def submit(self, commands: int, fence: int = 0, pass_index: int | None = None) -> None:
-        counting = (
-            None if pass_index is None else s.PerformanceQuerySubmitInfoKHR(counterPassIndex=pass_index)
-        )
-        info = s.SubmitInfo(counting, commandBufferCount=1, pCommandBuffers=pointer(c_void_p(commands)))
+        then = None if pass_index is None else s.PerformanceQuerySubmitInfoKHR(counterPassIndex=pass_index)
+        info = s.SubmitInfo(then, commandBufferCount=1, pCommandBuffers=pointer(c_void_p(commands)))
         self.vk.vkQueueSubmit(self.queue_handle, 1, info, fence)
 
     def signalled(self, fence: int, timeout_ns: int = 0) -> bool:
-        return bool(
-            self.vk.vkWaitForFences(self.handle, 1, c_uint64(fence), 1, timeout_ns) == c.Result.SUCCESS
-        )
+        return not self.vk.vkWaitForFences(self.handle, 1, c_uint64(fence), 1, timeout_ns)
 
     def wait(self, fence: int, seconds: float | None = None) -> None:
         limit = time.monotonic() + (self.deadline if seconds is None else seconds)

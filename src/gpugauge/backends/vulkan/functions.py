@@ -1,4 +1,4 @@
-"""Finds the Vulkan loader and its functions, and turns their codes into exceptions."""
+"""Calling Vulkan: its functions' signatures, finding them, their error codes, and handles."""
 
 import ctypes
 import functools
@@ -26,6 +26,7 @@ _OBJECTS = (
     "QueryPool", "ShaderModule",
 )  # fmt: skip
 
+# Each function's result and arguments. A result of `code` is a VkResult.
 # fmt: off
 SIGNATURES: dict[str, tuple[Any, ...]] = {
     **{f"vkCreate{kind}": (code, ptr, P(getattr(s, f"{kind}CreateInfo")), ptr, P(u64)) for kind in _OBJECTS},
@@ -160,9 +161,7 @@ class Functions:
             raise AttributeError(name)
         address = self.address(name)
         if not address:
-            raise UnavailableError(
-                f"The Vulkan driver has no {name}. Enable the extension that it belongs to."
-            )
+            raise UnavailableError(f"The Vulkan driver has no {name}. Enable the extension that has it.")
         function = ctypes.CFUNCTYPE(*SIGNATURES[name])(address)
         if function.restype is not None:
             function.errcheck = _checker(name)
@@ -218,7 +217,7 @@ def text(characters: bytes) -> str:
 _LOWEST_ADDRESS = 4096
 
 
-def address_of(handle: Any, kind: str) -> int:
+def address_of(handle: Any, kind: str = "VkCommandBuffer") -> int:
     """The integer behind a handle of `kind`, such as "VkDevice"."""
     address = vulkan_address(handle, kind)
     if not _LOWEST_ADDRESS <= address < 2**64:

@@ -97,18 +97,18 @@ class IntelPerformanceQuery(CountingPool):
     def set_marker(self, commands: object, marker: int) -> None:
         """Sets a number that the reports of later queries in this command buffer carry."""
         info = s.PerformanceMarkerInfoINTEL(marker=_fitted(marker, 64))
-        self.on.vk.vkCmdSetPerformanceMarkerINTEL(address_of(commands, "VkCommandBuffer"), info)
+        self.on.vk.vkCmdSetPerformanceMarkerINTEL(address_of(commands), info)
 
     def set_stream_marker(self, commands: object, marker: int) -> None:
         """Sets a number in the stream of reports that Metrics Discovery samples."""
         bits = int(self.parameter("stream_marker_valid_bits"))
         info = s.PerformanceStreamMarkerInfoINTEL(marker=_fitted(marker, bits))
-        self.on.vk.vkCmdSetPerformanceStreamMarkerINTEL(address_of(commands, "VkCommandBuffer"), info)
+        self.on.vk.vkCmdSetPerformanceStreamMarkerINTEL(address_of(commands), info)
 
     def set_override(self, commands: object, name: Override, enable: bool = True, parameter: int = 0) -> None:
         kind = _code(c.PERFORMANCE_OVERRIDE_TYPES, name)
         info = s.PerformanceOverrideInfoINTEL(type=kind, enable=enable, parameter=_fitted(parameter, 64))
-        self.on.vk.vkCmdSetPerformanceOverrideINTEL(address_of(commands, "VkCommandBuffer"), info)
+        self.on.vk.vkCmdSetPerformanceOverrideINTEL(address_of(commands), info)
 
     def results(self, first: int, count: int) -> Results | None:
         # The driver would hand over a report all the same, of nothing in particular.

@@ -175,7 +175,7 @@ class VulkanMarker:
         return number
 
     def _convert(self, commands: object) -> tuple[int, object]:
-        address = address_of(commands, "VkCommandBuffer")
+        address = address_of(commands)
         converted = address, bare_argument(address)
         if len(self._handles) >= _MOST_HANDLES_KEPT:
             self._handles.clear()

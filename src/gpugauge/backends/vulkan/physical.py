@@ -1,4 +1,4 @@
-"""What a physical device offers, and what has to be enabled to use it."""
+"""What a physical device offers, and the making of an instance and a device of gpugauge's own."""
 
 import sys
 import uuid

@@ -1,4 +1,4 @@
-"""Query pools: what all kinds share, and Vulkan's own pipeline statistics."""
+"""Query pools: what all kinds share, pipeline statistics, and timestamps."""
 
 import math
 import time
@@ -8,6 +8,7 @@ from ctypes import c_uint64, create_string_buffer, pointer
 from struct import iter_unpack
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from gpugauge.backends.graphics import Closing
 from gpugauge.backends.graphics.counters import STATISTICS, as_column
 from gpugauge.backends.vulkan import constants as c
 from gpugauge.backends.vulkan import structs as s
@@ -28,7 +29,7 @@ MOST_QUERIES = 1 << 20
 _RESULT_SECONDS = 2.0
 
 
-class QueryPool:
+class QueryPool(Closing):
     """`count` queries of one kind. Entering it resets them, and leaving it releases all that it took."""
 
     def __init__(self, on: LogicalDevice, count: int) -> None:
@@ -74,7 +75,7 @@ class QueryPool:
     def record_reset(self, commands: object, count: int | None = None) -> None:
         """Records `reset` as a command, which must stand outside a render pass."""
         queries = self._first(count) * self._spacing
-        self.on.vk.vkCmdResetQueryPool(address_of(commands, "VkCommandBuffer"), self.handle, 0, queries)
+        self.on.vk.vkCmdResetQueryPool(address_of(commands), self.handle, 0, queries)
 
     def _first(self, count: int | None) -> int:
         return self.count if count is None else self._checked(count - 1) + 1
@@ -114,9 +115,6 @@ class QueryPool:
             self.reset()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
 
 class CountingPool(QueryPool):
     """Queries that count what happens between `begin` and `end`. Those of one pool cannot nest."""
@@ -124,18 +122,16 @@ class CountingPool(QueryPool):
     passes = 1
 
     def begin(self, commands: object, index: int = 0) -> None:
-        self.on.vk.vkCmdBeginQuery(
-            address_of(commands, "VkCommandBuffer"), self.handle, self._checked(index), 0
-        )
+        self.on.vk.vkCmdBeginQuery(address_of(commands), self.handle, self._checked(index), 0)
 
     def end(self, commands: object, index: int = 0) -> None:
-        self.on.vk.vkCmdEndQuery(address_of(commands, "VkCommandBuffer"), self.handle, self._checked(index))
+        self.on.vk.vkCmdEndQuery(address_of(commands), self.handle, self._checked(index))
 
     def submit(self, commands: object, pass_index: int = 0) -> None:
         """Submit a finished command buffer for one pass, and wait for it."""
         if not 0 <= pass_index < self.passes:
             raise InputError(f"These counters take passes 0 to {self.passes - 1}; there is no {pass_index}.")
-        self._submit(address_of(commands, "VkCommandBuffer"), pass_index)
+        self._submit(address_of(commands), pass_index)
         self.on.finish()
 
     def _submit(self, commands: int, pass_index: int) -> None:
@@ -234,7 +230,7 @@ class Timestamps(QueryPool):
 
     def write(self, commands: object, index: int) -> None:
         query = self._checked(index) * self.spacing
-        handle = bare_argument(address_of(commands, "VkCommandBuffer"))
+        handle = bare_argument(address_of(commands))
         self.bare_write(handle, STAGE, bare_argument(self.handle), query)
 
     def bare_places(self) -> list[tuple[object, int]]:
@@ -268,7 +264,7 @@ def bare_writer(on: LogicalDevice, owned: ExitStack) -> Writer:
         return write
     # lavapipe takes a wait for an event as a full flush. A barrier would not be allowed in a render pass.
     event = on.make(owned, s.EventCreateInfo())
-    on.execute(lambda commands: on.vk.vkCmdSetEvent(address_of(commands, "VkCommandBuffer"), event, STAGE))
+    on.execute(lambda commands: on.vk.vkCmdSetEvent(address_of(commands), event, STAGE))
     wait, events = on.vk.bare("vkCmdWaitEvents"), pointer(c_uint64(event))
 
     def write_and_wait(commands: object, stage: int, pool: object, query: int) -> None:

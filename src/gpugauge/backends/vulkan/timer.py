@@ -7,13 +7,14 @@ from time import perf_counter_ns
 
 import numpy as np
 
+from gpugauge.backends.graphics import WarmCache
 from gpugauge.backends.graphics.ticks import TickAxis, Ticks, joined
 from gpugauge.backends.protocols import Timings
 from gpugauge.backends.vulkan.device import CommandBuffer, LogicalDevice
 from gpugauge.backends.vulkan.functions import address_of, bare_argument
 from gpugauge.backends.vulkan.queries import STAGE, Timestamps, check_timestamps
 from gpugauge.columns.arrays import Ints
-from gpugauge.model.errors import DeviceError, InputError
+from gpugauge.model.errors import DeviceError
 from gpugauge.model.source import ClockPair
 from gpugauge.timeline.clocks import read_pair
 
@@ -90,7 +91,7 @@ class _Submission:
         return used
 
 
-class VulkanTimer:
+class VulkanTimer(WarmCache):
     """The timer of a measurement.
 
     Unless `back_to_back`, each submission has ended before the next is recorded, so that a workload and its
@@ -124,9 +125,6 @@ class VulkanTimer:
         self._argument, self._handle = opened.commands.argument, bare_argument(opened.commands.handle)
         return (self._argument,)
 
-    def clear_cache(self) -> None:
-        raise InputError("Vulkan has no way to clear a device's cache.")
-
     def between_calls(self) -> None:
         """Records a barrier, without which calls that share a command buffer would overlap."""
         assert self._open is not None
@@ -138,7 +136,7 @@ class VulkanTimer:
         if commands is None or commands is self._argument:
             handle = self._handle
         else:
-            handle = bare_argument(address_of(commands, "VkCommandBuffer"))
+            handle = bare_argument(address_of(commands))
         index = self._marks
         if not 0 < index < len(self._places) and not self._prepare(index):
             return -1

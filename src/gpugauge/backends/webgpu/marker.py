@@ -1,9 +1,15 @@
-"""Timestamps in encoders that the user makes and submits."""
+"""Timestamps in encoders that the user makes and submits.
 
+A timestamp spoils an encoder that has a pass open, and wgpu does not say whether it has. So for as long as a
+recording lasts, wgpu's own methods are wrapped. That also reaches encoders that were made before it began.
+"""
+
+import functools
 import itertools
+import threading
 import weakref
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from time import perf_counter_ns
 from typing import Any
 
@@ -12,10 +18,11 @@ import numpy as np
 from gpugauge.backends.protocols import PassListener, Timings
 from gpugauge.backends.webgpu import native, timestamps
 from gpugauge.backends.webgpu.readback import BLOCK, SLOTS_IN_SET, Readback
-from gpugauge.backends.webgpu.watching import watching
-from gpugauge.model.errors import InputError
+from gpugauge.model.errors import InputError, UnavailableError
 from gpugauge.model.source import ClockPair
 from gpugauge.timeline.clocks import read_pair
+
+Call = functools.partial[Any]  # one of wgpu's own methods, with the program's arguments
 
 _PROBES = 3
 _serials = itertools.count()
@@ -32,11 +39,17 @@ class _Track:
         self.final_mark: int | None = None
         # Of an open pass that has a label: whom to tell, and its marks as far as they are known.
         self.labelled: tuple[Callable[[int, int], None], int, int | None] | None = None
+        # Of each open debug group: the labels down to it, whom to tell, and its first mark.
+        self.groups: list[tuple[tuple[str, ...], Callable[[int, int], None], int]] = []
         self.early_marks: list[int] = []  # where only passes can be timed: those before the first
         # The bare call, while the next mark needs nothing more.
         self.write: Any = None
         self.target: Any = None
         self.queries: Any = None
+
+    def inside(self, label: str) -> tuple[str, ...]:
+        """The labels of the open debug groups, and then this one."""
+        return (*self.groups[-1][0], label) if self.groups else (label,)
 
 
 class WebGPUMarker:
@@ -59,7 +72,7 @@ class WebGPUMarker:
         self._key = f"_gpugauge_track_{next(_serials)}"
         self._pair = self._read_clocks()
         self._held = ExitStack()
-        self._held.enter_context(watching(device, self))
+        self._held.enter_context(_watching(device, self))
 
     def close(self) -> None:
         # Nothing is destroyed, because the program may yet submit commands that use it.
@@ -83,11 +96,8 @@ class WebGPUMarker:
         if track.final_mark is not None:
             return track.final_mark
         if self._writer.needs_passes and track.open_pass is None:
-            shared = (
-                self._readback.more_marks.setdefault(track.slot - 1, [])
-                if track.blocks
-                else track.early_marks
-            )
+            more = self._readback.more_marks
+            shared = more.setdefault(track.slot - 1, []) if track.blocks else track.early_marks
             shared.append(number := next(self._numbers))
             return number
         if not self._has_room(track):
@@ -96,10 +106,8 @@ class WebGPUMarker:
         query_set = self._readback.query_set(slot)
         self._writer.write(commands, (query_set, slot % SLOTS_IN_SET))
         if self._writer.needs_one_call(commands):
-            (track.write, track.target), track.queries = (
-                native.bare_writer(commands),
-                native.handle(query_set),
-            )
+            track.write, track.target = native.bare_writer(commands)
+            track.queries = native.handle(query_set)
         track.slot = slot + 1
         self._marks[slot] = number = next(self._numbers)
         return number
@@ -128,13 +136,14 @@ class WebGPUMarker:
         track: _Track = getattr(encoder, self._key)
         return track
 
-    def begin_pass(self, encoder: Any, begin: Callable[..., Any], options: dict[str, Any]) -> Any:
-        track, label = self._track_of(encoder), options.get("label")
+    def begin_pass(self, encoder: Any, begin: Call) -> Any:
+        track, label = self._track_of(encoder), begin.keywords.get("label")
         if track.open_pass is not None or track.final_mark is not None or encoder.label == native.OUR_LABEL:
             return begin()  # wgpu will refuse it, or it is one of our own
-        listener = self.on_pass(label) if label and isinstance(label, str) and self.on_pass else None
+        named = label and isinstance(label, str)
+        listener = self.on_pass(track.inside(str(label)), True) if named and self.on_pass else None
         if self._writer.needs_passes:
-            opened, first, last = self._begin_stamped(track, begin, options)
+            opened, first, last = self._begin_stamped(track, begin)
         else:
             first, last = self.mark(encoder) if listener else -1, None
             opened = begin()
@@ -145,11 +154,9 @@ class WebGPUMarker:
         opened._gpugauge_keeps = encoder  # a scope that names the pass may end after it, in the encoder
         return opened
 
-    def _begin_stamped(
-        self, track: _Track, begin: Callable[..., Any], options: dict[str, Any]
-    ) -> tuple[Any, int, int]:
+    def _begin_stamped(self, track: _Track, begin: Call) -> tuple[Any, int, int]:
         """Begins a pass that writes two timestamps of its own. Gives it, and their marks."""
-        if options.get("timestamp_writes") is not None:
+        if begin.keywords.get("timestamp_writes") is not None:
             self._lost += 1
             return begin(), -1, -1
         if not self._has_room(track):
@@ -163,15 +170,42 @@ class WebGPUMarker:
         self._readback.more_marks[slot], track.early_marks, track.slot = track.early_marks, [], slot + 2
         return opened, first, last
 
-    def ended_pass(self, ended: Any) -> None:
-        track = getattr(ended, self._key, None)
-        if track is not None and track.open_pass is ended:
-            labelled, track.open_pass, track.write, track.labelled = track.labelled, None, None, None
-            if labelled:
-                listener, first, last = labelled
-                listener(first, self.mark(ended) if last is None else last)
+    def end_pass(self, ended: Any, end: Call) -> None:
+        try:
+            end()
+        finally:
+            track = getattr(ended, self._key, None)
+            if track is not None and track.open_pass is ended:
+                labelled, track.open_pass, track.write, track.labelled = track.labelled, None, None, None
+                if labelled:
+                    listener, first, last = labelled
+                    listener(first, self.mark(ended) if last is None else last)
 
-    def finishing(self, encoder: Any) -> object:
+    def push_group(self, commands: Any, push: Call) -> None:
+        push()
+        track = (
+            self._track_of(commands)
+            if timestamps.is_encoder(commands)
+            else getattr(commands, self._key, None)
+        )
+        if track and self.on_pass:
+            labels = track.inside((*push.args[1:], *push.keywords.values())[0] or "(unnamed)")
+            track.groups.append((labels, self.on_pass(labels, False), self._mark_group(commands)))
+
+    def pop_group(self, commands: Any, pop: Call) -> None:
+        if (track := getattr(commands, self._key, None)) and track.groups:
+            _, listener, first = track.groups.pop()
+            listener(first, self._mark_group(commands) if first >= 0 else -1)
+        pop()
+
+    def _mark_group(self, commands: Any) -> int:
+        try:
+            return self.mark(commands)
+        except UnavailableError:  # this device has no timestamps inside passes
+            self._lost += 1
+            return -1
+
+    def finish(self, encoder: Any, finish: Call) -> Any:
         track, final_mark = self._track_of(encoder), -1
         if track.blocks and track.final_mark is None and track.open_pass is None:
             final_mark = self.mark(encoder)  # the end of any scope that is still open
@@ -179,7 +213,9 @@ class WebGPUMarker:
                 if count := track.slot - first if first == track.blocks[-1] else BLOCK:
                     self._readback.resolve(encoder, first, count)
         track.final_mark, track.write = final_mark, None
-        return track
+        buffer = finish()
+        buffer._gpugauge_keeps = track  # its slots are lent for as long as the command buffer lives
+        return buffer
 
     def poll(self, wait: bool) -> Timings:
         native.check_alive(self._device)
@@ -214,3 +250,54 @@ class WebGPUMarker:
         best = read_pair(run_probe, _PROBES)  # with the probe's index in place of its time
         tick = int(self._probes.read()[best.device_ns])
         return self._axis.pair_in_ns(ClockPair(best.host_ns, tick, best.error_ns))
+
+
+_markers: dict[Any, WebGPUMarker] = {}  # by device
+_wrapped = ExitStack()
+_changing = threading.Lock()
+
+
+@contextmanager
+def _watching(device: Any, marker: WebGPUMarker) -> Iterator[None]:
+    with _changing:
+        if device in _markers:
+            raise InputError("This wgpu device is being recorded already. End that recording first.")
+        if not _markers:
+            _wrap_methods()
+        _markers[device] = marker
+    try:
+        yield
+    finally:
+        with _changing:
+            del _markers[device]
+            if not _markers:
+                _wrapped.close()
+
+
+def _wrap_methods() -> None:
+    from wgpu.backends.wgpu_native import GPUCommandEncoder, GPUComputePassEncoder, GPURenderPassEncoder
+
+    for method in native.PASSES:
+        _wrap(GPUCommandEncoder, method, WebGPUMarker.begin_pass)
+    _wrap(GPUCommandEncoder, "finish", WebGPUMarker.finish)
+    _wrap(GPUComputePassEncoder, "end", WebGPUMarker.end_pass)
+    _wrap(GPURenderPassEncoder, "end", WebGPUMarker.end_pass)
+    for owner in (GPUCommandEncoder, GPUComputePassEncoder, GPURenderPassEncoder):
+        _wrap(owner, "push_debug_group", WebGPUMarker.push_group)
+        _wrap(owner, "pop_debug_group", WebGPUMarker.pop_group)
+
+
+def _wrap(owner: type, name: str, handler: Callable[[WebGPUMarker, Any, Call], Any]) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def method(self: Any, *arguments: Any, **options: Any) -> Any:
+        call = functools.partial(original, self, *arguments, **options)
+        marker = _markers.get(native.device_of(self))
+        return call() if marker is None else handler(marker, self, call)
+
+    if name in vars(owner):
+        _wrapped.callback(setattr, owner, name, original)
+    else:
+        _wrapped.callback(delattr, owner, name)
+    setattr(owner, name, method)

@@ -5,10 +5,10 @@ import itertools
 import os
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from gpugauge.backends.graphics import DEADLINE_S, wait_until
 from gpugauge.model.errors import DeviceError, UnavailableError
 
 TIMESTAMPS = "timestamp-query"
@@ -20,9 +20,6 @@ STATISTICS = "pipeline-statistics-query"
 PASSES = {"begin_compute_pass": "compute pass", "begin_render_pass": "render pass"}
 
 OUR_LABEL = "gpugauge"
-DEADLINE_S = 120.0
-# A sleep would take longer than a short wait does.
-_SPIN_S = 5e-4
 _OLDEST_WGPU = (0, 33)
 _KINDS = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
 _APIS = ("Vulkan", "Metal", "D3D12")
@@ -123,15 +120,14 @@ def is_idle(device: Any) -> bool:
 
 def wait(device: Any, until: Callable[[], bool] | None = None) -> None:
     """Waits for all that has been submitted, or else for `until`. wgpu's own waits have no deadline."""
-    began, until = time.perf_counter(), until or _when_done(device)
-    while True:
+    done = until or _when_done(device)
+
+    def has_ended() -> bool:
         poll(device)
-        if until():
-            return
-        if (waited_s := time.perf_counter() - began) > DEADLINE_S:
-            raise DeviceError(f"The wgpu device did not finish its work within {DEADLINE_S:g} s.")
-        if waited_s > _SPIN_S:
-            time.sleep(min(waited_s / 50, 1e-3))
+        return done()
+
+    if not wait_until(has_ended, DEADLINE_S):
+        raise DeviceError(f"The wgpu device did not finish its work within {DEADLINE_S:g} s.")
 
 
 def read_queries(device: Any, query_sets: Sequence[Any], count: int, size: int = 8) -> bytes:

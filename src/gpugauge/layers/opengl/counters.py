@@ -9,10 +9,9 @@ from time import perf_counter_ns
 from typing import Any
 
 from gpugauge.backends.opengl import statistics
-from gpugauge.backends.opengl.catalogue import Catalogue
+from gpugauge.backends.opengl.catalogue import OpenGLCatalogue
 from gpugauge.backends.opengl.context import Context
-from gpugauge.backends.opengl.queries import NOT_DELIVERED, RangeQuery
-from gpugauge.backends.opengl.vendors import Selection
+from gpugauge.backends.opengl.queries import NOT_DELIVERED, RangeQuery, Selection
 from gpugauge.layers import records as r
 from gpugauge.layers.log import log
 from gpugauge.model.errors import GaugeError
@@ -26,7 +25,7 @@ Stretch = list[tuple[Selection, RangeQuery[Any], bool]]
 
 class Counting:
     def __init__(self, context: Context) -> None:
-        catalogue = Catalogue(context)
+        catalogue = OpenGLCatalogue(context)
         names = [counter.name for counter in log.choose_counters(catalogue, context.renderer)]
         self._statistics, self._turns = catalogue.plan(names)
         self._targets = {target for name, target in statistics.targets(context).items() if name in names}
