@@ -31,8 +31,8 @@ _OF_STEP = ("pid", "start_ns", "end_ns")
 class Attributor:
     """Joins one source's rows, whose times are on one clock. An imported trace may be given all at once.
 
-    In each round, give it the host's rows, then `attribute` the work, then `retire` up to a horizon before
-    which all work has been given. It holds only the host's rows since that horizon.
+    In each round, give it the host's calls and ranges, and then `attribute` the work. Then call `retire` with
+    a horizon: a time such that all work launched before it has been given. What ended earlier is forgotten.
 
     `live_since_ns` is when the live recording of one process began. Such work is placed even if its launch
     went unseen, and each range or kernel that matches `frame_on` ends one of its `frames`.
@@ -56,7 +56,7 @@ class Attributor:
         A range is a step if it is named ProfilerStep#N, an operator if its column `operator` says so, and
         else a scope. An operator's `shapes`, `dtypes` and `stack` go to the work that it launched.
         """
-        for held, rows in self._sorted_out(closed):
+        for held, rows in self._by_role(closed):
             held.add(rows)
         if (suspended := integers_of(closed, "suspended", 0) > 0).any():
             self._with_tasks = np.union1d(self._with_tasks, integers(closed["thread"])[suspended])
@@ -72,11 +72,11 @@ class Attributor:
         for held in (self._scopes, self._operators, self.frames.ranges):
             held.still_open = []
         for table in tables:
-            for held, rows in self._sorted_out(table):
+            for held, rows in self._by_role(table):
                 held.still_open.append(rows)
 
     def attribute(self, work: pa.Table, final: bool = False) -> pa.Table:
-        """The work with the columns that the host's rows tell. What it has itself is kept.
+        """The work with its launch, stack, scope, operator and frame. Values that it already has are kept.
 
         In a live recording, work after the last frame gets the next frame's number, unless this is `final`.
         There, the work's own scope, such as a Vulkan label, goes inside the scope that submitted it.
@@ -108,7 +108,8 @@ class Attributor:
         )
         return [Batch("scopes", scopes), Batch("frames", self.frames.retire(horizon_ns))]
 
-    def _sorted_out(self, ranges: pa.Table) -> Iterator[tuple[HeldRanges, pa.Table]]:
+    def _by_role(self, ranges: pa.Table) -> Iterator[tuple[HeldRanges, pa.Table]]:
+        """The steps, operators and scopes among the ranges, each with the place where they are held."""
         self._nested = None
         ranges = with_columns(ranges, name=ranges["name"].cast(LABEL))
         step = named(ranges, STEP_NAME)

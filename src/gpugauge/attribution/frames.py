@@ -54,8 +54,8 @@ class MarkedFrames:
 class Frames:
     """The one series of frames of a source.
 
-    They are `ranges` at first: a profiler's steps, which are numbered by their starts, or the times between a
-    graphics program's presents. From the program's first mark on, its marks count in their place.
+    Frames come from `ranges`: PyTorch's ProfilerStep#N, numbered by their starts, or the time from one
+    present to the next. Once the program marks a frame itself, as with `gg.frame`, only its marks count.
     """
 
     def __init__(self, live_since_ns: int | None, marked: bool) -> None:
@@ -63,7 +63,8 @@ class Frames:
         self.marked_from_id = 0 if marked else STILL_OPEN  # ranges with this id or a later one are no frames
         self._retired_ns = live_since_ns or 0  # the end of the ranges that have been retired
         self._marks = MarkedFrames(self._retired_ns)
-        self._live, self._has_guessed = live_since_ns is not None, False
+        self._live = live_since_ns is not None
+        self._has_guessed = False  # whether work has been given the id 0 before any frame was known
         self._next_id = 0
         self._step_ids: dict[tuple[int, int], int] = {}  # by start and process
         self._last_present: list[pa.Table] = []  # it may lie in a marked frame that has yet to end

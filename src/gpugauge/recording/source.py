@@ -55,7 +55,7 @@ class ProcessSource:
         self._layer: LayerReader | None = None
         self._attributor = Attributor(start_ns, name_pattern(options.frame_on) if options.frame_on else None)
         self._devices: dict[Hashable, Device] = {}
-        self._counter_warnings: set[str] = set()
+        self._warnings: set[str] = set()  # of the counters
         self._first_ns = self._covered_ns = start_ns  # the rows so far are complete between these
         self._writer = LiveWriter(shared.root, source, lazy=not shared.keeps_empty)
         self._thread = ThreadPoolExecutor(1, "gpugauge writer")
@@ -86,7 +86,9 @@ class ProcessSource:
             hold_from_ns = layer.covered_ns if layer and not final else STILL_OPEN
             rows = list(probe.rows(heard, hold_from_ns, end_ns))
             batches += self._renumbered(rows, [nvml.device(*device) for device in probe.devices])
-            self._store_counters(probe, end_ns)
+            for device in probe.devices if self._shared.options.counters else ():
+                device = device._replace(index=self._devices[device.uuid].index)
+                self._warnings |= self._shared.samplers.store(device, probe.cupti_path, self._writer, end_ns)
         if layer:
             batches += self._renumbered(layer.rows(has_scopes=bool(probe), final=final), layer.devices)
         self._covered_ns = min(reader.covered_ns for reader in self._readers())
@@ -130,7 +132,7 @@ class ProcessSource:
         return [reader for reader in (self._layer, self._probe) if reader is not None]
 
     def _only_graphics(self) -> LayerReader | None:
-        """The layer, if the process has used no CUDA. It then says in what window idle time is known."""
+        """The layer, if only it has had work. Idle time is then known from its first work to its last."""
         has_work = self._layer and self._layer.first_ns
         return self._layer if has_work and not (self._probe and self._probe.uses_cuda) else None
 
@@ -138,7 +140,7 @@ class ProcessSource:
         return layer.last_ns if (layer := self._only_graphics()) else self._covered_ns
 
     def _renumbered(self, batches: Iterable[Batch], devices: list[Device]) -> Iterator[Batch]:
-        """The rows of a reader with these devices, whose `device` is the source's number for each GPU."""
+        """A reader's rows, with the source's number for each of the reader's `devices`."""
         moved = {device.index: index for device in devices if (index := self._index(device)) != device.index}
         for table, rows in batches:
             if moved and "device" in rows.column_names:
@@ -154,13 +156,6 @@ class ProcessSource:
             self._devices[key] = replace(device, index=max(taken) + 1) if device.index in taken else device
         return self._devices[key].index
 
-    def _store_counters(self, probe: ProbeReader, end_ns: int | None) -> None:
-        for device in probe.devices if self._shared.options.counters else ():
-            device = device._replace(index=self._index(nvml.device(*device)))
-            self._counter_warnings |= self._shared.samplers.store(
-                device, probe.cupti_path, self._writer, end_ns
-            )
-
     def _write(self, batches: list[Batch], known_until_ns: int | None) -> None:
         for batch in batches:
             self._writer.write(batch)
@@ -168,7 +163,7 @@ class ProcessSource:
             self._writer.flush_if_due(known_until_ns)
 
     def _finish_writing(self) -> None:
-        """Raises whatever went wrong in that."""
+        """Wait for the last round's rows to be written, and raise if that failed."""
         if self._writing is not None:
             self._writing.result()
 
@@ -177,7 +172,7 @@ class ProcessSource:
         source.api, source.api_version, source.lost, source.warnings = None, None, 0, []
         for reader in self._readers():
             reader.describe(source)
-        source.warnings += sorted(self._counter_warnings)
+        source.warnings += sorted(self._warnings)
         source.processes = [Process(self._pid, source.program)]
         source.devices = sorted(self._devices.values(), key=lambda device: device.index)
         if self._writer.rows["work"] or (probe and probe.stream.last_work_ns):
