@@ -54,6 +54,11 @@ def test_a_graph_that_was_made_while_tracing_hides_nothing():
     assert len(HiddenTurns(nodes).added_to(records((1, True, 3188, 3209)), replays(135))) == 1
 
 
+def test_nor_does_one_whose_turns_all_have_records():
+    work = np.concatenate([records((2, True, 140, 160), correlation=0), records((1, True, 900, 920))])
+    assert len(HiddenTurns(GraphNodes()).added_to(work, replays(135))) == 2
+
+
 def test_the_body_of_an_if_that_did_not_run_is_no_loss():
     untimed, timed = records((3, False, 0, 0), (2, True, 0, 0)), records((0, True, 236, 257))
     assert HiddenTurns(GraphNodes()).were_skipped(untimed, timed).tolist() == [True, False]

@@ -229,6 +229,22 @@ def test_record_starts_before_cuda_or_after_and_shares_cupti_with_a_measurement(
     assert [(source.complete, source.lost) for source in run.capture.sources] == [(True, 0)] * 2
 
 
+def test_neither_the_program_nor_its_collector_imports_pandas(tmp_path):
+    """Arrow does that at the slightest cause where it is installed, and it takes a quarter of a second."""
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/pandas.py").write_text(
+        "import sys; print('pandas', file=sys.stderr); raise ImportError"
+    )
+    code = """
+        sys.path.append(os.path.abspath("site"))
+        import gpugauge as gg
+        with gg.record("t.gauge"), gg.scope("step"):
+            add(); gpu.synchronize(); gg.frame()
+    """
+    run = alone(tmp_path, code)
+    assert (run.status, run.err) == (0, "")
+
+
 def test_a_loop_that_cupti_cannot_see_in_a_graph_from_before_the_recording_is_made_up_for(tmp_path):
     code = """
         import gpugauge as gg

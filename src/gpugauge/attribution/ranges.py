@@ -18,9 +18,10 @@ from gpugauge.timeline.nesting import innermost_by_key
 
 # The `end_ns` of a range that has not ended, and the horizon that is past every other range.
 STILL_OPEN = 2**62
-_NO_RANGES = pa.schema(
-    {"name": LABEL, **dict.fromkeys(("thread", "start_ns", "end_ns"), pa.int64())}
-).empty_table()
+# Not from `Schema.empty_table`, which imports pandas where that is installed.
+_NO_RANGES = pa.table(
+    {"name": pa.nulls(0, LABEL), **dict.fromkeys(("thread", "start_ns", "end_ns"), pa.nulls(0, pa.int64()))}
+)
 STEP_NAME = re.compile(r"ProfilerStep#\d+")
 # PyTorch numbers each NVTX range that it makes, which would make every one a scope of its own.
 _NUMBERING = (", seq = ", ", stashed seq = ", ", op_id = ", ", sizes = [")

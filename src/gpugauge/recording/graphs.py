@@ -102,7 +102,10 @@ class HiddenTurns:
 
     def _hidden(self, work: RecordArray, replays: "Replays") -> RecordArray:
         before, after, start_ns = idle_gaps(work, np.zeros(len(work), np.int64), _LEAST_INNER_GAP_NS)
-        gaps, is_first = chosen(work, after), work["correlation"][before] != work["correlation"][after]
+        gaps, last = chosen(work, after), chosen(work, before)
+        # Where CUPTI does see every turn, as inside another recording, they come without a correlation id.
+        is_seen_turn = (last["correlation"] == 0) & (last["node"] >> _HALF == gaps["node"] >> _HALF)
+        is_first = (last["correlation"] != gaps["correlation"]) & ~is_seen_turn
         hides = self._is_older(gaps) & np.where(is_first, _follows_unrecorded(gaps, work), gaps["graph"] == 0)
         launched_ns = replays.returned_ns(gaps)
         self.is_whole &= not (hides & is_first & (launched_ns == _NOT_YET)).any()

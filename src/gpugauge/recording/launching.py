@@ -59,7 +59,7 @@ def run_program(command: Sequence[str], root: Path, options: Options, window: Wi
     on = not window.paused and not window.delay_s
     with (
         private_folder() as folder,
-        _removed_even_after_a_kill(folder),
+        _removed_even_after_a_kill(folder.parent),
         Switch(root, layout.new_id()).created(on) as switch,
         Collector(root, options, folder, on) as collector,
     ):
