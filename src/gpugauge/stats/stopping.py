@@ -68,9 +68,11 @@ class Stopping:
         last = count >= self._max_samples or elapsed >= self._timeout
         if count >= self._look or (last and count >= FIRST_LOOK):
             short = count < SHORT_COUNT and elapsed < _SHORT_S
-            if not (short and count < FIRST_LOOK_IF_SHORT):
+            if short and count < FIRST_LOOK_IF_SHORT:
+                self._look = min(2 * count, FIRST_LOOK_IF_SHORT)
+            else:
                 self.converged = reached(self._precision / (_QUIETER_IF_SHORT if short else 1))
-            self._look = 2 * count
+                self._look = 2 * count
         return self.converged or last
 
     def judged(self, found: Estimate) -> Estimate:

@@ -187,6 +187,7 @@ def listen(
     tracing adds to them, and only this listener hears of them. `cubins` is for PC sampling.
     """
     wanted = detail.wanted | Want.TRANSFERS | (Want.SERIAL_KERNELS | Want.ALONE if serial else Want.KERNELS)
+    wanted |= traced() & Want.MIGRATIONS  # CUPTI can take two seconds to switch these off
     if nvtx:
         route_nvtx()
         wanted |= Want.RANGES
