@@ -4,7 +4,7 @@
 EXPORT const uint32_t gg_version = VERSION;
 Settings settings;
 Header *channels[];  // one that is closed stays mapped, since threads use them without a lock
-static pthread_mutex_t locks[] = {[0 ... RING_BLOBS] = PTHREAD_MUTEX_INITIALIZER};  // to write to that ring
+static int is_writing[RING_BLOBS + 1];  // a lock for each kind of ring, at half the cost of a mutex
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t joining = PTHREAD_ONCE_INIT;
 // Keys whose blobs the readers have. Two keys may share a place, and then a blob is sent again.
@@ -23,10 +23,13 @@ static int append(Header *channel, RingState *ring, const char *data, size_t siz
     uint64_t unread = ring->head - LOAD(ring->tail);
     if (unread + size > ring->size) return 0;
     if (!unread) ring->start = ring->head;  // starting over leaves most pages of a large ring untouched
-    size_t at = (ring->head - ring->start) % ring->size;
-    size_t part = size < ring->size - at ? size : ring->size - at;
-    memcpy(memory + at, data, part);
-    memcpy(memory, data + part, size - part);
+    size_t at = (ring->head - ring->start) % ring->size, room = ring->size - at;
+    if (size <= room) {
+        memcpy(memory + at, data, size);
+    } else {
+        memcpy(memory + at, data, room);
+        memcpy(memory, data + room, size - room);
+    }
     STORE(ring->head, ring->head + size);
     __builtin_prefetch(memory + at + size, 1);
     return 1;
@@ -35,19 +38,20 @@ static int append(Header *channel, RingState *ring, const char *data, size_t siz
 // Writes to each reader that wants any of `need`. Gives 0 if one had no room, which is counted there.
 int put(int which, uint32_t need, const void *data, size_t size) {
     int all_fit = 1;
-    pthread_mutex_lock(&locks[which]);
+    for (int tries = 0; SWAP(is_writing[which], 1); tries++)
+        if (tries > 1000) usleep(1);
     EACH_CHANNEL {
         RingState *ring = &channel->rings[which];
         if (!(LOAD(channel->wanted) & need) || append(channel, ring, data, size)) continue;
         ring->dropped++;
         all_fit = 0;
     }
-    pthread_mutex_unlock(&locks[which]);
+    STORE(is_writing[which], 0);
     return all_fit;
 }
 
 // A row without a thread or a time is of this thread and of now. Gives its time.
-int64_t put_row(uint32_t need, Row row) {
+__attribute__((flatten)) int64_t put_row(uint32_t need, Row row) {
     row.thread = row.thread ?: thread_id();
     row.start_ns = row.start_ns ?: now_ns();
     put(RING_ROWS, need, &row, sizeof row);
@@ -146,7 +150,7 @@ void join_run(void) { pthread_once(&joining, open_to_run); }
 
 // In a forked child, where a lock may be held by a thread that does not exist there.
 void forget_channels(void) {
-    EACH(lock, locks) pthread_mutex_init(lock, NULL);
+    memset(is_writing, 0, sizeof is_writing);
     pthread_mutex_init(&opening, NULL);
     joining = (pthread_once_t)PTHREAD_ONCE_INIT;
     memset(channels, 0, sizeof channels);

@@ -232,7 +232,7 @@ class Settings(Structure):
         ("is_fault", c_uint8 * 1024),  # by the driver's error, whether no work ends after it
         ("variables", c_char * 32 * 16),  # of the environment, to be sent as facts
         *_fields(c_char * 128, "cupti_names driver_names python_names"),  # of libraries, one on each line
-        ("helper_thread", c_char * 16),  # how the names of autograd's threads begin
+        ("helper_thread", c_char * 16),  # a part of the names of autograd's threads
     )
 
 

@@ -217,13 +217,14 @@ static uint64_t native_stack(void) { return 0; }
 // The stack of the calling thread, whose frames cannot change meanwhile. It is sampled from then on.
 uint64_t own_stack(void) {
     static int helper_was_last;
-    static __thread char name[16];
+    static __thread int is_helper = -1;
     if (LOAD(careful_walks) < 0) return 0;
     if (!python) return native_stack();
     if (!is_initialised()) return 0;  // as Python ends, it frees the frames of daemon threads, even in here
     // Autograd's threads work for one that waits in `backward`. That one's stack is taken as they begin.
-    if (!*name) pthread_getname_np(pthread_self(), name, sizeof name);
-    int is_helper = !strncmp(name, settings.helper_thread, strlen(settings.helper_thread));
+    char name[16];
+    if (is_helper < 0)
+        is_helper = !pthread_getname_np(pthread_self(), name, 16) && strstr(name, settings.helper_thread);
     if (LOAD(helper_was_last) != is_helper && !SWAP(helper_was_last, is_helper)) sample_all();
     uintptr_t thread_state = (uintptr_t)this_thread_state(), module = LOAD(module_code), key;
     if (!thread_state) return HELPER;
