@@ -113,6 +113,8 @@ class ProcessSource:
         probe, layer, writer, source = self._probe, self._layer, self._writer, self._writer.source
         has_stacks = bool(writer.rows["stacks"])
         self._covered_ns, complete = probe.close(end_ns, has_stacks) if probe else (end_ns, True)
+        if layer and probe and probe.uses_cuda:  # the window goes on, so work that was never read is a loss
+            layer.last_ns = self._covered_ns
         self._describe()
         if layer and writer.rows["frame_counters"]:
             writer.write(layer.counters())
