@@ -55,7 +55,8 @@ static void lend(char **bytes, size_t *size, size_t *most_records) {
     *bytes = NULL;
     *most_records = 0;
     for (Buffer *buffer = buffers; !*bytes && buffer < buffers + settings.most_buffers; buffer++) {
-        if (!__sync_bool_compare_and_swap(&buffer->lent_ns, 0, now_ns())) continue;
+        int64_t unique_ns = (now_ns() & -COUNT(buffers)) - (buffer - buffers);
+        if (!__sync_bool_compare_and_swap(&buffer->lent_ns, 0, unique_ns)) continue;
         // A record is shipped as RECORD_BYTES, even if it is shorter and the last.
         STORE(buffer->bytes, *bytes = buffer->bytes ?: calloc(1, BUFFER_BYTES + RECORD_BYTES));
         if (!*bytes) STORE(buffer->lent_ns, 0);
@@ -97,7 +98,8 @@ static void ship(Buffer *buffer) {
 static Buffer *first_lent_after(int64_t time_ns) {
     Buffer *first = NULL;
     EACH(buffer, buffers)
-        if (LOAD(buffer->lent_ns) > time_ns && (!first || buffer->lent_ns < first->lent_ns)) first = buffer;
+        if (LOAD(buffer->lent_ns) > time_ns && (!first || LOAD(buffer->lent_ns) < LOAD(first->lent_ns)))
+            first = buffer;
     return first;
 }
 

@@ -1,0 +1,63 @@
+"""The rings of a channel, which the probe writes and Python reads. Each test has a process of its own."""
+
+from tests.probe import stand_in
+
+PRELUDE = """
+import os, threading, time, gpu
+from gpugauge.backends.cuda import control, plan
+from gpugauge.probe.channel import Channel, Inbox, functions, private_folder
+from gpugauge.probe.protocol import Ring, Row, Want
+def mark(number): functions().gg_scope(Row.FRAME, 0, None, number)
+"""
+
+
+def printed(tmp_path, code):
+    run = stand_in.alone(tmp_path, code, prelude=PRELUDE)
+    assert (run.status, run.err) == (0, "")
+    return run.out.split()
+
+
+def test_rows_from_two_threads_come_in_order_around_a_small_ring_or_are_counted(tmp_path):
+    code = """
+        settings = plan.probe_settings(Want.RANGES, for_collector=False)
+        settings.header.rings[Ring.ROWS].size = 64 * 100 + 24  # so that rows straddle its end
+        channel, taken = Channel.open(settings), []
+        threads = [threading.Thread(target=lambda: [mark(n) for n in range(20_000)]) for _ in range(2)]
+        for thread in threads: thread.start()
+        while any(thread.is_alive() for thread in threads):
+            taken += channel.take().rows[["thread", "first"]].tolist()
+        taken += channel.take().rows[["thread", "first"]].tolist()
+        for thread in threads:
+            own = [number for writer, number in taken if writer == thread.native_id]
+            print(own == sorted(set(own)))
+        print(len(taken) + channel.lost()[1])
+        for number in range(101): mark(number)
+        print(channel.take().rows["first"].tolist() == list(range(100)))
+    """
+    assert printed(tmp_path, code) == ["True", "True", "40000", "True"]
+
+
+def test_the_memory_of_a_burst_is_given_back(tmp_path):
+    code = """
+        def shared_mb(): return int(open("/proc/self/status").read().split("RssShmem:")[1].split()[0]) >> 10
+        channel = Channel.open(plan.probe_settings(Want.RANGES, for_collector=False))
+        for _ in range(2):
+            for number in range(80): functions().gg_define(0, 0, bytes([number]) * 2**20, 2**20)
+            print(shared_mb() >= 80, channel.take().blobs[-1], shared_mb() < 40)
+    """
+    assert printed(tmp_path, code) == ["True", "79", "True"] * 2
+
+
+def test_tracing_stops_when_a_collector_reads_no_more(tmp_path):
+    code = """
+        gpu.start()
+        with private_folder() as folder:
+            inbox, settings = Inbox(folder), plan.probe_settings(Want(0))
+            channel = Channel.open(settings, folder)
+            control.switch(channel, Want.KERNELS)
+            print(control.traced() == Want.KERNELS)
+            channel.header.lease = 3
+            while control.traced(): time.sleep(0.01)
+            print(channel.header.closed, control.traces_kernels())
+    """
+    assert printed(tmp_path, code) == ["True", "1", "False"]
