@@ -67,6 +67,8 @@ def tell_error(error: BaseException, probe: ctypes.CDLL) -> None:
     tell = partial(probe.gg_put_memory, Row.REFUSAL, *map(c_int64, (0, 0, size, -1, pool)))
     # The probe reads the stack that is running, so the call goes through a stand-in for each of the error's.
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if frame.f_code.co_filename.endswith((".pyx", ".pxi", ".pxd")):  # Cython adds frames of its own
+            continue
         names = filter(partial(hasattr, frame.f_code), ("co_filename", "co_name", "co_qualname"))
         place = {name: getattr(frame.f_code, name) for name in names}
         relay = (lambda call: call()).__code__.replace(co_firstlineno=max(line or 1, 1), **place)

@@ -23,8 +23,8 @@ from gpugauge.recording.writer import LiveWriter
 
 Samples = NDArray[np.void]
 
-# Each sample costs the host some 80 µs. This still resolves kernels of 100 µs, where they run many times.
-INTERVAL_NS = 400_000
+# Each sample costs the host about 100 µs. This still resolves kernels of 100 µs that run many times.
+INTERVAL_NS = 600_000
 _START_S, _CATCH_UP_S = 30.0, 1.0
 # Samples come ten times a second, and wait for the program's first work to be heard of.
 _MOST_DELIVERIES = 256

@@ -54,8 +54,11 @@ class Gpus:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for sampler in self._samplers.values():
-            sampler.close()
+        self.stop_sampling()
+
+    def stop_sampling(self) -> None:
+        while self._samplers:
+            self._samplers.popitem()[1].close()
 
     def read(self) -> list[GpuState]:
         return [self._state(index, uuid) for index, uuid in enumerate(self._uuids)]

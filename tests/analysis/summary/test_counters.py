@@ -19,6 +19,8 @@ from tests.analysis.captures import summary
 # Microseconds, and then the shares of SMs, tensor cores and DRAM. All of DRAM is 3,000 bytes a nanosecond.
 KERNELS = {
     "gemm": (170, 1.0, 0.9, 0.2),
+    "cold gemm": (50, 1.0, 0.9, 0.9),
+    "warm gemm": (120, 1.0, 0.9, 0.05),
     "tiny": (3, 0.1, 0.0, 0.0),
     "copy": (110, 0.95, 0.0, 0.85),
     "chase": (400, 0.9, 0.0, 0.05),
@@ -27,7 +29,7 @@ KERNELS = {
     "pause": (3000, 0.0, 0.0, 0.0),
     "stranger": (3000, 0.8, 0.0, 0.5),
 }
-UNRECORDED = ("pause", "stranger")
+UNRECORDED = ("pause", "stranger", "warm gemm")
 STEP = ["gemm", "tiny", "copy", "chase"]
 
 
@@ -53,7 +55,7 @@ def write(root, step=STEP, steps=200, sampled=slice(None), throughout=None):
         "kind": ["kernel"] * len(names),
         "device": [0] * len(names),
         "start_ns": end_ns - time_ns,
-        "end_ns": end_ns,
+        "end_ns": np.where(names == "cold gemm", np.roll(end_ns, -1), end_ns),
         "scope": ["step/forward" if name in ("gemm", "tiny") else "step/rest" for name in names],
         "stack": [tree.add([Frame("train.py", step.index(name) + 1, "main", True)]) for name in names],
     }
@@ -96,6 +98,13 @@ def test_real_samples_give_the_bytes_that_kernels_must_read(tmp_path):
         assert found[name].counters["dram_read_bytes"] / found[name].count == pytest.approx(read, rel=0.05)
         assert found[name].bound == "memory"
     assert [found[name].bound for name in ("matmul", "sleep", "tiny")] == ["compute", "too small", None]
+
+
+def test_a_kernel_that_reads_most_at_its_start_keeps_its_bytes(tmp_path):
+    """The two parts of the product are recorded as one kernel."""
+    found = write(tmp_path, ["cold gemm", "warm gemm", "copy", "chase"], steps=400)
+    gemm = next(each for each in found.work if each.name == "cold gemm")
+    assert gemm.counters["dram_bytes"] == pytest.approx(400 * (50 * 0.9 + 120 * 0.05) * 3e6, rel=0.05)
 
 
 def test_a_device_and_a_step_have_bytes_as_totals_and_the_rest_as_shares(tmp_path):
@@ -149,6 +158,6 @@ def test_another_process_is_told_from_idle_time(tmp_path):
 
 
 def test_missing_samples_are_said(tmp_path):
-    found = write(tmp_path, sampled=slice(174, None))
-    assert found.warnings == ["The counters of GPU 0, with their totals, cover only 50.0% of its time."]
+    found = write(tmp_path, sampled=slice(116, None))
+    assert found.warnings == ["The counters of GPU 0, with their totals, cover only 50.1% of its time."]
     assert found.work[0].counters["dram_bytes"] == pytest.approx(200 * 400e3 * 0.05 * 3000, rel=0.05)

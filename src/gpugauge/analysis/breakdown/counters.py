@@ -19,17 +19,19 @@ from gpugauge.model.tables import LINKS, SAMPLED_COUNTERS
 from gpugauge.model.trees import ROOT
 from gpugauge.query.catalogue import WORK_COLUMNS, Role
 from gpugauge.query.scan import Bundle, Chunk, Scan, bundles, has_times
-from gpugauge.stats.mixtures import Mixtures
+from gpugauge.stats.mixtures import Mixtures, Overlaps
 from gpugauge.timeline.intervals import IntervalSet
 
 _IS_SHARE = np.array([name.endswith("_active") for name in SAMPLED_COUNTERS])
+# Of the shares, those that say how busy a unit is. The others swing with the tail of any one kernel.
+_IS_UNIT = ~np.isin(SAMPLED_COUNTERS, ["gpu_active", "sm_active", "warps_active"])[_IS_SHARE]
 _SM = SAMPLED_COUNTERS.index("sm_active")
 # The fit's time grows with the square of the kinds. Beyond this many, those with least time share column 0.
 _MOST_KINDS, _MOST_SCOPES, _MOST_FITTED_SAMPLES = 768, 256, 200_000
 # Work is of one kind only if its durations are within a factor of two, or all below twice this.
 _SHORT_NS = 16_000
-# SMs that are active this far from any recorded work belong to another process.
-_APART_NS, _ACTIVE = 1_000_000, 0.005
+# SMs that were active for longer than the recorded work in and this near a sample worked for another process.
+_APART_NS, _NOISE = 200_000, 0.005
 _TOLERATED_FOREIGN = 0.02  # as a share of the sampled time
 
 
@@ -73,7 +75,7 @@ class Kind(NamedTuple):
 class DeviceCounters:
     whole: Amounts = field(default_factory=Amounts)
     steady: Amounts = field(default_factory=Amounts)
-    foreign_ns: int = 0  # in which SMs were active, away from all recorded work
+    foreign_ns: int = 0  # of the samples that show another process's work
 
     @property
     def is_shared(self) -> bool:
@@ -161,7 +163,7 @@ class Counters:
             codes = np.arange(len(self.kinds))[own]
             longest = codes[np.argsort(-self.time_ns[codes], kind="stable")[:_MOST_KINDS]]
             self._column[longest] = np.arange(len(longest)) + 1
-            self._fits[device] = Mixtures(len(longest) + 1, len(_IS_SHARE), int(_IS_SHARE.sum()))
+            self._fits[device] = Mixtures(len(longest) + 1, len(_IS_SHARE), _IS_UNIT)
 
     def _load_samples(self, bundle: Bundle) -> Rows:
         table, rows = self._breakdown.catalogue.read(bundle, "device", *SAMPLED_COUNTERS)
@@ -199,12 +201,12 @@ class Counters:
         # Samples near the edge of the chunk are left out, since the work around them is not at hand.
         start, end = samples.rows["start"] - _APART_NS, samples.rows["end"] + _APART_NS
         known = (start >= work.lo) & (end <= work.hi) & samples.fresh
-        alone = IntervalSet(*work.times()).within(start, end) == 0
-        counters.foreign_ns += int(active_ns[known & alone & (rates[:, _SM] > _ACTIVE)].sum())
+        worked = IntervalSet(*work.times()).within(start, end) / (end - start - 2 * _APART_NS)
+        counters.foreign_ns += int(active_ns[known & (rates[:, _SM] > worked + _NOISE)].sum())
         if device in self._fits:
             fitted = take(samples.rows, np.flatnonzero(known)[::stride])
-            piece, sample, share = _overlaps(work.rows, fitted)
-            self._fits[device].add(fitted["rates"], sample, self._column[work.rows["kind"][piece]], share)
+            overlaps = _overlaps(work.rows, self._column[work.rows["kind"]], fitted)
+            self._fits[device].add(fitted["rates"], fitted["end"] - fitted["start"], overlaps)
 
 
 def _sum(rates: Floats, times_ns: Ints) -> Floats:
@@ -212,12 +214,12 @@ def _sum(rates: Floats, times_ns: Ints) -> Floats:
     return amounts
 
 
-def _overlaps(work: Rows, samples: Rows) -> tuple[Ints, Ints, Floats]:
-    """For each overlap of a piece of work with a sample: their indices, and its share of the sample."""
+def _overlaps(work: Rows, kinds: Ints, samples: Rows) -> Overlaps:
     first = np.searchsorted(samples["end"], work["start"], side="right")
     count = (np.searchsorted(samples["start"], work["end"]) - first).clip(0)
     piece = np.repeat(np.arange(len(first)), count)
     sample = np.arange(len(piece)) - np.repeat(np.cumsum(count) - count - first, count)
-    start, end = samples["start"][sample], samples["end"][sample]
-    inside_ns = np.minimum(end, work["end"][piece]) - np.maximum(start, work["start"][piece])
-    return piece, sample, inside_ns.clip(0) / (end - start)
+    began_ns, time_ns = work["start"][piece], (work["end"] - work["start"]).clip(1)[piece]
+    start_ns, end_ns = samples["start"][sample], samples["end"][sample]
+    start, end = (((edge_ns - began_ns) / time_ns).clip(0, 1) for edge_ns in (start_ns, end_ns))
+    return Overlaps(sample, kinds[piece], time_ns / (end_ns - start_ns), start, end)

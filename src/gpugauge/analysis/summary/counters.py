@@ -66,7 +66,7 @@ class CounterShares:
 def counter_notes(device: DeviceSummary, counters: DeviceCounters) -> Iterator[str]:
     if counters.is_shared:
         yield (
-            f"Another process ran on {device.label}, for at least {duration(counters.foreign_ns)}. The "
+            f"Another process ran on {device.label}, during at least {duration(counters.foreign_ns)}. The "
             "device's counters include its work, so none are given for kernels, lines or scopes."
         )
     if (share := counters.whole.time_ns / max(device.window_ns, 1)) < _ENOUGH_SAMPLED:

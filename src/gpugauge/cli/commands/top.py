@@ -55,7 +55,10 @@ def command(
         for _ in range(count) if count else itertools.count():
             time.sleep(max(due_ns - time.monotonic_ns(), 0) / 1e9)
             due_ns = time.monotonic_ns() + interval_ns
-            states, recent = gpus.read() if gpus else [], follower.read() if follower else None
+            recent = follower.read() if follower else None
+            if gpus and recent and any(device.counters for device in recent.devices):
+                gpus.stop_sampling()  # the recording has them, and had stored none when we began
+            states = gpus.read() if gpus else []
             if as_json:
                 reading = {"unix_ns": time.time_ns(), "devices": states, "capture": recent}
                 print(to_json(reading).decode(), flush=True)

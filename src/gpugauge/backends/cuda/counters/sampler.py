@@ -54,12 +54,8 @@ _METRICS = {
     ],
     "special_active": ["sm__inst_executed_pipe_xu_realtime", "sm__inst_executed_pipe_xu"],
     "integer_active": ["sm__inst_executed_pipe_alu_realtime", "sm__pipe_alu_cycles_active"],
-    "fp32_active": [
-        "TPC.TriageCompute.sm__inst_executed_pipe_fma_realtime",
-        "TPC.TriageCompute.sm__pipe_fma_cycles_active_realtime",
-        "sm__inst_executed_pipe_fma_realtime",
-        "sm__pipe_fma_cycles_active_realtime",
-    ],
+    # Only Turing and the A100 have this. Later chips' FP32 is as fast as their issue, and never the limit.
+    "fp32_active": ["sm__inst_executed_pipe_fma_realtime"],
 }
 # Shares come as percentages, and L2's traffic in sectors.
 _FACTORS = {name: 0.01 if name.endswith("_active") else 1 for name in _METRICS} | {"l2_bytes": 32}
@@ -68,7 +64,7 @@ SAMPLE = np.dtype([("start_ns", "i8"), ("end_ns", "i8"), *((name, "f8") for name
 _SEND_EVERY_S = 0.1
 # The buffer is in the host's memory, and holds some seconds of samples.
 _BUFFER_BYTES, _MOST_SAMPLES = 256 << 20, 8192
-_SPARE_NS = 50_000_000
+_SPARE_NS = 20_000_000
 
 
 def one_pass(chip: str) -> tuple[Configuration, list[str]]:
@@ -104,30 +100,14 @@ class Sampling:
             triggerMode=GPU_TIME_INTERVAL,
             **self._of,
         )
-        self._image = np.empty(0, np.uint8)
+        self._image, self._room = np.empty(0, np.uint8), 0
         self._interval_ns, self._taken_ns = interval_ns, time.perf_counter_ns()
 
     def take(self) -> NDArray[np.void]:
         """The samples that the GPU has made since the last call."""
-        # CUPTI drops the samples for which the image has no room, and clearing a large one takes long.
-        before_ns, self._taken_ns = self._taken_ns, time.perf_counter_ns()
-        size = invoke(
-            "cuptiPmSamplingGetCounterDataSize",
-            pMetricNames=self._configuration.names,
-            numMetrics=len(self._columns),
-            maxSamples=min((self._taken_ns - before_ns + _SPARE_NS) // self._interval_ns + 2, _MOST_SAMPLES),
-            **self._of,
-        ).counterDataSize
-        if not size <= len(self._image) < 4 * size:
-            self._image = np.empty(2 * size, np.uint8)
-        data, address = self._image[:size], self._image.ctypes.data
-        image = {"pCounterDataImage": address, "counterDataImageSize": size}
-        invoke(
-            "cuptiPmSamplingCounterDataImageInitialize",
-            pCounterData=address,
-            counterDataSize=size,
-            **self._of,
-        )
+        self._clear_image()
+        image = {"pCounterDataImage": self._image.ctypes.data, "counterDataImageSize": len(self._image)}
+        self._taken_ns = time.perf_counter_ns()
         invoke("cuptiPmSamplingDecodeData", **self._of, **image)
         # No sample counts as completed where one metric is absent, as NVLink's can be, yet they are good.
         count = invoke("cuptiPmSamplingGetCounterDataInfo", **image).numPopulatedSamples
@@ -138,10 +118,23 @@ class Sampling:
         )
         spans = np.array([(each.startTimestamp, each.endTimestamp) for each in times], np.int64)
         samples["start_ns"], samples["end_ns"] = spans.reshape(-1, 2).T + _to_our_clock_ns()
-        values = dict(zip(self._columns, self._configuration.evaluate(data, count).values(), strict=True))
+        values = dict(
+            zip(self._columns, self._configuration.evaluate(self._image, count).values(), strict=True)
+        )
         for name, factor in _FACTORS.items():
             samples[name] = values.get(name, np.nan) * factor
         return samples
+
+    def _clear_image(self) -> None:
+        """CUPTI drops the samples for which the image has no room, and clearing a large one takes long."""
+        due = (time.perf_counter_ns() - self._taken_ns + _SPARE_NS) // self._interval_ns + 2
+        if not min(due, _MOST_SAMPLES) <= self._room <= due * 1.25:
+            self._room = min(due + due // 16, _MOST_SAMPLES)
+            names = {"pMetricNames": self._configuration.names, "numMetrics": len(self._columns)}
+            asked = invoke("cuptiPmSamplingGetCounterDataSize", maxSamples=self._room, **names, **self._of)
+            self._image = np.empty(asked.counterDataSize, np.uint8)
+        image = {"pCounterData": self._image.ctypes.data, "counterDataSize": len(self._image)}
+        invoke("cuptiPmSamplingCounterDataImageInitialize", **image, **self._of)
 
 
 @contextmanager
