@@ -1,7 +1,7 @@
 """Reads how the machine's GPUs are used now. It needs nothing from the programs that use them."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -22,7 +22,7 @@ class GpuProcess(Struct, frozen=True):
 
 
 class GpuState(Struct, frozen=True, kw_only=True):
-    """What a GPU does not give is None."""
+    """One reading of a GPU. What the GPU does not give is None."""
 
     index: int  # as in nvidia-smi
     uuid: str
@@ -41,20 +41,13 @@ class GpuState(Struct, frozen=True, kw_only=True):
 
 
 class Gpus:
-    """With `counters`, it holds those of every GPU while it is entered."""
+    """Reads every GPU of the machine. With `counters`, it holds theirs until `stop_sampling`."""
 
     def __init__(self, counters: bool) -> None:
-        self._uuids, self._counters = nvml.uuids(), counters
-        self._samplers: dict[str, Sampler] = {}
-
-    def __enter__(self) -> Self:
-        self._samplers = {uuid: Sampler(uuid, _INTERVAL_NS) for uuid in self._uuids if self._counters}
+        self._uuids = nvml.uuids()
+        self._samplers = {uuid: Sampler(uuid, _INTERVAL_NS) for uuid in self._uuids if counters}
         for sampler in self._samplers.values():
             sampler.wait_until_started()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stop_sampling()
 
     def stop_sampling(self) -> None:
         while self._samplers:
@@ -65,9 +58,7 @@ class Gpus:
 
     def _state(self, index: int, uuid: str) -> GpuState:
         readings: dict[str, Any] = {**nvml.read_all(uuid), **nvml.read_use(uuid)}
-        sampler, counters = self._samplers.get(uuid), None
-        if sampler and len(samples := sampler.take()):
-            counters = _means(samples)
+        sampler = self._samplers.get(uuid)
         throttle = reasons(int(readings.pop("throttle", 0)) & SLOWING)
         held = sorted(nvml.processes(uuid, graphics=True).items(), key=lambda pair: -(pair[1] or 0))
         return GpuState(
@@ -75,7 +66,7 @@ class Gpus:
             uuid=uuid,
             throttle=throttle,
             processes=[GpuProcess(pid, nvml.process_name(uuid, pid), size) for pid, size in held],
-            counters=counters,
+            counters=_means(samples) if sampler and len(samples := sampler.take()) else None,
             counters_error=sampler.error if sampler else None,
             **readings,
         )

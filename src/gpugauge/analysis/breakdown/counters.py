@@ -5,7 +5,7 @@ least squares finds those rates from how the samples fall on the work.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -95,20 +95,6 @@ class Counters:
             self._choose_kinds()
             self._read_samples()
 
-    def by_name(self) -> dict[Hashable, Amounts]:
-        """By the work's name and kind, such as "kernel"."""
-        return self._amounts(lambda kind: [self._breakdown.catalogue.names.keys[kind.name]])
-
-    def by_line(self) -> dict[Hashable, Amounts]:
-        stacks = self._breakdown.stacks
-        line = stacks.charged_line(self._breakdown.selection.library)
-        return self._amounts(lambda kind: filter(None, [stacks.locations.keys[line[kind.stack]]]))
-
-    def by_scope(self) -> dict[Hashable, Amounts]:
-        """By the names in a scope's path. A scope includes those inside it."""
-        scopes = self._breakdown.catalogue.scopes
-        return self._amounts(lambda kind: map(scopes.chain, scopes.lineage(kind.scope)))
-
     def sm_shares(self, device: int) -> Iterator[tuple[int, float]]:
         """Each kind of compute work on the device, with a rough share of the SMs that it keeps active."""
         if fit := self._fits.get(device):
@@ -116,12 +102,21 @@ class Counters:
                 if kind.device == device and kind.role == Role.COMPUTE:
                     yield code, float(fit.rates[self._column[code], _SM].clip(0, 1))
 
-    def _amounts(self, keys_of: Callable[[Kind], Iterable[Hashable]]) -> dict[Hashable, Amounts]:
-        """Adds up the kinds under each of their keys. Where the fit cannot resolve a key, its sum is NaN."""
+    def by_row(self) -> dict[Hashable, Amounts]:
+        """The counters of a summary's rows, which are NaN where the fit cannot resolve them.
+
+        The keys are ("work", (name, kind)), ("line", location) and ("scope", the names in its path).
+        """
+        catalogue, stacks = self._breakdown.catalogue, self._breakdown.stacks
+        line, wanted = stacks.charged_line(self._breakdown.selection.library), catalogue.wanted_processes()
         members: defaultdict[tuple[Hashable, int], list[int]] = defaultdict(list)
-        wanted = self._breakdown.catalogue.wanted_processes()
         for code, kind in enumerate(self.kinds.keys):
-            for key in keys_of(kind) if wanted[kind.process] and self.time_ns[code] else ():
+            keys: list[Hashable] = [
+                ("work", catalogue.names.keys[kind.name]),
+                ("line", stacks.locations.keys[line[kind.stack]]),
+                *(("scope", catalogue.scopes.chain(each)) for each in catalogue.scopes.lineage(kind.scope)),
+            ]
+            for key in keys if wanted[kind.process] and self.time_ns[code] else ():
                 members[key, kind.device].append(code)
         found: defaultdict[Hashable, Amounts] = defaultdict(Amounts)
         for (key, device), codes in members.items():

@@ -30,33 +30,34 @@ _ENOUGH_SAMPLED = 0.98
 
 @dataclass
 class CounterShares:
-    """Counters by the keys of a summary's rows, in a form that can be added up over groups."""
+    """What `Counters.by_row` gives, added up over the groups of a capture."""
 
-    names: dict[Hashable, Amounts] = field(default_factory=dict)
-    lines: dict[Hashable, Amounts] = field(default_factory=dict)
-    scopes: dict[Hashable, Amounts] = field(default_factory=dict)
+    by_row: dict[Hashable, Amounts] = field(default_factory=dict)
 
     @classmethod
     def of(cls, counters: Counters) -> Self:
-        return cls(counters.by_name(), counters.by_line(), counters.by_scope())
+        return cls(counters.by_row())
 
     def merge(self, other: "CounterShares") -> None:
-        for own, more in zip(vars(self).values(), vars(other).values(), strict=True):
-            own.update({key: own.get(key, Amounts()).plus(amounts) for key, amounts in more.items()})
+        for key, amounts in other.by_row.items():
+            self.by_row[key] = self.by_row.get(key, Amounts()).plus(amounts)
 
     def in_work(self, work: list[WorkSummary]) -> list[WorkSummary]:
-        return [self._judged(named) for named in work] if self.names else work
+        return [self._judged(named) for named in work] if self.by_row else work
 
     def in_lines(self, lines: list[LineSummary]) -> list[LineSummary]:
-        return [replace(line, counters=_figures(self.lines, line.location)) for line in lines]
+        return [replace(line, counters=self._figures("line", line.location)) for line in lines]
 
     def in_scopes(self, scopes: list[ScopeSummary]) -> list[ScopeSummary]:
-        if not self.scopes:
+        if not self.by_row:
             return scopes
-        return [replace(scope, counters=_figures(self.scopes, scope.levels)) for scope in scopes]
+        return [replace(scope, counters=self._figures("scope", scope.levels)) for scope in scopes]
+
+    def _figures(self, *key: Hashable) -> dict[str, float | None] | None:
+        return self.by_row[key].figures() if key in self.by_row else None
 
     def _judged(self, work: WorkSummary) -> WorkSummary:
-        figures = _figures(self.names, (work.name, work.kind))
+        figures = self._figures("work", (work.name, work.kind))
         if figures is None or work.mean_ns < _SHORTEST_NS:
             return work
         bound, unit = _bound(figures) if work.kind == "kernel" else (None, None)
@@ -71,10 +72,6 @@ def counter_notes(device: DeviceSummary, counters: DeviceCounters) -> Iterator[s
         )
     if (share := counters.whole.time_ns / max(device.window_ns, 1)) < _ENOUGH_SAMPLED:
         yield f"The counters of {device.label}, with their totals, cover only {percent(share)} of its time."
-
-
-def _figures(amounts: dict[Hashable, Amounts], key: Hashable) -> dict[str, float | None] | None:
-    return amounts[key].figures() if key in amounts else None
 
 
 def _bound(figures: dict[str, float | None]) -> tuple[Bound | None, str | None]:

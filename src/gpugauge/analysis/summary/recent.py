@@ -26,8 +26,8 @@ class Recent(Struct, frozen=True, kw_only=True):
     findings: list[Finding] = []
 
 
-class Follower:
-    """Each `read` opens the capture anew, and reads only its end."""
+class LiveCapture:
+    """A capture that is being written. Each `read` opens it anew, and summarises only its end."""
 
     def __init__(self, root: Path) -> None:
         self._root, self._window_ns = root, _SHORTEST_NS

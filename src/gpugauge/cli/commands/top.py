@@ -34,16 +34,17 @@ def command(
 
     if (interval_ns := parse_time("--interval", interval)) < _SHORTEST_NS:
         raise InputError(f"--interval {interval} is too short. Give 200ms or more.")
-    follower = gpus = note = None
+    live = gpus = note = None
     if capture is not None:
-        from gpugauge.analysis.summary.recent import Follower
+        from gpugauge.analysis.summary.recent import LiveCapture
 
-        follower = Follower(capture)
+        live = LiveCapture(capture)
     with suppress(KeyboardInterrupt), ExitStack() as watching:
         try:
-            gpus = watching.enter_context(Gpus(counters and not (follower and follower.has_counters)))
+            gpus = Gpus(counters and not (live and live.has_counters))
+            watching.callback(gpus.stop_sampling)
         except UnavailableError as error:
-            if follower is None:
+            if live is None:
                 raise
             note = str(error)  # the capture may be on shared storage, and its GPUs elsewhere
         if not as_json:
@@ -55,7 +56,7 @@ def command(
         for _ in range(count) if count else itertools.count():
             time.sleep(max(due_ns - time.monotonic_ns(), 0) / 1e9)
             due_ns = time.monotonic_ns() + interval_ns
-            recent = follower.read() if follower else None
+            recent = live.read() if live else None
             if gpus and recent and any(device.counters for device in recent.devices):
                 gpus.stop_sampling()  # the recording has them, and had stored none when we began
             states = gpus.read() if gpus else []
