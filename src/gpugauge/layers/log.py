@@ -240,7 +240,7 @@ class Frames:
 
     def is_due(self) -> bool:
         """Whether to read back now. If so, it is not due again for a few frames."""
-        if self.current is None or self.turn < _FIRST_FRAMES or ASKED_COUNTERS:
+        if self.turn < _FIRST_FRAMES or ASKED_COUNTERS:
             return True
         now_ns, (turn, time_ns) = perf_counter_ns(), self._read_at
         if due := self.turn >= turn or now_ns >= time_ns:

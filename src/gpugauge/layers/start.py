@@ -2,6 +2,7 @@
 
 import _signal  # type: ignore[import-not-found]
 import ctypes
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -44,6 +45,7 @@ def _handle(event: str, *words: int) -> bool:
     try:
         forget_use(log.folder / LINK)
         _layers[api] = import_module(f"gpugauge.layers.{api.lower()}")
+        gc.freeze()  # or a collection would go through all modules, and cause a stutter
         return bool(getattr(_layers[api], event)(*words))
     except Exception as error:
         log.fail(f"The program's {api} calls are not recorded", error)

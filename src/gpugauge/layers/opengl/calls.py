@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from ctypes import string_at
+from ctypes import c_char_p
 from functools import partial
 from time import perf_counter_ns
 
@@ -49,7 +49,7 @@ def _when_in_use(method: Callable[..., None]) -> Callable[..., None]:
 def _flush(*_: int) -> None:
     if submissions := _current.submissions:
         submissions.close()
-        submissions.read()
+        submissions.read_if_due()
 
 
 def _made_current(system: WindowSystem, result: int, _state: None, display: int, *arguments: int) -> None:
@@ -75,7 +75,7 @@ def on_scope(_name: bytes | None, _commands: int) -> None:
     """A submission ends at each edge of a `gg.scope`, so that all of it belongs to one."""
     if submissions := _current.submissions:
         submissions.close()
-        submissions.read_if_many()
+        submissions.read_if_due()
 
 
 def _wait(*_: int) -> int:
@@ -116,7 +116,7 @@ def _set_interval(submissions: Submissions, *arguments: int) -> None:
 
 def _push_group(_source: int, _number: int, length: int, text: int) -> None:
     if text and (submissions := _current.submissions or _in_use()):
-        submissions.open_label(string_at(text) if length < 0 else MEMORY[text : text + length].tobytes())
+        submissions.open_label(c_char_p(text).value if length < 0 else MEMORY[text : text + length].tobytes())
 
 
 def _push_marker(length: int, text: int) -> None:

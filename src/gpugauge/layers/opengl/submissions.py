@@ -24,7 +24,7 @@ from gpugauge.model.errors import GaugeError
 
 _DEADLINE_S = 2.0
 # A program that never flushes still has its timestamps read.
-_MOST_EVENTS, _MOST_UNREAD = 4096, 64
+_MOST_EVENTS = 4096
 
 
 class Submissions(Queue):
@@ -40,9 +40,13 @@ class Submissions(Queue):
         self.compiling = False  # into a display list, which would take in our commands too
         self.is_open = False
         self._events: list[r.Event] = []
+        self._packed: tuple[object, bytes] = (
+            None,
+            b"",
+        )  # the latest events that were read, which tend to repeat
         self._stamps, self._labels_skipped = 0, labels.skipped
         self._in_order = False  # whether each timestamp needs flushes to stay in order with dispatches
-        self._plain = False  # whether a submission is open, and an event needs nothing but its timestamp
+        self._plain = False  # whether an event needs nothing but its timestamp
         self._color_depth: int | None = None
         self._queries: Any = None
         self.counting: Counting | None = None
@@ -75,7 +79,7 @@ class Submissions(Queue):
         mute(0)
         if not self.is_open or self.compiling:
             return
-        self.is_open = self._plain = False
+        self.is_open = False
         self._mark(r.CLOSE_SUBMISSION)
         self.unread[-1] += self._stamps, self.counting.take() if self.counting else []
         self._events = []
@@ -94,7 +98,7 @@ class Submissions(Queue):
             if self.counting:
                 self.counting.spoil_hardware()
 
-    def open_label(self, name: bytes) -> None:
+    def open_label(self, name: bytes | None) -> None:
         if not labels.on or self.compiling:
             return
         labels.opened += 1
@@ -104,7 +108,7 @@ class Submissions(Queue):
             self._mark(r.OPEN_LABEL, name)
             return
         self.open()
-        if self._plain:
+        if self.is_open and self._plain:
             self._events.append((r.OPEN_LABEL, name, r.SAME))
         elif self.is_open:
             self._mark(r.OPEN_LABEL, name)
@@ -128,16 +132,11 @@ class Submissions(Queue):
 
     def _mark(self, action: int, name: bytes | None = None) -> None:
         """Notes an event, with a timestamp."""
-        if self._plain:
-            self._queries.write()
-        else:
-            self._write_with_care()
         self._events.append((action, name, self._stamps))
         self._stamps += 1
-        if self.counting and self.is_open:
-            self._events.append(self.counting.resume(self.frames.turn))
-
-    def _write_with_care(self) -> None:
+        if self._plain:
+            self._queries.write()
+            return
         if self.counting:
             self.counting.pause()
         began_ns = perf_counter_ns()
@@ -148,19 +147,23 @@ class Submissions(Queue):
             self.context.gl.glFlush()
         if self._queries.finishes:
             log.thread.waited_ns += perf_counter_ns() - began_ns
+        if self.counting and self.is_open:
+            self._events.append(self.counting.resume(self.frames.turn))
 
     def end_frame(self, stream: str) -> None:
         self.frames.end([(stream, self.sync_interval)])
-        self.read(wait=bool(self.counting and self.counting.must_read_before_turn))
+        if self.frames.is_due():
+            self.read(wait=bool(self.counting and self.counting.must_read_before_turn))
 
-    def read_if_many(self) -> None:
-        if len(self.unread) >= _MOST_UNREAD:
+    def read_if_due(self) -> None:
+        """Without frames it always is, since nothing can be read when the program exits."""
+        if self.unread and (self.frames.current is None or self.frames.is_due()):
             self.read()
 
     def read(self, wait: bool = False) -> None:
         """Logs the submissions that have run, and the frames that are then whole."""
         queries, unread = self._queries, self.unread
-        if not (unread or self.frames.ended) or not (wait or self.frames.is_due()):
+        if not unread and not self.frames.ended:
             return
         if len(unread) > self.is_open:
             try:
@@ -172,7 +175,9 @@ class Submissions(Queue):
             values = self.counting.read(stretches, submit_ns, wait) if self.counting else {}
             if values is None:
                 break
-            found = r.pack_events([(0, events)]), [values], array("Q", queries.arrived[:stamps]).tobytes()
+            if events != self._packed[0]:
+                self._packed = events, r.pack_events([(0, events)])
+            found = self._packed[1], [values], array("Q", queries.arrived[:stamps]).tobytes()
             log.add((r.RUN, self.number, thread, frame, submit_ns, (), *found, perf_counter_ns()))
             del queries.arrived[:stamps], unread[0]
         self.frames.flush()

@@ -56,11 +56,13 @@ def _name_object(handle: int, info_address: int) -> None:
         _queues[named].rename(name)
     elif kind in _NAMED_TYPES and device:
         device.names[kind, named] = name
+        device.passes.clear()
 
 
 def _destroy_named(kind: int, handle: int, destroyed: int) -> None:
     device = devices[word(handle)]
-    device.names.pop((kind, destroyed), None)
+    if device.names.pop((kind, destroyed), None) or kind == c.OBJECT_TYPE_RENDER_PASS:
+        device.passes.clear()
     if kind == c.OBJECT_TYPE_RENDER_PASS:
         device.views.pop(destroyed, None)
 

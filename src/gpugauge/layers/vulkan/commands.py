@@ -29,6 +29,10 @@ class Commands:
     def __init__(self, device: Device, family: Family | None, handle: int, secondary: bool) -> None:
         """`family` is None for a command buffer that cannot be timed at all."""
         self.device, self.family, self.handle, self._secondary = device, family, handle, secondary
+        # On a transfer queue no command can reset a query, so only whole submissions are timed.
+        self._can_write = self._has_queries = int(
+            family is not None and not family.queue_family.transfer_only
+        )
         self._write: Any = family and family.write
         self._blocks: list[Block] = []
         self.name: str | None = None
@@ -42,7 +46,7 @@ class Commands:
         self.last_slot = r.UNTIMED  # of the timestamp at the end of a primary buffer
         self.sees_labels = self.fresh = self.resumes = False
         self.scopes: int | None = None  # how many `gg.scope`s are open, while it is being recorded
-        self.suspended: bool | None = None  # whether its last render pass is; None if it has none
+        self.suspended: bool | None = None  # whether it ends in a suspended pass; None if as it began
 
     def rename(self, name: str) -> None:
         if name != self.name:
@@ -59,8 +63,6 @@ class Commands:
             labels.hold(self)
         else:
             self.events.append((r.FORGET_LABELS, None, r.UNTIMED))
-        # On a transfer queue no command can reset a query, so only whole submissions are timed.
-        self._can_write = int(self.family is not None and not self.family.queue_family.transfer_only)
         if self.counting:
             self.counting.begin(self.device.frames.turn)
         if self._secondary:
@@ -69,8 +71,7 @@ class Commands:
     def _begin_secondary(self, info: Any) -> None:
         self.events.insert(0, (r.OPEN_COMMANDS, self.name or "secondary command buffer", r.UNTIMED))
         # Such a buffer may be executed twice in one primary, and its queries could not be reset in between.
-        if info.flags & c.COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT:
-            self._can_write = 0
+        self._can_write = 0 if info.flags & c.COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT else self._has_queries
         if info.flags & c.COMMAND_BUFFER_USAGE_RENDER_PASS_CONTINUE_BIT:
             inherited = s.CommandBufferInheritanceInfo.from_address(info.pInheritanceInfo)
             rendering = s.find(inherited.pNext, s.CommandBufferInheritanceRenderingInfo)
@@ -79,6 +80,7 @@ class Commands:
             else:
                 self.views = rendering.viewMask.bit_count() or 1
             self.act()
+            self.resume_counting()
 
     def act(self, resumes: bool = False) -> None:
         """To be called before an action command while it is fresh. `resumes` if that resumes a pass."""
@@ -174,7 +176,8 @@ class Commands:
     def _stop(self) -> None:
         self.scopes = None
         labels.release(self)
-        watch(self.handle, False)
+        if self.fresh:
+            watch(self.handle, False)
 
     def free(self) -> None:
         self._stop()

@@ -60,6 +60,7 @@ class Device:
         self.frames, self.reading = Frames(), threading.Lock()
         self.queues: list[Any] = self.frames.queues  # of queues.py
         self.names: dict[tuple[int, int], str] = {}  # by type and handle
+        self.passes: dict[object, tuple[object, int]] = {}  # the name and views of those that have begun
         self.views: dict[int, int] = {}  # by render pass, for those with multiview
         self.swapchains: dict[int, tuple[str, int]] = {}  # the name of each one's stream, and sync interval
         self.streams: dict[int, str] = {}  # by surface, since a resized window gets a new swapchain

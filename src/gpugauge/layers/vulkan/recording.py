@@ -15,8 +15,13 @@ from gpugauge.layers.vulkan.device import Device, Family, devices
 from gpugauge.probe.protocol import When
 
 LABEL_NAME = s.DebugUtilsLabelEXT.pLabelName.offset  # a debug marker has its name there too
-# renderPass, framebuffer and renderArea.extent of a VkRenderPassBeginInfo
-_PASS_FIELDS = struct.Struct(f"{s.RenderPassBeginInfo.renderPass.offset}xQQ8xII").unpack_from
+# Of a VkRenderPassBeginInfo: renderPass, framebuffer and renderArea, as bytes and as numbers.
+_PASS_KEY = struct.Struct(f"{s.RenderPassBeginInfo.renderPass.offset}x32s").unpack_from
+_PASS_FIELDS = struct.Struct("QQ8xII").unpack
+# Of a VkRenderingInfo: flags, width, height, viewMask, colorAttachmentCount and the first two pointers.
+_RENDERING_FIELDS = struct.Struct(f"{s.RenderingInfo.flags.offset}xI8xII4xIIQQ").unpack_from
+_IMAGE_VIEW, _CONTENTS = s.RenderingAttachmentInfo.imageView.offset, s.SubpassBeginInfo.contents.offset
+_PASSES_KNOWN = 4096
 _SECONDARY = c.SUBPASS_CONTENTS_SECONDARY_COMMAND_BUFFERS
 
 command_buffers: dict[int, Commands] = {}
@@ -36,10 +41,9 @@ def _allocated_buffers(result: int, _began_ns: int, handle: int, info_address: i
     if result < 0:
         return
     device, info = devices[word(handle)], s.CommandBufferAllocateInfo.from_address(info_address)
+    family, secondary = _families[device, info.commandPool], info.level == 1
     for commands in words(made, info.commandBufferCount):
-        command_buffers[commands] = Commands(
-            device, _families[device, info.commandPool], commands, info.level == 1
-        )
+        command_buffers[commands] = Commands(device, family, commands, secondary)
         _allocated[device, info.commandPool].add(commands)
 
 
@@ -69,7 +73,6 @@ def forget(device: Device) -> None:
 def _began(result: int, _began_ns: int, handle: int, info_address: int) -> None:
     if result >= 0:
         command_buffers[handle].begin(info_address)
-        command_buffers[handle].resume_counting()
 
 
 def _end(handle: int) -> None:
@@ -134,18 +137,26 @@ def _made_pass(result: int, _began_ns: int, handle: int, info_address: int, _: i
 
 
 def _begin_pass(handle: int, info_address: int, contents: int) -> None:
-    commands = command_buffers[handle]
-    render_pass, framebuffer, width, height = _PASS_FIELDS(MEMORY, info_address)
-    names, views = commands.device.names, commands.device.views
-    name = names and (
-        names.get((c.OBJECT_TYPE_RENDER_PASS, render_pass))
-        or names.get((c.OBJECT_TYPE_FRAMEBUFFER, framebuffer))
-    )
-    commands.open_pass(name or (width, height), views.get(render_pass, 1), contents != _SECONDARY)
+    commands, key = command_buffers[handle], _PASS_KEY(MEMORY, info_address)
+    name, views = commands.device.passes.get(key) or _learn_pass(commands.device, key)
+    if commands.step == views == 1 and not contents:  # as in most passes, nothing changes inside it
+        commands.mark(r.OPEN_PASS, name)
+    else:
+        commands.open_pass(name, views, contents != _SECONDARY)
+
+
+def _learn_pass(device: Device, key: tuple[bytes]) -> tuple[object, int]:
+    """Gives a pass's name, or else its size, and the number of its views."""
+    (render_pass, framebuffer, *size), names = _PASS_FIELDS(key[0]), device.names
+    own = names.get((c.OBJECT_TYPE_RENDER_PASS, render_pass))
+    name = own or names.get((c.OBJECT_TYPE_FRAMEBUFFER, framebuffer)) or tuple(size)
+    if len(device.passes) >= _PASSES_KNOWN:
+        device.passes.clear()
+    return device.passes.setdefault(key, (name, device.views.get(render_pass, 1)))
 
 
 def _begin_pass_2(handle: int, info_address: int, subpass: int) -> None:
-    _begin_pass(handle, info_address, s.SubpassBeginInfo.from_address(subpass).contents)
+    _begin_pass(handle, info_address, word(subpass + _CONTENTS) & 0xFFFFFFFF)
 
 
 def _next_subpass(handle: int, contents: int) -> None:
@@ -153,24 +164,30 @@ def _next_subpass(handle: int, contents: int) -> None:
 
 
 def _next_subpass_2(handle: int, subpass: int) -> None:
-    _next_subpass(handle, s.SubpassBeginInfo.from_address(subpass).contents)
+    _next_subpass(handle, word(subpass + _CONTENTS) & 0xFFFFFFFF)
 
 
 def _begin_rendering(handle: int, info_address: int) -> None:
-    commands, info = command_buffers[handle], s.RenderingInfo.from_address(info_address)
-    flags, size, names, name = info.flags, info.renderArea.extent, commands.device.names, None
-    if names and (targets := info.pColorAttachments if info.colorAttachmentCount else info.pDepthAttachment):
-        name = names.get((c.OBJECT_TYPE_IMAGE_VIEW, targets[0].imageView))
+    flags, width, height, view_mask, has_colors, colors, depth = _RENDERING_FIELDS(MEMORY, info_address)
+    commands, target = command_buffers[handle], colors if has_colors else depth
+    name = target and commands.device.names.get((c.OBJECT_TYPE_IMAGE_VIEW, word(target + _IMAGE_VIEW)))
+    if commands.step == 1 and not flags and not view_mask:
+        commands.mark(r.OPEN_PASS, name or (width, height))
+        return
     commands.open_pass(
-        None if flags & c.RENDERING_RESUMING_BIT else name or (size.width, size.height),
-        info.viewMask.bit_count() or 1,
+        None if flags & c.RENDERING_RESUMING_BIT else name or (width, height),
+        view_mask.bit_count() or 1,
         not flags & c.RENDERING_CONTENTS_SECONDARY_COMMAND_BUFFERS_BIT,
     )
     commands.suspending = bool(flags & c.RENDERING_SUSPENDING_BIT)
 
 
 def _ended_pass(_result: int, _began_ns: int, handle: int) -> None:
-    command_buffers[handle].close_pass()
+    commands = command_buffers[handle]
+    if commands.step == 1 and not commands.suspending:
+        commands.mark(r.CLOSE_PASS)
+    else:
+        commands.close_pass()
 
 
 ACTION = Hook("K", _act, when=When.IF_WATCHED)
