@@ -33,9 +33,10 @@ def parse_time(option: str, text: str) -> int:
 
 
 def _scaled(value: float, units: tuple[tuple[float, str], ...]) -> str:
-    size, unit = next((u for u in units if abs(value) >= u[0]), units[-1])
+    size, unit = next((u for u in units if abs(value) >= 0.99995 * u[0]), units[-1])  # which rounds to 1.000
     scaled = value / size
-    decimals = max(0, 3 - math.floor(math.log10(abs(scaled)))) if scaled and math.isfinite(scaled) else 0
+    rounded = float(f"{abs(scaled):.4g}")
+    decimals = max(0, 3 - math.floor(math.log10(rounded))) if scaled and math.isfinite(scaled) else 0
     return f"{scaled:,.{min(decimals, 6)}f} {unit}"
 
 
