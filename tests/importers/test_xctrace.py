@@ -34,12 +34,22 @@ def test_intervals_are_work_with_their_labels_channels_and_processes(tmp_path):
     ]
     assert rows(capture, "frames", "pid start_ns end_ns gpu_busy_ns") == [
         (70, 960, 2000, 250),
-        (70, 2000, 2100, 100),
-        (5, 2990, 3050, 50),
+        (70, 2000, None, 100),
+        (5, 2990, None, 50),
     ]
     (source,) = capture.sources
     assert [each.name for each in source.processes] == ["WindowServer", "Game (beta) & more"]
     assert (source.devices[0].name, source.devices[0].vendor) == ("M1", "Apple")
+
+
+def test_frames_that_skip_numbers_last_until_the_next_and_a_compositor_does_not_stutter(tmp_path):
+    starts = [20_000_000 * n + 50_000_000 * (n > 6) for n in range(11)]
+    work = [
+        [at, 100, "Vertex", 2 * n + 1, 0, label("", SERVER), SERVER, "M1", 0, 0]
+        for n, at in enumerate(starts)
+    ]
+    (frames,) = opened(tmp_path, export((INTERVALS, work))).summary().frames
+    assert (frames.count, frames.time.median_ns, frames.fps, frames.stutter_count) == (11, 20_000_000, 40, 0)
 
 
 def test_a_folder_or_one_file_of_tables_is_one_recording(tmp_path):

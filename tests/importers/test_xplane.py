@@ -117,6 +117,16 @@ def test_a_file_cut_short_gives_the_planes_that_are_whole(tmp_path):
     assert len(capture.table("work")) == len(WORK) and not capture.sources[0].complete
 
 
+def test_only_tensorflows_groups_that_call_the_gpu_are_steps(tmp_path):
+    host = [
+        ("FunctionRun", US, 9 * US, {"group_id": 1}),
+        ("gemm", 4 * US, US, {"correlation_id": 1, "group_id": 1}),
+        ("FunctionRun", 12 * US, US, {"group_id": 2}),
+    ]
+    capture = opened(tmp_path, space(PLANES | {"/host:CPU": ([(1, "python3", host)], {})}))
+    assert rows(capture, "frames", "start_ns end_ns") == [(0, 9000)]
+
+
 def test_a_trace_without_a_gpu_says_so(tmp_path):
     capture = opened(tmp_path, space({"/device:TPU:0": ([(1, "XLA Ops", WORK)], {})}))
     assert "TPUs are not read" in capture.sources[0].no_work_reason

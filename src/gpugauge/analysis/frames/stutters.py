@@ -30,8 +30,8 @@ _TIMES_THE_UPPER_QUARTILE = 1.4
 _LEAST_EXCESS_NS = 4_000_000
 # With quartiles further apart than this, a program draws on demand and has no pace to miss.
 _UNSTEADY = 3
-# Windows' compositor presents only when something on the screen has changed.
-_DRAWS_ON_DEMAND = "dwm.exe"
+# The compositors of Windows and macOS present only when something on the screen has changed.
+_DRAWS_ON_DEMAND = ("dwm.exe", "windowserver")
 
 # The ranges that can grow in a stutter, from the outermost to the most telling.
 _KINDS = ("commands", "pass", "range")
@@ -67,7 +67,7 @@ def find_stutters(stream: Stream, process: ProcessInfo) -> Stutters | None:
     """The slow frames in the user's window. None if there are none, or if the stream has no usual pace."""
     rows = stream.steady_rows()
     time = rows["end"] - rows["start"]
-    if len(time) < _FEWEST_FRAMES or (process.name or "").lower() == _DRAWS_ON_DEMAND:
+    if len(time) < _FEWEST_FRAMES or (process.name or "").lower() in _DRAWS_ON_DEMAND:
         return None
     if stream.steps and stream.steps.loop and not stream.steps.loop.confirmed:
         return None  # its turns may be parts of a step, and then the time between steps is no stutter

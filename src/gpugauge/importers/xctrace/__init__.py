@@ -250,21 +250,21 @@ def _labels(label: str | None, buffer: str | None, encoder: str | None) -> tuple
 def _with_frames(work: pa.Table) -> tuple[pa.Table, pa.Table]:
     """The work with its `frame`, and the rows of `frames`.
 
-    Each process numbers its own frames. One lasts from its first submission to that of the next.
+    Each process numbers its own frames. One lasts from its first submission to that of the next, so the
+    end of its last is unknown. Numbers can be skipped: WindowServer takes every second one.
     """
     pid, number = integers(work["pid"]), integers(work["frame"])
     framed = (pid >= 0) & (pid < 1 << 31) & (number >= 0) & (number < _NO_FRAME)
     keys, frame = np.unique(pid[framed] << 32 | number[framed], return_inverse=True)
     start, end = (integers(work[edge])[framed] for edge in ("start_ns", "end_ns"))
     submit = np.minimum(integers(work["submit_ns"], LARGEST)[framed], start).clip(min=0)
-    first, last = extent_by_group(frame, submit, end, len(keys))
-    followed = np.flatnonzero((np.diff(keys) == 1) & (np.diff(first) > 0))
-    last[followed] = first[followed + 1]
+    first, _ = extent_by_group(frame, submit, end, len(keys))
+    following = np.roll(first, -1)
     frames = {
         "pid": column(keys >> 32),
         "stream": same_label("Metal", len(keys)),
         "start_ns": column(first),
-        "end_ns": column(last),
+        "end_ns": column(following, (np.diff(keys >> 32, append=-1) != 0) | (following <= first)),
         "gpu_busy_ns": column(busy_by_group(frame, start, end, len(keys))),
     }
     ids = np.zeros(len(work), np.int64)

@@ -39,11 +39,8 @@ def host_rows(plane: Plane) -> Iterator[Batch]:
             is_call, is_step = _has(rows, "correlation_id"), _has(rows, "step_num")
             yield Batch("calls", _calls(only(rows, is_call)))
             _keep(steps, _ranges(rows), is_step)
-            _keep(
-                groups,
-                rows.select(["group_id", "start_ns", "end_ns"]),
-                _has(rows, "group_id") & _has(rows, "start_ns"),
-            )
+            grouped = _has(rows, "group_id") & _has(rows, "start_ns")
+            _keep(groups, rows.select(["group_id", "correlation_id", "start_ns", "end_ns"]), grouped)
             if not _RUNTIME_THREAD.match(line.name):
                 runtime = named(rows, _RUNTIME_EVENT) | _has(rows, "_pt", "_ct", "is_eager")
                 ranges = with_columns(_ranges(rows), runtime=column(runtime))
@@ -100,7 +97,8 @@ def _outside_runtime(rows: pa.Table, wanted: Bools | bool = True) -> pa.Table:
 
 
 def _group_spans(events: pa.Table) -> pa.Table:
-    """Steps for a trace that marks none: one for each group, which is a run of a TensorFlow function."""
+    """Steps for a trace that marks none: one for each run of a TensorFlow function that calls the GPU."""
     groups, group = np.unique(integers(events["group_id"]), return_inverse=True)
     start, end = extent_by_group(group, integers(events["start_ns"]), integers(events["end_ns"]), len(groups))
-    return pa.table({"start_ns": column(start), "end_ns": column(end)})
+    calling = np.unique(group[_has(events, "correlation_id")])
+    return pa.table({"start_ns": column(start[calling]), "end_ns": column(end[calling])})
