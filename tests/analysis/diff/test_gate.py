@@ -15,6 +15,7 @@ from gpugauge.model.tables import Batch
 from tests.analysis.captures import US, add_source, between, kernel
 from tests.analysis.diff.runs import reasons
 from tests.analysis.programs import IDLE, write
+from tests.analysis.simulation import at, run
 
 LAYER = [("gemm", 10_000), ("relu", 2_000), ("norm", 3_000)]
 ADAM = [("adam", 5_000)]
@@ -289,3 +290,15 @@ def test_lines_that_moved_are_followed_through_an_edit(tmp_path):
     moved = [(c.old_location and c.old_location.line, c.new_location.line, c.effect_ns) for c in found.lines]
     assert moved == [(11, 12, 200 * US), (None, 11, 30 * US)]
     assert "train.py:12 (was 11)" in str(found)
+
+
+def test_a_line_that_only_idles_is_not_taken_for_its_neighbour(tmp_path):
+    def program(name, set_up_us):
+        def step(program, number):
+            program.host(at(9), set_up_us * (number == 0))
+            program.host(at(10, "torch/utils/data/dataloader.py:__next__"), 20_000)
+            program.model(11)
+
+        return run(step).save(tmp_path / name)
+
+    assert gg.diff(program("old", 9_000), program("new", 0)).lines == []

@@ -144,7 +144,7 @@ def _pairs(old: CodeTimes, new: CodeTimes) -> Iterator[Pair]:
 
 
 def _aligned(old: Sequence[LineSummary], new: Sequence[LineSummary]) -> Iterator[Pair]:
-    """A capture holds no source text, so the lines of an edited function are told by what they launch."""
-    before, after = ([line.main_work for line in side] for side in (old, new))
+    """A capture holds no source text, so the lines of an edited function are told by what they do."""
+    before, after = ([line.main_work or line.idle_cause for line in side] for side in (old, new))
     for _, i, i_end, j, j_end in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
         yield from zip_longest(old[i:i_end], new[j:j_end])
