@@ -98,9 +98,9 @@ def audit(source: Source, parts: Mapping[str, list[Part]]) -> tuple[list[str], l
         holes += [_between(source, parts["work"][-1:], [])]
     if lacking:
         source.complete = False
+        idle = " Time that those rows may have covered is not counted as idle." * bool(holes)
         source.warnings.append(
-            f"The capture is damaged: it lacks {listed(lacking, 4)}. Time that those rows may have "
-            "covered is not counted as idle. Copy the whole folder again."
+            f"The capture is damaged: it lacks {listed(lacking, 4)}.{idle} Copy the whole folder again."
         )
     source.warnings += _remarks(source, sum(map(len, parts.values())))
     return lacking, holes

@@ -79,6 +79,31 @@ def test_a_gap_before_work_that_was_queued_is_not_blamed_on_the_host(tmp_path):
     assert "an event" in found.next_step
 
 
+def test_long_gaps_name_the_longest_of_all_and_the_part_that_was_not_the_hosts(tmp_path):
+    work = [kernel(at, at + 100, at - 9) for at in (0, 4_100, 8_200)] + [kernel(13_300, 13_400, 8_200)]
+    found = findings(add_source(tmp_path, work=never_repeating(work)))["idle_gaps"]
+    assert "The longest, 5.000 ms, began at 8.300 ms" in found.evidence and found.start_ns == 8_300 * US
+    assert "For 5.000 ms the next work had been submitted" in found.evidence
+
+
+def test_the_first_step_of_a_trace_from_mid_run_compiles_nothing(tmp_path):
+    work = [kernel(at, at + 100, at - 9, name=f"k{at % 10_000}") for at in range(0, 20_000, 2_500)]
+    frames = [between(at, at + 10_000, stream="steps") for at in (0, 10_000)]
+    parts = {part.part for part in summary(add_source(tmp_path, work=work, frames=frames)).budget}
+    assert "idle: host work" in parts and "idle: compilation" not in parts
+
+
+def test_one_allocation_is_not_said_to_recur(tmp_path):
+    work, calls = [kernel(0, 100, -9), kernel(5_000, 5_100, 4_995)], [between(200, 4_900, name="cudaMalloc")]
+    found = findings(add_source(tmp_path, work=work, calls=calls))
+    assert found["allocator_churn"].title == "The GPU waits for an allocation"
+
+
+def test_cudnns_float32_gradients_are_products_without_tensor_cores(tmp_path):
+    work = queued(name="void cudnn::detail::dgrad_engine<float, 512, 6, 5, 3, 3, 3, false>(int)")
+    assert list(findings(add_source(tmp_path, work=work))) == ["no_tensor_cores"]
+
+
 @pytest.mark.parametrize("kind", ["packet", "job", "range"])
 def test_idleness_is_no_fault_on_a_desktop_or_between_timestamps(tmp_path, kind):
     work = [kernel(16_000 * n, 16_000 * n + 2_000, kind=kind) for n in range(20)]

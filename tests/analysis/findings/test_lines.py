@@ -2,6 +2,7 @@
 
 import pytest
 
+import gpugauge as gg
 from gpugauge.model.locations import Location
 from gpugauge.query import scan
 from tests.analysis.captures import MS, US, summary
@@ -250,3 +251,28 @@ def test_a_wait_in_jax_makes_no_call_and_is_found_from_samples(tmp_path, inner):
     (found,) = summary(run(step, 60).save(tmp_path)).findings
     assert (found.kind, found.location.line) == ("synchronisation", PLANTED)
     assert found.step_at_stake_ns == pytest.approx(540 * US, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("frame", "name", "advice"),
+    [
+        ("diffusers/pipeline_stable_diffusion_xl.py:__call__", "void at::native::add<float>(int)", ".item()"),
+        ("vllm/worker.py:run", "void allreduce_fusion_kernel<float>(at::native::Params)", ".item()"),
+        ("engine.cu:step", "relax(float*)", "launch the next work"),
+        ("numpy/core.py:asarray", "loop_add_fusion_3", "block_until_ready"),
+    ],
+)
+def test_a_remedy_is_that_of_the_framework_in_use(tmp_path, frame, name, advice):
+    def step(program, _):
+        program.launch(at(10), 500, name)
+        program.read(at(PLANTED, frame))
+        program.host(at(5), 400)
+
+    found = {finding.kind: finding for finding in summary(run(step).save(tmp_path)).findings}
+    assert advice in found["synchronisation"].next_step
+
+
+def test_a_window_is_not_said_to_hold_steady_steps_or_to_be_the_whole_run(tmp_path):
+    capture = gg.open(run(lambda program, _: read(program, True)).save(tmp_path))
+    assert "steady" in str(capture.summary()) and "steady" not in str(capture.summary(from_ns=0))
+    assert "window holds too few whole steps" in str(capture.summary(from_ns=450 * MS, to_ns=453 * MS))

@@ -27,9 +27,9 @@ LONG_GAP_NS = 1_000_000
 # Convolutions count as matrix products. "nvjet" is cuBLAS on Hopper, and "cijk_" is rocBLAS.
 _PRODUCT = (
     r"gemm|gemv|matmul|nvjet|xmma|cijk_|convol|conv[123]d|[fdw]prop|[dw]grad|winograd|cudnn_\d|splitkreduce"
-    r"|marlin|triton_(tem_|b?mm)"
+    r"|matrix_?mul|marlin|triton_(tem_|b?mm)"
 )
-_FLOAT32_PRODUCT = "sgemm|scudnn|f32f32_f32f32_f32|simt_s"
+_FLOAT32_PRODUCT = r"sgemm|scudnn|f32f32_f32f32_f32|simt_s|grad\w*_engine<float"
 _TELLING = re.compile(f"{ATTENTION}|{_PRODUCT}", re.IGNORECASE)
 # A shorter kernel is held up by its launch and by memory, and tensor cores would gain it little.
 _SHORTEST_FLOAT32_NS = 20_000

@@ -73,7 +73,9 @@ class Gaps:
     def _set_apart_first_uses(self, gaps: Rows, pieces: Rows) -> Rows:
         """A kernel that first runs in a later step, as of an evaluation, has to be chosen and loaded then."""
         if self._steady.steps and gaps["first_use"].any():
-            loading = np.isin(pieces["part"], (Part.HOST, Part.HELD)) & gaps["first_use"][pieces["of"]]
+            # A profiler may start in mid-run, and the kernels of its first step have then run before.
+            first_use = gaps["first_use"] & (gaps["start"] >= self._steady.step_ends_ns[0])
+            loading = np.isin(pieces["part"], (Part.HOST, Part.HELD)) & first_use[pieces["of"]]
             loading &= self._host.launches_from(pieces["stack"])
             pieces["part"] = np.where(loading, Part.FIRST_USE.value, pieces["part"])
         return pieces

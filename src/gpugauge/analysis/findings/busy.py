@@ -74,11 +74,11 @@ def blocking_copies(seen: Evidence) -> Finding | None:
         return None
     blame = seen.blame(seen.by_stack(Part.PAGEABLE_COPIES, Part.COPY_WAIT))
     rate = f", at {quantity(1e9 * size / copying_ns, 'B/s')}" if size and copying_ns > idle_ns else ""
+    idle = f" Such a copy holds up the host, which left the GPU idle for {seen.time(idle_ns)} more."
     advice = Advice(
         "Copies use memory that is not pinned",
         f"{seen.device.label} made {seen.count(seen.account(Part.PAGEABLE_COPIES).count, 'copy', 'copies')} "
-        f"from or to pageable memory, which took {seen.part(copying_ns)}{rate}. Such a copy holds up the "
-        f"host, which left the GPU idle for {seen.time(idle_ns)} more.",
+        f"from or to pageable memory, which took {seen.part(copying_ns)}{rate}.{idle * (idle_ns > 0)}",
         remedy(remedies.PAGEABLE, seen.context(blame)),
     )
     return seen.finding("blocking_copies", Part.COPY_WAIT, saving_ns, blame, advice)

@@ -18,10 +18,10 @@ _WORTH_SAYING_OF_LAUNCHES, _WORTH_GUESSING_OF_LAUNCHES = 0.1, 0.3
 _FEWEST_LAUNCH_GAPS = 10
 # Long gaps look like start-up if nearly all of their time has passed while this share is still to come.
 _NEARLY_ALL, _WORTH_A_WINDOW = 0.98, 0.15
-# This much of a device's work, from one stack or from graphs, is typical of the program.
+# This much of a device's work, or of its long gaps, is typical of the program.
 _TELLING_SHARE = 0.1
-# A line compiles for its first step, and rightly again for a new shape, for evaluation or for a last batch.
-_MOST_COMPILING_STEPS = 4
+# A line compiles or allocates for its first step, and rightly again for a new shape or for evaluation.
+_MOST_REPEATS = 4
 
 
 def slow_loader(seen: Evidence) -> Finding | None:
@@ -57,39 +57,41 @@ def host_work(seen: Evidence) -> Finding | None:
     """Long gaps: the host worked on something else, or work that it had submitted was held up."""
     if not seen.matters(Part.HOST, Part.HELD):
         return None
-    lost_ns = seen.total_ns(Part.HOST, Part.HELD)
-    held = seen.total_ns(Part.HELD) > lost_ns / 2
-    part = Part.HELD if held else Part.HOST
-    blame, (length_ns, at_ns, name) = seen.blame(seen.by_stack(part)), seen.account(part).worst
+    lost_ns, held_ns = seen.total_ns(Part.HOST, Part.HELD), seen.total_ns(Part.HELD)
+    part = Part.HELD if held_ns > lost_ns / 2 else Part.HOST
+    blame = seen.blame(seen.by_stack(part))
     scopes, open_ns = seen.breakdown.catalogue.scopes, seen.breakdown.scopes.long_gaps()
-    names = seen.breakdown.catalogue.names.keys
     title, where = "The GPU stands idle in long gaps", seen.launched_in(part)
-    step = "Put gpugauge.scope or an NVTX range around the host's code to see what it does then."
+    step = "To see what the host does then, record stacks (gpugauge run, with_stack=True) or add scopes."
     if not blame.stack and (scope := main_scope(scopes, open_ns, lost_ns + seen.total_ns(Part.LOADER))):
         path = scopes.path(scope)
         title += f', above all in the scope "{path}"'
         where = f' The host was in the scope "{path}" for {seen.time(min(lost_ns, open_ns[scope]))} of that.'
         step = f'Speed up the host in "{path}", or do that work ahead of time (prefetch, more workers).'
-    if held:
-        where += f" For {seen.time(seen.total_ns(Part.HELD))} the next work had been submitted already."
+    if part == Part.HELD:
         step = (
             "Look for what that work waited on: a launch that loaded code, an event, a host callback, "
             "or another program on this GPU."
         )
-    elif blame.stack:
-        title = "The GPU waits while the host works"
-        step = remedy(remedies.HOST, seen.context(blame))
-    exposing_ns = seen.gaps.causes.exposing_ns.array(len(seen.breakdown.stacks))
-    if not held and 2 * exposing_ns.sum() >= lost_ns and (wait := seen.blame(exposing_ns).location):
-        step += f" Or remove the wait at {wait}, and the GPU works meanwhile."
+    else:
+        if blame.stack:
+            title, where = "The GPU waits while the host works", blame.inside
+            step = remedy(remedies.HOST, seen.context(blame))
+        exposing_ns = seen.gaps.causes.exposing_ns.array(len(seen.breakdown.stacks))
+        if 2 * exposing_ns.sum() >= lost_ns and (wait := seen.blame(exposing_ns).location):
+            step += f" Or remove the wait at {wait}, and the GPU works meanwhile."
+    if held_ns >= _TELLING_SHARE * lost_ns:
+        where += f" For {seen.time(held_ns)} the next work had been submitted already."
     gaps = seen.account(Part.HOST).count + seen.account(Part.HELD).count
+    longest = max(Part.HOST, Part.HELD, key=lambda part: seen.account(part).worst)
+    length_ns, at_ns, name = seen.account(longest).worst
     evidence = (
-        f"{seen.device.label} was idle for {seen.part(lost_ns)}, in {seen.count(gaps, 'gap')}. The longest, "
-        f"{duration(length_ns)}, began at {duration(at_ns)} and ended with "
-        f"{readable(*names[name])}.{where}{blame.inside}"
+        f"{seen.device.label} was idle for {seen.part(lost_ns)}, in {seen.count(gaps, 'gap')}. "
+        f"{'It' if gaps == 1 else f'The longest, {duration(length_ns)},'} began at {duration(at_ns)} and "
+        f"ended with {readable(*seen.breakdown.catalogue.names.keys[name])}.{where}"
     )
     advice = Advice(title, evidence, step + _start_up_advice(seen))
-    return seen.finding("idle_gaps", part, lost_ns, blame, advice)
+    return seen.finding("idle_gaps", longest, lost_ns, blame, advice)
 
 
 def _start_up_advice(seen: Evidence) -> str:
@@ -143,8 +145,9 @@ def allocator_churn(seen: Evidence) -> Finding | None:
     # What is freed has to be allocated again, so the line that frees is the one to change.
     freed_ns = seen.gaps.causes.freeing_ns.array(len(seen.breakdown.stacks))
     blame = seen.blame(freed_ns if freed_ns[1:].any() else seen.by_stack(Part.ALLOCATION))
+    title = "Memory is freed and allocated again" if freed_ns.any() else "Memory is allocated again and again"
     advice = Advice(
-        "Memory is freed and allocated again" if freed_ns.any() else "Memory is allocated again and again",
+        title if seen.account(Part.ALLOCATION).count > _MOST_REPEATS else "The GPU waits for an allocation",
         f"{seen.device.label} was idle for {seen.part(lost_ns)} because of calls to the driver's allocator.",
         remedy(remedies.ALLOCATION, seen.context(blame)),
     )
@@ -174,7 +177,7 @@ def recompilation(seen: Evidence) -> Finding | None:
     step = np.searchsorted(seen.breakdown.steady.step_ends_ns if seen.steps else np.unique(at_ns), at_ns)
     lines = np.unique(np.column_stack((stacks.line[stack], step)), axis=0)[:, 0]
     steps_of_line = np.bincount(lines, minlength=len(stacks.locations))
-    again = steps_of_line[stacks.line] > _MOST_COMPILING_STEPS
+    again = steps_of_line[stacks.line] > _MOST_REPEATS
     by_stack = np.bincount(stack, ns * (step > 0), len(stacks)).astype(np.int64) * again
     lost_ns = int(by_stack.sum())
     steady_ns = int((seen.by_stack(Part.COMPILATION) * again).sum())

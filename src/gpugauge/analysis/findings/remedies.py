@@ -6,7 +6,9 @@ Each table is tried from the top, and its last entry always fits.
 import re
 
 Remedies = dict[str, str]
-_JAX, _CUPY, _TORCH = r"jax/|_fusion|fusion_|^wrapped_", r"cupyx?[/_]", r"torch/|at::native|triton_"
+# XLA's kernels are named as in loop_add_fusion_3. A C++ signature or a file of Stable Diffusion is none.
+_JAX = r"^jax/|^(\w+_)?fusion[\w.]*$|^wrapped_\w+$"
+_CUPY, _TORCH = r"cupyx?[/_]", r"torch/|at::native|triton_"
 _COMPILED = r"torch/_(dynamo|inductor|functorch)/"
 _GENERATE = r"transformers/generation/"
 
@@ -42,8 +44,9 @@ WAIT = {
     _JAX: "Keep the result on the GPU, and read it (float, print, np.asarray) or call block_until_ready() "
     "only every so many steps.",
     _CUPY: "Keep the result on the GPU, and read it (float, if, .get()) only every so many steps.",
-    "": "Keep results on the GPU and read them less often. .item(), .cpu(), printing a tensor, `if tensor` "
-    "and indexing with a mask all wait.",
+    _TORCH: "Keep results on the GPU and read them less often. .item(), .cpu(), printing a tensor, "
+    "`if tensor` and indexing with a mask all wait.",
+    "": "Keep results on the GPU and read them less often, and launch the next work before waiting.",
 }
 LAUNCHES = {
     _GENERATE: 'Let generate() replay CUDA graphs, with cache_implementation="static", '
@@ -89,7 +92,7 @@ COMPILATION = {
 # The last line of its context is the name of the slowest such kernel.
 FLOAT32 = {
     r"volta_": "Run it in float16, with torch.autocast or mixed precision. This GPU has no TF32.",
-    r"jax/|_fusion": 'Use bfloat16, or allow TF32: set jax_default_matmul_precision to "default".',
+    _JAX: 'Use bfloat16, or allow TF32: set jax_default_matmul_precision to "default".',
     _CUPY: "Set CUPY_TF32=1, or use float16.",
     r"(conv|cudnn|prop|grad).*\Z": "Run it under torch.autocast, or allow TF32 with "
     "torch.backends.cudnn.allow_tf32 = True.",

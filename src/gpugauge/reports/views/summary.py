@@ -68,13 +68,14 @@ def _contents(summary: Summary) -> list[str]:
     steps = [stream.count for stream in summary.frames if stream.stream == STEPS]
     frames = sum(process.frames or 0 for process in summary.processes) - sum(steps)
     work = f"{counted(summary.work_count, 'piece')} of work on {counted(len(summary.devices), 'device')}"
+    apart = f" of {len(steps):,} processes" * (len(steps) > 1 and not summary.ranks)
     held = [
         summary.work_count and work,
         summary.ranks and counted(len(summary.ranks), "rank"),
         summary.missing_ranks and not summary.ranks and f"1 of {len(summary.missing_ranks) + 1:,} ranks",
         frames and counted(frames, "frame"),
         # Ranks take each step together.
-        steps and counted(max(steps) if summary.ranks else sum(steps), "step"),
+        steps and counted(max(steps) if summary.ranks else sum(steps), "step") + apart,
         summary.memory and not summary.work_count and "GPU memory",
         summary.measurements and counted(len(summary.measurements), "measurement"),
     ]

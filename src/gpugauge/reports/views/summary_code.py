@@ -29,16 +29,19 @@ _MOST_SHAPES = 3
 
 
 def budget(summary: Summary) -> list[Block]:
+    in_window = summary.from_ns is not None or summary.to_ns is not None
     if (steady := summary.steady) is None:
-        return _without_steps(summary)
+        return _without_steps(summary, in_window)
     origin = next((stream.origin for stream in summary.frames if stream.stream == STEPS), "marked")
     on = f" on {steady.device}" if len(summary.devices) > 1 else ""
     untraced = ""
     if steady.tracer_ns and steady.tracer_ns >= _WORTH_A_ROW * steady.time_ns:
         untraced = f", or about {duration(steady.time_ns - steady.tracer_ns)} without the tracer"
+    # In a window, start-up's steps count too.
+    steps = counted(steady.count, "step" if in_window else "steady step")
     lead = (
         f"A step takes {duration(steady.time_ns)}{on}{untraced} (the mean of "
-        f"{counted(steady.count, 'steady step')} from {duration(steady.from_ns)} on{_ORIGINS[origin]})."
+        f"{steps} from {duration(steady.from_ns)} on{_ORIGINS[origin]})."
     )
     columns = [
         Column(
@@ -51,16 +54,15 @@ def budget(summary: Summary) -> list[Block]:
     return [Paragraph(lead), Table("Budget", shown, columns, whole=True)]
 
 
-def _without_steps(summary: Summary) -> list[Block]:
-    if summary.frames or not any(work.kind == "kernel" for work in summary.work[:100]):
+def _without_steps(summary: Summary, in_window: bool) -> list[Block]:
+    has_frames = any(stream.stream != STEPS for stream in summary.frames)
+    if has_frames or not any(work.kind == "kernel" for work in summary.work[:100]):
         return []
-    return [
-        Paragraph(
-            "Nothing repeats, so the whole run is judged. If it has steps, record three or more, end each "
-            "with gg.frame(), or give --frame-on.",
-            "faint",
-        )
-    ]
+    if in_window:
+        return [Paragraph("The window holds too few whole steps, so all of it is judged.", "faint")]
+    why = "Too few steps are steady" if summary.frames else "Nothing repeats"
+    how = "If it has steps, record three or more, end each with gg.frame(), or give --frame-on."
+    return [Paragraph(f"{why}, so the whole run is judged. {how}", "faint")]
 
 
 def code_tables(summary: Summary) -> list[Block]:
