@@ -29,6 +29,10 @@ PEERS = {
     },
     "MangoHud": {"MANGOHUD": "1", "MANGOHUD_CONFIG": "no_display"},
 }
+LABELLED = """
+    select count(distinct submit_ns) from work where kind = 'range'
+    and submit_ns > (select quantile_disc(submit_ns, 0.1) from work where kind = 'submission')
+"""
 
 
 def run(command, folder, tool="gpugauge"):
@@ -44,10 +48,18 @@ def run(command, folder, tool="gpugauge"):
 
 
 def figures(command, tool):
-    """The numbers that the program prints, and the collector's CPU time and the wall time in seconds."""
+    """The numbers that the program prints, how many submissions after its first tenth have labels, and the
+    collector's CPU time and the wall time in seconds."""
     with tempfile.TemporaryDirectory() as folder:
         began, began_cpu = time.perf_counter(), time.process_time()
-        return [*run(command, folder, tool), time.process_time() - began_cpu, time.perf_counter() - began]
+        printed = run(command, folder, tool)
+        times = time.process_time() - began_cpu, time.perf_counter() - began
+        recorded = tool == "gpugauge" and any(Path(folder, "a.gauge").glob("sources/*"))
+        return [
+            *printed,
+            gg.open(Path(folder, "a.gauge")).sql(LABELLED)[0][0].as_py() if recorded else 0,
+            *times,
+        ]
 
 
 def best(command, tools):
@@ -94,16 +106,16 @@ def frame(count=3000, pause_us=300):
 
 
 def labels(count=2000, threads=4, each=1000, host_us=4000):
-    found = best(vulkan("frames", count, threads, 5, each, 1, host_us), ["none", "gpugauge"])
-    (bare_us, bare_cpu_us, *_), (time_us, cpu_us, *_) = found.values()
-    row = [
-        threads * each,
-        threads,
-        f"{bare_us:.0f}",
-        f"{time_us / bare_us - 1:+.1%}",
-        f"{cpu_us / bare_cpu_us - 1:+.1%}",
-    ]
-    print_table(["Labels in a frame", "Threads", "Frame (µs)", "Time", "CPU time"], [row])
+    """Labels are timed in about one frame a second, so the run must last several to show their cost."""
+    command = vulkan("frames", count, threads, 5, each, 1, host_us)
+    (bare_us, bare_cpu_us, *_), (time_us, cpu_us, *_, timed, _, _) = best(
+        command, ["none", "gpugauge"]
+    ).values()
+    changes = [f"{time_us / bare_us - 1:+.1%}", f"{cpu_us / bare_cpu_us - 1:+.1%}"]
+    print_table(
+        ["Labels in a frame", "Threads", "Frame (µs)", "Frames", "With timed labels", "Time", "CPU time"],
+        [[threads * each, threads, f"{bare_us:.0f}", count - count // 10, timed, *changes]],
+    )
 
 
 def memory():

@@ -203,7 +203,7 @@ def test_a_scope_around_many_frames_belongs_to_none(tmp_path):
 def test_a_program_without_frames_loses_nothing_in_bounded_memory(api, tmp_path):
     with (
         mock.patch("gpugauge.backends.vulkan.marker.MOST_LIVE_MARKS", 1024),
-        mock.patch("gpugauge.backends.webgpu.readback.MOST_SLOTS", 2048),
+        mock.patch("gpugauge.backends.webgpu.timestamps.MOST_SLOTS", 2048),
         mock.patch.object(scope_recorder, "_ROUND_EVERY_S", 0.02),
         mock.patch.object(scope_recorder, "_POLL_EVERY_SCOPES", 100),
         mock.patch.object(timed_scopes, "_MOST_THAT_RAN_ONCE", 100),

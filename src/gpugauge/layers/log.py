@@ -108,8 +108,9 @@ class Log:
         """Sets fields of the source."""
         self.add((r.FACTS, fields))
 
-    def device(self, device: Device) -> int:
-        """Gives the index of a GPU, which is the same for all of its contexts."""
+    def device(self, device: Device, api: tuple[str, str]) -> int:
+        """Notes a GPU and an API with its version. Gives the GPU's index, which all its contexts share."""
+        self.facts(api=api[0], api_version=api[1])
         with self._lock:
             if device not in self._devices:
                 self.add((r.DEVICE, msgspec.to_builtins(device) | {"index": len(self._devices)}))

@@ -4,7 +4,7 @@ import functools
 from ctypes import byref, c_int, c_ubyte, c_uint, c_void_p
 
 from gpugauge.backends.opengl import native
-from gpugauge.backends.opengl.demo import link
+from gpugauge.backends.opengl.backend import link
 from gpugauge.backends.opengl.functions import Functions
 
 GL_COMPUTE_SHADER = 0x91B9

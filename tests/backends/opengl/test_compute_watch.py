@@ -32,7 +32,7 @@ def test_times_that_missed_a_dispatch_are_withdrawn_and_the_next_are_right(holde
 @under(IRIS)
 def test_the_programs_own_query_of_dispatches_is_left_running():
     with OpenGL.headless() as gl:
-        scene, target = Scene(gl.context), native.GL_COMPUTE_SHADER_INVOCATIONS
+        scene, target = Scene(gl.context), native.STATISTICS["GL_COMPUTE_SHADER_INVOCATIONS"]
         (theirs,) = gl.context.new_queries(1)
         scene.gl.glBeginQuery(target, theirs)
         assert time_once(gl, scene.compute) == ONE_DISPATCH

@@ -57,6 +57,9 @@ def constants_of(module):
 def test_opengl_declarations_match_the_headers():
     constants = constants_of(native)
     del constants["GL_GPU_DISJOINT_EXT"]
+    constants |= native.STATISTICS
+    for start, names in (("", native.INTEL_KINDS), ("DATA_", native.INTEL_TYPES)):
+        constants |= {f"GL_PERFQUERY_COUNTER_{start}{name.upper()}_INTEL": n for n, name in names.items()}
     check(OPENGL, constants, native.FUNCTIONS)
 
 

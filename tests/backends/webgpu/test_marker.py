@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 import gpugauge as gg
-from gpugauge.backends.webgpu import native, readback
+from gpugauge.backends.webgpu import native, timestamps
 from tests.backends.webgpu.jobs import Jobs, live_objects, with_only
 from tests.mesa import LAVAPIPE, under
 from tests.recording.programs import rows
@@ -87,7 +87,7 @@ def test_work_belongs_to_the_frame_that_submits_it(jobs, record):
     jobs.wait()
 
 
-@mock.patch.object(readback, "MOST_SLOTS", 8 * readback.BLOCK)
+@mock.patch.object(timestamps, "MOST_SLOTS", 8 * timestamps.BLOCK)
 def test_commands_that_are_dropped_give_their_room_back(jobs, record):
     with record(jobs) as recording:
         for _ in range(20):
@@ -100,9 +100,9 @@ def test_commands_that_are_dropped_give_their_room_back(jobs, record):
     assert recording.open().sources[0].lost == 0
 
 
-@pytest.mark.parametrize(("slots", "kept"), [(readback.MOST_SLOTS, 2100), (64, 32)])
+@pytest.mark.parametrize(("slots", "kept"), [(timestamps.MOST_SLOTS, 2100), (64, 32)])
 def test_an_encoder_may_fill_query_sets_and_what_has_no_room_is_lost(jobs, record, slots, kept):
-    with mock.patch.object(readback, "MOST_SLOTS", slots), record(jobs) as recording:
+    with mock.patch.object(timestamps, "MOST_SLOTS", slots), record(jobs) as recording:
         encoder = jobs.device.create_command_encoder()
         for index in range(2100):
             with gg.scope(str(index), encoder):

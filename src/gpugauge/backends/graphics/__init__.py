@@ -6,9 +6,11 @@ import sys
 import time
 from collections.abc import Callable
 from ctypes import c_char_p, c_void_p
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from gpugauge.model.errors import UnavailableError
+
+T = TypeVar("T")
 
 # The longest wait for a GPU. Operating systems reset one long before this, but a software driver can be slow.
 DEADLINE_S = 120.0
@@ -36,15 +38,15 @@ class WarmCache:
         raise UnavailableError("OpenGL, Vulkan and WebGPU have no way to clear the GPU's caches.")
 
 
-def wait_until(ready: Callable[[], object], seconds: float) -> bool:
-    """Asks `ready` again and again, ever more slowly. Gives False if it has not said yes after `seconds`."""
+def wait_for(fetch: Callable[[], T | None], seconds: float) -> T | None:
+    """Calls `fetch`, ever more slowly, until it gives neither None nor False. After `seconds`, gives None."""
     began = time.perf_counter()
-    while not ready():
+    while (found := fetch()) is None or found is False:
         if (waited_s := time.perf_counter() - began) > seconds:
-            return False
+            return None
         if waited_s > _SPIN_S:
             time.sleep(min(waited_s / 50, 1e-3))
-    return True
+    return found
 
 
 def library_at(function: Any) -> str:

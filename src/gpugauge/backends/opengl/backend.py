@@ -1,23 +1,25 @@
-"""`gg.OpenGL`, the OpenGL back end as users pass it to `on=`, and what `gpugauge doctor` says of it."""
+"""`gg.OpenGL`, the OpenGL back end as users pass it to `on=`, with its diagnosis and its demo."""
 
 import ctypes
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from ctypes import byref, c_char_p, c_int, c_uint
 from typing import Self
 
 from gpugauge.backends.graphics import DEADLINE_S, Closing, library_at
 from gpugauge.backends.graphics.counters import INTEL_CYCLES
-from gpugauge.backends.opengl import headless, intel, statistics
+from gpugauge.backends.opengl import headless, intel, native, statistics
 from gpugauge.backends.opengl.catalogue import VENDORS, OpenGLCatalogue
 from gpugauge.backends.opengl.collector import Collector
 from gpugauge.backends.opengl.context import Context, describe
-from gpugauge.backends.opengl.demo import demo_workloads
 from gpugauge.backends.opengl.functions import EGL_LIBRARY, GLError
 from gpugauge.backends.opengl.queries import timestamp_bits
 from gpugauge.backends.opengl.timestamps import Timer, Timestamps
 from gpugauge.backends.protocols import Check
-from gpugauge.model.errors import UnavailableError
+from gpugauge.model.errors import DeviceError, UnavailableError
 from gpugauge.model.measurement import Basis
+from gpugauge.model.scopes import scope
 from gpugauge.model.source import Device
 
 __all__ = ["Context", "GLError", "OpenGL", "demo_workloads", "diagnose", "opened"]
@@ -36,8 +38,7 @@ class OpenGL(Closing):
 
     def __init__(self, *, deadline: float = DEADLINE_S, extension: str | None = None) -> None:
         self.context = Context(deadline)
-        self._extension = extension
-        self._catalogue: OpenGLCatalogue | None = None
+        self.catalogue = functools.cache(functools.partial(OpenGLCatalogue, self.context, extension))
         self._owned = ExitStack()
 
     @classmethod
@@ -71,7 +72,7 @@ class OpenGL(Closing):
         return describe(self.context)
 
     def api(self) -> tuple[str, str | None]:
-        return "OpenGL ES" if self.context.es else "OpenGL", "{}.{}".format(*self.context.version)
+        return self.context.api()
 
     def marker(self) -> Timestamps:
         return Timestamps(self.context)
@@ -81,11 +82,6 @@ class OpenGL(Closing):
         """Ignores `back_to_back`: submissions are flushed and never waited for, so they always are."""
         with Timestamps(self.context, may_stall=True) as timestamps:
             yield Timer(self.context, timestamps)
-
-    def catalogue(self) -> OpenGLCatalogue:
-        if self._catalogue is None:
-            self._catalogue = OpenGLCatalogue(self.context, self._extension)
-        return self._catalogue
 
     def collector(self, names: Sequence[str]) -> "closing[Collector]":
         return closing(Collector(self.context, self.catalogue(), names))
@@ -128,3 +124,75 @@ def _device_checks(subject: str, gl: OpenGL) -> Iterator[Check]:
             yield Check(f"{subject} counters", f"{found}; the hardware's are hidden", ok=False, remedy=remedy)
         else:
             yield Check(f"{subject} counters", found)
+
+
+_COVER_SCREEN = """
+out vec2 at;
+void main() {
+    at = vec2(gl_VertexID % 3 == 1 ? 3.0 : -1.0, gl_VertexID % 3 == 2 ? 3.0 : -1.0);
+    gl_Position = vec4(at, 0.0, 1.0);
+}"""
+_GRADIENT = """
+in vec2 at;
+out vec4 colour;
+void main() { colour = vec4(0.5 + 0.5 * at, 0.5, 1.0); }"""
+_MANDELBROT = """
+in vec2 at;
+out vec4 colour;
+void main() {
+    vec2 c = 1.5 * at - vec2(0.5, 0.0), z = c;
+    int steps = 0;
+    for (; steps < 100 && dot(z, z) < 4.0; steps++) z = vec2(z.x * z.x - z.y * z.y, 2.0 * z.x * z.y) + c;
+    colour = vec4(vec3(steps) / 100.0, 1.0);
+}"""
+
+
+@contextmanager
+def demo_workloads(on: OpenGL) -> Iterator[Mapping[str, Callable[..., object]]]:
+    """Workloads by name. They draw into the context's framebuffer, so it should be a headless one."""
+    context, gl, vertices = on.context, on.context.gl, c_uint()
+    with ExitStack() as made:
+        gl.glGenVertexArrays(1, byref(vertices))
+        made.callback(gl.glDeleteVertexArrays, 1, byref(vertices))
+        gl.glBindVertexArray(vertices)
+        made.callback(gl.glUseProgram, 0)
+        gradient, mandelbrot = (_drawing(context, made, shader) for shader in (_GRADIENT, _MANDELBROT))
+
+        def frame() -> None:
+            with scope("background"):
+                gradient()
+            with scope("fractal"):
+                mandelbrot()
+
+        yield {"gradient": gradient, "mandelbrot": mandelbrot, "frame": frame}
+
+
+def link(context: Context, sources: Mapping[int, str]) -> int:
+    """Compiles a shader for each stage, and links them into a program."""
+    gl, linked = context.gl, c_int()
+    program: int = gl.glCreateProgram()
+    for stage, source in sources.items():
+        shader = gl.glCreateShader(stage)
+        gl.glShaderSource(shader, 1, byref(c_char_p(source.encode())), None)
+        gl.glCompileShader(shader)
+        gl.glAttachShader(program, shader)
+        gl.glDeleteShader(shader)
+    gl.glLinkProgram(program)
+    gl.glGetProgramiv(program, native.GL_LINK_STATUS, byref(linked))
+    if not linked:
+        gl.glDeleteProgram(program)
+        raise DeviceError(f"{context.renderer} refused to link a built-in shader. Update the driver.")
+    return program
+
+
+def _drawing(context: Context, made: ExitStack, fragment: str) -> Callable[[], None]:
+    head = "#version 300 es\nprecision highp float;" if context.es else "#version 330"
+    stages = {native.GL_VERTEX_SHADER: head + _COVER_SCREEN, native.GL_FRAGMENT_SHADER: head + fragment}
+    program = link(context, stages)
+    made.callback(context.gl.glDeleteProgram, program)
+
+    def draw() -> None:
+        context.gl.glUseProgram(program)
+        context.gl.glDrawArrays(native.GL_TRIANGLES, 0, 3)
+
+    return draw

@@ -10,10 +10,10 @@ from gpugauge.backends.graphics import WarmCache
 from gpugauge.backends.graphics.counters import as_column
 from gpugauge.backends.opengl import statistics
 from gpugauge.backends.opengl.catalogue import OpenGLCatalogue
-from gpugauge.backends.opengl.compute_watch import runs_compute_apart
 from gpugauge.backends.opengl.context import Context
 from gpugauge.backends.opengl.functions import GLError
 from gpugauge.backends.opengl.queries import RangeQuery, Selection
+from gpugauge.backends.opengl.statistics import runs_compute_apart
 
 Values = dict[str, list[int | float | None]]
 

@@ -6,12 +6,12 @@ import uuid
 from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from ctypes import byref, c_int, c_uint, create_string_buffer
 from functools import cached_property
 from itertools import repeat
 
-from gpugauge.backends.graphics import DEADLINE_S, wait_until
+from gpugauge.backends.graphics import DEADLINE_S, wait_for
 from gpugauge.backends.opengl import native
 from gpugauge.backends.opengl.functions import Functions, WindowSystem, checked, current_window_system
 from gpugauge.model.errors import DeviceError, InputError, UnavailableError
@@ -60,6 +60,9 @@ class Context:
 
     def _string(self, name: int) -> str:
         return (self.gl.glGetString(name) or b"").decode(errors="replace")
+
+    def api(self) -> tuple[str, str]:
+        return "OpenGL ES" if self.es else "OpenGL", "{}.{}".format(*self.version)
 
     def integer(self, name: int) -> int:
         value = c_int()
@@ -156,7 +159,7 @@ class Context:
         """Waits for the GPU's work, and then a little longer for a result of it."""
         self.finish(progress)
         grace_s = min(self.deadline, _GRACE_S)
-        if not wait_until(available, grace_s):
+        if not wait_for(available, grace_s):
             raise DeviceError(
                 f"{self.renderer} finished its work, but {what} did not arrive in {grace_s:g} s. {advice}"
             )
@@ -187,7 +190,7 @@ class Context:
             ask(name, native.GL_QUERY_RESULT_AVAILABLE, where)
             return not answer.value
 
-        with _NoQueryBuffer(self):
+        with self._without_query_buffer():
             if not names or not missing(names[-1]):
                 return len(names)
             if len(names) == 1 or missing(names[0]):
@@ -198,7 +201,7 @@ class Context:
         """The 64-bit results of some queries, all of which must be available."""
         results = array("Q", [_NOT_WRITTEN]) * len(names)
         places = self.gl.pointers(range(first := results.buffer_info()[0], first + 8 * len(names), 8))
-        with _NoQueryBuffer(self):
+        with self._without_query_buffer():
             list(map(self.gl.hot("glGetQueryObjectui64v"), names, repeat(native.GL_QUERY_RESULT), places))
         if _NOT_WRITTEN in (values := results.tolist()):
             raise DeviceError(
@@ -207,21 +210,13 @@ class Context:
             )
         return values
 
-
-class _NoQueryBuffer:
-    """Unbinds the query buffer for a while, or the driver would take an address for an offset in it."""
-
-    def __init__(self, context: Context) -> None:
-        can_bind = context.has("GL_ARB_query_buffer_object", (4, 4))
-        self._gl, self._bound = context.gl, context.integer(native.GL_QUERY_BUFFER_BINDING) if can_bind else 0
-
-    def __enter__(self) -> None:
-        if self._bound:
-            self._gl.glBindBuffer(native.GL_QUERY_BUFFER, 0)
-
-    def __exit__(self, *_: object) -> None:
-        if self._bound:
-            self._gl.glBindBuffer(native.GL_QUERY_BUFFER, self._bound)
+    def _without_query_buffer(self) -> AbstractContextManager[object]:
+        """Unbinds the query buffer for a while, or the driver would take an address for an offset in it."""
+        undo, can_bind = ExitStack(), self.has("GL_ARB_query_buffer_object", (4, 4))
+        if bound := can_bind and self.integer(native.GL_QUERY_BUFFER_BINDING):
+            self.gl.glBindBuffer(native.GL_QUERY_BUFFER, 0)
+            undo.callback(self.gl.glBindBuffer, native.GL_QUERY_BUFFER, bound)
+        return undo
 
 
 def describe(context: Context) -> Device:

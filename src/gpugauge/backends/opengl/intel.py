@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping, Sequence
 from ctypes import Array, byref, c_char, c_uint, c_uint64, create_string_buffer
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
 
 from gpugauge.backends.opengl import native
 from gpugauge.backends.opengl.context import Context
@@ -16,23 +15,9 @@ from gpugauge.model.errors import DeviceError, InputError
 
 EXTENSION = "GL_INTEL_performance_query"
 
-Kind = Literal["event", "duration_norm", "duration_raw", "throughput", "raw", "timestamp"]
-
-_KINDS: dict[int, Kind] = {
-    native.GL_PERFQUERY_COUNTER_EVENT_INTEL: "event",
-    native.GL_PERFQUERY_COUNTER_DURATION_NORM_INTEL: "duration_norm",
-    native.GL_PERFQUERY_COUNTER_DURATION_RAW_INTEL: "duration_raw",
-    native.GL_PERFQUERY_COUNTER_THROUGHPUT_INTEL: "throughput",
-    native.GL_PERFQUERY_COUNTER_RAW_INTEL: "raw",
-    native.GL_PERFQUERY_COUNTER_TIMESTAMP_INTEL: "timestamp",
-}
-_TYPES: dict[int, ValueType] = {
-    native.GL_PERFQUERY_COUNTER_DATA_UINT32_INTEL: "uint32",
-    native.GL_PERFQUERY_COUNTER_DATA_UINT64_INTEL: "uint64",
-    native.GL_PERFQUERY_COUNTER_DATA_FLOAT_INTEL: "float32",
-    native.GL_PERFQUERY_COUNTER_DATA_DOUBLE_INTEL: "float64",
-    native.GL_PERFQUERY_COUNTER_DATA_BOOL32_INTEL: "bool",
-}
+_TYPES: dict[int, ValueType] = dict(
+    zip(native.INTEL_TYPES, ("uint32", "uint64", "float32", "float64", "bool"), strict=True)
+)
 _FORMATS = {"uint32": "=I", "uint64": "=Q", "float32": "=f", "float64": "=d", "bool": "=I"}
 # Mesa may begin a query on a thread of its own, and then tells of a refusal only when the query is read.
 _REFUSED = f"A query of another metric set may have been active or unread. {NOT_DELIVERED}"
@@ -43,7 +28,7 @@ class QueryCounter:
     id: int
     name: str
     description: str
-    kind: Kind
+    kind: str  # "event", "duration_norm", "duration_raw", "throughput", "raw" or "timestamp"
     type: ValueType
     offset: int
     maximum: int | None  # for a count, the most in one second
@@ -99,7 +84,7 @@ def _counters(context: Context, query: int, count: int) -> tuple[QueryCounter, .
         )
         if data_type.value in _TYPES:
             texts = name.value.decode(errors="replace"), about.value.decode(errors="replace")
-            types = _KINDS.get(kind.value, "raw"), _TYPES[data_type.value]
+            types = native.INTEL_KINDS.get(kind.value, "raw"), _TYPES[data_type.value]
             counters.append(QueryCounter(counter, *texts, *types, offset.value, maximum.value or None))
     return tuple(counters)
 

@@ -1,9 +1,13 @@
-"""Pipeline statistics: counts of vertices, primitives and shader invocations."""
+"""Pipeline statistics, such as counts of vertices, and the use of one to notice compute work on Intel."""
 
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from ctypes import byref, c_int
+from time import perf_counter_ns
 
 from gpugauge.backends.graphics.counters import STATISTICS
-from gpugauge.backends.opengl import compute_watch, native
+from gpugauge.backends.opengl import native
 from gpugauge.backends.opengl.context import Context
 from gpugauge.backends.opengl.queries import RangeQuery
 from gpugauge.model.counters import Counter
@@ -19,24 +23,12 @@ COUNTERS = STATISTICS | {
     )
 }
 
-_GEOMETRY = ("GL_ARB_geometry_shader4", (3, 2))
-_TESSELLATION = ("GL_ARB_tessellation_shader", (4, 0))
-_COMPUTE = ("GL_ARB_compute_shader", (4, 3))
-# Each statistic's target, and the extension or version that its stage needs.
-_PIPELINE = {
-    "vertices_submitted": (native.GL_VERTICES_SUBMITTED, None),
-    "primitives_submitted": (native.GL_PRIMITIVES_SUBMITTED, None),
-    "vertex_shader_invocations": (native.GL_VERTEX_SHADER_INVOCATIONS, None),
-    "geometry_shader_invocations": (native.GL_GEOMETRY_SHADER_INVOCATIONS, _GEOMETRY),
-    "geometry_shader_primitives": (native.GL_GEOMETRY_SHADER_PRIMITIVES_EMITTED, _GEOMETRY),
-    "clipper_invocations": (native.GL_CLIPPING_INPUT_PRIMITIVES, None),
-    "clipper_primitives_out": (native.GL_CLIPPING_OUTPUT_PRIMITIVES, None),
-    "fragment_shader_invocations": (native.GL_FRAGMENT_SHADER_INVOCATIONS, None),
-    "tessellation_control_patches": (native.GL_TESS_CONTROL_SHADER_PATCHES, _TESSELLATION),
-    "tessellation_evaluation_invocations": (native.GL_TESS_EVALUATION_SHADER_INVOCATIONS, _TESSELLATION),
-    "compute_shader_invocations": (native.GL_COMPUTE_SHADER_INVOCATIONS, _COMPUTE),
+# The extension or version that a stage needs, by how the names of its statistics begin.
+_STAGES = {
+    "geometry": ("GL_ARB_geometry_shader4", (3, 2)),
+    "tessellation": ("GL_ARB_tessellation_shader", (4, 0)),
+    "compute": ("GL_ARB_compute_shader", (4, 3)),
 }
-
 _ONE_AT_A_TIME = (
     "OpenGL runs one query of each kind at a time. End the program's own, or leave this counter out."
 )
@@ -47,7 +39,9 @@ def targets(context: Context) -> dict[str, int]:
     context.require_current()
     offered = {}
     if context.has("GL_ARB_pipeline_statistics_query", (4, 6)):
-        offered = {name: t for name, (t, stage) in _PIPELINE.items() if stage is None or context.has(*stage)}
+        lacking = tuple(stage for stage, needs in _STAGES.items() if not context.has(*needs))
+        every = zip(STATISTICS, native.STATISTICS.values(), strict=True)
+        offered = {name: target for name, target in every if not name.startswith(lacking)}
     if not context.es:
         offered["samples_passed"] = native.GL_SAMPLES_PASSED
     if context.has("GL_EXT_transform_feedback", (3, 0), (3, 2)):
@@ -78,8 +72,8 @@ class Statistics(RangeQuery[str]):
         self._queries = dict(zip(wanted, self.context.new_queries(len(wanted)), strict=True))
 
     def _begin(self) -> None:
-        if DISPATCHED in self._targets:
-            compute_watch.release_query(self.context)
+        if DISPATCHED in self._targets and self.context.handle in _watches:
+            _watches[self.context.handle].pause()  # until its next mark
         try:
             for name, target in self._targets.items():
                 with self.context.checked(f"glBeginQuery for {name}", _ONE_AT_A_TIME):
@@ -112,3 +106,115 @@ class Statistics(RangeQuery[str]):
 
     def _delete(self) -> None:
         self.context.delete_queries(list(self._queries.values()))
+
+
+_TARGET = native.STATISTICS["GL_COMPUTE_SHADER_INVOCATIONS"]
+# Mesa numbers programs and shaders from 1, so this many names in a row without a program is the end.
+_LONGEST_GAP = 256
+
+# A context can run one query of a kind, so all who time it share one watch.
+_watches: dict[int | None, "ComputeWatch"] = {}
+
+
+def runs_compute_apart(context: Context) -> bool:
+    is_mesa_intel = context.renderer.startswith("Mesa Intel")
+    return is_mesa_intel and context.has("GL_ARB_compute_shader", (4, 3), (3, 1))
+
+
+@contextmanager
+def watching(context: Context) -> Iterator["ComputeWatch"]:
+    handle = context.handle
+    watch = _watches[handle] = _watches.get(handle) or ComputeWatch(context)
+    watch.users += 1
+    try:
+        yield watch
+    finally:
+        watch.users -= 1
+        if not watch.users:
+            del _watches[handle]
+            watch.close()
+
+
+class ComputeWatch:
+    """Finds out whether a context has run a compute shader, which Mesa's Intel driver would leave untimed.
+
+    iris queues dispatches in a batch of their own, and writes timestamps and counter reports in the batch of
+    the draws. Two timestamps around a dispatch then read 0, unless each is put in order with a flush. That
+    would add to the time of draws, so it is done only once compute work has been seen.
+
+    On the host's clock, no dispatch came before `clear_until_ns`, and one has been known since `seen_ns`.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._counts = context.has("GL_ARB_pipeline_statistics_query", (4, 6))
+        self.active = 0  # the query that is counting dispatches
+        self._ended: deque[tuple[int, int]] = deque()  # query, and when it ended
+        self.users = 0
+        self.clear_until_ns = 0
+        self.seen_ns: int | None = None
+        self.update()
+
+    def resume(self) -> bool:
+        """Watches again after a pause. Gives False once there is no need: compute work has been seen."""
+        if self.active or self.seen_ns or not self._counts:
+            return not self.seen_ns
+        if self._context.target_state(_TARGET, native.GL_CURRENT_QUERY):
+            self._see()  # the program is counting dispatches itself
+        else:
+            (self.active,) = self._context.new_queries(1)
+            self._context.gl.glBeginQuery(_TARGET, self.active)
+        return not self.seen_ns
+
+    def pause(self) -> None:
+        if not self.active:
+            return
+        query, self.active = self.active, 0
+        self._ended.append((query, perf_counter_ns()))
+        if self._context.target_state(_TARGET, native.GL_CURRENT_QUERY) == query:
+            self._context.gl.glEndQuery(_TARGET)
+        else:
+            self._see()
+
+    def update(self, wait: bool = False) -> None:
+        if self.seen_ns:
+            return
+        if not self._counts:
+            self._look_for_programs()
+            return
+        self.pause()
+        if wait and self._ended:
+            last = self._ended[-1][0]
+            self._context.wait_for(lambda: self._context.query_available(last), "a statistic")
+        while self._ended and not self.seen_ns and self._context.query_available(self._ended[0][0]):
+            query, ended_ns = self._ended.popleft()
+            if self._context.query_results([query]) == [0]:
+                self.clear_until_ns = ended_ns
+            else:
+                self._see()
+            self._context.delete_queries([query])
+        self.resume()
+
+    def close(self) -> None:
+        if self._context.is_current():
+            self.pause()
+            self._context.delete_queries([query for query, _ in self._ended])
+
+    def _see(self) -> None:
+        self.seen_ns = perf_counter_ns()
+
+    def _look_for_programs(self) -> None:
+        """For OpenGL ES, which has no statistics: takes a linked program without outputs as compute work."""
+        gl, linked, outputs = self._context.gl, c_int(), c_int()
+        name = last_found = 0
+        while (name := name + 1) < last_found + _LONGEST_GAP:
+            if gl.glIsProgram(name):
+                last_found = name
+                gl.glGetProgramiv(name, native.GL_LINK_STATUS, byref(linked))
+                gl.glGetProgramInterfaceiv(
+                    name, native.GL_PROGRAM_OUTPUT, native.GL_ACTIVE_RESOURCES, byref(outputs)
+                )
+                if linked and not outputs:
+                    self._see()
+                    return
+        self.clear_until_ns = perf_counter_ns()

@@ -11,9 +11,9 @@ import numpy as np
 from gpugauge.backends.graphics import Closing, WarmCache
 from gpugauge.backends.graphics.ticks import TickAxis
 from gpugauge.backends.opengl import native
-from gpugauge.backends.opengl.compute_watch import ComputeWatch, runs_compute_apart, watching
 from gpugauge.backends.opengl.context import Context
 from gpugauge.backends.opengl.queries import TimestampQueries
+from gpugauge.backends.opengl.statistics import ComputeWatch, runs_compute_apart, watching
 from gpugauge.backends.protocols import Timings
 from gpugauge.model.source import ClockPair
 from gpugauge.timeline.clocks import read_pair

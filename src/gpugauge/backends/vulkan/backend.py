@@ -8,31 +8,16 @@ from typing import Any, Literal, Self
 
 from gpugauge.backends.graphics import DEADLINE_S, library_at
 from gpugauge.backends.protocols import Check
+from gpugauge.backends.vulkan import functions, physical
 from gpugauge.backends.vulkan.catalogue import VulkanCatalogue
 from gpugauge.backends.vulkan.collector import VulkanCollector, guard_secondaries
 from gpugauge.backends.vulkan.demo import demo_workloads
 from gpugauge.backends.vulkan.device import LogicalDevice
-from gpugauge.backends.vulkan.functions import (
-    Functions,
-    VulkanError,
-    address_of,
-    as_object,
-    handle_converter,
-    library,
-)
+from gpugauge.backends.vulkan.functions import Functions, VulkanError, address_of
 from gpugauge.backends.vulkan.intel import IntelPerformanceQuery
 from gpugauge.backends.vulkan.khr import KhrCounter, KhrPerformanceQuery, count_passes, list_counters
 from gpugauge.backends.vulkan.marker import MarkPool, VulkanMarker
-from gpugauge.backends.vulkan.physical import (
-    INTEL_COUNTERS,
-    KHR_COUNTERS,
-    PhysicalDevice,
-    Requirements,
-    best_family,
-    choose_device,
-    create_device,
-    create_instance,
-)
+from gpugauge.backends.vulkan.physical import INTEL_COUNTERS, KHR_COUNTERS, PhysicalDevice, Requirements
 from gpugauge.backends.vulkan.queries import PipelineStatistics, Timestamps, check_timestamps
 from gpugauge.backends.vulkan.timer import VulkanTimer
 from gpugauge.model.errors import DeviceError, InputError
@@ -73,17 +58,13 @@ class Vulkan(LogicalDevice):
     ) -> None:
         if not 0 < deadline < math.inf:
             raise InputError(f"deadline must be a positive number of seconds, not {deadline!r}.")
-        self.instance, self.physical_device, self.device, self.queue = (
-            instance,
-            physical_device,
-            device,
-            queue,
-        )
+        self.instance, self.physical_device = instance, physical_device
+        self.device, self.queue = device, queue
         vk, queue_handle = Functions.of_device(address_of(device, "VkDevice")), address_of(queue, "VkQueue")
-        physical = PhysicalDevice.from_handles(instance, physical_device)
+        found = PhysicalDevice.from_handles(instance, physical_device)
         features = [features] if isinstance(features, str) else features
-        super().__init__(physical, vk, (physical.family(family), queue_handle), features)
-        self.deadline, self.as_users_handle = deadline, handle_converter(device)
+        super().__init__(found, vk, (found.family(family), queue_handle), features)
+        self.deadline, self.as_users_handle = deadline, functions.handle_converter(device)
 
     @classmethod
     def create(
@@ -102,13 +83,13 @@ class Vulkan(LogicalDevice):
         if handles not in ("int", "vulkan"):
             raise InputError(f'handles must be "int" or "vulkan", not {handles!r}.')
         with ExitStack() as owned:
-            instance, devices = create_instance(owned)
-            physical = choose_device(devices, device)
-            index = physical.family(best_family(physical).index if family is None else family).index
-            given: Any = instance, physical.handle, *create_device(owned, physical, index, extensions)
+            instance, devices = physical.create_instance(owned)
+            chosen = physical.choose_device(devices, device)
+            index = chosen.family(physical.best_family(chosen).index if family is None else family).index
+            given: Any = instance, chosen.handle, *physical.create_device(owned, chosen, index, extensions)
             if handles == "vulkan":
-                given = map(as_object, _HANDLE_KINDS, given)
-            made = cls(*(*given, index), features=physical.requirements().features, deadline=deadline)
+                given = map(functions.as_object, _HANDLE_KINDS, given)
+            made = cls(*(*given, index), features=chosen.requirements().features, deadline=deadline)
             if made.has(KHR_COUNTERS) or made.has(INTEL_COUNTERS):
                 owned.enter_context(guard_secondaries(made))  # before anyone can look up a way round it
             made._own_instance = True
@@ -163,9 +144,9 @@ opened = Vulkan.create
 def diagnose() -> list[Check]:
     found = []
     try:
-        found.append(Check("loader", library_at(library().vkGetInstanceProcAddr)))
+        found.append(Check("loader", library_at(functions.library().vkGetInstanceProcAddr)))
         with ExitStack() as owned:
-            count = len(create_instance(owned)[1])
+            count = len(physical.create_instance(owned)[1])
     except DeviceError as error:
         return [*found, Check("driver", str(error), ok=False)]
     for index in range(count):

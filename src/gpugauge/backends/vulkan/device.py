@@ -8,6 +8,7 @@ from typing import Any
 
 from gpugauge.backends.graphics import DEADLINE_S, Closing
 from gpugauge.backends.vulkan import constants as c
+from gpugauge.backends.vulkan import physical as p
 from gpugauge.backends.vulkan import structs as s
 from gpugauge.backends.vulkan.functions import (
     Functions,
@@ -15,14 +16,7 @@ from gpugauge.backends.vulkan.functions import (
     filled,
     listed,
 )
-from gpugauge.backends.vulkan.physical import (
-    CALIBRATION,
-    INTEL_COUNTERS,
-    KHR_COUNTERS,
-    Family,
-    PhysicalDevice,
-    Requirements,
-)
+from gpugauge.backends.vulkan.physical import Family, PhysicalDevice, Requirements
 from gpugauge.model.errors import DeviceError, InputError, UnavailableError
 
 _WAIT_SLICE_NS = 100_000_000  # Ctrl-C is noticed between slices
@@ -32,9 +26,9 @@ _BUFFER_USAGE = (
 
 # A device gives out the functions of enabled extensions only.
 _TELLTALES = {
-    KHR_COUNTERS: "vkAcquireProfilingLockKHR",
-    INTEL_COUNTERS: "vkInitializePerformanceApiINTEL",
-    CALIBRATION: "vkGetCalibratedTimestampsEXT",
+    p.KHR_COUNTERS: "vkAcquireProfilingLockKHR",
+    p.INTEL_COUNTERS: "vkInitializePerformanceApiINTEL",
+    p.CALIBRATION: "vkGetCalibratedTimestampsEXT",
 }
 
 
@@ -70,7 +64,7 @@ class LogicalDevice(Closing):
 
     def can_read_clock(self) -> bool:
         """Whether VK_EXT_calibrated_timestamps is enabled, and offers the device's own clock."""
-        if not self.has(CALIBRATION):
+        if not self.has(p.CALIBRATION):
             return False
         domains = self.physical.vk.vkGetPhysicalDeviceCalibrateableTimeDomainsEXT
         return c.TIME_DOMAIN_DEVICE_EXT in listed(c_uint32, domains, self.physical.handle)

@@ -4,7 +4,8 @@ import ctypes
 import functools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from ctypes import POINTER as P
 from ctypes import c_char_p, c_uint32, c_void_p
 from ctypes import c_int32 as code
@@ -121,6 +122,15 @@ class VulkanError(DeviceError):
 
     def __str__(self) -> str:
         return f"{self.call} gave {_CODE_NAMES.get(self.code, 'code')} ({self.code}). {self.advice}".strip()
+
+
+@contextmanager
+def advising(advice: str) -> Iterator[None]:
+    """Adds advice to a VulkanError from inside."""
+    try:
+        yield
+    except VulkanError as error:
+        raise VulkanError(error.call, error.code, advice) from None
 
 
 @functools.cache

@@ -7,7 +7,7 @@ from typing import Literal
 from gpugauge.backends.vulkan import constants as c
 from gpugauge.backends.vulkan import structs as s
 from gpugauge.backends.vulkan.device import LogicalDevice
-from gpugauge.backends.vulkan.functions import VulkanError, address_of, filled, text
+from gpugauge.backends.vulkan.functions import address_of, advising, filled, text
 from gpugauge.backends.vulkan.physical import INTEL_COUNTERS, Requirements
 from gpugauge.backends.vulkan.queries import CountingPool, Results
 from gpugauge.model.counters import Counter
@@ -64,35 +64,24 @@ class IntelPerformanceQuery(CountingPool):
         on.finish()  # a configuration may be released only when nothing runs under it
         self._configured = False
         self._configuration.close()
-        try:
-            info = s.PerformanceConfigurationAcquireInfoINTEL()
+        info = s.PerformanceConfigurationAcquireInfoINTEL()
+        with advising(_NO_METRIC_SET):
             configuration = filled(c_uint64, vk.vkAcquirePerformanceConfigurationINTEL, on.handle, info)
-        except VulkanError as error:
-            raise VulkanError(error.call, error.code, _NO_METRIC_SET) from None
         self._configuration.callback(vk.vkReleasePerformanceConfigurationINTEL, on.handle, configuration)
-        try:
+        with advising(_STREAM_REFUSED):
             vk.vkQueueSetPerformanceConfigurationINTEL(on.queue_handle, configuration)
-        except VulkanError as error:
-            raise VulkanError(error.call, error.code, _STREAM_REFUSED) from None
         self._configured = True
 
     def parameter(self, name: Parameter) -> int | float | bool | str:
         self._check_open()
         code = _code(c.PERFORMANCE_PARAMETER_TYPES, name)
-        value = filled(
-            s.PerformanceValueINTEL, self.on.vk.vkGetPerformanceParameterINTEL, self.on.handle, code
-        )
-        match c.PERFORMANCE_VALUE_TYPES[value.type]:
-            case "uint32":
-                return int(value.data.value32)
-            case "uint64":
-                return int(value.data.value64)
-            case "float":
-                return float(value.data.valueFloat)
-            case "bool":
-                return bool(value.data.valueBool)
-            case _:
-                return text(value.data.valueString or b"")
+        ask = self.on.vk.vkGetPerformanceParameterINTEL
+        found = filled(s.PerformanceValueINTEL, ask, self.on.handle, code)
+        data = found.data
+        if (kind := c.PERFORMANCE_VALUE_TYPES[found.type]) == "string":
+            return text(data.valueString or b"")
+        numbers = {"uint32": data.value32, "uint64": data.value64, "float": data.valueFloat}
+        return numbers.get(kind, bool(data.valueBool))  # type: ignore[no-any-return]
 
     def set_marker(self, commands: object, marker: int) -> None:
         """Sets a number that the reports of later queries in this command buffer carry."""

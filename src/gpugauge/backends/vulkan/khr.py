@@ -12,13 +12,17 @@ from typing import Any, cast
 from gpugauge.backends.vulkan import constants as c
 from gpugauge.backends.vulkan import structs as s
 from gpugauge.backends.vulkan.device import CommandBuffer, LogicalDevice
-from gpugauge.backends.vulkan.functions import VulkanError, filled, text
+from gpugauge.backends.vulkan.functions import advising, filled, text
 from gpugauge.backends.vulkan.physical import COUNTERS_FEATURE, KHR_COUNTERS, Requirements
 from gpugauge.backends.vulkan.queries import CountingPool, Results, Values
 from gpugauge.model.counters import Counter, ValueType
 from gpugauge.model.errors import InputError
 
 _LOCK_SECONDS = 2.0
+_LOCK_REFUSED = (
+    "The profiling lock was refused. Close other profilers of this GPU, and check that this user may read "
+    "its counters. Timing works without the lock."
+)
 _UNITS = {
     "generic": None,
     "percentage": "%",
@@ -166,12 +170,6 @@ def _lock(on: LogicalDevice, owned: ExitStack) -> None:
     on.finish()  # this also lets go of a lock that a stuck submission has kept
     on.claim_counters(owned)
     info = s.AcquireProfilingLockInfoKHR(timeout=int(min(_LOCK_SECONDS, on.deadline) * 1e9))
-    try:
+    with advising(_LOCK_REFUSED):
         on.vk.vkAcquireProfilingLockKHR(on.handle, info)
-    except VulkanError as error:
-        advice = (
-            "The profiling lock was refused. Close other profilers of this GPU, and check that this user may "
-            "read its counters. Timing works without the lock."
-        )
-        raise VulkanError(error.call, error.code, advice) from None
     owned.callback(on.vk.vkReleaseProfilingLockKHR, on.handle)

@@ -1,14 +1,13 @@
 """Query pools: what all kinds share, pipeline statistics, and timestamps."""
 
 import math
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from ctypes import c_uint64, create_string_buffer, pointer
 from struct import iter_unpack
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from gpugauge.backends.graphics import Closing
+from gpugauge.backends.graphics import Closing, wait_for
 from gpugauge.backends.graphics.counters import STATISTICS, as_column
 from gpugauge.backends.vulkan import constants as c
 from gpugauge.backends.vulkan import structs as s
@@ -96,14 +95,12 @@ class QueryPool(Closing):
 
     def _await(self, fetch: Callable[[], T | None]) -> T:
         """Calls `fetch` until it gives something, which is due at once since the work has ended."""
-        limit = time.monotonic() + min(_RESULT_SECONDS, self.on.deadline)
-        while (found := fetch()) is None:
-            if time.monotonic() > limit:
-                raise DeviceError(
-                    f"{self.on.physical.name} finished the work, but vkGetQueryPoolResults still gives "
-                    "VK_NOT_READY. Check that every command buffer that holds a scope or a query was run."
-                )
-            time.sleep(0.001)
+        found = wait_for(fetch, min(_RESULT_SECONDS, self.on.deadline))
+        if found is None:
+            raise DeviceError(
+                f"{self.on.physical.name} finished the work, but vkGetQueryPoolResults still gives "
+                "VK_NOT_READY. Check that every command buffer that holds a scope or a query was run."
+            )
         return found
 
     def close(self) -> None:

@@ -17,7 +17,7 @@ import numpy as np
 
 from gpugauge.backends.protocols import PassListener, Timings
 from gpugauge.backends.webgpu import native, timestamps
-from gpugauge.backends.webgpu.readback import BLOCK, SLOTS_IN_SET, Readback
+from gpugauge.backends.webgpu.timestamps import BLOCK, SLOTS_IN_SET, Readback
 from gpugauge.model.errors import InputError, UnavailableError
 from gpugauge.model.source import ClockPair
 from gpugauge.timeline.clocks import read_pair

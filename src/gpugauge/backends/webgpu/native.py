@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gpugauge.backends.graphics import DEADLINE_S, wait_until
+from gpugauge.backends.graphics import DEADLINE_S, wait_for
 from gpugauge.model.errors import DeviceError, UnavailableError
 
 TIMESTAMPS = "timestamp-query"
@@ -126,7 +126,7 @@ def wait(device: Any, until: Callable[[], bool] | None = None) -> None:
         poll(device)
         return done()
 
-    if not wait_until(has_ended, DEADLINE_S):
+    if not wait_for(has_ended, DEADLINE_S):
         raise DeviceError(f"The wgpu device did not finish its work within {DEADLINE_S:g} s.")
 
 

@@ -68,12 +68,11 @@ def _start(system: str, library: ctypes.CDLL, arguments: tuple[int, int, int, in
     if not _VENDOR_MAIN((f"__{system.lower()}_Main", library))(*arguments) or not WORDS[place]:
         return False
     current = PYFUNCTYPE(c_void_p)(word(exports + 8 * GET_CURRENT_CONTEXT))
-    watched = calls.hooks_for(
-        WindowSystem(system, None, current, CFUNCTYPE(c_void_p, c_char_p)(WORDS[place]))
-    )
+    found = WindowSystem(system, None, current, CFUNCTYPE(c_void_p, c_char_p)(WORDS[place]))
+    hook_for = functools.cache(functools.partial(calls.hook_for, found))  # so that it takes one slot
 
     def looked_up(address: int, _began_ns: int, function: bytes) -> int:
-        return hooks.install(watched[function], address) if address and function in watched else address
+        return hooks.install(hook, address) if address and (hook := hook_for(function)) else address
 
     WORDS[place] = hooks.install(Hook("y", after=looked_up, answers=True), WORDS[place])
     WORDS[(imports >> 3) + IS_PATCH_SUPPORTED[system]] = 0  # patched entry points would go round the hooks

@@ -1,5 +1,6 @@
 """The hook of each OpenGL, GLX and EGL function that the layer watches."""
 
+import re
 import threading
 from collections.abc import Callable
 from ctypes import c_char_p
@@ -143,64 +144,51 @@ def _own_query(submissions: Submissions, target: int | None = None) -> None:
         submissions.counting.give_way(target)
 
 
-_DRAWS = """
-    Begin CallList CallLists Clear ClearBufferiv ClearBufferuiv ClearBufferfv ClearNamedFramebufferiv
-    ClearNamedFramebufferuiv ClearNamedFramebufferfv ClearTexImage BlitFramebuffer GenerateMipmap
-    GenerateTextureMipmap DrawPixels CopyPixels DrawArrays DrawArraysInstanced DrawArraysInstancedBaseInstance
-    DrawArraysIndirect DrawElements DrawElementsBaseVertex DrawElementsInstanced DrawElementsIndirect
-    DrawElementsInstancedBaseVertex DrawElementsInstancedBaseInstance DrawRangeElementsBaseVertex
-    DrawElementsInstancedBaseVertexBaseInstance DrawRangeElements DrawTransformFeedback MultiDrawArrays
-    MultiDrawArraysIndirect MultiDrawArraysIndirectCount MultiDrawElements MultiDrawElementsBaseVertex
-    MultiDrawElementsIndirect MultiDrawElementsIndirectCount
-""".split()  # noqa: SIM905
-_READS = ("Finish", "ReadPixels", "ReadnPixels", "GetTexImage", "GetTextureImage", "GetBufferSubData")
-_SWAPS = ("glXSwapBuffers", "eglSwapBuffers", "eglSwapBuffersWithDamageKHR", "eglSwapBuffersWithDamageEXT")
-_POP = Hook("", _pop_group, when=When.WHILE_LABELS)
-_GL_HOOKS = {
-    **dict.fromkeys(_DRAWS, Hook("", _when_in_use(Submissions.open), when=When.UNLESS_MUTED)),
-    **dict.fromkeys(
-        ("DispatchCompute", "DispatchComputeIndirect"), Hook("", _when_in_use(Submissions.dispatch))
-    ),
-    **dict.fromkeys(("Flush", "FenceSync"), Hook("", _flush)),
-    **{name: Hook("", _wait, partial(_waited, f"gl{name}")) for name in (*_READS, "GetNamedBufferSubData")},
-    **{name: Hook("II", _map, partial(_waited, f"gl{name}")) for name in ("MapBuffer", "MapNamedBuffer")},
-    **{
-        name: Hook("IKKI", _map_range, partial(_waited, f"gl{name}"))
-        for name in ("MapBufferRange", "MapNamedBufferRange")
-    },
-    "ClientWaitSync": Hook("", after=partial(_waited, "glClientWaitSync")),
-    "PushDebugGroup": Hook("IIiK", _push_group, when=When.WHILE_LABELS),
-    "PushGroupMarker": Hook("iK", _push_marker, when=When.WHILE_LABELS),
-    "PopDebugGroup": _POP,
-    "PopGroupMarker": _POP,
-    "NewList": Hook("", _when_in_use(_begin_list)),
-    "EndList": Hook("", after=_ended_list),
-}
-if ASKED_COUNTERS:
-    _GL_HOOKS |= dict.fromkeys(("BeginQuery", "BeginQueryIndexed"), Hook("I", _when_in_use(_own_query)))
-    _GL_HOOKS |= dict.fromkeys(
-        ("BeginPerfMonitorAMD", "BeginPerfQueryINTEL"), Hook("", _when_in_use(_own_query))
-    )
+# Commands that give the GPU work. None may have floats, which no hook passes on.
+_WORK = re.compile(
+    r"gl((Multi)?Draw(Arrays|Elements|RangeElements|TransformFeedback|MeshTasks|Pixels)|CallList|Begin$|Clear$"
+    r"|Clear(Buffer|NamedFramebuffer)(iv|uiv|fv)|ClearTex|Blit|Copy(Image|Tex|Pixels)|Generate\w*Mipmap)"
+)
+_READS = re.compile(r"gl(Finish|Readn?Pixels|GetTex(ture)?Image|Get(Named)?BufferSubData)$")
+_OPEN = Hook("", _when_in_use(Submissions.open), when=When.UNLESS_MUTED)
+_POP, _INTERVAL = Hook("", _pop_group, when=When.WHILE_LABELS), _when_in_use(_set_interval)
 
 
-def hooks_for(system: WindowSystem) -> dict[bytes, Hook]:
-    """The hooks of one vendor, by the names of its functions."""
-    made_current, destroy = partial(_made_current, system), partial(_destroy, system)
-    interval = _when_in_use(_set_interval)
-    hooks = {
-        **{
-            f"gl{name}{end}": hook
-            for name, hook in _GL_HOOKS.items()
-            for end in ("", "ARB", "EXT", "KHR", "OES")
-        },
-        **{name: Hook("KK", _wait, partial(_swapped, name)) for name in _SWAPS},
-        "glXMakeCurrent": Hook("KKK", _flush, made_current),
-        **dict.fromkeys(("glXMakeContextCurrent", "eglMakeCurrent"), Hook("KKKK", _flush, made_current)),
-        "eglReleaseThread": Hook("K", _flush, made_current),
-        **dict.fromkeys(("glXDestroyContext", "eglDestroyContext"), Hook("KK", destroy)),
-        "eglTerminate": Hook("K", destroy),
-        **dict.fromkeys(("glXSwapIntervalMESA", "glXSwapIntervalSGI"), Hook("i", interval)),
-        "eglSwapInterval": Hook("Ki", interval),
-        "glXSwapIntervalEXT": Hook("KKi", interval),
-    }
-    return {name.encode(): hook for name, hook in hooks.items()}
+def hook_for(system: WindowSystem, function: bytes) -> Hook | None:
+    """The hook for one of a vendor's functions, if it has one."""
+    name = re.sub("(ARB|EXT|KHR|OES)$", "", function.decode(errors="replace"))
+    match name:
+        case "glDispatchCompute" | "glDispatchComputeIndirect" | "glDispatchComputeGroupSize":
+            return Hook("", _when_in_use(Submissions.dispatch))
+        case "glFlush" | "glFenceSync":
+            return Hook("", _flush)
+        case "glMapBuffer" | "glMapNamedBuffer":
+            return Hook("II", _map, partial(_waited, name))
+        case "glMapBufferRange" | "glMapNamedBufferRange":
+            return Hook("IKKI", _map_range, partial(_waited, name))
+        case "glClientWaitSync":
+            return Hook("", after=partial(_waited, name))
+        case "glPushDebugGroup":
+            return Hook("IIiK", _push_group, when=When.WHILE_LABELS)
+        case "glPushGroupMarker":
+            return Hook("iK", _push_marker, when=When.WHILE_LABELS)
+        case "glPopDebugGroup" | "glPopGroupMarker":
+            return _POP
+        case "glNewList":
+            return Hook("", _when_in_use(_begin_list))
+        case "glEndList":
+            return Hook("", after=_ended_list)
+        case "glBeginQuery" | "glBeginQueryIndexed" | "glBeginPerfMonitorAMD" | "glBeginPerfQueryINTEL":
+            return Hook("" if "Perf" in name else "I", _when_in_use(_own_query)) if ASKED_COUNTERS else None
+        case "glXSwapBuffers" | "eglSwapBuffers" | "eglSwapBuffersWithDamage":
+            return Hook("KK", _wait, partial(_swapped, name))
+        case "glXMakeCurrent" | "glXMakeContextCurrent" | "eglMakeCurrent" | "eglReleaseThread":
+            count = {"glXMakeCurrent": 3, "eglReleaseThread": 1}.get(name, 4)
+            return Hook("K" * count, _flush, partial(_made_current, system))
+        case "glXDestroyContext" | "eglDestroyContext" | "eglTerminate":
+            return Hook("K" if name == "eglTerminate" else "KK", partial(_destroy, system))
+        case "glXSwapIntervalMESA" | "glXSwapIntervalSGI" | "eglSwapInterval" | "glXSwapInterval":
+            return Hook({"eglSwapInterval": "Ki", "glXSwapInterval": "KKi"}.get(name, "i"), _INTERVAL)
+    if _READS.match(name):
+        return Hook("", _wait, partial(_waited, name))
+    return _OPEN if _WORK.match(name) else None

@@ -12,10 +12,10 @@ from time import perf_counter_ns
 from typing import Any
 
 from gpugauge.backends.opengl import native
-from gpugauge.backends.opengl.compute_watch import runs_compute_apart
 from gpugauge.backends.opengl.context import Context, describe
 from gpugauge.backends.opengl.functions import WindowSystem
 from gpugauge.backends.opengl.queries import TimestampQueries
+from gpugauge.backends.opengl.statistics import runs_compute_apart
 from gpugauge.layers import records as r
 from gpugauge.layers.hooks import mute, quick
 from gpugauge.layers.log import ASKED_COUNTERS, Frames, Queue, labels, log
@@ -55,8 +55,7 @@ class Submissions(Queue):
                 lambda name: quick(cast(getattr(context.gl, name), c_void_p).value)
             )
             context.gl.pointers = iter
-        log.facts(api="OpenGL ES" if context.es else "OpenGL", api_version="{}.{}".format(*context.version))
-        device = log.device(describe(context))
+        device = log.device(describe(context), context.api())
         try:
             self._queries = TimestampQueries(context)
             self.counting = Counting(context) if ASKED_COUNTERS else None

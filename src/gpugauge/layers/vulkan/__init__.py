@@ -4,18 +4,12 @@ import ctypes
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from ctypes import CFUNCTYPE, c_char_p, c_int32, c_uint32, c_void_p, pointer
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpugauge.backends.vulkan import constants as c
+from gpugauge.backends.vulkan import physical as p
 from gpugauge.backends.vulkan import structs as s
 from gpugauge.backends.vulkan.functions import Functions
-from gpugauge.backends.vulkan.physical import (
-    CALIBRATION,
-    COUNTERS_FEATURE,
-    STATISTICS_FEATURE,
-    PhysicalDevice,
-)
 from gpugauge.layers import hooks
 from gpugauge.layers.hooks import word
 from gpugauge.layers.log import ASKED_COUNTERS, log
@@ -51,8 +45,7 @@ LayerDeviceLink = s.plain(
 )
 
 
-@dataclass(frozen=True)
-class _Instance:
+class _Instance(NamedTuple):
     handle: int
     lookup: Lookup
     properties_2: str | None  # the name of its function for extended properties
@@ -152,8 +145,8 @@ def _create_device(physical_handle: int, info_address: int, allocator: int, made
     create = _CREATE_DEVICE(_LOOKUP(link.pfnNextGetInstanceProcAddr)(instance.handle, b"vkCreateDevice"))
     lookup, features = _LOOKUP(link.pfnNextGetDeviceProcAddr), list[str]()
 
-    def physical() -> PhysicalDevice:
-        return PhysicalDevice(Functions(instance.lookup, instance.handle), physical_handle)
+    def physical() -> p.PhysicalDevice:
+        return p.PhysicalDevice(Functions(instance.lookup, instance.handle), physical_handle)
 
     def add(changed: Any, kept: list[object]) -> None:
         features.extend(_enable_for_device(changed, physical(), kept))
@@ -176,18 +169,17 @@ def _create_device(physical_handle: int, info_address: int, allocator: int, made
             adopt = _SET_LOADER_DATA(_loader_node(info, kind, DATA_CALLBACK).u)
             vk = _LayerFunctions(lookup, handle, adopt)
             found = physical()
-            log.facts(api="Vulkan", api_version=found.api_version())
-            index = log.device(found.describe(instance.properties_2))
+            index = log.device(found.describe(instance.properties_2), ("Vulkan", found.api_version()))
             devices[word(handle)] = Device(index, found, vk, info, features if changed else [])
     except Exception as error:
         log.fail("A Vulkan device is not recorded", error)
     return result
 
 
-def _enable_for_device(info: Any, physical: PhysicalDevice, kept: list[object]) -> list[str]:
+def _enable_for_device(info: Any, physical: p.PhysicalDevice, kept: list[object]) -> list[str]:
     """Adds to a device what the layer needs of it. Gives the features that the layer may then use."""
     offered, own = physical.requirements(), _extensions(info)
-    extensions, features = [name for name in offered.extensions if name == CALIBRATION], []
+    extensions, features = [name for name in offered.extensions if name == p.CALIBRATION], []
 
     def switch_on(feature: str, alone: Any, *holders: Any) -> None:
         holder = next(filter(None, (s.editable(info, kind, kept) for kind in (alone, *holders))), None)
@@ -196,28 +188,26 @@ def _enable_for_device(info: Any, physical: PhysicalDevice, kept: list[object]) 
         setattr(holder, feature, True)
         features.append(feature)
 
-    used = [
-        physical.families[queue.queueFamilyIndex]
-        for queue in info.pQueueCreateInfos[: info.queueCreateInfoCount]
-    ]
-    if c.EXT_HOST_QUERY_RESET_EXTENSION_NAME in physical.extensions and any(f.transfer_only for f in used):
+    queues = info.pQueueCreateInfos[: info.queueCreateInfoCount]
+    copies = any(physical.families[queue.queueFamilyIndex].transfer_only for queue in queues)
+    if copies and c.EXT_HOST_QUERY_RESET_EXTENSION_NAME in physical.extensions:
         extensions.append(c.EXT_HOST_QUERY_RESET_EXTENSION_NAME)
         switch_on(HOST_RESET, s.PhysicalDeviceHostQueryResetFeatures, s.PhysicalDeviceVulkan12Features)
-    if ASKED_COUNTERS and STATISTICS_FEATURE in offered.features:
+    if ASKED_COUNTERS and p.STATISTICS_FEATURE in offered.features:
         if (chained := s.editable(info, s.PhysicalDeviceFeatures2, kept)) is not None:
             chained.features.pipelineStatisticsQuery = True
         else:
             given = info.pEnabledFeatures[0] if info.pEnabledFeatures else s.PhysicalDeviceFeatures()
             info.pEnabledFeatures = pointer(s.PhysicalDeviceFeatures.from_buffer_copy(given))
             info.pEnabledFeatures[0].pipelineStatisticsQuery = True
-        features.append(STATISTICS_FEATURE)
-    counting = [name for name in offered.extensions if name != CALIBRATION]
+        features.append(p.STATISTICS_FEATURE)
+    counting = [name for name in offered.extensions if name != p.CALIBRATION]
     if ASKED_COUNTERS and set(counting) & set(own):
         log.warn("The program reads the GPU's hardware counters itself, so gpugauge leaves them alone.")
     elif ASKED_COUNTERS and counting:
         extensions += counting
-        if COUNTERS_FEATURE in offered.features:
-            switch_on(COUNTERS_FEATURE, s.PhysicalDevicePerformanceQueryFeaturesKHR)
+        if p.COUNTERS_FEATURE in offered.features:
+            switch_on(p.COUNTERS_FEATURE, s.PhysicalDevicePerformanceQueryFeaturesKHR)
     _enable(info, extensions)
     return features
 
