@@ -1,12 +1,12 @@
-"""Records what the rules for causes are given, for the benchmark's kernels. Needs an NVIDIA GPU.
+"""Records what the rules for causes are given, for the benchmark's workloads. Needs an NVIDIA GPU.
 
 python -m tests.analysis.kernels.record_profiles
 """
 
 import json
 import lzma
-import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -20,23 +20,22 @@ _LAUNCH = ("name", "kind", "grid", "block", "registers", "shared_bytes")
 
 
 def load():
-    """By name: a case's kind and lines, and the dispatch, profile and limits of its kernel and its twin."""
+    """By name: a case's kinds and lines, and what `explained` is given for it and for its twin, if any."""
 
-    def restored(kernel, time_ns, counters, profile, counts, sm):
-        exact = {
-            name: Estimate(value, value, value, 1, True) for name, value in {"": time_ns, **counters}.items()
-        }
-        profile.setdefault("blamed_line_of", profile["line_of"])
+    def restored(launches, profile, counts, sm):
+        dispatches = []
+        for index, (kernel, values) in enumerate(launches):
+            exact = {name: Estimate(value, value, value, 1, True) for name, value in values.items()}
+            kernel |= {name: tuple(kernel[name]) for name in ("grid", "block")}
+            dispatches.append(Dispatch(index, time=exact.pop("time"), counters=exact, **kernel))
         arrays = {name: np.array(profile[name]) for name in _ARRAYS}
         counts = counts and Counts(**{name: np.array(values, float) for name, values in counts.items()})
-        kernel |= {name: tuple(kernel[name]) for name in ("grid", "block")}
-        dispatch = Dispatch(0, time=exact.pop(""), counters=exact, **kernel)
-        return dispatch, KernelProfile(**profile | arrays, counts=counts), SmLimits(**sm)
+        return dispatches, KernelProfile(**profile | arrays, counts=counts), SmLimits(**sm)
 
     found = json.loads(lzma.decompress(FILE.read_bytes()))
     return {
-        name: (kind, lines, restored(**slow), restored(**mended))
-        for name, (kind, lines, slow, mended) in found.items()
+        name: (kinds.split(), lines, restored(**slow), mended and restored(**mended))
+        for name, (kinds, lines, slow, mended) in found.items()
     }
 
 
@@ -44,38 +43,55 @@ def _recorded(workload):
     import gpugauge as gg
     from gpugauge.api import explaining
 
-    given, own = [], explaining.explained
-    explaining.explained = lambda *arguments: given.extend(arguments) or own(*arguments)
-    gg.explain(workload)
-    explaining.explained = own
-    (kernel,), profiles, sm, _ = given
-    return stored(kernel, profiles[0], sm)
+    with mock.patch.object(explaining, "explained", wraps=explaining.explained) as explained:
+        gg.explain(workload)
+    return explained.call_args.args[:3]
 
 
-def stored(kernel, profile, sm):
-    profile = vars(profile).copy()
+def _stored(dispatches, profiles, sm):
+    """None unless the workload launches one kernel, and that is short."""
+    if len({*profiles.values()}) != 1 or len(profiles) != len(dispatches):
+        return None
+    profile = vars(profiles[0]).copy()
     counts = profile.pop("counts")
     profile |= {name: profile[name].round().astype(int).tolist() for name in _ARRAYS}
-    return {
-        "kernel": {name: getattr(kernel, name) for name in _LAUNCH},
-        "time_ns": round(kernel.time.value),
-        "counters": {name: round(counter.value, 2) for name, counter in kernel.counters.items()},
+    launches = [
+        (
+            {name: getattr(each, name) for name in _LAUNCH},
+            {name: round(known.value, 2) for name, known in {"time": each.time, **each.counters}.items()},
+        )
+        for each in dispatches
+    ]
+    stored = {
+        "launches": launches,
         "profile": profile | {"lines": [(Path(path).name, line) for path, line in profile["lines"]]},
         "counts": counts and {name: values.astype(int).tolist() for name, values in vars(counts).items()},
         "sm": vars(sm),
     }
+    return stored if len(profile["ops"]) <= _MOST_INSTRUCTIONS else None
 
 
-def main(file=FILE):
-    from benchmarks.planted.cases import cases, planted_lines
-
+def save(recorded):
+    """Each is a name, kinds, lines, and what `explained` was given for the workload and for its twin."""
     found = {}
-    for case in cases():
-        slow, mended = _recorded(case.slow), _recorded(case.mended)
-        if max(len(each["profile"]["ops"]) for each in (slow, mended)) <= _MOST_INSTRUCTIONS:
-            found[case.name] = (case.kind, sorted(planted_lines(case.name, case.source)), slow, mended)
-    Path(file).write_bytes(lzma.compress(json.dumps(found).encode()))
+    for name, kinds, lines, *given in recorded:
+        slow, mended = (each and _stored(*each) for each in given)
+        if slow and (mended or not kinds):
+            found[name] = (kinds, sorted(lines), slow, mended)
+    FILE.write_bytes(lzma.compress(json.dumps(found).encode()))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    from benchmarks.planted import everyday
+    from benchmarks.planted.cases import cases, planted_lines
+
+    save(
+        (
+            c.name,
+            c.kind,
+            planted_lines(c.name, c.source),
+            _recorded(c.slow),
+            c.mended and _recorded(c.mended),
+        )
+        for c in (*cases(), *everyday.cases())
+    )

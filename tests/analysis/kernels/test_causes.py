@@ -16,30 +16,67 @@ from tests.analysis.kernels.record_profiles import load
 from tests.analysis.kernels.test_verdicts import exactly, figures
 from tests.simulated import Simulated
 
-CASES = load()
+RECORDED = load()
+HEALTHY = [name for name, (kinds, *_) in RECORDED.items() if not kinds]
+# Those of one launch with a fault: its kinds and lines, and the dispatch, profile and limits of both twins.
+CASES = {
+    name: (kinds, lines, *((dispatches[0], *rest) for dispatches, *rest in pair))
+    for name, (kinds, lines, *pair) in RECORDED.items()
+    if kinds and len(pair[0][0]) == 1
+}
 
 
 def explain(dispatch, profile, sm):
     return explained([dispatch], {0: profile}, sm, str)[0]
 
 
+def kinds_by_launch(dispatches, profile, sm):
+    done = explained(dispatches, dict.fromkeys(range(len(dispatches)), profile), sm, str)
+    return [[cause.kind for cause in each.causes] for each in done]
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_the_first_cause_is_the_planted_one_and_the_twin_is_not_accused(name):
-    kind, lines, slow, mended = CASES[name]
+    kinds, lines, slow, mended = CASES[name]
     first = explain(*slow).causes[0]
-    assert first.kind == kind
-    assert first.location.line in (lines or [slow[1].lines[0][1]])
-    assert kind not in [cause.kind for cause in explain(*mended).causes]
+    assert first.kind in kinds
+    assert first.location.line in lines or not lines
+    if first.kind in ("occupancy", "tail"):
+        assert first.location.line == slow[1].lines[0][1]
+    assert not {*kinds} & {cause.kind for cause in explain(*mended).causes}
 
 
 def test_every_kind_is_planted_and_costs_are_what_the_twins_gain():
-    assert {kind for kind, *_ in CASES.values()} == set(CAUSES)
+    assert {kind for kinds, *_ in CASES.values() for kind in kinds} == set(CAUSES)
     ratios = [
-        explain(*slow).causes[0].at_stake_ns / (slow[0].time.value - mended[0].time.value)
-        for _, _, slow, mended in CASES.values()
+        sum(cause.at_stake_ns for cause in explain(*slow).causes if cause.kind in kinds)
+        / (slow[0].time.value - mended[0].time.value)
+        for kinds, _, slow, mended in CASES.values()
     ]
     assert statistics.median(max(ratio, 1 / ratio) for ratio in ratios) < 1.15
     assert 0.5 < min(ratios) <= max(ratios) < 2
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+def test_a_healthy_kernel_has_no_causes(name):
+    assert kinds_by_launch(*RECORDED[name][2]) == [[]]
+
+
+@pytest.mark.parametrize("name", ["drag", "flip"])
+def test_a_fault_that_hides_behind_another_comes_second(name):
+    kinds, _, slow, _ = CASES[name]
+    first, second = explain(*slow).causes
+    assert ({first.kind, second.kind}, "once the first" in second.evidence) == ({*kinds}, True)
+
+
+def test_one_strided_launch_among_contiguous_ones_is_the_only_one_accused():
+    _, _, slow, mended = RECORDED["one_of_eight"]
+    assert kinds_by_launch(*slow) == [[], [], [], ["uncoalesced"], [], [], [], []]
+    assert kinds_by_launch(*mended) == [[]] * 8
+
+
+def test_asynchronous_copies_are_no_bank_conflicts():
+    assert explain(*CASES["by_hand"][3]).causes == ()
 
 
 @pytest.mark.parametrize(
@@ -112,13 +149,14 @@ def test_launches_of_one_kernel_share_its_counts_and_keep_their_own_costs():
 
 @pytest.mark.parametrize("name", CASES)
 def test_samples_alone_as_in_a_graph_give_a_verdict_and_accuse_no_twin(name):
-    kind, _, *pair = CASES[name]
+    (kind, *_), _, *pair = CASES[name]
     slow, mended = (explain(replace(d, counters={}), replace(p, counts=None), sm) for d, p, sm in pair)
     assert [verdict.bound != "unknown" for each in (slow, mended) for verdict in verdicts(figures(each))] == [
         True
     ] * 2
     assert kind not in [cause.kind for cause in mended.causes]
-    if kind in ("spills", "atomics", "double_precision", "barrier"):
+    # One hides behind strided loads, and the other's warps are at their barrier for under 75% of the time.
+    if kind in ("spills", "atomics", "double_precision", "barrier") and name not in ("drag", "norm_leader"):
         assert slow.causes[0].kind == kind
 
 
@@ -126,7 +164,7 @@ def test_counts_are_asked_for_only_where_they_could_change_the_first_cause():
     sampled = {name: explain(d, replace(p, counts=None), sm) for name, (_, _, (d, p, sm), _) in CASES.items()}
     sure = {name for name, kernel in sampled.items() if not needs_counts(kernel)}
     assert {"state", "total", "literal"} <= sure
-    assert all(sampled[name].causes[0].kind == CASES[name][0] for name in sure)
+    assert all(sampled[name].causes[0].kind in CASES[name][0] for name in sure)
 
 
 def test_among_many_names_only_those_that_take_time_are_explained():

@@ -31,7 +31,7 @@ Rules = list[tuple[str, Callable[[Launch], Fault | None]]]  # each with the kind
 
 
 def faults(launch: Launch) -> dict[str, Fault]:
-    """By kind, the largest saving first.
+    """A launch's faults by kind, the largest saving first.
 
     One fault can hide another, as strided loads hide slow arithmetic. A hidden one is given what it would
     save once the first is mended.
@@ -152,7 +152,8 @@ def _divergence(launch: Launch) -> Fault | None:
 
 
 def _global_atomics(launch: Launch) -> Fault | None:
-    executed = launch.executed * launch.having(Op.GLOBAL_ATOMIC)
+    # Without counts, one that is waited for so much that it seldom runs may never be sampled running.
+    executed = (launch.executed + 1e-9 * launch.shares) * launch.having(Op.GLOBAL_ATOMIC)
     if not executed.any():
         return None
     # Triton puts a fence before an atomic, unless that is relaxed.
