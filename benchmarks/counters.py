@@ -78,7 +78,7 @@ def under_gpugauge():
         return gg.measure(lambda: run_all(calls), counters=METRICS, **options)
 
     first_s, first = timed(lambda: measure(iterations=1))
-    later_s = statistics.median(timed(lambda: measure(iterations=1))[0] for _ in range(5))
+    later_s = statistics.median(timed(lambda: measure(iterations=1))[0] for _ in range(3))
     converged_s, converged = timed(measure)
     alone = {index: gg.measure(calls[index], counters=METRICS, iterations=1) for index in ALONE}
     found = {

@@ -1,7 +1,7 @@
 """`gg.measure` and `gg.compare` beside Triton's do_bench, nvbench and torch.profiler, on an NVIDIA GPU.
 
 Needs torch and triton; nvbench's column needs cuda-bench. All are on a cold cache.
-Arguments choose among the sections: peers, compare, regimes, nvbench.
+Arguments choose among the sections: compare, regimes, peers, nvbench.
 """
 
 import importlib.util
@@ -18,15 +18,14 @@ import gpugauge as gg
 from benchmarks.cuda_workloads import workloads
 from benchmarks.harness import print_table, run
 
-CALLS = 20
-TRIES = 100
+CALLS = 8
+TRIES = 25
 # So that no tool inherits a throttled clock from the one before.
-REST_S = 0.3
+REST_S = 0.1
 
 
 def repeated(call):
     """The mean in µs, the standard deviation as a share of it, and the mean wall time in ms."""
-    call()
     time.sleep(REST_S)
     began = time.perf_counter()
     values = [call() for _ in range(CALLS)]
@@ -44,13 +43,13 @@ def converged_us(workload):
     return m.time.value / 1e3
 
 
-def profiler_reference():
+def profiler_reference(made):
     """Kernel time by torch.profiler, with the cache cleared before each call."""
     clearing = torch.empty(
         2 * torch.cuda.get_device_properties(0).L2_cache_size, dtype=torch.int8, device="cuda"
     )
     found = {}
-    for name, workload in workloads().items():
+    for name, workload in made.items():
         calls = 50  # about as long as a burst
         time.sleep(REST_S)
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
@@ -60,7 +59,7 @@ def profiler_reference():
             torch.cuda.synchronize()
         counted = (event for event in profile.events() if "FillFunctor<signed char>" not in event.name)
         found[name] = sum(event.device_time for event in counted) / calls
-    print(json.dumps(found))
+    return found
 
 
 def nvbench(out):
@@ -107,20 +106,20 @@ def nvbench_cells():
 def beside_peers(made):
     from triton.testing import do_bench
 
-    reference = json.loads(run(sys.executable, "-m", __spec__.name, "--profiler-child").out.splitlines()[-1])
+    gg.measure(first := next(iter(made.values()))), do_bench(first)  # for their imports
     rows, speeds, spreads = [], [], []
     for name, workload in made.items():
         ours, our_sd, our_ms = repeated(lambda workload=workload: converged_us(workload))
         theirs, their_sd, their_ms = repeated(lambda workload=workload: 1e3 * do_bench(workload))
         speeds.append(our_ms / their_ms)
         spreads.append(our_sd / their_sd)
-        rows.append(
-            [name, f"{reference[name]:.2f}", *cells(ours, our_sd, our_ms), *cells(theirs, their_sd, their_ms)]
-        )
+        rows.append([name, *cells(ours, our_sd, our_ms), *cells(theirs, their_sd, their_ms)])
+    reference = profiler_reference(made)  # last, since it leaves launches slower
+    rows = [[name, f"{reference[name]:.2f}", *rest] for name, *rest in rows]
     headings = ["workload", "torch.profiler µs", "gpugauge µs", "sd", "ms", "do_bench µs", "sd", "ms"]
     print_table(headings, rows)
-    print(f"\nGeometric means against do_bench: wall time {statistics.geometric_mean(speeds):.3f},", end=" ")
-    print(f"standard deviation {statistics.geometric_mean(spreads):.3f}")
+    print(f"\nAs geometric means, do_bench takes {1 / statistics.geometric_mean(speeds):.1f}× as long,")
+    print(f"and gpugauge has {statistics.geometric_mean(spreads):.2f} of its spread.")
 
 
 def comparisons(made):
@@ -151,7 +150,7 @@ def comparisons(made):
 def regimes(made):
     rows = []
     for regime in ("burst", "sustained"):
-        time.sleep(2 * REST_S)
+        time.sleep(4 * REST_S)
         began = time.perf_counter()
         m = gg.measure(made["bf16 matmul, 4096"], regime=regime)
         wall_s, held = time.perf_counter() - began, m.conditions
@@ -172,12 +171,10 @@ def nvbench_table(_made):
     print_table(["workload", "nvbench µs (* timed out)"], nvbench_cells().items())
 
 
-SECTIONS = {"peers": beside_peers, "compare": comparisons, "regimes": regimes, "nvbench": nvbench_table}
+SECTIONS = {"compare": comparisons, "regimes": regimes, "peers": beside_peers, "nvbench": nvbench_table}
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--profiler-child"]:
-        profiler_reference()
-    elif sys.argv[1:2] == ["--nvbench-child"]:
+    if sys.argv[1:2] == ["--nvbench-child"]:
         nvbench(sys.argv[2])
     else:
         made = workloads()

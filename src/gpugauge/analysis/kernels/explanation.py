@@ -58,7 +58,10 @@ def explained(
     sm: SmLimits,
     file_name: Callable[[str], str],
 ) -> tuple[Dispatch, ...]:
-    """`profiles` are by a dispatch's index, and several may share one. `file_name` names a source path."""
+    """The dispatches with their occupancy, stalls, lines and causes.
+
+    `profiles` are by a dispatch's index, and several may share one. `file_name` shortens a source's path.
+    """
     done = {each.index: _with_occupancy(each, sm) for each in dispatches}
     launches = defaultdict(list)
     for index, profile in profiles.items():
@@ -82,7 +85,7 @@ def _with_occupancy(dispatch: Dispatch, sm: SmLimits) -> Dispatch:
 def _with_samples(
     kernels: Sequence[Dispatch], profile: KernelProfile, sm: SmLimits, file_name: Callable[[str], str]
 ) -> Iterator[Dispatch]:
-    """The launches of one kernel. Those of one shape and about one time are judged once."""
+    """Explain the launches of one kernel. Those of one shape and about the same time are judged once."""
     stalls, lines = _by_reason(profile, profile.sampled.sum(axis=0)), _lines(profile, file_name)
     own_counts = profile.counts and counts_by_launch(profile.counts, kernels)
     known = {SAMPLED_ISSUE: 100 * profile.issuing, "sm_count": sm.count}
@@ -111,7 +114,7 @@ def _with_samples(
 def _unsampled_causes(
     kernel: Dispatch, profile: KernelProfile, file_name: Callable[[str], str]
 ) -> tuple[Cause, ...]:
-    """What the code alone shows, where the driver denies more."""
+    """The causes that the code alone shows, for where the driver denies samples."""
     if (kernel.local_bytes or 0) < _LEAST_LOCAL_BYTES:
         return ()
     evidence = (

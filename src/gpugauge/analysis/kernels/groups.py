@@ -122,7 +122,7 @@ class Changes:
 
 
 def changes(old: Figures, new: Figures) -> Changes:
-    """Kernels are not paired by name, since a mended kernel often has another."""
+    """What moved in the workload as a whole. Kernels are not paired, since a mended one is often renamed."""
     return Changes(_bound(old), _bound(new), _moved_causes(old, new), _moved_counters(old, new))
 
 

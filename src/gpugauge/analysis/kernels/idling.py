@@ -44,7 +44,7 @@ def occupancy(launch: Launch) -> Fault | None:
 
 
 def thin_grid(launch: Launch) -> Fault | None:
-    """Every SM may have a block, and still far fewer warps than it needs to hide their waits."""
+    """A grid that may give every SM a block, but far fewer warps than it needs to hide their waits."""
     waves, blocks = launch.occupancy.waves, math.prod(launch.dispatch.grid or ())
     if waves > _THIN_GRID or launch.dispatch.time.value < SHORT_NS or not _is_unsaturated(launch):
         return None
@@ -62,7 +62,7 @@ def _is_unsaturated(launch: Launch) -> bool:
 
 
 def _gain_from_more_warps(launch: Launch, filled: float) -> float:
-    """With more warps, as many more of their waits overlap, until a unit is full."""
+    """The share of the time that a full SM would save: more warps hide more waits, until a unit is full."""
     return float(launch.stalled(*_LATENCIES).sum() * min(1 - filled, 1 - launch.busiest / ATTAINABLE))
 
 

@@ -59,7 +59,7 @@ class KernelVerdict:
 
 
 def verdicts(figures: Figures) -> tuple[KernelVerdict, ...]:
-    """One for each dispatch whose counters settle the question, and for each kernel that was explained."""
+    """A verdict for each dispatch whose counters settle the question, and for each explained kernel."""
     if not figures.explained and not _sides(busy_units(dict.fromkeys(figures.counters, 0))):
         return ()
     # What the user declared for the workload is a kernel's own only if there is no other.
@@ -162,7 +162,7 @@ def _limit(dispatch: Dispatch, busy: Mapping[str, float]) -> tuple[Bound, str] |
 
 
 def _by_samples(dispatch: Dispatch) -> tuple[Bound, str]:
-    """For a kernel that was explained without counters. Samples tell nothing of any unit's peak."""
+    """The bound and its evidence for a kernel that was explained without counters, as in a graph."""
     if dispatch.time.value < SHORT_NS:
         return "too small", "It is over before the GPU has filled."
     if (issue := _ratio(counter_value(dispatch, SAMPLED_ISSUE), 100)) is None:
@@ -170,9 +170,8 @@ def _by_samples(dispatch: Dispatch) -> tuple[Bound, str]:
     on_memory, on_pipes = (
         sum(dispatch.stalls.get(r, 0.0) for r in reasons) for reasons in (_MEMORY_STALLS, _PIPE_STALLS)
     )
-    if (blocks := math.prod(dispatch.grid or ())) < (
-        sms := counter_value(dispatch, "sm_count") or 0
-    ) * SATURATED:
+    blocks, sms = math.prod(dispatch.grid or ()), counter_value(dispatch, "sm_count") or 0
+    if blocks < sms * SATURATED:
         return "too small", f"Its grid gives work to {blocks} of {sms:.0f} SMs."
     if issue >= SATURATED:
         return "compute", f"By samples, its SMs issue instructions in {issue:.0%} of their cycles."
@@ -182,10 +181,7 @@ def _by_samples(dispatch: Dispatch) -> tuple[Bound, str]:
             f"By samples, warps wait on tensor cores and other pipes for {on_pipes:.0%} of their time.",
         )
     if on_memory >= _HELD_BY_MEMORY:
-        return (
-            "memory",
-            f"By samples, warps wait on memory for {on_memory:.0%} of their time.",
-        )
+        return "memory", f"By samples, warps wait on memory for {on_memory:.0%} of their time."
     return "latency", f"By samples, its SMs issue instructions in only {issue:.0%} of their cycles."
 
 

@@ -1,7 +1,7 @@
 """`gg.CUDA`, with the checks of `gpugauge doctor` and the workloads of `gpugauge demo`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from ctypes import addressof, c_size_t, c_uint32, c_void_p
 from importlib.resources import files
 from pathlib import Path
@@ -57,11 +57,11 @@ class CUDA:
 
     @contextmanager
     def collector(self, names: Sequence[str]) -> Iterator[Collector]:
-        from gpugauge.backends.cuda.code.known_kernels import introducing, is_traced
+        from gpugauge.backends.cuda.code.profiler import introducing
         from gpugauge.backends.cuda.counters.collector import RangeCollector
 
         with ExitStack() as resources:
-            yield RangeCollector(self.index, names, nullcontext if is_traced() else introducing, resources)
+            yield RangeCollector(self.index, names, introducing, resources)
 
     @contextmanager
     def profiler(
@@ -75,9 +75,9 @@ class CUDA:
     @staticmethod
     def release_counters() -> None:
         """Give back the counters and the GPU memory that the last measurement with counters kept."""
-        from gpugauge.backends.cuda.counters.session_cache import release
+        from gpugauge.backends.cuda.counters.session import cache
 
-        release()
+        cache.release()
 
     def _found(self, index: int) -> None:
         self.index = index

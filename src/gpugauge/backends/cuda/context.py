@@ -81,7 +81,7 @@ again:
 
 
 class OwnKernels:
-    """Their context must be current when they are made and launched. They last as long as it does."""
+    """The hold and stamp kernels of one context, which must be current when they are made and launched."""
 
     def __init__(self, index: int) -> None:
         self._sm_count = driver.attribute(index, driver.Attribute.SM_COUNT)
@@ -145,7 +145,7 @@ def _launch(kernel: c_void_p, blocks: int, stream: c_void_p, *arguments: int) ->
 
 
 class Context:
-    """Everything that it acquires is released by `resources`. It leaves the current context as it is."""
+    """A device's CUDA context, which need not be current. What it acquires is released by `resources`."""
 
     def __init__(self, index: int, resources: ExitStack) -> None:
         self.index = index
@@ -164,7 +164,7 @@ class Context:
             self.synchronise()
 
     def clear_cache(self) -> None:
-        """By writing, as do_bench and nvbench do, so that cold times compare with theirs."""
+        """Fill L2 by writing, as do_bench and nvbench do, so that cold times compare with theirs."""
         buffer, words = self._clearing_buffer
         self._in_context(driver.call, "cuMemsetD32Async", buffer, 0, words, self._stream)
 

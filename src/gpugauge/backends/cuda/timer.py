@@ -28,7 +28,7 @@ _STAMP_NS = {False: 150_000, True: 1_000_000}
 
 
 class CudaTimer:
-    """Without an `index`, the device is the one that the first work runs on, and `found` is told of it."""
+    """The `Timer` on CUDA. Without an `index`, it uses the device of the first work, and tells `found`."""
 
     def __init__(
         self, index: int | None, found: Callable[[int], None], back_to_back: bool, resources: ExitStack

@@ -1,4 +1,3 @@
-import ctypes
 import inspect
 import sys
 
@@ -58,28 +57,6 @@ def cuda_kernel(torch, x):
         return lambda: kernel((1 << 14,), (256,), (*arrays, *map(np.int32, more)))
 
     return made
-
-
-@pytest.fixture(scope="module")
-def cupti_is_taken():
-    """Once torch.profiler has run, it stays CUPTI's one subscriber, and kernels have no lines."""
-    functions, subscriber = cupti().functions, ctypes.c_void_p()
-    if functions.cuptiSubscribe(ctypes.byref(subscriber), functions.cuptiGetVersion, None):
-        return True
-    functions.cuptiUnsubscribe(subscriber)
-    return False
-
-
-@pytest.fixture(autouse=True)
-def here_or_in_a_fresh_process(request, torch, cupti_is_taken):
-    if cupti_is_taken != (request.function is test_all_of_these_in_a_fresh_process):
-        pytest.skip("they run in a fresh process" if cupti_is_taken else "they run in this process")
-
-
-def test_all_of_these_in_a_fresh_process(python):
-    gg.CUDA.release_counters()
-    done = python("-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", __file__)
-    assert (done.status, " passed" in done.out) == (0, True), done.out
 
 
 def kinds(m):
@@ -216,13 +193,41 @@ def test_where_counters_are_denied_the_launch_still_tells(cuda_kernel, monkeypat
     assert "ERR_NVGPUCTRPERM" in str(m)
 
 
-def test_a_recording_around_it_goes_on(cuda_kernel, tmp_path):
-    call, later = cuda_kernel("recorded", SOURCE, 8), cuda_kernel("later", SOURCE, 1)
+def test_inside_a_recording_there_are_lines_and_the_recording_goes_on(cuda_kernel, tmp_path):
     with gg.record(tmp_path / "outer.gauge"):
+        call, later = cuda_kernel("recorded", SOURCE, 8), cuda_kernel("later", SOURCE, 1)
         m = gg.explain(call)
-        assert (m.verdicts[0].bound, "inside a recording" in str(m)) == ("memory", True)
         later()
+    assert (m.verdicts[0].bound, kinds(m), bool(m.dispatches[0].lines)) == ("memory", ["uncoalesced"], True)
     assert "later" in gg.open(tmp_path / "outer.gauge").table("work")["name"].to_pylist()
+
+
+def test_after_torch_profiler_there_are_lines_and_it_still_works(torch, cuda_kernel):
+    def profiled_names():
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            call()
+            torch.cuda.synchronize()
+        return [event.name for event in profile.events()]
+
+    call = cuda_kernel("every_eighth", STRIDED)
+    for _ in range(2):
+        assert "every_eighth" in profiled_names()
+        m = gg.explain(call)
+        assert (m.verdicts[0].causes[0].location.line, m.figures.notes) == (line_of("float eighth"), ())
+    assert "every_eighth" in profiled_names()
+
+
+def test_each_kernel_of_one_module_and_each_launch_of_one_kernel_has_its_own_causes(torch, x):
+    cupy = pytest.importorskip("cupy")
+    module = cupy.RawModule(code=SOURCE.replace("NAME", "left") + SOURCE.replace("NAME", "right"))
+    arrays = cupy.asarray(x), cupy.asarray(torch.empty_like(x))
+
+    def workload():
+        for name, stride in (("left", 8), ("right", 1), ("right", 8), ("right", 1)):
+            module.get_function(name)((1 << 14,), (256,), (*arrays, np.int32(stride)))
+
+    found = [[cause.kind for cause in verdict.causes] for verdict in gg.explain(workload).verdicts]
+    assert found == [["uncoalesced"], [], ["uncoalesced"], []]
 
 
 def test_an_error_passes_through_and_the_next_call_works(cuda_kernel):

@@ -52,7 +52,7 @@ class Cubin:
         return flags >> 8 & 0xFF if self.image[8] >= 8 else flags & 0xFF  # by the version of the ABI
 
     def section(self, name: str) -> bytes:
-        """Empty if there is none."""
+        """The content of an ELF section; empty if there is none."""
         return self._content(self._numbers[name]) if name in self._numbers else b""
 
     def code(self, kernel: str) -> NDArray[np.uint64]:
@@ -89,7 +89,7 @@ class Cubin:
         return np.frombuffer(self.section(".symtab"), _SYMBOL)
 
     def _attribute(self, kernel: str, attribute: int) -> int:
-        """Its entry has a form, the attribute, a size, and then the kernel's symbol and the value."""
+        """From .nv.info, where an entry is a form, the attribute, a size, a symbol and a value."""
         info = self.section(".nv.info")
         own = np.flatnonzero(self._symbols["section"] == self._numbers.get(f".text.{kernel}", -1)).tolist()
         places = (info.find(struct.pack("<BBHI", 4, attribute, 8, symbol)) for symbol in own)
@@ -145,7 +145,7 @@ class _Header(NamedTuple):
 
 
 def _header(table: bytes, inside: int) -> _Header | None:
-    """That of the unit which holds this offset. NVIDIA's compilers write version 2; from 5 on it differs."""
+    """The header of the unit that holds this offset. None after DWARF 3; NVIDIA's compilers write 2."""
     at = 0
     while (end := at + 4 + struct.unpack_from("<I", table, at)[0]) <= inside:
         at = end

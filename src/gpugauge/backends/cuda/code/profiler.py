@@ -1,10 +1,17 @@
-"""Looks inside a workload's kernels on CUDA: samples of their warps, and counts for each instruction."""
+"""Looks inside a workload's kernels on CUDA: samples of their warps, and counts for each instruction.
+
+CUPTI lists the loaded kernels once, when its sampler is first enabled, and throws away the samples of all
+others. It misses a kernel that is loaded while nothing of CUPTI is on, and one that the counters meet while
+the sampler is off. The sampler cannot stay on, since no profiler can trace concurrent kernels while it is.
+So `introducing` shows it the kernels before the counters run, and a restart makes it list them anew.
+"""
 
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
+from ctypes import c_void_p
 from pathlib import Path
 
 import numpy as np
@@ -12,20 +19,20 @@ import numpy as np
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.activity import Listener, listen
 from gpugauge.backends.cuda.code.cubin import Cubin
-from gpugauge.backends.cuda.code.known_kernels import is_traced
 from gpugauge.backends.cuda.code.profiles import Function, Tally, kernel_profile
 from gpugauge.backends.cuda.code.sampling import COUNTED, Sampler, counting, cubin_crc
 from gpugauge.backends.cuda.code.sources import triton_cubins
 from gpugauge.backends.cuda.context import Context
 from gpugauge.backends.cuda.control import restart_cupti
-from gpugauge.backends.cuda.counters import session_cache
+from gpugauge.backends.cuda.counters import session
 from gpugauge.backends.cuda.names import demangled, text_at
 from gpugauge.backends.cuda.records import KERNEL
 from gpugauge.model.errors import UnavailableError
 from gpugauge.model.instructions import KernelProfile, SmLimits
 from gpugauge.model.measurement import Dispatch, Figures
 
-_SHORTEST_PERIOD_EXPONENT = 9
+# Periods are powers of two, in cycles. Shorter ones slow the kernel, and longer ones can beat with its loops.
+_SHORTEST_PERIOD_EXPONENT, _LONGEST_PERIOD_EXPONENT = 9, 31
 # The first gives shares to a third of a point. CUPTI takes 10 ms to decode the second.
 _ENOUGH_SAMPLES, _MOST_SAMPLES = 20_000, 200_000
 _MOST_CALLS = 8
@@ -33,8 +40,18 @@ _CYCLES_IN_NS = 2.0  # roughly
 _MOST_DROPPED, _MOST_MISSED = 0.2, 0.01
 
 
+@contextmanager
+def introducing(context: c_void_p) -> Iterator[None]:
+    """Show the sampler the kernels that are launched inside."""
+    with ExitStack() as resources:
+        with suppress(UnavailableError):
+            resources.enter_context(closing(Sampler(context, _LONGEST_PERIOD_EXPONENT)))
+            resources.enter_context(listen(serial=True, cubins=True))
+        yield
+
+
 class CudaProfiler:
-    """What it acquires is released by `resources`."""
+    """The `Profiler` of one workload. What it acquires is released by `resources`."""
 
     _has_restarted = False
 
@@ -65,13 +82,9 @@ class CudaProfiler:
 
     @property
     def counters_are_open(self) -> bool:
-        return session_cache.kept() is not None
+        return session.cache.kept is not None
 
     def sample(self, timed: Figures) -> None:
-        if is_traced():
-            raise UnavailableError(
-                "The GPU cannot be sampled inside a recording. Explain outside it for causes."
-            )
         # A program that has loaded kernels between two explanations is likely to go on doing so.
         is_fresh = CudaProfiler._has_restarted and restart_cupti()
         sampler = self._sample(timed.time.value)
@@ -92,27 +105,26 @@ class CudaProfiler:
             self._cubins = {cubin_crc(image): Cubin(image) for image in map(Path.read_bytes, files)}
             if any(each.crc not in self._cubins for each in self._functions):
                 self.notes.append(
-                    "CUPTI did not hand over the kernels' code, as happens once torch.profiler has run in a "
-                    "process. So only Triton's have lines, and others have fewer causes."
+                    "CUPTI did not hand over the kernels' code, since torch.profiler has run in this process "
+                    "and CUPTI could not be restarted. So only Triton's have lines, and others fewer causes."
                 )
 
     def _sample(self, time_ns: float) -> Sampler:
         cycles = max(_CYCLES_IN_NS * time_ns * self.limits.count, 1)
         exponent = max(_SHORTEST_PERIOD_EXPONENT, math.ceil(math.log2(cycles / _MOST_SAMPLES)))
-        calls = min(math.ceil(_ENOUGH_SAMPLES * 2**exponent / cycles), _MOST_CALLS)
         context = self._context.handle
-        with listen(serial=True, cubins=True) as listener, ExitStack() as resources:
+        with listen(serial=True, cubins=True) as listener, session.exclusive(), ExitStack() as resources:
             try:
-                sampler = resources.enter_context(
-                    session_cache.holding(None, lambda: Sampler(context, exponent), keep=False)
-                )
+                sampler = resources.enter_context(closing(Sampler(context, exponent)))
             except UnavailableError:
                 self._find_code(listener)
                 raise
             listener.want_kernels(False)
             self._samples = Tally(sampler.reasons)
-            for _ in range(calls):
+            for _ in range(_MOST_CALLS):
                 self._run(sampler.sampling(self._samples))
+                if sampler.total >= _ENOUGH_SAMPLES:
+                    break
             listener.take(wait=True)
         self._cubins = {cubin_crc(image): Cubin(image) for image in listener.cubins}
         self._functions = self._samples.functions()
@@ -137,11 +149,12 @@ class CudaProfiler:
         return {each.index: made[each.name, each.registers] for each in kernels if each.name in by_name}
 
     def _register_gap(self, registers: int, function: Function) -> int:
+        """How far the registers that a function uses are from those of a launch."""
         cubin = self._cubins.get(function.crc)
         return abs((cubin.registers(function.name) if cubin else 0) - registers)
 
     def _find_code(self, listener: Listener) -> None:
-        """The kernels' code is to be had even where samples are denied."""
+        """Get the kernels' code from a traced call, for where samples are denied."""
         self._run(nullcontext())
         work = listener.take(wait=True).work
         self._cubins = dict(enumerate(map(Cubin, listener.cubins)))

@@ -22,12 +22,14 @@ class Function(NamedTuple):
 
 
 class Tally:
+    """Samples or counts, by kernel, instruction and column."""
+
     def __init__(self, columns: list[str]) -> None:
         self.columns = columns
         self._parts: dict[Function, list[tuple[Ints, Ints, Floats]]] = defaultdict(list)
 
     def add(self, records: NDArray[np.void], owner: Ints, column: Ints, values: Floats) -> None:
-        """Each value is of the instruction that the row `owner` of `records` names."""
+        """Add `values[i]` in `column[i]` for the instruction of the record `records[owner[i]]`."""
         # A record's `functionIndex` does not tell the kernels of one cubin apart, so they go by their names.
         keys = records[["cubinCrc", "functionName"]].tolist()
         functions = {key: Function(key[0], _text_at(key[1])) for key in set(keys)}
@@ -59,7 +61,7 @@ def _text_at(address: int) -> str:
 
 
 def kernel_profile(function: Function, cubin: Cubin | None, samples: Tally, counted: Tally) -> KernelProfile:
-    """Without a cubin there are no lines, and only the counts tell what an instruction is."""
+    """One kernel's profile. Without a cubin it has no lines, and only counts tell what an instruction is."""
     size = max(len(counted.table(function)), len(samples.table(function)))
     if cubin is not None and len(cubin.code(function.name)) >= max(size, 1):
         size = len(cubin.code(function.name))

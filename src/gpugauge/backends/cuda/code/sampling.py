@@ -34,7 +34,7 @@ _REASON_BYTES = 128
 
 
 class Sampler:
-    """The sampler's hold on a context. An SM takes a sample every `2 ** period_exponent` cycles.
+    """PC sampling of one context. An SM takes a sample every `2 ** period_exponent` cycles.
 
     Until it is closed, neither the range profiler nor concurrent tracing can start.
     """

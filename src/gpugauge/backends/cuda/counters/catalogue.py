@@ -102,7 +102,7 @@ _configuration = functools.lru_cache(maxsize=32)(Configuration)
 
 
 class ChipCatalogue:
-    """It lists each metric with its usual suffix, and finds it with any of the dozens that it takes."""
+    """A chip's metrics. Each is listed with its usual suffix, and found with any of the dozens it takes."""
 
     def __init__(self, chip: str) -> None:
         self.chip = chip

@@ -37,6 +37,8 @@ from gpugauge.model.scopes import ScopeLog
 
 @dataclass(frozen=True)
 class DryRun:
+    """What one call of a workload launches."""
+
     names: list[str]  # of the kernels outside graphs, in launch order
     shapes: list[list[int]]  # their grids and blocks
     launches_graphs: bool
@@ -95,7 +97,7 @@ def launch_times(calls: RecordArray, kind: str = "Launch") -> Ints:
 
 
 class RangeCollector:
-    """`around_first_run(context)` is entered for the first call, before any counter has met its kernels."""
+    """The `Collector` on CUDA. `around_first_run(context)` is entered for the first dry run."""
 
     _first: DryRun
     _session: Session
@@ -230,6 +232,7 @@ _NOT_BY_KERNEL = (
 def readings_of(
     catalogue: ChipCatalogue, names: Sequence[str], values: Mapping[str, Floats], seen: DryRun
 ) -> Readings:
+    """Readings from CUPTI's values, without those that are wrong when ranges are not single kernels."""
     count = len(values[names[0]])
     missing = {name: reason for name in names if (reason := _spoiled(name, seen))}
     kept = [name for name in names if name not in missing]

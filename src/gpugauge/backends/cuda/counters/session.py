@@ -1,7 +1,10 @@
-"""The range profiler's hold on a context."""
+"""A session of CUPTI's range profiler, which reads the counters of one context, and its cache."""
 
+import atexit
 import functools
 import os
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from ctypes import c_void_p
@@ -12,15 +15,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpugauge.backends.cuda import driver
+from gpugauge.backends.cuda.control import before_restart
 from gpugauge.backends.cuda.counters.catalogue import ChipCatalogue, Configuration, catalogue_of, chips
 from gpugauge.backends.cuda.counters.native import USER_RANGE, USER_REPLAY, explaining_refusals, invoke
-from gpugauge.backends.cuda.counters.session_cache import holding
 from gpugauge.model.errors import DeviceError, InputError
 
 # Each range takes about 1 MB of GPU memory. A session with more than these is not kept.
 RANGES_KEPT = 32
 # And about 1 ms to open, so one call of a few kernels gets a smaller session.
 _FEW_RANGES = 8
+# A program is idle once it uses less than this share of one core for so long. Heartbeats stay well below it.
+_IDLE_SHARE, _IDLE_S = 0.1, 0.5
 
 
 @functools.cache
@@ -47,6 +52,8 @@ class _Terms:
 
 
 class Session:
+    """A round is `begin_round`, then `start_pass` and `stop_pass` for each pass, then `end_round`."""
+
     def __init__(self, context: c_void_p, terms: _Terms) -> None:
         self.terms = terms
         self._context = context
@@ -68,6 +75,7 @@ class Session:
         self.end_round()
 
     def make_room(self, ranges: int) -> None:
+        """Allocate the image, in the host's memory, that receives the counters of this many ranges."""
         configuration = self.terms.configuration
         size = self._call(
             "GetCounterDataSize",
@@ -135,6 +143,72 @@ class Session:
             return invoke(f"cuptiRangeProfiler{name}", pRangeProfilerObject=self._handle, **fields)
 
 
+class SessionCache:
+    """Keeps a session from one measurement to the next, and closes it once the program is idle.
+
+    Opening one takes as long as four passes. But while it is open, no other process can read the GPU's
+    counters. A plain timer would not do: closing synchronises the context, which would ruin a CUDA graph that
+    the program is capturing at that moment. A program that uses no CPU is not in the middle of that.
+    """
+
+    kept: Session | None
+
+    def __init__(self, idle_s: float = _IDLE_S) -> None:
+        self._idle_s = idle_s
+        self._forget()
+        atexit.register(self.release)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget)
+
+    def keep(self, session: Session) -> None:
+        self.kept, self._taken = session, threading.Event()
+        threading.Thread(
+            target=self._watch, args=(self._taken,), name="gpugauge counters", daemon=True
+        ).start()
+
+    def take(self) -> Session | None:
+        with self._lock:
+            session, self.kept = self.kept, None
+            self._taken.set()
+            return session
+
+    def release(self) -> None:
+        with self._lock:
+            if session := self.take():
+                session.close()
+
+    def _forget(self) -> None:
+        self._lock, self._taken, self.kept = threading.RLock(), threading.Event(), None
+
+    def _watch(self, taken: threading.Event) -> None:
+        while not taken.is_set():
+            used_s = time.process_time()
+            taken.wait(self._idle_s)
+            with self._lock:
+                if not taken.is_set() and time.process_time() - used_s < _IDLE_SHARE * self._idle_s:
+                    self.release()
+
+
+cache = SessionCache()
+before_restart.append(cache.release)
+_in_use = threading.Lock()
+
+
+@contextmanager
+def exclusive(terms: _Terms | None = None) -> Iterator[Session | None]:
+    """Reserve the GPU's profiling hardware. Gives the kept session if it has these terms, or closes it."""
+    if not _in_use.acquire(blocking=False):
+        raise InputError("Another measurement in this process is collecting counters. Run them one by one.")
+    try:
+        if (kept := cache.kept) and kept.terms == terms:
+            yield cache.take()
+        else:
+            cache.release()
+            yield None
+    finally:
+        _in_use.release()
+
+
 @contextmanager
 def session(
     context: c_void_p, configuration: Configuration, range_mode: int, ranges: int
@@ -142,9 +216,18 @@ def session(
     """A session with room for `ranges`: the kept one if it fits."""
     capacity = _FEW_RANGES if ranges <= _FEW_RANGES else max(ranges, RANGES_KEPT)
     terms = _Terms(driver.context_id(context), configuration, range_mode, capacity)
-    with holding(terms, lambda: Session(context, terms), keep=capacity <= RANGES_KEPT) as held:
-        held.make_room(capacity)
-        yield held
+    with exclusive(terms) as kept:
+        held = kept or Session(context, terms)
+        try:
+            held.make_room(capacity)
+            yield held
+        except BaseException:
+            held.close()  # it may be in mid-pass
+            raise
+        if capacity <= RANGES_KEPT:
+            cache.keep(held)
+        else:
+            held.close()
 
 
 @functools.cache

@@ -1,6 +1,6 @@
 import threading
 
-from gpugauge.backends.cuda.counters import session_cache
+from gpugauge.backends.cuda.counters import session as sessions
 
 
 class Session:
@@ -20,21 +20,21 @@ def test_a_session_is_kept_while_the_program_works_and_closed_once_it_is_idle(mo
             cpu["seconds"] += cpu["each_look"]
             return cpu["seconds"]
 
-    monkeypatch.setattr(session_cache, "time", Clock)
-    keeper, session = session_cache.Keeper(idle_s=0.005), Session()
-    keeper.keep(session)
+    monkeypatch.setattr(sessions, "time", Clock)
+    cache, session = sessions.SessionCache(idle_s=0.005), Session()
+    cache.keep(session)
     assert not session.closed.wait(0.1)
     cpu["each_look"] = 0.0
     assert session.closed.wait(10)
-    assert keeper.take() is None
+    assert cache.take() is None
 
 
 def test_a_session_that_was_taken_is_left_alone():
-    keeper, session = session_cache.Keeper(idle_s=60), Session()
-    keeper.keep(session)
-    assert keeper.take() is session
-    keeper.release()
+    cache, session = sessions.SessionCache(idle_s=60), Session()
+    cache.keep(session)
+    assert cache.take() is session
+    cache.release()
     assert not session.closed.is_set()
-    keeper.keep(session)
-    keeper.release()
+    cache.keep(session)
+    cache.release()
     assert session.closed.is_set()
