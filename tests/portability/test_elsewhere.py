@@ -95,8 +95,8 @@ def imported_packages(pattern="src/**/*.py"):
 def test_no_module_that_only_unix_has_is_imported():
     files = (file.relative_to(ROOT).as_posix() for file in ROOT.glob("src/**/*.py"))
     found = {file: unix for file in files if (unix := imported_packages(file) & UNIX_MODULES)}
-    # It locks the ring of a graphics layer, inside a function that only Linux reaches.
-    assert found == {"src/gpugauge/layers/records.py": {"fcntl"}}
+    # It makes and locks the ring of a graphics layer, inside functions that only Linux reaches.
+    assert found == {"src/gpugauge/layers/records.py": {"fcntl", "resource"}}
 
 
 def test_the_dependencies_are_what_is_imported():
