@@ -113,3 +113,11 @@ def test_a_summary_prints_where_the_output_is_not_unicode(python, capture):
     code = f"import gpugauge; print(gpugauge.open({str(capture)!r}).summary())"
     done = python("-c", code, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, encoding="cp1252")
     assert "\n-------" in done.out, done.err
+
+
+@pytest.mark.parametrize(("command", "threads"), [("summary", "1"), ("run", "None")])
+def test_blas_gets_one_thread_except_where_a_users_program_would_inherit_that(python, command, threads):
+    code = "import atexit, os; atexit.register(lambda: print(os.getenv('OPENBLAS_NUM_THREADS')))\n"
+    code += "from gpugauge.cli.main import main; main()"
+    env = {name: value for name, value in os.environ.items() if name != "OPENBLAS_NUM_THREADS"}
+    assert python("-c", code, command, "--help", env=env).out.split()[-1] == threads

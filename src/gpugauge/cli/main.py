@@ -5,6 +5,7 @@ import ctypes
 import gc
 import inspect
 import io
+import os
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -39,7 +40,10 @@ class _WithoutPandas(PathFinder):
 
 
 def _speed_up() -> None:
-    """Tunes a process that runs one command and ends. Programs that it starts inherit none of this."""
+    """Tunes a process that runs one command and ends. The user's programs inherit none of this."""
+    # numpy's OpenBLAS would start a spinning thread for each core, which adds a fifth to a small command.
+    if "run" not in sys.argv:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Dask would warn that the client lacks a package that its workers have.
     if not any(word.startswith("--cluster") for word in sys.argv):
         sys.meta_path[:] = [_WithoutPandas if finder is PathFinder else finder for finder in sys.meta_path]
