@@ -1,5 +1,6 @@
 // A program without Python: plain launches on managed memory, and a graph whose WHILE node turns 50 times.
 #include <nvtx3/nvToolsExt.h>
+#include <nvtx3/nvToolsExtPayload.h>
 
 #include <unistd.h>
 
@@ -38,7 +39,7 @@ int main(int, char **arguments) {
     memset(values, 0, 1 << 20);
     nvtxRangePushA("bumping");
     for (int i = 0; i < 1000; i++) bump<<<1024, 256>>>(values);
-    nvtxRangePop();
+    nvtxRangePopPayload(nullptr, nullptr, 0);  // as NCCL ends some of its ranges
 
     cudaGraphExec_t graph = looping_graph();
     nvtxRangePushA("looping");

@@ -16,6 +16,7 @@ EXPORT int64_t gg_scope(int kind, int id, const char *name, int first) {
 // NVTX. Each library that uses it loads the probe at its first call, since NVTX_INJECTION64_PATH names it.
 
 enum { IN_ASCII = 1, IN_WIDE = 2, AS_HANDLE = 3, CORE = 1, CORE2 = 5, CALLBACKS = 1 };
+enum { PAYLOAD = 2, PUSH_PAYLOAD = 3, POP_PAYLOAD = 4, END_PAYLOAD = 6 };
 
 typedef struct {
     uint16_t version, size;
@@ -28,6 +29,12 @@ typedef struct {
     size_t size;
     int (*table_of)(int module, void ****table, unsigned *size);
 } Callbacks;
+
+typedef struct {
+    uint16_t unused[2], id;
+    size_t count;
+    struct { size_t id, count; void **slots; } *segments;
+} Extension;
 
 static uint64_t last_id;
 static __thread uint64_t pushed[256];
@@ -88,6 +95,17 @@ EXPORT int InitializeInjectionNvtx2(const void *(*export_table)(uint32_t)) {
         if (!theirs || !theirs->table_of(each->module, &table, &size) || each->place > size) continue;
         if (table[each->place]) *table[each->place] = each->function;
     }
+    return 1;
+}
+
+// NCCL begins a range as above, and ends it through NVTX's payload extension. One that begins there has its
+// name inside the payload, and is left out.
+static int push_payload(void) { return push_id(0); }
+
+EXPORT int InitializeInjectionNvtxExtension(const Extension *extension) {
+    if (extension->id != PAYLOAD || !extension->count || extension->segments->count <= END_PAYLOAD) return 0;
+    void **slots = extension->segments->slots;
+    slots[PUSH_PAYLOAD] = push_payload, slots[POP_PAYLOAD] = pop, slots[END_PAYLOAD] = end_in;
     return 1;
 }
 
