@@ -142,7 +142,7 @@ def triples(xyz: NDArray[Any], missing: Bools | None = None) -> pa.ListArray:
         missing = np.zeros(len(xyz), np.bool_)
     offsets = np.zeros(len(xyz) + 1, np.int32)
     np.cumsum(3 * ~missing, out=offsets[1:])
-    values = column(xyz[~missing].astype(np.int64).ravel())
+    values = column((xyz[~missing] if missing.any() else xyz).astype(np.int64).ravel())
     buffers = [_validity(missing), pa.py_buffer(offsets)]
     return pa.Array.from_buffers(pa.list_(pa.int64()), len(xyz), buffers, children=[values])
 

@@ -68,7 +68,7 @@ class Events:
         self.api: str | None = None
         self.process_names: dict[int | None, str | None] = {}
         self.categories: set[str | None] = set()
-        self._waiting: defaultdict[_Category, list[tuple[bytes, pa.RecordBatch]]] = defaultdict(list)
+        self._waiting: defaultdict[_Category, list[tuple[bytes, pa.Table]]] = defaultdict(list)
 
     def add(self, events: list[Event]) -> None:
         """Take the next events. Their fields are copied out at once, while they are in the CPU's cache."""
@@ -80,9 +80,7 @@ class Events:
                 alike = [event for event in alike if event.dur and event.dur >= _SHORTEST_CALL_US]
             if category and alike:
                 waiting = self._waiting[category]
-                waiting.append(
-                    (fields.joined_starts(alike), pa.RecordBatch.from_pydict(category.fields(alike)))
-                )
+                waiting.append((fields.joined_starts(alike), pa.table(category.fields(alike))))
                 if len(waiting) == _PIECES_PER_TURN:
                     self._turn_into_rows(category)
 
@@ -106,8 +104,8 @@ class Events:
         return by_category
 
     def _turn_into_rows(self, category: _Category) -> None:
-        starts, batches = zip(*self._waiting.pop(category), strict=True)
-        rows = joined(list(map(pa.table, batches))).combine_chunks()
+        starts, pieces = zip(*self._waiting.pop(category), strict=True)
+        rows = joined(pieces).combine_chunks()
         # Both are in microseconds, whatever displayTimeUnit says. A missing duration counts as negative.
         start = _exact_ns(b"".join(starts), len(rows))
         duration = scaled_floats(rows["dur"].to_numpy(), 3)

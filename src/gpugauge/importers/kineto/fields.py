@@ -145,7 +145,7 @@ def operator_fields(events: list[Event]) -> Fields:
     if any([args.sequence is not None for args in arguments]):  # noqa: C419
         fields["sequence"] = _numbers([args.sequence for args in arguments])
         fields["forward_thread"] = _numbers([args.forward_thread for args in arguments])
-    if any(len(args.types) > len("null") for args in arguments):
+    if max(map(len, [args.types for args in arguments])) > len("null"):
         # As JSON until `rank.with_shapes`, since only the few operators that launch work need theirs read.
         inputs = pa.array([b"[%b,%b]" % (args.dims, args.types) for args in arguments], _BYTES)
         fields["shapes"] = pa.DictionaryArray.from_arrays(inputs.indices, as_strings(inputs.dictionary))
