@@ -58,3 +58,15 @@ def test_pytorchs_ranges_are_scopes_only_while_measuring(gpu, monkeypatch):
 
     assert [d.path for d in gg.measure(step, on=gpu, iterations=2).dispatches] == ["forward/attention"]
     assert (nvtx.rangePushA, RecordFunction.__enter__) == (print, own_enter)
+
+
+def test_a_name_with_a_slash_is_not_the_nested_scope_that_is_spelled_alike(gpu):
+    def step():
+        with gg.scope("fwd/bwd"):
+            gpu.launch(1000)
+        with gg.scope("fwd"), gg.scope("bwd"):
+            gpu.launch(70)
+
+    scopes = gg.measure(step, on=gpu, iterations=3).scopes
+    found = {path: (scope.time.value, scope.calls) for path, scope in scopes.items()}
+    assert found == {"fwd/bwd": (1000, 1), "fwd": (70, 1), "fwd/bwd #2": (70, 1)}

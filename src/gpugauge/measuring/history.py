@@ -147,7 +147,7 @@ class History:
                     found[Place("scope", "time", path)],
                     found[Place("scope", "span", path)],
                     calls,
-                    parent=self._reader.parents.get(path),
+                    parent=self._reader.parents[path] or None,
                 )
                 for path, calls in zip(paths, scope_calls.tolist(), strict=True)
                 if calls

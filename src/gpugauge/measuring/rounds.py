@@ -65,7 +65,7 @@ class RoundReader:
 
     def __init__(self, on: Backend, options: Options, calls_in_range: int) -> None:
         self.paths: Numbering[str] = Numbering()
-        self.parents: dict[str, str] = {}  # the path around each nested one
+        self.parents: dict[str, str] = {}  # the path around each one, or ""
         self.dispatches = DispatchNumbering()
         self._api = on.api()[0]
         self._repeats = options.repeats

@@ -17,7 +17,7 @@ from gpugauge.measuring.options import Options, Workload
 from gpugauge.measuring.rounds import ClosedScope, Round, RoundReader
 from gpugauge.model.errors import DeviceError
 from gpugauge.model.names import COMMUNICATION
-from gpugauge.model.scopes import Scope, ScopeLog, scope
+from gpugauge.model.scopes import Scope, ScopeLog, path_in, scope
 
 _MOST_RETAKES = 5
 # A workload that waits for the device waits for the hold too, so each hold has a limit.
@@ -180,16 +180,14 @@ def with_ranges(
     """Scopes and ranges together, each with its path through both. It adds to the log's `parents`."""
     if not ranges:
         return scopes
-    rows = [(row[0][len(parents[row[0]]) + 1 :], *row[1:]) if row[0] in parents else row for row in scopes]
+    rows = [(row[0][len(parents[row[0]]) + 1 :], *row[1:]) if parents[row[0]] else row for row in scopes]
     rows += [(name, thread, first, last, first) for name, thread, first, last in ranges]
     nested: list[ClosedScope] = []
     around: list[ClosedScope] = []
     for name, thread, first, last, entered in sorted(rows, key=lambda row: (row[1], row[2], -row[3])):
         while around and (around[-1][1] != thread or around[-1][3] < last):
             around.pop()
-        path = f"{around[-1][0]}/{name}" if around else name
-        if around:
-            parents[path] = around[-1][0]
+        path = path_in(around[-1][0] if around else "", name, parents)
         around.append((path, thread, first, last, entered))
         nested.append(around[-1])
     return nested

@@ -214,7 +214,7 @@ class ScopeLog(Listener, Generic[M]):
 
     def __init__(self, mark: Callable[[object], M]) -> None:
         self.closed: deque[tuple[str, int, M, M, M | None]] = deque()
-        self.parents: dict[str, str] = {}  # the path around each nested one
+        self.parents: dict[str, str] = {}  # for `path_in`
         self._mark = mark
         self._local = _Thread()  # its id, and (scope, path, begin, entered) of its running scopes
 
@@ -257,11 +257,19 @@ class ScopeLog(Listener, Generic[M]):
 
     def _path(self, inner: Scope) -> str:
         stack = self._local.own[1]
-        if not stack:
-            return inner.name
-        path = f"{stack[-1][1]}/{inner.name}"
-        self.parents[path] = stack[-1][1]
-        return path
+        return path_in(stack[-1][1] if stack else "", inner.name, self.parents)
+
+
+def path_in(around: str, name: str, parents: dict[str, str]) -> str:
+    """The path of a scope inside the path `around`, or "" for none. `parents` keeps that for each path.
+
+    A scope "a/b" and a scope "b" inside "a" are two, so the later gets the path "a/b #2".
+    """
+    path = plain = f"{around}/{name}" if around else name
+    count = 1
+    while parents.setdefault(path, around) != around:
+        path = f"{plain} #{(count := count + 1)}"
+    return path
 
 
 def _stop_listening() -> None:
