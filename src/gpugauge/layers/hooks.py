@@ -48,7 +48,7 @@ mute = ctypes.PYFUNCTYPE(None)(("gpugauge_mute", probe))
 _QUICK = (c_void_p * 4)(cast(c_char_p(b"quick"), c_void_p), cast(probe.gpugauge_call, c_void_p), 0x80)
 _watched, _watch_counts = set[int](), memoryview(shared.watched).cast("B").cast("I")
 
-# The program's memory, as bytes and as aligned words, at a quarter of the cost of ctypes.
+# The program's memory, as bytes and as aligned words, which is quicker to read than with ctypes.
 MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(0)).cast("B")
 WORDS = MEMORY.cast("Q")
 
@@ -96,5 +96,5 @@ def has_room(hooks: int) -> bool:
 def watch(handle: int, on: bool) -> None:
     """Switches the hooks that run `IF_WATCHED` on or off, for calls whose first argument is `handle`."""
     if on != (handle in _watched):
-        _watched.add(handle) if on else _watched.remove(handle)
+        _watched.symmetric_difference_update((handle,))
         _watch_counts[handle % len(_watch_counts)] += 1 if on else -1

@@ -39,7 +39,7 @@ _FRAMES_SLOWED = 3
 # Reading back costs less for several frames at once. A program's first frames are read one by one, since what
 # is unread when it exits may be out of reach.
 _FRAMES_READ_TOGETHER, _LONGEST_UNREAD_NS, _FIRST_FRAMES = 8, 50_000_000, 100
-_MOST_FRAMES_HELD = 256
+_MOST_FRAMES_HELD, _MOST_RECORDS_HELD = 256, 1024
 _MOST_WARNINGS = 20
 
 
@@ -129,6 +129,8 @@ class Log:
             if now_ns - began_ns < _SHORTEST_WAIT_NS:
                 return
         self.add((r.CALL, name, kind, thread.id, began_ns, now_ns))
+        if len(self._records) > _MOST_RECORDS_HELD:  # as in a program that only waits
+            self.flush()
 
     def warn(self, text: str) -> None:
         """Stores a warning in the source, unless the same text is already there."""
@@ -170,10 +172,10 @@ class LabelSampler:
 
     def __init__(self) -> None:
         self.on, self.opened = True, 0  # the hooks count the labels that they open
-        self.timed = self.skipped = 0
+        self.timed = self.skipped = 0  # frames, or in a program without frames submissions
         self.slowed = 0  # for how many more frames the program is slower than usual
         self._holders: set[Hashable] = set()
-        self.by_frames = False  # once anything has presented, submissions no longer take turns
+        self.by_frames = False  # set by the first present of any device or context
         self._turned_ns, self._rest_until_ns = perf_counter_ns(), 0
         self._untimed_frame_ns = sys.maxsize
         shared.labels_on = 1
@@ -220,6 +222,7 @@ class Frames:
         self._presented: dict[str, tuple[int, int, int]] = {}  # by stream: time, thread, and its waits
 
     def submitted(self) -> None:
+        """Until the first present, labels and sets of counters take turns by submission."""
         if self.current is None:
             self.turn += 1
             if not labels.by_frames:
@@ -249,7 +252,7 @@ class Frames:
         return due
 
     def flush(self) -> None:
-        """Logs the frames before the first that has an unread submission, and sends the log off."""
+        """Logs the frames whose submissions have all been read, and flushes the log."""
         ended, unread = self.ended, [queue.unread[0][1] for queue in self.queues if queue.unread]
         while ended and (ended[0][1] not in unread or len(ended) > _MOST_FRAMES_HELD):
             log.add(ended.popleft())
@@ -275,6 +278,7 @@ class Queue:
         log.add((r.QUEUE, self.number, self._device, name, *self._clock))
 
     def expect(self, submission: Any) -> None:
+        """Notes a submission that is to be read back."""
         self.unread.append(submission)
         log.announce(submission[0])
 

@@ -26,8 +26,8 @@ def start() -> None:
     sys.unraisablehook = lambda unraisable: None  # stderr is the program's
     # This Python's libc points into the program's environment, which moves when the program sets a variable.
     ctypes.CDLL("libc.so.6").clearenv()
-    hooks.stand_in("sKKKK", _handle)  # hook 0
-    hooks.stand_in("", lambda: python.PyGILState_Release(0))  # hook 1: a thread ends, and its state with it
+    hooks.stand_in("sKKKK", _handle)  # the probe's EVENT_HOOK
+    hooks.stand_in("", lambda: python.PyGILState_Release(0))  # and THREAD_END_HOOK, which drops its state
     ctypes.c_void_p.in_dll(hooks.probe, "gpugauge_on_scope").value = hooks.stand_in("yK", _pass_on_scope)
     # The probe holds Python's lock around these. The child may make devices and contexts of its own.
     at_fork = python.PyOS_BeforeFork, python.PyOS_AfterFork_Parent, python.PyOS_AfterFork_Child

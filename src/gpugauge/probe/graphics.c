@@ -11,8 +11,10 @@ typedef uint64_t word;
 #define ARGUMENTS a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p
 typedef word (*Function)(PARAMETERS);
 
+enum { EVENT_HOOK, THREAD_END_HOOK }; // the first two, which layers/start.py fills in
 EXPORT Hooks gpugauge_hooks;
-EXPORT void *gpugauge_on_scope;
+EXPORT void *gpugauge_on_scope; // a hook that the program's own Python calls at each edge of a gg.scope
+
 static __thread struct { word calls, lock_states; int muted, depth, known; } thread;
 EXPORT void gpugauge_mute(int muted) { thread.muted = muted; }
 
@@ -23,32 +25,39 @@ static void *python;
 
 static pthread_key_t exit_key, python_keys[6];
 static void prepare_thread(void) {
-    EACH(key, python_keys) // the program's libc frees these keys' storage, so it must allocate it
-        pthread_setspecific(*key, &thread), pthread_setspecific(*key, NULL);
+    EACH(key, python_keys) { // the program's libc frees these keys' storage, so it must allocate it
+        pthread_setspecific(*key, &thread);
+        pthread_setspecific(*key, NULL);
+    }
     PY(locale_t, uselocale, locale_t)(LC_GLOBAL_LOCALE); // or the second libc has no character tables here
     thread.known = 1;
 }
 
 // Takes Python's lock. To sleep on it would take longer than most hooks do, so a thread first spins for 50 µs.
-static int occupied;
+static int occupied; // only a hint that another thread is in Python
 static void enter(void) {
-    if (!thread.known) { // making a thread state costs 7 µs, so one is kept until hook 1 drops it
+    if (!thread.known) { // making a thread state costs 7 µs, so one is kept until THREAD_END_HOOK
         prepare_thread();
-        PY(int, PyGILState_Ensure, void)(), PY(void *, PyEval_SaveThread, void)();
+        PY(int, PyGILState_Ensure, void)();
+        PY(void *, PyEval_SaveThread, void)();
         pthread_setspecific(exit_key, &thread);
     }
-    for (int64_t until_ns = 0; __atomic_exchange_n(&occupied, 1, __ATOMIC_RELAXED) && !thread.depth;)
-        if (now_ns() > (until_ns = until_ns ?: now_ns() + 50000)) break;
+    for (int64_t until_ns = 0; SWAP(occupied, 1) && !thread.depth;) {
+        if (!until_ns) until_ns = now_ns() + 50000;
+        if (now_ns() > until_ns) break;
+    }
     thread.depth++;
-    thread.lock_states = thread.lock_states << 1 | PY(int, PyGILState_Ensure, void)();
-    gpugauge_hooks.calls += thread.calls, thread.calls = 0;
+    thread.lock_states = thread.lock_states << 1 | PY(int, PyGILState_Ensure, void)(); // a stack of bits
+    gpugauge_hooks.calls += thread.calls;
+    thread.calls = 0;
 }
 
 static void leave(void) {
     if (PY(void *, PyErr_Occurred, void)()) PY(void, PyErr_PrintEx, int)(0); // to `sys.excepthook`
     PY(void, PyGILState_Release, int)(thread.lock_states & 1);
-    __atomic_store_n(&occupied, 0, __ATOMIC_RELAXED);
-    thread.lock_states >>= 1, thread.depth--;
+    STORE(occupied, 0);
+    thread.lock_states >>= 1;
+    thread.depth--;
 }
 
 // The driver is called from here, once and without Python's lock, whatever the two Python functions do.
@@ -74,7 +83,7 @@ __attribute__((noinline)) static word run_hook(PARAMETERS, const HookSlot *hook)
     return result;
 }
 
-// Python calls a driver's function through this in a fifth of the time that ctypes takes.
+// Python calls a driver's function through this, which is far quicker than ctypes.
 EXPORT void *gpugauge_call(void *function, void **given, long count) {
     word x[4] = {0};
     while (count--) x[count] = AS_WORD(given[count]);
@@ -102,17 +111,24 @@ __attribute__((noinline)) static word dispatch(PARAMETERS, double number) {
 X1296(ENTRY, entry)
 EXPORT const Function gpugauge_entries[] = {X1296(LISTED, entry)};
 
-// Hook 0 takes the name of an event and four words. Until Python has started, it gives 0.
-#define TELL(event, a, b, c, d) entry0000((word)event, a, b, c, d, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
-static void at_exit(void) { if (!thread.depth) TELL("exit", 0, 0, 0, 0); }
+// Tells Python of an event, with four words. Until Python has started, it gives 0.
+static word tell(const char *event, word a, word b, word c, word d) {
+    return gpugauge_entries[EVENT_HOOK]((word)event, a, b, c, d, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0);
+}
 
+static void at_exit(void) {
+    if (!thread.depth) tell("exit", 0, 0, 0, 0); // and not from a signal handler that has interrupted Python
+}
+
+// Gives NULL, or why it failed.
 #define SETTING(name) (secure_getenv("GPUGAUGE_LAYER_" name) ?: "/dev/null")
-static const char *start_python(void) { // gives NULL, or why it failed
-    if (!(python = dlmopen(LM_ID_NEWLM, SETTING("LIBPYTHON"), RTLD_NOW))) return dlerror();
+static const char *start_python(void) {
+    python = dlmopen(LM_ID_NEWLM, SETTING("LIBPYTHON"), RTLD_NOW);
+    if (!python) return dlerror();
     // The second libc numbers thread keys by itself, but keeps their values where the first does. So a few
     // are taken from the first, and only those are left free in the second. Ours is destroyed before them.
     for (pthread_key_t key; !PY(int, pthread_key_create, void *, void *)(&key, NULL);) {}
-    int failed = pthread_key_create(&exit_key, (void *)gpugauge_entries[1]);
+    int failed = pthread_key_create(&exit_key, (void *)gpugauge_entries[THREAD_END_HOOK]);
     EACH(key, python_keys)
         failed = failed || pthread_key_create(key, NULL) || PY(int, pthread_key_delete, pthread_key_t)(*key);
     if (failed) return "the program has used up its thread keys";
@@ -125,26 +141,36 @@ static const char *start_python(void) { // gives NULL, or why it failed
     if (status.failed) return status.message;
     PY(int, PyRun_SimpleString, const char *)(SETTING("CODE"));
     PY(void *, PyEval_SaveThread, void)();
-    if (gpugauge_hooks.slots[0].after) pthread_atfork(enter, leave, leave), atexit(at_exit);
+    if (gpugauge_hooks.slots[EVENT_HOOK].after) {
+        pthread_atfork(enter, leave, leave);
+        atexit(at_exit);
+    }
     return NULL;
 }
 
 static void start(void) {
     const char *failure = start_python();
     FILE *file = failure ? fopen(SETTING("FAILURES"), "ae") : NULL;
-    if (file) fprintf(file, "%d %s\n", getpid(), failure), fclose(file);
+    if (!file) return;
+    fprintf(file, "%d %s\n", getpid(), failure);
+    fclose(file);
+}
+
+static word attach(const char *api, word a, word b, word c, word d) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start);
+    return tell(api, a, b, c, d);
 }
 
 // The Vulkan loader and libglvnd call these, and go on without gpugauge if one refuses.
-static pthread_once_t once = PTHREAD_ONCE_INIT;
-#define ATTACH(...) (pthread_once(&once, start), TELL(__VA_ARGS__))
-EXPORT int vkNegotiateLoaderLayerInterfaceVersion(word a) { return ATTACH("vulkan", a, 0, 0, 0) ? 0 : -3; }
-EXPORT int __egl_Main(word a, word b, word c, word d) { return ATTACH("egl", a, b, c, d); }
+EXPORT int vkNegotiateLoaderLayerInterfaceVersion(word a) { return attach("vulkan", a, 0, 0, 0) ? 0 : -3; }
+EXPORT int __egl_Main(word a, word b, word c, word d) { return attach("egl", a, b, c, d); }
 EXPORT int __glx_Main(word a, word b, word c, word d) {
-    if (ATTACH("glx", a, b, c, d)) return 1;
+    if (attach("glx", a, b, c, d)) return 1;
     char named[256]; // a vendor that the user named, which libglvnd would pass over after a refusal
     snprintf(named, sizeof named, "libGLX_%s.so.0", getenv("__GLX_VENDOR_LIBRARY_NAME") ?: "");
     void *vendor = dlopen(named, RTLD_LAZY);
-    return vendor && ((__typeof__(&__glx_Main))dlsym(vendor, "__glx_Main"))(a, b, c, d);
+    __typeof__(&__glx_Main) its_main = vendor ? dlsym(vendor, "__glx_Main") : NULL;
+    return its_main && its_main(a, b, c, d);
 }
 #endif

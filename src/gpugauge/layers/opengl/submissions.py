@@ -182,7 +182,7 @@ class Submissions(Queue):
         self.frames.flush()
 
     def finish(self, call_driver: bool) -> None:
-        if call_driver:
+        if call_driver and self in log.queues:  # and not a context that came through a fork
             self.close()
             self.read(wait=True)
         self._queries, self.is_open = None, False

@@ -96,12 +96,13 @@ class _Submitting:
         """Gives a copy of the batches with ours around the program's command buffers, and what to read."""
         began_ns, queue, timed, entry = perf_counter_ns(), _queues.get(handle), list[Any](), self._entry
         if queue and queue.unread and queue.frames.is_due():
-            queue.device.read()  # before the queries of a command buffer that runs again are reset
+            queue.device.read()  # counters must be read before a buffer that runs again resets them
+        before, after = self._before, self._after
         batches = array("Q", MEMORY[given : given + 8 * self._size * count].tobytes())
         kept: list[object] = [batches]
         for at in range(self._count_at, len(batches), self._size):
             entries = words(batches[at + 1], entry * (batches[at] & 0xFFFFFFFF))
-            buffers = [command_buffers[each] for each in entries[len(self._before) :: entry]]
+            buffers = [command_buffers[each] for each in entries[len(before) :: entry]]
             if buffers and not (queue and buffers[0].family):
                 log.lost += 1
                 log.warn("Some Vulkan work is not timed: it is protected, or its queue has no timestamps.")
@@ -109,11 +110,9 @@ class _Submitting:
                 kept.append(changed := array("Q"))
                 for head, length, tail in queue.surround(buffers, began_ns, timed):
                     own, entries = entries[: length * entry], entries[length * entry :]
-                    changed.extend(
-                        (*self._before, head, *self._after, *own, *self._before, tail, *self._after)
-                    )
+                    changed.extend((*before, head, *after, *own, *before, tail, *after))
                 batches[at], batches[at + 1] = len(changed) // entry, changed.buffer_info()[0]
-                if entry == 1 and batches[at - self._count_at + 1]:
+                if entry == 1 and batches[at - self._count_at + 1]:  # a VkSubmitInfo with a pNext
                     _extend_masks(s.SubmitInfo.from_buffer(batches, 8 * (at - self._count_at)), kept)
         return batches.buffer_info()[0], queue, timed, began_ns, kept
 

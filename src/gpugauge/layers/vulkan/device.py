@@ -42,15 +42,13 @@ class Family(LogicalDevice):
         self.reads_clock = self.can_read_clock()
         self.write: Function = quick(self.vk.address("vkCmdWriteTimestamp"))
         if self.physical.stamps_late:
-            write = bare_writer(self, device.owned)
-            self.write = lambda one, stage, pool, at: write(
-                bare_argument(one), stage, bare_argument(pool), at
-            )
+            write, bare = bare_writer(self, device.owned), bare_argument
+            self.write = lambda commands, stage, pool, at: write(bare(commands), stage, bare(pool), at)
         self.counters: Counters | None = None
 
 
 class Device:
-    """`index` is its GPU's in the source, and `features` are those that the layer has switched on."""
+    """One VkDevice. `index` numbers its GPU in the source, and the layer has switched on `features`."""
 
     def __init__(
         self, index: int, physical: PhysicalDevice, vk: Functions, info: Any, features: Collection[str]
@@ -64,7 +62,7 @@ class Device:
         self.views: dict[int, int] = {}  # by render pass, for those with multiview
         self.swapchains: dict[int, tuple[str, int]] = {}  # the name of each one's stream, and sync interval
         self.streams: dict[int, str] = {}  # by surface, since a resized window gets a new swapchain
-        self.statistics_pools: set[int] = set()  # the program's own
+        self.is_statistics: dict[int, bool] = {}  # for each of the program's query pools
         self.free_blocks: list[Block] = []
         self._results = (0, 0, _RESULTS_CHUNK)  # a mapped buffer, its address, and how much of it is used
         self._making = threading.Lock()
@@ -92,9 +90,8 @@ class Device:
         with self._making:
             if not self.free_blocks:
                 size = BLOCK * _BLOCKS_IN_POOL
-                pool = on.make(
-                    self.owned, s.QueryPoolCreateInfo(queryType=c.QUERY_TYPE_TIMESTAMP, queryCount=size)
-                )
+                info = s.QueryPoolCreateInfo(queryType=c.QUERY_TYPE_TIMESTAMP, queryCount=size)
+                pool = on.make(self.owned, info)
                 self.free_blocks += [(pool, at) for at in reversed(range(0, size, BLOCK))]
             return self.free_blocks.pop()
 
@@ -116,6 +113,6 @@ class Device:
 
     def destroy(self) -> None:
         """The program has waited for all its work, and so for the layer's."""
-        with self.owned:
-            for queue in self.queues:
-                queue.finish(call_driver=True)
+        for queue in self.queues:
+            self.owned.callback(queue.finish, call_driver=True)
+        self.owned.close()

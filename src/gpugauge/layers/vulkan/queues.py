@@ -44,7 +44,7 @@ _Contents = tuple[bytes, list[Any], tuple[Span, ...]]
 
 
 class Bracket:
-    """It is recorded anew only for a batch of another plan. Its command buffers come from `pool`."""
+    """Two command buffers from `pool`, to go around a batch. Only a new plan records them anew."""
 
     def __init__(self, device: Device, on: Family, pool: int) -> None:
         self._device, self._on = device, on
@@ -180,7 +180,10 @@ class VulkanQueue(Queue):
             self.calibrate(self._on.read_tick, timed[0][0])
         with self.device.reading:
             for batch in timed:
-                self.expect(batch) if accepted else self._read.append(batch[-1])
+                if accepted:
+                    self.expect(batch)
+                else:
+                    self._read.append(batch[-1])
             self.frames.submitted()
             if len(self._read) < _BRACKETS_FOR_FENCE or self._fenced:
                 return
@@ -200,10 +203,12 @@ class VulkanQueue(Queue):
         return any_read
 
     def finish(self, call_driver: bool) -> None:
-        if call_driver and self._fenced:  # our fence may still be behind the program's last work
-            self._on.wait(self._fence)
-        self.device.read(call_driver)
-        super().finish(call_driver)
+        try:
+            if call_driver and self._fenced:  # our fence may still be behind the program's last work
+                self._on.wait(self._fence)
+            self.device.read(call_driver)
+        finally:
+            super().finish(call_driver)
 
 
 def _contents(buffers: list[Commands]) -> _Contents:

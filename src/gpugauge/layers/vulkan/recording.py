@@ -245,8 +245,7 @@ def _made_query_pool(result: int, _began_ns: int, handle: int, info_address: int
     """A handle may come again for a pool of another kind."""
     counts = s.QueryPoolCreateInfo.from_address(info_address).queryType == c.QUERY_TYPE_PIPELINE_STATISTICS
     if result >= 0:
-        own_pools = devices[word(handle)].statistics_pools
-        own_pools.add(word(made)) if counts else own_pools.discard(word(made))
+        devices[word(handle)].is_statistics[word(made)] = counts
 
 
 def _own_query(change: int) -> Function:
@@ -256,7 +255,7 @@ def _own_query(change: int) -> Function:
         commands = command_buffers[handle]
         if commands.fresh:
             commands.act()
-        if commands.counting and pool in commands.device.statistics_pools:
+        if commands.counting and commands.device.is_statistics.get(pool):
             commands.counting.own_queries += change
 
     return note
