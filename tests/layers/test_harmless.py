@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 from unittest import mock
@@ -152,6 +153,11 @@ def test_a_run_inside_a_run_has_the_program_to_itself(record, tmp_path):
     assert outer.capture is None or not any(source.api or source.warnings for source in outer.capture.sources)
     (source,) = gg.open(tmp_path / "inner.gauge").sources
     assert (source.api, source.warnings) == ("OpenGL", [])
+
+
+def test_the_temporary_folder_may_have_any_name(record):
+    with tempfile.TemporaryDirectory(prefix="é ") as folder, mock.patch.object(tempfile, "tempdir", folder):
+        assert record(LLVMPIPE, opengl("nested")).counts("submission") == {"submission": 3}
 
 
 def test_a_limit_on_the_size_of_files_does_not_end_the_program(record):

@@ -21,7 +21,7 @@ from gpugauge.model.errors import InputError
 from gpugauge.probe import guest, library_path
 from gpugauge.probe.channel import private_folder
 from gpugauge.recording.collector import Collector
-from gpugauge.recording.graphics.environment import layer_environment, unrecorded
+from gpugauge.recording.graphics.environment import NO_GRAPHICS, layer_environment, unrecorded
 from gpugauge.recording.settings import Options, Window
 from gpugauge.recording.switch import Switch
 from gpugauge.recording.writer import no_work_reason
@@ -49,7 +49,8 @@ def run(command: Sequence[str], target: Target, options: Options, window: Window
     with live_capture(target) as output:
         status = run_program(command, output.stage, options, window)
         if not any((output.stage / layout.SOURCES).glob("*.json")):
-            silence = {"records": 0, "no_work_reason": no_work_reason(), "complete": status <= _KILLED}
+            reason = f"{no_work_reason()} {NO_GRAPHICS}"
+            silence = {"records": 0, "no_work_reason": reason, "complete": status <= _KILLED}
             _write_empty_source(output.stage, None, Path(command[0]).name, **silence)
     return status, output
 

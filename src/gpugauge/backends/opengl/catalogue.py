@@ -35,8 +35,8 @@ class OpenGLCatalogue(Catalogue):
         return self._vendor.describe(name)
 
     def passes(self, names: Sequence[str]) -> int:
-        alongside, passes = self.plan(names)
-        return len(passes) or int(alongside is not None)
+        pipeline, passes = self.plan(names)
+        return len(passes) or int(pipeline is not None)
 
     def plan(self, names: Sequence[str]) -> tuple[Selection | None, list[Selection]]:
         """Splits counters into the statistics, which fit beside any pass, and one selection for each pass."""
@@ -46,5 +46,5 @@ class OpenGLCatalogue(Catalogue):
             )
         counted = [name for name in dict.fromkeys(names) if name in self._statistics]
         others = [name for name in dict.fromkeys(names) if name not in counted]
-        alongside = Selection(partial(statistics.Statistics, counted, self._context), {n: n for n in counted})
-        return alongside if counted else None, self._vendor.plan(others) if self._vendor else []
+        pipeline = Selection(partial(statistics.Statistics, counted, self._context), {n: n for n in counted})
+        return pipeline if counted else None, self._vendor.plan(others) if self._vendor else []

@@ -45,22 +45,22 @@ class _Ranges:
 
 
 class Collector(WarmCache):
+    """Reads the counters `names` for `gg.measure`. Pipeline statistics are read in the first pass."""
+
     def __init__(self, context: Context, catalogue: OpenGLCatalogue, names: Sequence[str]) -> None:
         self._context = context
         self._names = names
         in_hardware = [name for name in names if name not in statistics.COUNTERS]
         can_tell = runs_compute_apart(context) and catalogue.find(statistics.DISPATCHED) is not None
         self._blind_to_compute = in_hardware if can_tell else []
-        alongside, planned = catalogue.plan(
-            [*names, statistics.DISPATCHED] if self._blind_to_compute else names
-        )
+        pipeline, planned = catalogue.plan([*names, *[statistics.DISPATCHED] * bool(self._blind_to_compute)])
         accepted = [part for selection in planned for part in _accepted(catalogue, selection)]
         self._passes = [[_Ranges(part)] for part in accepted] or [[]]
         self.passes = len(self._passes)
-        if alongside is not None:
+        if pipeline is not None:
             # Begun first and ended last, so that the hardware's counters do not count it.
-            self._passes[0].insert(0, _Ranges(alongside))
-        context.finish()  # the trials are not to run into the first pass
+            self._passes[0].insert(0, _Ranges(pipeline))
+        context.finish()  # or the trial queries of `_accepted` would run into the first pass
         self._running: list[_Ranges] = []
         self._range = 0
         self._values: Values = {}

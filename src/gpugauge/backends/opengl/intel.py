@@ -25,6 +25,8 @@ _REFUSED = f"A query of another metric set may have been active or unread. {NOT_
 
 @dataclass(frozen=True)
 class QueryCounter:
+    """One counter of a metric set, and its `offset` in that set's result."""
+
     id: int
     name: str
     description: str

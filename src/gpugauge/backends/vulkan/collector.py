@@ -56,13 +56,13 @@ def _stages(on: LogicalDevice, request: Request) -> list[_Stage]:
 
 
 class VulkanCollector(WarmCache):
+    """Reads the counters of `request` for `gg.measure`, in a command buffer of its own."""
+
     def __init__(self, on: LogicalDevice, request: Request) -> None:
         self._on = on
         self.passes = request.passes
         self._stages = _stages(on, request)
-        self._whole_buffer = [
-            each.counter.name for each in request.hardware if each.scope == "command_buffer"
-        ]
+        self._whole_buffer = [one.counter.name for one in request.hardware if one.scope == "command_buffer"]
         self._values: Values = {}
         self._thread = get_ident()
         self._pass = self._range = self._ranges = 0
@@ -158,9 +158,7 @@ class VulkanCollector(WarmCache):
 
     def read(self) -> Readings:
         values, self._values = self._values, {}
-        undefined = [
-            name for name, found in values.items() if found.dtype.kind == "f" and np.isnan(found).all()
-        ]
+        undefined = [name for name, own in values.items() if own.dtype.kind == "f" and np.isnan(own).all()]
         reason = "the driver gave NaN, as it does for a ratio of which nothing was counted"
         return Readings(np.arange(self._ranges), values, missing=dict.fromkeys(undefined, reason))
 

@@ -24,8 +24,8 @@ _BUFFER_USAGE = (
     c.BUFFER_USAGE_TRANSFER_SRC_BIT | c.BUFFER_USAGE_TRANSFER_DST_BIT | c.BUFFER_USAGE_STORAGE_BUFFER_BIT
 )
 
-# A device gives out the functions of enabled extensions only.
-_TELLTALES = {
+# A function of each extension. A device gives it out only if the extension is enabled.
+_FUNCTION_OF = {
     p.KHR_COUNTERS: "vkAcquireProfilingLockKHR",
     p.INTEL_COUNTERS: "vkInitializePerformanceApiINTEL",
     p.CALIBRATION: "vkGetCalibratedTimestampsEXT",
@@ -60,7 +60,7 @@ class LogicalDevice(Closing):
 
     def has(self, extension: str) -> bool:
         self.check_open()
-        return extension in self.physical.extensions and bool(self.vk.address(_TELLTALES[extension]))
+        return extension in self.physical.extensions and bool(self.vk.address(_FUNCTION_OF[extension]))
 
     def can_read_clock(self) -> bool:
         """Whether VK_EXT_calibrated_timestamps is enabled, and offers the device's own clock."""

@@ -23,7 +23,7 @@ from gpugauge.backends.vulkan.timer import Clock
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.model.source import ClockPair
 
-_NOBODY = -2
+_FREE = -2
 _EARLIER = -1  # a mark of an earlier recording
 _STALE_FRAMES = 16  # more than programs keep in flight
 
@@ -40,7 +40,7 @@ class Slots:
     def __init__(self, count: int) -> None:
         self.free = list(range(count - 1, -1, -1))  # lowest first, so that few are ever in use
         self.buffers = np.zeros(count, np.uint64)
-        self.marks = np.full(count, _NOBODY, np.int64)
+        self.marks = np.full(count, _FREE, np.int64)
         self._idle_frames = np.zeros(count, np.int64)
 
     def count_used(self) -> int:
@@ -50,7 +50,7 @@ class Slots:
 
     def forget_marks(self) -> None:
         """Keep the slots taken, but do not report their marks any more."""
-        self.marks[self.marks != _NOBODY] = _EARLIER
+        self.marks[self.marks != _FREE] = _EARLIER
 
     def note_written(self, written: Bools) -> tuple[Ints, Ints]:
         """Takes a flag for each slot: whether it was written in one frame. Frees those that are finished.
@@ -58,7 +58,7 @@ class Slots:
         Gives the written slots and their marks, in the order of the marks.
         """
         marks = self.marks[: len(written)].copy()
-        ran, idle = (np.flatnonzero(which & (marks != _NOBODY)) for which in (written, ~written))
+        ran, idle = (np.flatnonzero(which & (marks != _FREE)) for which in (written, ~written))
         ran = ran[np.argsort(marks[ran])]
         self._idle_frames[ran] = 0
         self._idle_frames[idle] += 1
@@ -81,7 +81,7 @@ class Slots:
         self._free(stale[np.argsort(-self._idle_frames[stale])[: len(self.marks) // 4]])
 
     def _free(self, slots: Ints) -> None:
-        self.marks[slots], self._idle_frames[slots] = _NOBODY, 0
+        self.marks[slots], self._idle_frames[slots] = _FREE, 0
         self.free.extend(slots.tolist())
 
 
@@ -139,6 +139,8 @@ class _Snapshot:
 
 
 class VulkanMarker:
+    """Writes a recording's marks into the program's command buffers, and reads them back at each poll."""
+
     def __init__(self, on: LogicalDevice, owned: ExitStack, pool: MarkPool) -> None:
         self._on, self._owned, self._pool = on, owned, pool
         self._clock = Clock(on)

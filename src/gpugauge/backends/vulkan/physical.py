@@ -47,6 +47,8 @@ class Requirements:
 
 @dataclass(frozen=True)
 class Family:
+    """A queue family."""
+
     index: int
     graphics: bool
     compute: bool
@@ -60,6 +62,8 @@ class Family:
 
 
 class PhysicalDevice:
+    """A VkPhysicalDevice, with its properties. `vk` has the functions of its instance."""
+
     def __init__(self, vk: Functions, handle: int) -> None:
         self.vk, self.handle = vk, handle
         self.properties = filled(s.PhysicalDeviceProperties, vk.vkGetPhysicalDeviceProperties, handle)

@@ -28,11 +28,11 @@ _PROBES = 3
 _serials = itertools.count()
 
 
-class _Track:
+class _EncoderMarks:
     """The marks of one encoder. A scope may name it or any of its passes: marks go to the open one."""
 
     def __init__(self, encoder: Any) -> None:
-        self.encoder = weakref.ref(encoder)  # it holds this track
+        self.encoder = weakref.ref(encoder)  # it holds this state
         self.open_pass: Any = None
         self.blocks: list[int] = []  # the first slot of each
         self.slot = self.block_end = 0
@@ -68,8 +68,8 @@ class WebGPUMarker:
         self._marks, self._numbers = self._readback.marks.data, itertools.count()
         self._lost = 0
         self.on_pass: PassListener | None = None
-        # The attribute under which encoders and passes hold their track. An earlier recording's is not ours.
-        self._key = f"_gpugauge_track_{next(_serials)}"
+        # The attribute under which encoders and passes hold their state. An earlier recording's is not ours.
+        self._key = f"_gpugauge_marks_{next(_serials)}"
         self._pair = self._read_clocks()
         self._held = ExitStack()
         self._held.enter_context(_watching(device, self))
@@ -81,120 +81,120 @@ class WebGPUMarker:
     def mark(self, commands: object = None) -> int:
         if commands is None:
             return -1
-        track = getattr(commands, self._key, None) or self._adopt(commands)
-        if track is None:
+        state = getattr(commands, self._key, None) or self._adopt(commands)
+        if state is None:
             return -1
-        slot = track.slot
-        if track.write is None or slot == track.block_end:
-            return self._mark_slow_path(track)
-        track.write(track.target, track.queries, slot % SLOTS_IN_SET)
-        track.slot = slot + 1
+        slot = state.slot
+        if state.write is None or slot == state.block_end:
+            return self._mark_slow_path(state)
+        state.write(state.target, state.queries, slot % SLOTS_IN_SET)
+        state.slot = slot + 1
         self._marks[slot] = number = next(self._numbers)
         return number
 
-    def _mark_slow_path(self, track: _Track) -> int:
-        if track.final_mark is not None:
-            return track.final_mark
-        if self._writer.needs_passes and track.open_pass is None:
+    def _mark_slow_path(self, state: _EncoderMarks) -> int:
+        if state.final_mark is not None:
+            return state.final_mark
+        if self._writer.needs_passes and state.open_pass is None:
             more = self._readback.more_marks
-            shared = more.setdefault(track.slot - 1, []) if track.blocks else track.early_marks
+            shared = more.setdefault(state.slot - 1, []) if state.blocks else state.early_marks
             shared.append(number := next(self._numbers))
             return number
-        if not self._has_room(track):
+        if not self._has_room(state):
             return -1
-        commands, slot = track.open_pass or track.encoder(), track.slot
+        commands, slot = state.open_pass or state.encoder(), state.slot
         query_set = self._readback.query_set(slot)
         self._writer.write(commands, (query_set, slot % SLOTS_IN_SET))
         if self._writer.needs_one_call(commands):
-            track.write, track.target = native.bare_writer(commands)
-            track.queries = native.handle(query_set)
-        track.slot = slot + 1
+            state.write, state.target = native.bare_writer(commands)
+            state.queries = native.handle(query_set)
+        state.slot = slot + 1
         self._marks[slot] = number = next(self._numbers)
         return number
 
-    def _has_room(self, track: _Track) -> bool:
-        if track.slot == track.block_end:
-            if (first := self._readback.claim(track)) is None:
+    def _has_room(self, state: _EncoderMarks) -> bool:
+        if state.slot == state.block_end:
+            if (first := self._readback.claim(state)) is None:
                 self._lost += 1
                 return False
-            track.blocks.append(first)
-            track.slot, track.block_end = first, first + BLOCK
+            state.blocks.append(first)
+            state.slot, state.block_end = first, first + BLOCK
         return True
 
-    def _adopt(self, commands: Any) -> _Track | None:
+    def _adopt(self, commands: Any) -> _EncoderMarks | None:
         if not timestamps.is_encoder(commands) and not hasattr(commands, "end"):
             raise InputError(f"commands= takes a wgpu command encoder or pass; got {commands!r}.")
         if native.device_of(commands) is not self._device:
             return None
         if not timestamps.is_encoder(commands):
             raise InputError("commands= names a pass that began before the recording did.")
-        return self._track_of(commands)
+        return self._state_of(commands)
 
-    def _track_of(self, encoder: Any) -> _Track:
+    def _state_of(self, encoder: Any) -> _EncoderMarks:
         if not hasattr(encoder, self._key):
-            setattr(encoder, self._key, _Track(encoder))
-        track: _Track = getattr(encoder, self._key)
-        return track
+            setattr(encoder, self._key, _EncoderMarks(encoder))
+        state: _EncoderMarks = getattr(encoder, self._key)
+        return state
 
     def begin_pass(self, encoder: Any, begin: Call) -> Any:
-        track, label = self._track_of(encoder), begin.keywords.get("label")
-        if track.open_pass is not None or track.final_mark is not None or encoder.label == native.OUR_LABEL:
+        state, label = self._state_of(encoder), begin.keywords.get("label")
+        if state.open_pass is not None or state.final_mark is not None or encoder.label == native.OUR_LABEL:
             return begin()  # wgpu will refuse it, or it is one of our own
         named = label and isinstance(label, str)
-        listener = self.on_pass(track.inside(str(label)), True) if named and self.on_pass else None
+        listener = self.on_pass(state.inside(str(label)), True) if named and self.on_pass else None
         if self._writer.needs_passes:
-            opened, first, last = self._begin_stamped(track, begin)
+            opened, first, last = self._begin_stamped(state, begin)
         else:
             first, last = self.mark(encoder) if listener else -1, None
             opened = begin()
-        track.open_pass, track.write = opened, None
+        state.open_pass, state.write = opened, None
         if listener:
-            track.labelled = listener, first, last
-        setattr(opened, self._key, track)
+            state.labelled = listener, first, last
+        setattr(opened, self._key, state)
         opened._gpugauge_keeps = encoder  # a scope that names the pass may end after it, in the encoder
         return opened
 
-    def _begin_stamped(self, track: _Track, begin: Call) -> tuple[Any, int, int]:
+    def _begin_stamped(self, state: _EncoderMarks, begin: Call) -> tuple[Any, int, int]:
         """Begins a pass that writes two timestamps of its own. Gives it, and their marks."""
         if begin.keywords.get("timestamp_writes") is not None:
             self._lost += 1
             return begin(), -1, -1
-        if not self._has_room(track):
+        if not self._has_room(state):
             return begin(), -1, -1
-        slot = track.slot
+        slot = state.slot
         opened = begin(
             timestamp_writes=timestamps.pass_writes(self._readback.query_set(slot), slot % SLOTS_IN_SET)
         )
         self._marks[slot] = first = next(self._numbers)
         self._marks[slot + 1] = last = next(self._numbers)
-        self._readback.more_marks[slot], track.early_marks, track.slot = track.early_marks, [], slot + 2
+        self._readback.more_marks[slot], state.early_marks, state.slot = state.early_marks, [], slot + 2
         return opened, first, last
 
     def end_pass(self, ended: Any, end: Call) -> None:
         try:
             end()
         finally:
-            track = getattr(ended, self._key, None)
-            if track is not None and track.open_pass is ended:
-                labelled, track.open_pass, track.write, track.labelled = track.labelled, None, None, None
+            state = getattr(ended, self._key, None)
+            if state is not None and state.open_pass is ended:
+                labelled, state.open_pass, state.write, state.labelled = state.labelled, None, None, None
                 if labelled:
                     listener, first, last = labelled
                     listener(first, self.mark(ended) if last is None else last)
 
     def push_group(self, commands: Any, push: Call) -> None:
         push()
-        track = (
-            self._track_of(commands)
+        state = (
+            self._state_of(commands)
             if timestamps.is_encoder(commands)
             else getattr(commands, self._key, None)
         )
-        if track and self.on_pass:
-            labels = track.inside((*push.args[1:], *push.keywords.values())[0] or "(unnamed)")
-            track.groups.append((labels, self.on_pass(labels, False), self._mark_group(commands)))
+        if state and self.on_pass:
+            labels = state.inside((*push.args[1:], *push.keywords.values())[0] or "(unnamed)")
+            state.groups.append((labels, self.on_pass(labels, False), self._mark_group(commands)))
 
     def pop_group(self, commands: Any, pop: Call) -> None:
-        if (track := getattr(commands, self._key, None)) and track.groups:
-            _, listener, first = track.groups.pop()
+        if (state := getattr(commands, self._key, None)) and state.groups:
+            _, listener, first = state.groups.pop()
             listener(first, self._mark_group(commands) if first >= 0 else -1)
         pop()
 
@@ -206,15 +206,15 @@ class WebGPUMarker:
             return -1
 
     def finish(self, encoder: Any, finish: Call) -> Any:
-        track, final_mark = self._track_of(encoder), -1
-        if track.blocks and track.final_mark is None and track.open_pass is None:
+        state, final_mark = self._state_of(encoder), -1
+        if state.blocks and state.final_mark is None and state.open_pass is None:
             final_mark = self.mark(encoder)  # the end of any scope that is still open
-            for first in track.blocks:
-                if count := track.slot - first if first == track.blocks[-1] else BLOCK:
+            for first in state.blocks:
+                if count := state.slot - first if first == state.blocks[-1] else BLOCK:
                     self._readback.resolve(encoder, first, count)
-        track.final_mark, track.write = final_mark, None
+        state.final_mark, state.write = final_mark, None
         buffer = finish()
-        buffer._gpugauge_keeps = track  # its slots are lent for as long as the command buffer lives
+        buffer._gpugauge_keeps = state  # its slots are lent for as long as the command buffer lives
         return buffer
 
     def poll(self, wait: bool) -> Timings:

@@ -101,7 +101,7 @@ def _egl_vendors(exports: int) -> Iterator[ctypes.CDLL]:
     libraries: dict[int, ctypes.CDLL] = {}
     for manifest in manifests:
         with suppress(OSError, ValueError, LookupError, TypeError):  # libglvnd passes over these too
-            name = json.loads(manifest.read_bytes())["ICD"]["library_path"]
+            name = os.fsdecode(json.loads(manifest.read_bytes())["ICD"]["library_path"].encode())
             library = hooks.load(str(manifest.parent / name) if "/" in name else name)
             libraries.setdefault(library._handle, library)
     after = list(libraries.values())[list(libraries).index(hooks.probe._handle) + 1 :]

@@ -141,7 +141,7 @@ def _ended_list(_result: int, _began_ns: int) -> None:
 
 def _own_query(submissions: Submissions, target: int | None = None) -> None:
     if submissions.counting:
-        submissions.counting.give_way(target)
+        submissions.counting.leave_to_program(target)
 
 
 # Commands that give the GPU work. None may have floats, which no hook passes on.

@@ -24,6 +24,8 @@ Stretch = list[tuple[Selection, RangeQuery[Any], bool]]
 
 
 class Counting:
+    """The counter queries of one context. `resume` and `pause` go around each stretch."""
+
     def __init__(self, context: Context) -> None:
         catalogue = OpenGLCatalogue(context)
         names = [counter.name for counter in log.choose_counters(catalogue, context.renderer)]
@@ -59,11 +61,11 @@ class Counting:
                 active[:] = [each for each in active if each[1] is not query]
                 self._drop(selection, error)
 
-    def spoil_hardware(self) -> None:
+    def discard_hardware(self) -> None:
         """The hardware's counters miss work of this stretch, so their values are unknown."""
         self._active[:] = [(one, query, one is self._statistics) for one, query, _ in self._active]
 
-    def give_way(self, target: int | None) -> None:
+    def leave_to_program(self, target: int | None) -> None:
         """Leaves the query `target`, or else the hardware's counters, to the program from now on."""
         ours = self._turns if target is None else [self._statistics] * (target in self._targets)
         if lost := [selection for selection in ours if selection]:

@@ -28,7 +28,7 @@ _MOST_EVENTS = 4096
 
 
 class Submissions(Queue):
-    """The context must be current. While a submission is open the thread is muted, so draws skip Python.
+    """The submissions of one context, which must be current. While one is open, draws never reach Python.
 
     An unread submission is a list: its submit time, frame, thread and events, and once it is closed the
     number of its timestamps and its stretches of counters.
@@ -95,7 +95,7 @@ class Submissions(Queue):
                 self._in_order, self._plain = True, False
                 self.context.gl.glFlush()
             if self.counting:
-                self.counting.spoil_hardware()
+                self.counting.discard_hardware()
 
     def open_label(self, name: bytes | None) -> None:
         if not labels.on or self.compiling:

@@ -24,6 +24,10 @@ _NO_LIBPYTHON = (
     " It needs Python as a shared library: on Debian and Ubuntu install libpython{}.{}, or else run gpugauge "
     "on a Python from conda or uv, or on one that was built with --enable-shared."
 ).format(*sys.version_info)
+NO_GRAPHICS = (
+    "No Vulkan or OpenGL work was seen either. That is recorded on Linux, through the Vulkan loader or "
+    "libglvnd, in processes that keep this user and this environment."
+)
 _NOT_LOADED = (
     "A process that uses Vulkan or OpenGL ran unrecorded, because it could not load gpugauge's layer. That "
     "loads only into 64-bit programs that use this system's glibc."
