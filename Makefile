@@ -6,7 +6,8 @@ PYTEST_ARGS ?= -n auto --maxprocesses 4 --dist loadfile
 DEMO_EXTRAS := $(if $(filter Darwin,$(shell uname -s)),[webgpu])
 # What leans on numpy, Arrow, DuckDB and the command line's libraries, and needs no driver or browser.
 LOWEST_TESTS := $(addprefix tests/,analysis attribution capture importers importing measuring query \
-	cli/test_diff.py cli/test_info_sql_import.py $(addprefix reports/test_,csv_export.py flame_exports.py notebook.py))
+	$(addprefix cli/commands/test_,diff.py info_sql_import.py) \
+	$(addprefix reports/,exports/test_csv.py exports/test_flames.py html/test_notebook.py))
 
 .PHONY: demo probe test lint check-install dist clean
 
