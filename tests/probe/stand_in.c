@@ -11,7 +11,7 @@
 #include <string.h>
 #include <time.h>
 
-enum { COPY = 1, MEMSET = 2, SERIAL = 3, KERNEL = 10, DRIVER = 1, RESOURCE = 3, NODE_CREATED = 13, NODE_CLONED = 20 };
+enum { COPY = 1, MEMSET = 2, SERIAL = 3, KERNEL = 10, MIGRATION = 25, DRIVER = 1, RESOURCE = 3, NODE_CREATED = 13, NODE_CLONED = 20 };
 enum { SYNCHRONIZE = 17, GET_DEVICE = 16, ALLOCATE = 243, FREE = 245, TO_DEVICE = 277, TO_HOST = 279, LAUNCH = 307, GRAPH_LAUNCH = 514 };
 static const char *names[600] = {
     [SYNCHRONIZE] = "cuCtxSynchronize", [GET_DEVICE] = "cuCtxGetDevice", [ALLOCATE] = "cuMemAlloc_v2", [FREE] = "cuMemFree_v2",
@@ -239,6 +239,9 @@ int stand_in_copy(int to_device, int64_t bytes, int pageable) {
     if (pageable) wait_until_idle();
     return leave(&call);
 }
+
+int stand_in_migrate(void) { return !run(MIGRATION, 1000); }
+int stand_in_traces(int kind) { return kinds[kind]; }
 
 uint64_t stand_in_allocate(uint64_t bytes) {
     static uint64_t next = 0x7f0000000000;

@@ -61,3 +61,16 @@ def test_tracing_stops_when_a_collector_reads_no_more(tmp_path):
             print(channel.header.closed, control.traces_kernels())
     """
     assert printed(tmp_path, code) == ["True", "1", "False"]
+
+
+def test_migrations_stay_on_in_a_program_that_has_had_none(tmp_path):
+    """Since CUPTI takes two seconds to switch them off."""
+    code = """
+        channel = Channel.open(plan.probe_settings(Want(0), for_collector=False))
+        for migrates in (False, True):
+            gpu.start(); gpu.driver.cuptiActivityEnable(25); control.switch(channel, Want.MIGRATIONS)
+            if migrates: gpu.driver.stand_in_migrate()
+            functions().gg_flush(True); control.switch(channel, Want(0))
+            print(gpu.driver.stand_in_traces(25))
+    """
+    assert printed(tmp_path, code) == ["1", "0"]

@@ -39,7 +39,7 @@ def test_a_native_program_with_threads_and_a_fork(tmp_path, sanitized, ending, f
 
     callers = "from work join stacks on stacks.id = stack where stacks.user"
     found = run.sql(f"select scope, name, function, line, count(*) {callers} group by all")
-    lines = (13, 14) if "-g" in flags else (None, None)
+    lines = (15, 16) if "-g" in flags else (None, None)
     assert sorted(found) == [
         (scope, name, function, line, 15000)
         for scope in ("main", "other")

@@ -35,7 +35,7 @@ static cudaGraphExec_t looping_graph() {
 
 int main(int, char **arguments) {
     float *values;
-    cudaMallocManaged(&values, 1 << 20);
+    if (int error = cudaMallocManaged(&values, 1 << 20)) return error;
     memset(values, 0, 1 << 20);
     nvtxRangePushA("bumping");
     for (int i = 0; i < 1000; i++) bump<<<1024, 256>>>(values);

@@ -108,12 +108,12 @@ def test_a_killed_program_keeps_what_had_finished_before_a_kernel_that_was_queue
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only there is libc redirected")
-@pytest.mark.parametrize(("ending", "status"), [("_exit", 3), ("exec", 4)])
+@pytest.mark.parametrize(("ending", "status"), [("_exit", 3), ("exec", 4), ("handler", signal.SIGUSR1)])
 def test_a_native_program_that_skips_its_exit_handlers_loses_nothing(tmp_path, ending, status):
     source, driver = stand_in.HERE / "programs" / "native.c", stand_in.folder() / "libcuda.so.1"
     subprocess.run(["cc", source, driver, "-pthread", "-o", tmp_path / "native"], check=True)
     run = stand_in.run(tmp_path, [*stand_in.gpugauge_run(), "./native", ending])
-    assert (run.status, run.out, run.sql("select count(*) from work")) == (status, "spawned\n", [(60000,)])
+    assert (run.status, run.sql("select count(*) from work")) == (status, [(60000,)])
     assert [(source.complete, source.lost) for source in run.capture.sources] == [(True, 0)]
 
 

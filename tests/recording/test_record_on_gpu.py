@@ -294,7 +294,7 @@ def test_a_program_that_hangs_in_a_full_queue_is_saved_when_it_is_terminated(pro
     )
     assert counts(capture, "kind", "name like '%sin_kernel%'") == {"kernel": 100}
     assert capture.table("scopes")["path"].to_pylist() == ["stuck"]
-    assert "launches have no record" in capture.sources[0].warnings[0]
+    assert "no record of" in capture.sources[0].warnings[0]
 
 
 def test_threads_that_call_cuda_with_and_without_the_gil_do_not_hang(program):

@@ -93,11 +93,13 @@ uint64_t define_text_at(uintptr_t address, uint64_t key) {
     char text[8 * PAGE];
     size_t size = 0, copied = 0, part = PAGE - address % PAGE;  // the page after its end may not exist
     while (size == copied && size + part <= sizeof text && gg_peek(text + size, address + size, part)) {
-        size = strnlen(text, copied += part);
+        copied += part;
+        size = strnlen(text, copied);
         part = PAGE;
     }
-    if (size && key) gg_define(BLOB_TEXT, key, text, size);
-    return size ? key ?: define_bytes(text, size) : 0;
+    if (!size) return 0;
+    if (key) gg_define(BLOB_TEXT, key, text, size);
+    return key ?: define_bytes(text, size);
 }
 
 static void tell_fact(const char *name, const char *value) {
@@ -118,8 +120,11 @@ EXPORT Header *gg_open(const char *folder, Settings *given) {
     given->header.opened_ns = now_ns();
     pthread_mutex_lock(&opening);
     if (!settings.header.opened_ns) settings = *given;
-    EACH(slot, channels)
-        if (!channel && !LOAD(*slot)) STORE(*slot, channel = share_memory(folder, &given->header));
+    EACH(slot, channels) {
+        if (channel || LOAD(*slot)) continue;
+        channel = share_memory(folder, &given->header);
+        STORE(*slot, channel);
+    }
     pthread_mutex_unlock(&opening);
     if (channel && folder) watch_endings();
     gg_forget_keys();
@@ -139,10 +144,13 @@ EXPORT void gg_close(Header *channel) {
 static void open_to_run(void) {
     static Settings given;
     char path[4096], *folder = getenv("GPUGAUGE_COLLECTOR");
-    FILE *file = folder && snprintf(path, sizeof path, "%s/settings", folder) ? fopen(path, "rb") : NULL;
-    if (file && fread(&given, sizeof given, 1, file)) gg_open(folder, &given);
-    if (file) fclose(file);
-    if (file && !*description) watch_native_endings();  // a Python has hooks of its own
+    if (!folder) return;
+    snprintf(path, sizeof path, "%s/settings", folder);
+    FILE *file = fopen(path, "rb");
+    if (!file) return;
+    Header *channel = fread(&given, sizeof given, 1, file) ? gg_open(folder, &given) : NULL;
+    fclose(file);
+    if (channel && !*description) watch_native_endings();  // a Python has hooks of its own
 }
 
 // Under `gpugauge run`, a process opens its channel when it first has something to say.

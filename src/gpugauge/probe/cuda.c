@@ -41,6 +41,7 @@ typedef struct {
 } Buffer;
 
 static Buffer buffers[256];
+static Operands *const operands = &settings.header.operands;
 static pthread_mutex_t driving = PTHREAD_MUTEX_INITIALIZER;  // held to call CUPTI; no callback takes it
 EXPORT uint32_t gg_applied;                                  // what CUPTI has been switched to
 static int is_usable, is_flushing, has_faulted, asked_stage = NOT_ASKED;
@@ -55,10 +56,12 @@ static void lend(char **bytes, size_t *size, size_t *most_records) {
     *bytes = NULL;
     *most_records = 0;
     for (Buffer *buffer = buffers; !*bytes && buffer < buffers + settings.most_buffers; buffer++) {
+        // Buffers are shipped in the order of these times, so no two may be the same.
         int64_t unique_ns = (now_ns() & -COUNT(buffers)) - (buffer - buffers);
         if (!__sync_bool_compare_and_swap(&buffer->lent_ns, 0, unique_ns)) continue;
         // A record is shipped as RECORD_BYTES, even if it is shorter and the last.
-        STORE(buffer->bytes, *bytes = buffer->bytes ?: calloc(1, BUFFER_BYTES + RECORD_BYTES));
+        *bytes = buffer->bytes ?: calloc(1, BUFFER_BYTES + RECORD_BYTES);
+        STORE(buffer->bytes, *bytes);
         if (!*bytes) STORE(buffer->lent_ns, 0);
     }
     *size = *bytes ? BUFFER_BYTES : 0;
@@ -74,15 +77,17 @@ static void take_back(void *context, uint32_t stream, char *bytes, size_t size, 
 
 // Copies a buffer's records out, with a key in place of each name, up to the first whose work has not ended.
 static void ship(Buffer *buffer) {
-    struct { uint64_t address, key; } names[256] = {{0}}, *known;
+    typedef struct { uint64_t address, key; } Name;
+    Name names[256] = {{0}};
     size_t is_back = LOAD(buffer->is_back), valid = is_back ? buffer->valid : BUFFER_BYTES;
     uint64_t *record = buffer->shipped, copy[RECORD_BYTES / 8];
     for (; valid && !ActivityGetNextRecord(LOAD(buffer->bytes), valid, &record); buffer->shipped = record) {
         memcpy(copy, record, sizeof copy);
+        operands->has_shipped[*record % COUNT(operands->has_shipped)] = 1;
         uint64_t *name = copy + settings.name_offsets[(uint8_t)*record] / 8;
         if (name != copy) {
-            known = &names[mix(0, *name) % COUNT(names)];
-            if (known->address != *name) known->key = define_text_at(known->address = *name, 0);
+            Name *known = &names[mix(0, *name) % COUNT(names)];
+            if (known->address != *name) *known = (Name){*name, define_text_at(*name, 0)};
             *name = known->key;
         }
         put(RING_RECORDS, audience(ANYONE), copy, sizeof copy);
@@ -149,7 +154,10 @@ static void hear_call(int domain, uint32_t id, const Call *call) {
     Row row = {.kind = call->is_exit ? ROW_EXIT : ROW_ENTER, .error = error, .id = call->correlation};
     if (call->is_exit) row.end_ns = now_ns();
     if (all & WANT_STACKS) row.stack = own_stack();  // before the start, so any samples that it takes are too
-    if (!call->is_exit) put_operator(*call->start_ns = now_ns());
+    if (!call->is_exit) {
+        *call->start_ns = now_ns();
+        put_operator(*call->start_ns);
+    }
     if (flags & CALL_NAMES_KERNEL) row.first = define_text_at(call->symbol, call->symbol);
     if (flags & CALL_FREES) row.first = call->arguments[0];
     if (flags & CALL_ALLOCATES && call->is_exit) {
@@ -180,9 +188,11 @@ static int switch_calls(uintptr_t on, uintptr_t subscriber, uintptr_t unused, ui
 static int take_step(const Step *step) {
     uintptr_t passed[COUNT(step->arguments)];
     for (size_t at = 0; at < COUNT(passed); at++) {
-        passed[at] = step->arguments[at].value;
-        if (step->arguments[at].passed != PASS_NUMBER) passed[at] += (uintptr_t)&settings.header.operands;
-        if (step->arguments[at].passed == PASS_VALUE && !(passed[at] = *(uintptr_t *)passed[at])) return -1;
+        Argument argument = step->arguments[at];
+        passed[at] = argument.value;
+        if (argument.passed != PASS_NUMBER) passed[at] += (uintptr_t)operands;
+        if (argument.passed == PASS_VALUE) passed[at] = *(uintptr_t *)passed[at];
+        if (argument.passed == PASS_VALUE && !passed[at]) return -1;
     }
     __typeof__(&switch_calls) function = switch_calls;
     if (*step->function) function = find_symbol(cupti, step->function);
@@ -192,7 +202,7 @@ static int take_step(const Step *step) {
 
 // Takes the steps for what has come to be wanted, or is wanted no more. Gives the error that stopped it.
 static int switch_to(uint32_t wanted) {
-    if (wanted && !gg_applied) settings.header.operands.subscriber = NULL;
+    if (wanted && !gg_applied) operands->subscriber = NULL;
     STORE(gg_applied, wanted);
     EACH(step, settings.steps) {
         int is_wanted = !!(wanted & step->wanted), error = 0;
@@ -202,7 +212,8 @@ static int switch_to(uint32_t wanted) {
         step->was_wanted = is_wanted;
     }
     // Another profiler has taken any buffers that are still lent, and may write to them.
-    if (!wanted) EACH(buffer, buffers) if (buffer->lent_ns && !buffer->is_back) *buffer = (Buffer){0};
+    EACH(buffer, buffers)
+        if (!wanted && buffer->lent_ns && !buffer->is_back) *buffer = (Buffer){0};
     return 0;
 }
 
@@ -212,11 +223,15 @@ static void *keep_flushing(void *unused);
 EXPORT int gg_apply(void) {
     uint32_t wanted[COUNT(channels)] = {0}, all = 0, alone = 0;
     pthread_mutex_lock(&driving);
-    EACH_CHANNEL all |= wanted[slot - channels] = LOAD(channel->wanted);
-    EACH(own, wanted) if (*own & WANT_ALONE) alone = *own;
-    int error = is_usable ? switch_to((alone ?: all) & ~WANT_RANGES) : 0;
-    if (is_usable) EACH_CHANNEL {
-        channel->operands = settings.header.operands;
+    if (!is_usable) return pthread_mutex_unlock(&driving);
+    EACH_CHANNEL wanted[slot - channels] = LOAD(channel->wanted);  // a change from now on is not applied yet
+    EACH(own, wanted) {
+        all |= *own;
+        if (*own & WANT_ALONE) alone = *own;
+    }
+    int error = switch_to((alone ?: all) & ~WANT_RANGES);
+    EACH_CHANNEL {
+        channel->operands = *operands;
         if (error) STORE(channel->cupti_error, error);
         if (channel->applied != wanted[slot - channels]) STORE(channel->applied_ns, now_ns());
         STORE(channel->applied, wanted[slot - channels]);
@@ -237,26 +252,34 @@ static void have_finished(int stage) {
 }
 
 // Saves all finished work, after waiting a while for the rest unless a signal or a fault rules that out.
-static void save(void) {
+static void save(int stage) {
     int64_t asked_ns = now_ns(), until_ns = asked_ns + (int64_t)settings.patience_ms * MS;
-    while (gg_flush(0) < asked_ns && now_ns() < until_ns && !LOAD(ending_signal) && !LOAD(has_faulted))
+    int64_t settled_ns = gg_flush(0);
+    while (settled_ns < asked_ns && now_ns() < until_ns && !LOAD(ending_signal) && !LOAD(has_faulted)) {
         usleep(1000);
-    gg_flush(FORCED);
+        settled_ns = gg_flush(0);
+    }
+    // Not needlessly: if an exec fails, this would have cost what other threads have just launched.
+    if (settled_ns < asked_ns || stage == EXITING) gg_flush(FORCED);
+}
+
+// Gives up on dead collectors. A lease counts our own turns, since Ctrl+Z stops a collector along with us.
+static void shorten_leases(void) {
+    EACH_CHANNEL {
+        if (!LOAD(channel->lease) || ADD(channel->lease, -1)) continue;
+        gg_close(channel);
+        gg_discard((char *)channel + channel->rings[RING_RECORDS].offset, channel->rings[RING_RECORDS].size);
+    }
 }
 
 // Runs while there is a collector. It flushes often, so that little is lost if the process is killed.
 static void *keep_flushing(void *unused) {
     is_flusher = 1;
     for (uint32_t turn = 1, going = 1; going; turn++, usleep(settings.turn_us)) {
-        // A lease runs out in our own turns, since Ctrl+Z stops a collector for as long as it stops us.
-        EACH_CHANNEL if (LOAD(channel->lease) && !ADD(channel->lease, -1)) {
-            gg_close(channel);
-            RingState *records = &channel->rings[RING_RECORDS];
-            gg_discard((char *)channel + records->offset, records->size);
-        }
+        shorten_leases();
         gg_apply();
         int stage = LOAD(ending_signal) ? EXITING : LOAD(asked_stage);
-        if (stage != NOT_ASKED) save();
+        if (stage != NOT_ASKED) save(stage);
         else if (turn % settings.flush_turns == 0 && !(LOAD(gg_applied) & WANT_ALONE)) gg_flush(0);
         pthread_mutex_lock(&driving);
         if (stage == EXITING) is_usable = gg_applied = 0;  // CUPTI is being torn down
@@ -281,26 +304,32 @@ EXPORT void gg_finish(int stage) {
 // Uses the CUPTI that the program has loaded, since two cannot work side by side, or else the first of
 // `paths` that opens. Gives whether it can be used.
 EXPORT int gg_load_cupti(const char *paths) {
-    if (cupti || !(cupti = open_library(settings.cupti_names, 1) ?: open_library(paths, 0))) return is_usable;
-    if (!(FIND(EnableCallback) && FIND(GetCallbackName) && FIND(GetDeviceId) && FIND(GetGraphNodeId) &&
-          FIND(ActivityFlushAll) && FIND(ActivityGetNextRecord) && FIND(ActivityGetNumDroppedRecords)))
+    if (cupti) return is_usable;
+    cupti = open_library(settings.cupti_names, 1) ?: open_library(paths, 0);
+    if (!(cupti && FIND(EnableCallback) && FIND(GetCallbackName) && FIND(GetDeviceId) &&
+          FIND(GetGraphNodeId) && FIND(ActivityFlushAll) && FIND(ActivityGetNextRecord) &&
+          FIND(ActivityGetNumDroppedRecords)))
         return 0;
     void *callbacks[] = {hear, lend, take_back, now_ns, wall_clock_ns};  // as the operands begin
-    memcpy(&settings.header.operands.hear, callbacks, sizeof callbacks);
+    memcpy(&operands->hear, callbacks, sizeof callbacks);
     EACH(flags, call_flags) {
         const char *name = NULL;
         if (GetCallbackName(DRIVER, flags - call_flags, &name) || !name) continue;
         EACH(rule, settings.calls) if (*rule->part && strstr(name, rule->part)) *flags = rule->flags;
     }
     find_python();
-    return is_usable = 1;
+    is_usable = 1;
+    return 1;
 }
 
 // The driver calls this as it starts, since CUDA_INJECTION64_PATH names the probe.
 EXPORT int InitializeInjection(void) {
     join_run();
-    if (gg_wanted() && gg_load_cupti(getenv("GPUGAUGE_CUPTI"))) gg_apply();
-    else EACH_CHANNEL STORE(channel->cupti_error, CUPTI_IS_ABSENT);
+    if (gg_wanted() && gg_load_cupti(getenv("GPUGAUGE_CUPTI"))) {
+        gg_apply();
+    } else {
+        EACH_CHANNEL STORE(channel->cupti_error, CUPTI_IS_ABSENT);
+    }
     return 1;
 }
 

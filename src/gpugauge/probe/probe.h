@@ -25,7 +25,7 @@
 #endif
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
-// Loops in which `item` points at each element of an array, and `channel` at each open channel.
+// Loops in which `item` points at each element of an array, or `channel` and `slot` at each open channel.
 #define EACH(item, array) for (__typeof__(&(array)[0]) item = (array); item < (array) + COUNT(array); item++)
 #define EACH_CHANNEL EACH(slot, channels) for (Header *channel = LOAD(*slot); channel; channel = NULL)
 // For variables that threads or processes share without a lock.

@@ -101,7 +101,7 @@ class Pass(IntEnum):
     """How a `Step` passes an argument."""
 
     NUMBER = 0
-    VALUE = 1  # of the pointer at that offset in the `Operands`; if it is null, the step fails
+    VALUE = 1  # of the 64 bits at that offset in the `Operands`; if they are 0, the step is left out
     ADDRESS = 2  # of that offset
 
 
@@ -142,6 +142,7 @@ class Operands(Structure):
         *_fields(c_void_p, "hear lend take_back now_ns wall_clock_ns"),  # the probe's own functions
         ("subscriber", c_void_p),  # null if another profiler has CUPTI's callbacks
         *_fields(c_uint64, "one zero"),
+        ("has_shipped", c_uint64 * 64),  # by the kind of record
         ("migration_counters", c_uint32 * 8),
         ("cupti_version", c_uint32),  # 0 until CUPTI has started
         *_fields(c_uint32, "driver_version device_count"),
@@ -197,7 +198,7 @@ class PythonLayout(Structure):
         ("module_call", c_char * 32),  # the function whose first argument is the nn.Module that runs
         *_fields(c_uint16, "thread_id frame frame_is_indirect frame_in_cframe"),  # in a thread's state
         *_fields(c_uint16, "previous code instruction owner locals"),  # in a frame
-        *_fields(c_uint16, "bytecode file name first_line line_table stamp"),  # in a code object
+        *_fields(c_uint16, "bytecode file name first_line line_table number"),  # in a code object
         *_fields(c_uint16, "ascii_text other_text"),  # where a str's characters begin
     )
 

@@ -10,6 +10,7 @@ typedef struct { uint64_t code, instruction, self; } Frame;
 // Copies a page at a time with a system call, so that a wrong address is an error and not a crash. Where a
 // function is given no reader, it reads directly.
 typedef struct { int failed; uintptr_t page; char bytes[PAGE]; } Reader;
+#define INLINED static inline __attribute__((always_inline))  // so that a direct read never tests for one
 
 // A thread that the sampler follows. It fills its place itself.
 typedef struct { uintptr_t thread, thread_state, id; } Sampled;
@@ -23,33 +24,40 @@ static int careful_walks = NO_STACKS, is_sampling;
 static Sampled sampled[16];
 static __thread Sampled *own_place;
 
-static inline uintptr_t word(Reader *reader, uintptr_t address, size_t size) {
+static uintptr_t word_carefully(Reader *reader, uintptr_t address, size_t size) {
     uintptr_t value = 0, page = address - address % PAGE;
-    if (reader && reader->page != page) reader->page = gg_peek(reader->bytes, page, PAGE) ? page : 0;
-    if (reader && (!reader->page || address % size)) reader->failed = 1;
-    else memcpy(&value, reader ? reader->bytes + address % PAGE : (char *)address, size);
+    if (reader->page != page) reader->page = gg_peek(reader->bytes, page, PAGE) ? page : 0;
+    if (!reader->page || address % size) reader->failed = 1;
+    else memcpy(&value, reader->bytes + address % PAGE, size);
+    return value;
+}
+
+INLINED uintptr_t word(Reader *reader, uintptr_t address, size_t size) {
+    uintptr_t value = 0;
+    if (reader) return word_carefully(reader, address, size);
+    memcpy(&value, (void *)address, size);
     return value;
 }
 
 // Gives the key of the content of a str or a bytes object, and the bytes that each of its characters takes.
 static void define_object(Reader *reader, uintptr_t field, uintptr_t type, uint64_t key_and_width[2]) {
     uintptr_t object = word(reader, field, 8), state = word(reader, object + TEXT_STATE, 1);
-    size_t width = key_and_width[1] = type == bytes_type ? 1 : state >> 2 & 7;
+    size_t width = type == bytes_type ? 1 : state >> 2 & 7;
     size_t start = type == bytes_type ? BYTES : state & IS_ASCII ? python->ascii_text : python->other_text;
     size_t size = word(reader, object + LENGTH, 8) * width;
     char *content = word(reader, object + TYPE, 8) == type && size < 1 << 20 ? malloc(size + 1) : NULL;
     if (content && gg_peek(content, object + start, size)) key_and_width[0] = define_bytes(content, size);
+    key_and_width[1] = width;
     free(content);
 }
 
 // An address is used again once its code is freed, so the key also holds what tells one code from the next.
-static inline uint64_t code_key(Reader *reader, uintptr_t code) {
-    uint64_t stamp = word(reader, code + python->stamp, 4) << 32 | word(reader, code + python->first_line, 4);
-    uint64_t key = mix(code + 31 * word(reader, code + python->name, 8), stamp);
-    if (python->stamp != python->line_table) return key;
-    // Before Python 3.12, code has no number of its own.
-    uintptr_t file = word(reader, code + python->file, 8), table = word(reader, code + python->line_table, 8);
-    return mix(key + file, word(reader, table + LENGTH, 8) + 31 * word(reader, table + BYTES, 8));
+INLINED uint64_t code_key(Reader *reader, uintptr_t code) {
+    if (python->number) return mix(mix(0, code), word(reader, code + python->number, 4));
+    uint64_t key = mix(mix(0, code), word(reader, code + python->first_line, 4));
+    key = mix(key, word(reader, code + python->name, 8) + 31 * word(reader, code + python->file, 8));
+    uintptr_t table = word(reader, code + python->line_table, 8);
+    return mix(key, word(reader, table + LENGTH, 8) + 31 * word(reader, table + BYTES, 8));
 }
 
 // Sends a stack, with keys in place of its addresses, and any code in it that is new.
@@ -59,7 +67,8 @@ static void define_stack(uint64_t key, Frame *frames, int depth) {
     for (Frame *frame = frames; frame < frames + depth; frame++) {
         uintptr_t code = frame->code, type = frame->self ? word(reader, frame->self + TYPE, 8) : 0;
         frame->self = type ? define_text_at(word(reader, type + TYPE_NAME, 8), 0) : 0;
-        if (is_defined(frame->code = code_key(reader, code))) continue;
+        frame->code = code_key(reader, code);
+        if (is_defined(frame->code)) continue;
         uint64_t parts[8] = {word(reader, code + python->first_line, 4), [7] = !python->bytecode};
         define_object(reader, code + python->file, text_type, parts + 1);
         define_object(reader, code + python->name, text_type, parts + 3);
@@ -70,8 +79,8 @@ static void define_stack(uint64_t key, Frame *frames, int depth) {
     gg_define(BLOB_STACK, key, frames, depth * sizeof *frames);
 }
 
-// Gives 0 for a thread that runs no Python. It is inlined so that a walk without a reader tests for none.
-static inline __attribute__((always_inline)) uint64_t walk(Reader *reader, uintptr_t thread_state) {
+// Gives 0 for a thread that runs no Python.
+INLINED uint64_t walk(Reader *reader, uintptr_t thread_state) {
     Frame frames[MOST_FRAMES], *end = frames;
     uintptr_t at = word(reader, thread_state + python->frame, 8), module = LOAD(module_code), key = 0;
     if (at && python->frame_is_indirect) at = word(reader, at + python->frame_in_cframe, 8);
@@ -127,8 +136,9 @@ void find_python(void) {
     code_type = (uintptr_t)find_symbol(library, "PyCode_Type");
     text_type = (uintptr_t)find_symbol(library, "PyUnicode_Type");
     bytes_type = (uintptr_t)find_symbol(library, "PyBytes_Type");
-    if (version) EACH(each, settings.pythons)
-        if (*each->version && !strncmp(version(), each->version, strlen(each->version))) python = each;
+    const char *release = version ? version() : "";
+    EACH(each, settings.pythons)
+        if (*each->version && !strncmp(release, each->version, strlen(each->version))) python = each;
     if (python || !version) STORE(careful_walks, 0);
 }
 
@@ -180,7 +190,8 @@ static uint64_t unwind(Unwound *stack, void **base, void *first) {
     while (at < count && addresses[at] != first) at++;
     *stack = (Unwound){.base = base};
     for (Reader reader = {0}; at < count; stack->depth++) {
-        uintptr_t address = (uintptr_t)(stack->addresses[stack->depth] = addresses[at++]);
+        stack->addresses[stack->depth] = addresses[at];
+        uintptr_t address = (uintptr_t)addresses[at++];
         while (!reader.failed && word(&reader, (uintptr_t)place, 8) != address) place++;
         Dl_info symbol;
         struct link_map *binary;
@@ -225,14 +236,18 @@ uint64_t own_stack(void) {
     char name[16];
     if (is_helper < 0)
         is_helper = !pthread_getname_np(pthread_self(), name, 16) && strstr(name, settings.helper_thread);
-    if (LOAD(helper_was_last) != is_helper && !SWAP(helper_was_last, is_helper)) sample_all();
+    if (LOAD(helper_was_last) != is_helper) {
+        STORE(helper_was_last, is_helper);
+        if (is_helper) sample_all();
+    }
     uintptr_t thread_state = (uintptr_t)this_thread_state(), module = LOAD(module_code), key;
     if (!thread_state) return HELPER;
     if (LOAD(careful_walks) >= CAREFUL_WALKS) {
         key = walk(NULL, thread_state);
     } else {  // the first walks test the layout, and one failure ends all stacks
         Reader reader = {0};
-        if ((key = walk(&reader, thread_state))) ADD(careful_walks, 1);
+        key = walk(&reader, thread_state);
+        if (key) ADD(careful_walks, 1);
         if (reader.failed) STORE(careful_walks, NO_STACKS);
     }
     if (module != LOAD(module_code)) return own_stack();  // this time with its modules

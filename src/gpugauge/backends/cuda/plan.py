@@ -28,6 +28,7 @@ _MOST_BUFFERS = 256
 CB_DOMAIN_RESOURCE = 3
 CBID_RESOURCE_MODULE_PROFILED, CBID_RESOURCE_GRAPHNODE_CREATED, CBID_RESOURCE_GRAPHNODE_CLONED = 8, 13, 20
 ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, ACTIVITY_FLAG_FLUSH_FORCED = 5, 1
+_MIGRATION = Kind.UNIFIED_MEMORY_COUNTER
 # On all devices, the bytes that go to them and those that come from them.
 _MIGRATION_COUNTERS = (2, 1, 0, 1, 2, 2, 0, 1)
 # The driver's errors for a bad address, an assertion and the like, after which no work ends any more.
@@ -59,8 +60,8 @@ _ANYTHING = ~Want(0)
 
 _CALL = b"Module._wrapped_call_impl"
 PYTHONS = (
-    PythonLayout(b"3.10.", _CALL[7:], 256, 24, 0, 0, 24, 32, 96, 0, 352, 0, 104, 112, 40, 120, 120, 48, 72),
-    PythonLayout(b"3.11.", _CALL, 240, 56, 1, 8, 48, 32, 56, 0, 72, 184, 112, 128, 72, 136, 136, 48, 72),
+    PythonLayout(b"3.10.", _CALL[7:], 256, 24, 0, 0, 24, 32, 96, 0, 352, 0, 104, 112, 40, 120, 0, 48, 72),
+    PythonLayout(b"3.11.", _CALL, 240, 56, 1, 8, 48, 32, 56, 0, 72, 184, 112, 128, 72, 136, 0, 48, 72),
     PythonLayout(b"3.12.", _CALL, 224, 56, 1, 0, 8, 0, 56, 70, 72, 192, 112, 128, 68, 136, 92, 40, 56),
     PythonLayout(b"3.13.", _CALL, 224, 72, 0, 0, 8, 0, 56, 70, 72, 200, 112, 128, 68, 136, 92, 40, 56),
     PythonLayout(b"3.14.", _CALL, 224, 72, 0, 0, 8, 0, 56, 74, 80, 208, 112, 128, 68, 136, 92, 40, 56),
@@ -99,8 +100,8 @@ def _undo(wanted: Want, function: str, *arguments: int | Argument) -> Step:
     return _step(wanted, function, *arguments, undoes=True)
 
 
-def _value(operand: str) -> Argument:
-    return Argument(Pass.VALUE, getattr(Operands, operand).offset)
+def _value(operand: str, further: int = 0) -> Argument:
+    return Argument(Pass.VALUE, getattr(Operands, operand).offset + further)
 
 
 def _address(operand: str, further: int = 0) -> Argument:
@@ -125,7 +126,8 @@ def _stopping() -> list[Step]:
     """These come before `_starting`, so that they also clean up after a start that failed halfway."""
     return [
         *(_undo(wanted, "cuptiActivityDisable", kind) for kind, wanted in _KINDS.items()),
-        _undo(Want.MIGRATIONS, "cuptiActivityDisable", Kind.UNIFIED_MEMORY_COUNTER),
+        # This one takes two seconds. So the kind stays on in a program that has never made such a record.
+        _undo(Want.MIGRATIONS, "cuptiActivityDisable", _MIGRATION, _value("has_shipped", 8 * _MIGRATION)),
         *(_undo(Want.ALL_CALLS, "cuptiEnableDomain", 0, _SUBSCRIBER, domain) for domain in _DOMAINS),
         _undo(Want.ALL_CALLS, "", 1, _SUBSCRIBER),  # another reader may still want the usual calls
         _undo(Want.CALLS, "", 0, _SUBSCRIBER),
@@ -167,7 +169,7 @@ def _once_the_driver_has_started() -> list[Step]:
         _step(wanted, "cuDriverGetVersion", _address("driver_version")),
         # These two fail on a system without unified memory.
         _step(wanted, "cuptiActivityConfigureUnifiedMemoryCounter", counters, len(_MIGRATION_COUNTERS) // 4),
-        _step(wanted, "cuptiActivityEnable", Kind.UNIFIED_MEMORY_COUNTER),
+        _step(wanted, "cuptiActivityEnable", _MIGRATION),
     ]
     for index in range(Operands.devices.size // sizeof(Device)):
         memory, uuid, name = (
