@@ -290,6 +290,7 @@ def test_lines_that_moved_are_followed_through_an_edit(tmp_path):
     moved = [(c.old_location and c.old_location.line, c.new_location.line, c.effect_ns) for c in found.lines]
     assert moved == [(11, 12, 200 * US), (None, 11, 30 * US)]
     assert "train.py:12 (was 11)" in str(found)
+    assert "By line, in one step" in found.report(tmp_path / "diff.html").read_text(encoding="utf-8")
 
 
 def test_a_line_that_only_idles_is_not_taken_for_its_neighbour(tmp_path):

@@ -181,3 +181,9 @@ def test_two_real_ranks_differ_in_their_embeddings(shared):
     found = diff(*(shared / f"traces/kineto/nvidia_multirank/rank-{rank}.json.gz" for rank in (0, 1)))
     first = next(change for change in found.changes if change.kind == "kernel")
     assert (first.label[:24], first.verdict) == ("split_embedding_backward", "slower")
+
+
+def test_the_frames_of_a_process_without_a_name_are_just_frame_time(tmp_path):
+    frames = [between(at, at + 16_000, stream="window") for at in range(0, 320_000, 16_000)]
+    root = add_source(tmp_path, frames=frames)
+    assert [change.label for change in diff(root, root).changes] == ["frame time"]

@@ -140,8 +140,8 @@ def _frames(old: TraceCosts, new: TraceCosts) -> Iterator[Change]:
         olds = {new_lead if name == old_lead else name: times for name, times in olds.items()}
         old_lead = new_lead
     for name in news | olds:
-        marked = "frame time" if new.of_graphics else "step time"
-        label = marked if name == STEPS else f"frame time of {name}"
+        plain = {STEPS: "frame time" if new.of_graphics else "step time", "frames": "frame time"}
+        label = plain.get(name, f"frame time of {name}")
         # One that only a single trace has is estimated against itself.
         series = (news | olds)[name], (olds | news)[name]
         found = compare_steps(*map(mean_by_step, series))

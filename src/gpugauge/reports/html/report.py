@@ -197,7 +197,8 @@ def diff_page(diff: Diff) -> bytes:
 def _effects(diff: Diff) -> list[Chart]:
     """A chart for each kind of thing, since a scope's time is also its kernels' and its lines'."""
     lines = [(str(c.new_location or c.old_location), c.effect_ns) for c in diff.lines[:_MOST_BARS]]
-    charts = [Chart("effects", "By line", {"bars": lines, "longest": abs(lines[0][1])})] if lines else []
+    title = "By line" if diff.length and diff.length.by == "time" else "By line, in one step"
+    charts = [Chart("effects", title, {"bars": lines, "longest": abs(lines[0][1])})] if lines else []
     for kind in ("measurement", "scope", "pass", "kernel"):
         if moved := [
             change for change in diff.changes.of_kind(kind).moved()[:_MOST_BARS] if change.effect_ns
