@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpugauge.capture.chrome_keys import HOST_ALIAS
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.columns.arrays import Ints
 from gpugauge.columns.arrow import UNKNOWN, integers, label_codes
 from gpugauge.columns.codes import map_rows, rows_by_key
+from gpugauge.importing.exports import HOST_ALIAS
 from gpugauge.importing.inputs import NAMES_SHOWN
 from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source

@@ -1,4 +1,4 @@
-"""Reads gpugauge's own Chrome export back into a capture. `capture/chrome_keys.py` has its layout."""
+"""Reads gpugauge's own Chrome export back into a capture, with the help of keys that viewers pass over."""
 
 import re
 from collections import defaultdict
@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 from msgspec import Struct
 
 from gpugauge.capture import layout
-from gpugauge.capture.chrome_keys import OTHER_ROWS, SOURCES, ExportedSource
 from gpugauge.capture.reader import CaptureReader
 from gpugauge.capture.writer import SourceWriter
 from gpugauge.columns.arrow import column, with_columns
@@ -22,9 +21,22 @@ from gpugauge.model.errors import InputError
 from gpugauge.model.source import Source
 from gpugauge.model.tables import SCHEMAS, TABLES, Batch, plain
 
+# The first key, with a list of `ExportedSource`.
+SOURCES = "gpugauge"
+# The last key, with the rows that are no events, in objects that have "source", "table" and "columns".
+OTHER_ROWS = "gpugaugeRows"
+# An event's key for the number of its source, and for the columns that its track and name stand for.
+ROW = "row"
+# Exports tell hosts apart without naming them. No real host's name has a space.
+HOST_ALIAS = "host "
 _REMEDY = "Open the capture, or export it again."
 # An id names files, so the export does not get to choose just any.
 _ID = re.compile(r"[0-9a-f]{1,64}")
+
+
+class ExportedSource(Struct):
+    source: Source
+    shift_ns: int  # what was added to its times
 
 
 class _Event(Struct, gc=False):

@@ -34,10 +34,6 @@ class Steps:
     steady: Bools
     loop: Loop | None = None  # of steps that were found
 
-    @property
-    def steady_count(self) -> int:
-        return int(np.count_nonzero(self.steady))
-
 
 def steps_of(
     process: int, frames: Rows, origin: StepOrigin, members: Sequence[Member], loop: Loop | None

@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpugauge.capture import layout
-from gpugauge.capture.chrome_keys import HOST_ALIAS, OTHER_ROWS, ROW, SOURCES, ExportedSource
 from gpugauge.capture.parts import read_parts
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.columns.arrow import column
 from gpugauge.columns.codes import Numbering, compact
+from gpugauge.importing.exports import HOST_ALIAS, OTHER_ROWS, ROW, SOURCES, ExportedSource
 from gpugauge.model.source import Source
 from gpugauge.model.tables import TABLES, Batch
 from gpugauge.query.groups import Member
