@@ -17,7 +17,7 @@ _MOST_FROM_SOURCES = 20
 
 
 def source_warnings(sources: Sequence[Source]) -> list[str]:
-    """Each is said once, with the sources that it is true of."""
+    """The sources' warnings. Each is given once, with the names of the sources that have it."""
     tags = source_tags(sources)
     about: defaultdict[str, list[str]] = defaultdict(list)
     for source in sources:
@@ -35,7 +35,7 @@ def source_warnings(sources: Sequence[Source]) -> list[str]:
 
 
 def no_work_warnings(capture: CaptureReader) -> Iterator[str]:
-    """Why sources have no GPU work. Beside a recorded process that has some, its children need no excuse."""
+    """Why sources have no GPU work, leaving out the helper processes of a recording that has some."""
     any_work, tags = bool(capture.parts("work")), source_tags(capture.sources)
     about: defaultdict[str, list[str]] = defaultdict(list)
     for source in capture.sources:

@@ -37,7 +37,7 @@ class Distribution:
         self._rounded = False
 
     def add(self, codes: Codes, values_ns: Ints) -> None:
-        """The values must not be negative."""
+        """Count each value, which must not be negative, under its code."""
         self._count.add(np.bincount(codes))
         for totals in (self._sum, self._min, self._max):
             totals.add_rows(codes, values_ns)

@@ -34,7 +34,7 @@ def holding(path: Path) -> Iterator[None]:
 
 
 def is_held(path: Path) -> bool:
-    """Removes the lock file of a writer that was killed."""
+    """Whether a live writer holds this lock file. A killed writer's is removed."""
     if path.resolve() in _held_here:
         return True
     try:

@@ -48,7 +48,7 @@ def local_source(kind: str, origin_ns: int | None = None) -> Source:
 
 
 def rank_and_world_size(facts: Mapping[str, str] | None = None) -> tuple[int | None, int | None]:
-    """From what a process has told of itself, or else of this one."""
+    """The rank and world size in what a process has told of itself, or else those of this process."""
     facts = own_facts() if facts is None else facts
     for rank_name, size_name in RANK_VARIABLES:
         rank, size = facts.get(rank_name, ""), facts.get(size_name, "")

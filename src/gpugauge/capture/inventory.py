@@ -184,7 +184,7 @@ class Footers:
         self._heads = [_INT64 + bytes([len(name)]) + name.encode() for name in self._names]
 
     def describe(self, part: Part) -> None:
-        """Raises FileNotFoundError if the part has gone. Any other fault is noted in it."""
+        """Fill in a part's rows and times, or its fault. Raises FileNotFoundError if it has gone."""
         try:
             if not (self._heads and self._search(part, _tail(part.path))):
                 self._parse(part)

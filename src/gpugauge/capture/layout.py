@@ -87,7 +87,7 @@ def read_text(path: Path) -> bytes:
 
 
 def read_json(path: Path, kind: type[T], text: bytes | None = None) -> T:
-    """`text` is what `read_text` gave, if the caller has it."""
+    """Decode a header or a source. `text` is what `read_text` gave, if the caller has it."""
     text = read_text(path) if text is None else text
     try:
         return msgspec.json.decode(text, type=kind)

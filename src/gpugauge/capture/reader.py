@@ -68,7 +68,7 @@ class CaptureReader:
         source: str | None = None,
         as_text: bool = False,
     ) -> pa.Table:
-        """`as_text` spells labels out, a part at a time, so that no second copy of the whole is held."""
+        """All rows of a table. `as_text` makes labels plain strings, a part at a time to save memory."""
         schema = plain(_select(table, columns)) if as_text else _select(table, columns)
         batches = [conform(batch, schema) for batch in self.batches(table, columns, source)]
         return pa.concat_tables(batches) if batches else schema.empty_table()

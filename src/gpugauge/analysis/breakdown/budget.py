@@ -151,7 +151,7 @@ class WorkParts:
         self.of_name = np.zeros(0, np.int8)  # the part that each name's kernels belong to
 
     def add(self, chunk: Chunk) -> None:
-        """`chunk` has the work of all processes."""
+        """Book the busy time of a chunk that has the work of all processes."""
         start, end = chunk.times()
         if self._steady.between(chunk.lo, chunk.hi) < chunk.hi - chunk.lo:
             start, end = self._steady.until(start), self._steady.until(end)

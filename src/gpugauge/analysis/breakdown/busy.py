@@ -138,7 +138,7 @@ class WorkByName:
         self.durations.merge(other.durations, codes)
 
     def summaries(self) -> list[WorkSummary]:
-        """The most time first."""
+        """A summary's row for each name, with the most time first."""
         total_ns = self.total_ns.array(len(self.names))
         count, *quantiles = self.durations.columns(len(total_ns))
         order = np.argsort(-total_ns, kind="stable")

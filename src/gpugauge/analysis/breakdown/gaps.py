@@ -57,7 +57,7 @@ class Gaps:
         return (self._first_tick + int(np.searchsorted(passed_ns, share * passed_ns[-1])) + 1) * self._tick_ns
 
     def add(self, chunk: Chunk) -> None:
-        """`chunk` has the work of all processes."""
+        """Book the gaps of a chunk that has the work of all processes."""
         rows = take({name: chunk.rows[name] for name in ("device", *_COLUMNS, *_OF_COPIES)}, chunk.fresh)
         self._first_ns.add_rows(rows["name"], rows["start"])
         first_ns = self._first_ns.array(len(self._host.catalogue.names))

@@ -26,7 +26,7 @@ _FREES = re.compile(r"Free|Unmap|Release|Unregister")
 
 
 class Host:
-    """`calls` and `samples` are the rows near the present, by start. Each has its `part` of the budget."""
+    """The host's `calls` and `samples` near the current chunk, by start, each with a budget `part`."""
 
     def __init__(self, catalogue: Catalogue, stacks: Stacks, scopes: Scopes) -> None:
         self.calls, self.samples = _NO_ROWS, _NO_ROWS

@@ -48,7 +48,7 @@ class Scopes:
             scope[rows] = parents[here]
 
     def add_idleness(self, chunk: Chunk) -> None:
-        """`chunk` has the work of all processes, since a GPU that runs another's is not idle."""
+        """Count the GPU's idle time in each open scope, from a chunk with the work of all processes."""
         if not self.bundles:
             return
         selection, window, steady = self._catalogue.selection, self._window, self._steady
@@ -73,7 +73,7 @@ class Scopes:
         return self._long_idle_ns.array(len(self._catalogue.scopes))
 
     def summaries(self) -> list[ScopeSummary]:
-        """The busiest first."""
+        """A summary's row for each scope, with the busiest first."""
         tree = self._catalogue.scopes
         levels: list[tuple[str, ...]] = list(zip(tree.names))
         for node in np.flatnonzero(tree.parents).tolist():

@@ -54,7 +54,7 @@ def diff_sides(
     allow_vanished: bool = False,
     selection: Selection = EVERYTHING,
 ) -> Diff:
-    """`fail_above` is a percentage."""
+    """Compare two runs. With `fail_above`, a percentage, the result has a gate too."""
     traces = align(old.capture, new.capture, selection)
     length, batches = trace_changes(*traces, trace_differences(old.capture, new.capture))
     changes = Changes.ranked(batch_of(measurement_changes(old.measurements, new.measurements)), *batches)

@@ -49,7 +49,7 @@ def judge(
 
 
 def gaps_in(name: str, sources: Sequence[Source]) -> Iterator[str]:
-    """Why these sources do not stand for a whole run."""
+    """A message for each way in which these sources are incomplete: cut short, or with lost records."""
     if not all(source.complete for source in sources):
         yield f"{name} is incomplete: cut short, damaged or still being written. Record it again."
     lost = sum(source.lost or 0 for source in sources)

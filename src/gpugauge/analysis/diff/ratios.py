@@ -62,7 +62,7 @@ def _column(found: Estimate) -> Intervals:
 
 
 def verdicts_of(ratio: Intervals, lone: Bools) -> Ints:
-    """Places in OUTCOMES. Only the whole interval decides, except for a `lone` call, which has none."""
+    """Each ratio's verdict as an index into OUTCOMES: by its interval or, for a `lone` call, its value."""
     plain = lone & (np.abs(ratio.value - 1) > _PLAIN_CHANGE)
     least, most = 1 - BETWEEN_PROCESSES, 1 + BETWEEN_PROCESSES
     when: dict[Outcome, Bools] = {
@@ -82,7 +82,7 @@ def change_of(
     new: Estimate | None,
     ratio: Estimate | None = None,
 ) -> Change:
-    """`ratio` is for one that is known better than `old` and `new` tell."""
+    """The change from `old` to `new`. Give `ratio` if it has a narrower interval than theirs would give."""
     verdict: Outcome = "appeared" if old is None else "vanished"
     if old and new:
         ratio = ratio or ratio_of(old, new)

@@ -62,7 +62,7 @@ class Change(Struct, frozen=True, kw_only=True):
 
     @property
     def span_differs(self) -> bool:
-        """Busy time hides launch gaps, so the span can tell another story."""
+        """Whether the span's verdict differs from that of busy time, which hides launch gaps."""
         return self.span is not None and self.span.verdict not in (self.verdict, "undecided")
 
 

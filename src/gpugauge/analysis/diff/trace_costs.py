@@ -60,7 +60,7 @@ def scope_path(key: str) -> str:
 
 
 def costs_of(trace: SteppedTrace, names: Names) -> TraceCosts:
-    """Takes one pass over the work."""
+    """What a trace's steps, kernels and scopes cost, from one pass over its work."""
     reader = _Reader(names)
     all_bins = [bins for group in trace.groups for bins in reader.read(group, trace)]
     stepped = [bins for bins in all_bins if bins.steps]
@@ -139,7 +139,7 @@ class _Reader:
         self.span_ns = 0
 
     def read(self, group: SteppedGroup, trace: SteppedTrace) -> list[_StepBins]:
-        """A process without steps of its own is counted by those of the first beside it that has them."""
+        """Add a group's work. A process without steps is counted by those of the first that has some."""
         leading = [stream for stream in group.streams if trace.leads(stream)]
         all_bins = [_StepBins(stream) for stream in leading] or [_StepBins(None)]
         bins_of = {stream.process: number for number, stream in enumerate(leading)}

@@ -53,7 +53,7 @@ def rank_table(
 
 
 def missing_ranks(sources: Sequence[Source]) -> list[int]:
-    """Those below the world size or, among several ranks, below the highest."""
+    """The ranks that no source has, up to the world size or, among several, the highest rank."""
     present = {source.rank for source in sources if source.rank is not None}
     if not present:
         return []

@@ -134,7 +134,7 @@ class Evidence:
     def finding(
         self, kind: FindingKind, part: Part | None, saving_ns: int | None, blame: Blame, advice: Advice
     ) -> Finding:
-        """`part` is the account whose worst gap the finding points to."""
+        """A finding of this device. It points to the longest gap of `part`, if one is given."""
         length_ns, start_ns, _ = (0, 0, 0) if part is None else self.account(part).worst
         return Finding(
             kind=kind,

@@ -92,7 +92,7 @@ def _contenders(stutter: Stutter) -> str:
 
 
 def frame_rate_finding(streams: Sequence[FrameSummary], work: Sequence[WorkSummary]) -> Finding | None:
-    """That of a recorded program's stream with most frames. `work` comes with the longest first."""
+    """What sets the pace of a graphics program's longest stream. `work` has the longest first."""
     stream = max(streams, key=lambda stream: stream.count, default=None)
     is_graphics = any(one.kind in ("submission", "pass", "range") for one in work[:_LONGEST])
     if not is_graphics or stream is None or stream.limit is None or stream.gpu_busy is None:

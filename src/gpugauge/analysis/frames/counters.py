@@ -20,7 +20,7 @@ Key = tuple[bool, int, str | None, str | None, str]
 
 
 def frame_counters(group: Group, selection: Selection) -> list[FrameCounter]:
-    """Those of whole frames come first. Work outside frames counts only in a program that has none."""
+    """Each counter's mean, of whole frames first. Work outside frames counts only if there are none."""
     wanted = (each for each in group if each.parts["frame_counters"] and selection.wants_source(each.source))
     found = [counter for member in wanted for counter in _of_source(member, selection)]
     return sorted(found, key=lambda one: (one.scope or one.render_pass or "", one.counter))
