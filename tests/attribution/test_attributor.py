@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from gpugauge.attribution.attributor import Attributor
-from gpugauge.attribution.launches import call_kind, find_launches
+from gpugauge.attribution.launches import call_kind, find_launches, with_kinds
 from gpugauge.attribution.ranges import STILL_OPEN, from_nvtx
 from tests.attribution.ranges import ranges_of
 
@@ -98,7 +98,8 @@ def test_a_trace_gives_the_same_whole_or_in_rounds_and_live_or_imported(live_sin
             nvtx(*((*row[:3], STILL_OPEN) for row in TRACE if row[2] < until <= row[3]))
         )
         if launched := [at for at in LAUNCHES if since <= at < until]:
-            assert set(attributor.add_calls(calls_at(*launched))["kind"].to_pylist()) == {"launch"}
+            assert set(with_kinds(calls_at(*launched))["kind"].to_pylist()) == {"launch"}
+            attributor.add_calls(calls_at(*launched))
             rows = attributor.attribute(work_of(*launched)).to_pylist()
             work += [
                 tuple(map(row.get, ["scope", "scope_levels", "op", "shapes", "frame", "stack"]))

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpugauge.attribution.frames import Frames
-from gpugauge.attribution.launches import latest_launches_ns, with_kinds, with_launches
+from gpugauge.attribution.launches import latest_launches_ns, with_launches
 from gpugauge.attribution.ranges import STEP_NAME, HeldRanges, innermost_of, joined, only, thread_keys
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.columns.arrow import (
@@ -45,10 +45,9 @@ class Attributor:
         self._with_tasks: Ints = np.empty(0, np.int64)  # threads on which a scope has been suspended
         self._nested: tuple[pa.Table, ScopeTree, Ints] | None = None
 
-    def add_calls(self, calls: pa.Table) -> pa.Table:
-        """Take rows of `calls`, and give them back with their `kind`."""
+    def add_calls(self, calls: pa.Table) -> None:
+        """Take the rows of `calls` that may have launched work."""
         self._calls.add(calls.select([name for name in _OF_LAUNCH if name in calls.column_names]))
-        return with_kinds(calls)
 
     def add_ranges(self, closed: pa.Table) -> None:
         """Take ranges that have ended. Those of every origin nest into one another by their times.

@@ -26,6 +26,8 @@ _KIND_OF_NAME = {
         r"|(cuda|cuMem|hip)Host(Register|Unregister)"
     ),
 }
+# A column of work, and that of its launch which fills it.
+_OF_LAUNCH = {"pid": "pid", "thread": "thread", "submit_ns": "start_ns", "stack": "stack"}
 _VERSION = re.compile(r"(_v\d+|_pt[sd][zs]|_spt)+$")
 
 
@@ -74,12 +76,7 @@ def with_launches(work: pa.Table, calls: pa.Table) -> pa.Table:
     """The work with the `pid`, `thread`, `submit_ns` and `stack` of its launch, where it has none itself."""
     launch = find_launches(work, calls)
     filled = {}
-    for name, of_call in {
-        "pid": "pid",
-        "thread": "thread",
-        "submit_ns": "start_ns",
-        "stack": "stack",
-    }.items():
+    for name, of_call in _OF_LAUNCH.items():
         if of_call in calls.column_names:
             own = integers_of(work, name, UNKNOWN)
             launched = np.append(integers(calls[of_call], UNKNOWN), UNKNOWN)[launch]

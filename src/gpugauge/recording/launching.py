@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -148,10 +149,6 @@ def _forwarding_signals(child: subprocess.Popen[bytes]) -> Iterator[None]:
 
 
 def _in_the_foreground() -> bool:
-    if not hasattr(os, "tcgetpgrp"):
-        return True
-    try:
-        with Path("/dev/tty").open("rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
+    with suppress(OSError), Path("/dev/tty").open("rb", buffering=0) as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return sys.platform == "win32"

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
-import pyarrow as pa
 
 from gpugauge.attribution.attributor import Attributor
 from gpugauge.backends.cuda import nvml
@@ -14,7 +13,6 @@ from gpugauge.backends.cuda.library import NOT_FOUND, check_release, release_of
 from gpugauge.backends.cuda.plan import PATIENCE_MS
 from gpugauge.backends.cuda.records import Decoded, concatenated, decode
 from gpugauge.capture.host import program_name, rank_and_world_size
-from gpugauge.columns.arrow import column, labels_from
 from gpugauge.model.errors import UnavailableError
 from gpugauge.model.source import Source
 from gpugauge.model.tables import Batch
@@ -26,6 +24,7 @@ from gpugauge.recording.memory import held_blocks
 from gpugauge.recording.settings import PAUSED, Options
 from gpugauge.recording.stacks import program_folders
 from gpugauge.recording.stream import Stream
+from gpugauge.recording.writer import batch_of
 
 # Larger rounds take no less time for each row.
 _ROUND_BYTES = 24 << 20
@@ -135,7 +134,9 @@ class ProbeReader:
             self.cupti_path = self.cupti_path or self.channel.mapped_cupti()
         self.stream.stacks.folders = program_folders(self._keys.facts.get("script"))
         yield from self.stream.rows(heard, self._settled_ns, hold_from_ns, header, end_ns)
-        yield _telemetry(self.devices, end_ns or time.perf_counter_ns())
+        at_ns = end_ns or time.perf_counter_ns()
+        rows = [(gpu.index, at_ns, *pair) for gpu in self.devices for pair in nvml.read_all(gpu.uuid).items()]
+        yield batch_of("telemetry", ("device", "time_ns", "name", "value"), rows)
 
     def check(self) -> None:
         """Raise if the probe has reported that it cannot trace."""
@@ -191,15 +192,3 @@ class ProbeReader:
 
 def _size(delivery: Delivery) -> int:
     return delivery.records.nbytes + delivery.rows.nbytes + len(delivery.blobs)
-
-
-def _telemetry(used: list[CudaDevice], time_ns: int) -> Batch:
-    readings = [(each.index, *pair) for each in used for pair in nvml.read_all(each.uuid).items()]
-    devices, names, values = zip(*readings, strict=True) if readings else ((), (), ())
-    rows = {
-        "device": column(np.array(devices, np.int32)),
-        "time_ns": column(np.full(len(names), time_ns)),
-        "name": labels_from(np.arange(len(names)), names),
-        "value": column(np.array(values, np.float64)),
-    }
-    return Batch("telemetry", pa.table(rows))

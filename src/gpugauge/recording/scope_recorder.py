@@ -4,7 +4,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from time import perf_counter_ns
 from typing import Protocol, TypeVar
@@ -59,9 +59,8 @@ class ScopeRecorder:
         self._frame_ends: deque[int] = deque()
         self._log, self._scopes = MarkLog(self._end_frame), TimedScopes()
 
-    @contextmanager
-    def prepared(self) -> Iterator[None]:
-        yield
+    def prepared(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     @contextmanager
     def recording_into(self, root: Path) -> Iterator[None]:

@@ -14,7 +14,7 @@ from gpugauge.capture.outputs import live_root
 from gpugauge.model.errors import InputError
 
 _POLL_S = 0.025
-_RUNS = ".runs"
+_RUNS, _STATES = ".runs", ("paused", "recording")
 # A process may first have to wait for the work that it has launched.
 _PATIENCE_S = 15.0
 
@@ -45,17 +45,14 @@ class Switch:
         return (self._folder / "on").exists()
 
     def report(self, on: bool) -> None:
-        """Say whether the run's processes record."""
+        """Say that the run's processes have followed the switch."""
         with suppress(OSError):
-            (self._folder / _state(on)).touch()
-            (self._folder / _state(not on)).unlink(missing_ok=True)
+            (self._folder / _STATES[on]).touch()
+            (self._folder / _STATES[not on]).unlink(missing_ok=True)
 
-    def lagging(self, on: bool) -> bool:
-        return (self._folder / _state(not on)).exists()
-
-
-def _state(on: bool) -> str:
-    return "recording" if on else "paused"
+    def lags(self, on: bool) -> bool:
+        """Whether its processes have yet to follow the switch."""
+        return (self._folder / _STATES[not on]).exists()
 
 
 def turn_all(root: Path, on: bool) -> int:
@@ -71,6 +68,6 @@ def turn_all(root: Path, on: bool) -> int:
     for switch in switches:
         switch.turn(on)
     deadline = time.monotonic() + _PATIENCE_S
-    while (lagging := sum(switch.lagging(on) for switch in switches)) and time.monotonic() < deadline:
+    while (lagging := sum(switch.lags(on) for switch in switches)) and time.monotonic() < deadline:
         time.sleep(_POLL_S)
     return lagging

@@ -178,13 +178,9 @@ class TimedScopes:
             scopes = np.concatenate([self._scopes, marked], axis=1)
             self._scopes = scopes.take(np.argsort(scopes[FIRST], kind="stable"), axis=1)
         left = added.compress(added[LEFT] >= 0, axis=1)
-        rows = {"thread": THREAD, "start_ns": ENTERED, "end_ns": LEFT}
-        return pa.table(
-            {
-                **self._tree.columns(left[PATH], "path"),
-                **{name: column(left[at]) for name, at in rows.items()},
-            }
-        )
+        thread, start_ns, end_ns = map(column, left[[THREAD, ENTERED, LEFT]])
+        rows = {"thread": thread, "start_ns": start_ns, "end_ns": end_ns}
+        return pa.table(rows | self._tree.columns(left[PATH], "path"))
 
     def work_columns(self, scopes: Ints) -> dict[str, pa.Array]:
         """The name, kind and scope of their rows in the table `work`."""

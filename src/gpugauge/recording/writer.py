@@ -5,18 +5,21 @@ import sys
 import threading
 import time
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from gpugauge.backends.cuda import driver
 from gpugauge.capture.host import rank_and_world_size
 from gpugauge.capture.writer import SourceWriter
-from gpugauge.columns.arrow import UNKNOWN, column, integers, nullable
+from gpugauge.columns.arrow import UNKNOWN, column, integers, labels_from, nullable
 from gpugauge.model.errors import GaugeError
 from gpugauge.model.source import Source
-from gpugauge.model.tables import SCHEMAS, TABLES, Batch
+from gpugauge.model.tables import LABEL, SCHEMAS, TABLES, Batch
 
 PART_EVERY_NS = 900_000_000
 _OTHER_RECORDERS = (
@@ -114,6 +117,24 @@ class LiveWriter:
         source.api_calls = max(source.api_calls or 0, rows["calls"])
         if source.rank is None and source.pid == os.getpid():
             source.rank, source.world_size = rank_and_world_size()
+
+
+def batch_of(table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> Batch:
+    """Some columns of a table, from rows in which None is null."""
+    values = list(zip(*rows, strict=True)) or [()] * len(columns)
+    types = (SCHEMAS[table].field(name).type for name in columns)
+    return Batch(table, pa.table(dict(zip(columns, map(_column, values, types), strict=True))))
+
+
+def _column(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    """An Arrow array of Python values. `pa.array` would import pandas, and slow the running program."""
+    missing = np.array([value is None for value in values], np.bool_)
+    if kind == LABEL:
+        return labels_from(np.arange(len(values)), values)
+    if pa.types.is_binary(kind):
+        return pa.nulls(len(values), kind) if missing.all() else pa.array(values, kind)
+    dtype = "float64" if pa.types.is_floating(kind) else str(kind)  # numpy knows the others by Arrow's names
+    return column(np.array([value or 0 for value in values], dtype), missing)
 
 
 def no_work_reason() -> str:

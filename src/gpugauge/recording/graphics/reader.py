@@ -7,15 +7,13 @@ from time import perf_counter_ns
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from gpugauge.attribution.attributor import Attributor
 from gpugauge.attribution.ranges import STILL_OPEN
-from gpugauge.columns.arrow import column, labels, with_columns
-from gpugauge.columns.codes import Numbering
+from gpugauge.columns.arrow import with_columns
 from gpugauge.layers import records as r
 from gpugauge.model.source import LABELS_SAMPLED, ClockPair, Device, Source
-from gpugauge.model.tables import LABEL, SCHEMAS, Batch
+from gpugauge.model.tables import Batch
 from gpugauge.recording.graphics.layouts import Layouts, QueueState
 from gpugauge.recording.graphics.work import (
     COUNTER_COLUMNS,
@@ -26,6 +24,7 @@ from gpugauge.recording.graphics.work import (
     counter_rows,
     work_rows,
 )
+from gpugauge.recording.writer import batch_of
 
 # Work is held back until its frame ends. A program that has stopped presenting would hold it for ever.
 _LONGEST_FRAME_NS = 10_000_000_000
@@ -108,7 +107,7 @@ class LayerReader:
         self._add_runs(list(map(r.Run._make, of_kind[r.RUN])))
         self._calls += [call for call in of_kind[r.CALL] if call[3] in self._window]
         frames = [row for fields in of_kind[r.FRAME] if (row := self._end_frame(*fields))]
-        self._attributor.frames.ranges.add(_batch("frames", _FRAME_COLUMNS, frames).rows)
+        self._attributor.frames.ranges.add(batch_of("frames", _FRAME_COLUMNS, frames).rows)
         for key, work in list(self._open.items()):
             if read_before_ns == STILL_OPEN or work.submissions[0].run.submit_ns < now_ns - _LONGEST_FRAME_NS:
                 self._done.append(self._open.pop(key))
@@ -119,7 +118,7 @@ class LayerReader:
     def rows(self, has_scopes: bool, final: bool) -> Iterator[Batch]:
         """The rows of what was taken. If the program `has_scopes` or marks frames, its work gets those."""
         (calls, self._calls), (done, self._done) = (self._calls, []), (self._done, [])
-        yield _batch("calls", _CALL_COLUMNS, calls)
+        yield batch_of("calls", _CALL_COLUMNS, calls)
         for work in done:
             work.frame = work.frame if work.frame < self._attributor.frames.marked_from_id else NO_FRAME
         for layouts in dict.fromkeys(work.layouts for work in done):
@@ -197,14 +196,14 @@ class LayerReader:
     def _frame_counters(self, works: list[Work], layouts: Layouts) -> Batch:
         combine = {name: how for name, *_, how in self._counters.values()}
         found = [each for work in works for each in counter_rows(work, combine)]
-        table, rows = _batch("frame_counters", COUNTER_COLUMNS, [row for _, row in found])
+        table, rows = batch_of("frame_counters", COUNTER_COLUMNS, [row for _, row in found])
         scopes = np.array([scope for scope, _ in found], np.int64)
         return Batch(table, with_columns(rows, **layouts.scopes.columns(scopes, "scope")))
 
     def counters(self) -> Batch:
         """The descriptions of the counters that were read."""
         rows = [counter[:4] for counter in self._counters.values()]
-        return _batch("counters", ("name", "group", "unit", "description"), rows)
+        return batch_of("counters", ("name", "group", "unit", "description"), rows)
 
     def no_work_reason(self) -> str | None:
         """For a source without work, unless its warnings say why."""
@@ -230,24 +229,3 @@ class LayerReader:
                 f"Labels were timed in {timed:,} of {timed + skipped:,} {noun}, since so many would have "
                 f"slowed the program. Their totals cover only those. Passes and {noun} were all timed."
             )
-
-
-def _batch(table: str, columns: Sequence[str], rows: Sequence[r.Record]) -> Batch:
-    """Some columns of a table, from rows in which None is null."""
-    values = list(zip(*rows, strict=True)) or [()] * len(columns)
-    types = (SCHEMAS[table].field(name).type for name in columns)
-    return Batch(table, pa.table(dict(zip(columns, map(_column, values, types), strict=True))))
-
-
-def _column(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
-    """An Arrow array of Python values. `pa.array` would import pandas, and slow the running program."""
-    missing = np.array([value is None for value in values], np.bool_)
-    if missing.all():
-        return pa.nulls(len(values), kind)
-    if kind == LABEL:
-        texts: Numbering[str] = Numbering()
-        return labels(np.array([-1 if text is None else texts.number(text) for text in values]), texts.keys)
-    if pa.types.is_binary(kind):
-        return pa.array(values, kind)
-    dtype = "float64" if pa.types.is_floating(kind) else str(kind)  # numpy knows the others by Arrow's names
-    return column(np.array([value or 0 for value in values], dtype), missing)
