@@ -121,8 +121,9 @@ def labels(count=2000, threads=4, each=1000, host_us=4000):
 def memory():
     """The collector peaks when it merges parts of the capture, which it has done by the first count."""
     rows = []
-    for count in (50_000, 100_000):
-        program_kib = figures(vulkan("frames", count, 1, 3, 2, 1, 0, window=WINDOW), "gpugauge")[2]
+    for count in (50_000, 100_000, 200_000):
+        with tempfile.TemporaryDirectory() as folder:
+            program_kib = run(vulkan("frames", count, 1, 3, 2, 1, 0, window=WINDOW), folder)[2]
         collector_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         rows.append([f"{count:,}", f"{program_kib / 1024:.1f}", f"{collector_kib / 1024:.1f}"])
     print_table(["Frames", "Program at its end (MiB)", "Collector's peak (MiB)"], rows)
