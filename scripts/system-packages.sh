@@ -6,7 +6,7 @@ software_vulkan=(libvulkan1 mesa-vulkan-drivers)
 for_tests=(
     gcc libc6-dev libdrm-dev libvulkan-dev libgl-dev libegl-dev libgles-dev vulkan-validationlayers
     libglx-mesa0 libegl1 libegl-mesa0 libgl1-mesa-dri libgl1 libgles2 libopengl0 xvfb trace-cmd nodejs
-    chromium firefox-esr vulkan-tools glmark2-x11 glmark2-es2-x11 ffmpeg libxcb1-dev libpython3-dev
+    chromium firefox-esr vulkan-tools glmark2-x11 glmark2-es2-x11 ffmpeg libxcb1-dev libpython3-dev libjemalloc2
 )
 
 has_gpu_driver() {

@@ -160,6 +160,11 @@ def test_the_temporary_folder_may_have_any_name(record):
         assert record(LLVMPIPE, opengl("nested")).counts("submission") == {"submission": 3}
 
 
+def test_a_title_with_arguments_is_not_taken_for_the_programs_name(record):
+    titled = ["bash", "-c", 'exec -a "game --password=secret" "$@"', "bash", *opengl("nested")]
+    assert record(LLVMPIPE, titled).source.program == "opengl"
+
+
 def test_a_limit_on_the_size_of_files_does_not_end_the_program(record):
     limited = ["sh", "-c", 'ulimit -f 100; exec "$@"', "sh", *opengl("nested")]
     (source,) = record(LLVMPIPE, limited, MESA_SHADER_CACHE_DISABLE="true").capture.sources

@@ -53,6 +53,7 @@ def test_vkcube_through_the_command_line(display, tmp_path):
     [
         ("glmark2", "OpenGL", {}),
         ("glmark2", "OpenGL", {"__GLX_VENDOR_LIBRARY_NAME": "mesa"}),
+        ("glmark2", "OpenGL", {"LD_PRELOAD": "libjemalloc.so.2"}),  # as in browsers, `free` is not libc's
         ("glmark2-es2", "OpenGL ES", {}),
     ],
 )
@@ -63,6 +64,13 @@ def test_glmark2(record, display, program, api, variables):
     assert "glmark2 Score" in recorded.output
     assert (source.api, source.resolution, source.frames, source.lost) == (api, (32, 24), 18, 0)
     assert recorded.sql("select count(distinct frame) from work where end_ns > start_ns") == [(18,)]
+
+
+def test_a_context_of_opengl_es_2_gets_no_error_from_us(record, display):
+    command = ["glmark2-es2", "--size", "8x8", "-b", "clear:nframes=5"]
+    recorded = record(LLVMPIPE, command, DISPLAY=display, MESA_GLES_VERSION_OVERRIDE="2.0", MESA_DEBUG="1")
+    assert "GL_INVALID" not in recorded.output
+    assert (recorded.source.api_version, recorded.source.frames) == ("2.0", 4)
 
 
 def test_ffmpegs_vulkan_filters_give_the_same_pictures(record):

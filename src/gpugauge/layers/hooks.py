@@ -38,7 +38,8 @@ def load(library: str) -> ctypes.CDLL:
 
 
 _libdl = ctypes.CDLL("libdl.so.2")
-probe, libc = load(os.environ[variable("PROBE")]), load("libc.so.6")
+probe = load(os.environ[variable("PROBE")])
+program = load("")  # its functions as it finds them itself, such as the `free` of its own allocator
 python = ctypes.PyDLL(os.environ[variable("LIBPYTHON")])
 shared = Hooks.in_dll(probe, "gpugauge_hooks")
 _entries = (c_void_p * len(shared.slots)).in_dll(probe, "gpugauge_entries")

@@ -157,6 +157,8 @@ class Log:
 
 def _process_facts() -> dict[str, Any]:
     program, *arguments = Path("/proc/self/cmdline").read_text("utf-8", errors="replace").split("\0")
+    if " " in program:  # it may have written a title over its name, with its arguments in it
+        program = str(Path("/proc/self/exe").readlink())
     if Path(program).name.startswith("python"):
         program = next((argument for argument in arguments[:2] if argument.endswith(".py")), "python")
     rank, world_size = rank_and_world_size()

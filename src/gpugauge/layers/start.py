@@ -31,7 +31,7 @@ def start() -> None:
     ctypes.c_void_p.in_dll(hooks.probe, "gpugauge_on_scope").value = hooks.stand_in("yK", _pass_on_scope)
     # The probe holds Python's lock around these. The child may make devices and contexts of its own.
     at_fork = python.PyOS_BeforeFork, python.PyOS_AfterFork_Parent, python.PyOS_AfterFork_Child
-    hooks.libc["__register_atfork"](*at_fork, None)
+    hooks.program["__register_atfork"](*at_fork, None)
     os.register_at_fork(after_in_child=log.reset)
 
 

@@ -245,7 +245,7 @@ def _vendor_id(context: Context) -> int | None:
 
 
 def _uuid(context: Context) -> str | None:
-    if not context.has("GL_EXT_memory_object"):
+    if context.version < (3, 0) or not context.has("GL_EXT_memory_object"):  # before 3.0, the call is lacking
         return None
     context.require_current()
     raw = create_string_buffer(16)

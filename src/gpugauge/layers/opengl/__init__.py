@@ -81,7 +81,7 @@ def _start(system: str, library: ctypes.CDLL, arguments: tuple[int, int, int, in
 
 def _getenv(name: str) -> str | None:
     """A variable as the program has it now. `os.environ` is a copy from when this Python started."""
-    value = CFUNCTYPE(c_char_p, c_char_p)(("getenv", hooks.libc))(name.encode())
+    value = CFUNCTYPE(c_char_p, c_char_p)(("getenv", hooks.program))(name.encode())
     return None if value is None else os.fsdecode(value)
 
 
@@ -135,7 +135,7 @@ def _vendors_of_display() -> list[str]:
         )
         if not reply:
             return []
-        held.callback(hooks.libc.free, reply)
+        held.callback(hooks.program.free, reply)
         size = xcb("glx_query_server_string_string_length", c_int, reply)
         text = ctypes.string_at(xcb("glx_query_server_string_string", c_void_p, reply), size)
         return text.rstrip(b"\0").decode().split()
