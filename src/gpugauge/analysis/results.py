@@ -5,10 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from gpugauge.analysis.distribution import Quantiles
-from gpugauge.analysis.frames.results import (
-    FrameCounter,
-    FrameSummary,
-)
+from gpugauge.analysis.frames.results import FrameCounter, FrameSummary
 from gpugauge.analysis.kernels.groups import KernelGroup
 from gpugauge.analysis.kernels.verdicts import Bound
 from gpugauge.model.locations import Location

@@ -19,9 +19,7 @@ from gpugauge.columns.codes import Numbering, map_rows, rows_of_each, sums
 from gpugauge.model.names import process_name
 from gpugauge.model.tables import SAMPLED_COUNTERS, STEPS, TABLES
 from gpugauge.query.groups import Member
-from gpugauge.query.scan import (
-    rows_by_start,
-)
+from gpugauge.query.scan import rows_by_start
 from gpugauge.query.selection import Selection
 from gpugauge.timeline.lanes import Lanes, Nesting
 

@@ -166,7 +166,7 @@ def test_real_traces_have_the_same_steps_without_their_marks(shared, name):
             [stream.steps for stream in read_streams(Catalogue([member], EVERYTHING), marks=marks)]
             for marks in (True, False)
         )
-    assert (found.origin, found.steady_count) == ("found", marked.steady_count)
+    assert (found.origin, found.steady.sum()) == ("found", marked.steady.sum())
     assert found.end_ns[-1] - found.start_ns[1] == pytest.approx(
         marked.end_ns[-1] - marked.start_ns[1], rel=0.002
     )
@@ -192,3 +192,15 @@ def test_the_trials_of_xlas_autotuner_are_not_a_short_programs_loop(tmp_path):
     ]
     root = write(tmp_path, [[("gemm", 20), ("tanh", 3)]] * 20, before=trial * 400)
     assert [stream.count for stream in gg.open(root).summary().frames] == [pytest.approx(20, abs=1)]
+
+
+@pytest.mark.parametrize(("later_us", "count", "warns"), [(1_000, 18, False), (300, 9, True)])
+def test_programs_that_ran_in_turn_share_a_budget_only_at_one_pace(tmp_path, later_us, count, warns):
+    steps = [(n * 1_000, 1_000, 1) for n in range(10)] + [
+        (20_000 + n * later_us, later_us, 2) for n in range(10)
+    ]
+    work = [kernel(at, at + us, pid=pid) for at, us, pid in steps]
+    frames = [between(at, at + us, pid=pid, stream="steps") for at, us, pid in steps]
+    found = gg.open(add_source(tmp_path, work=work, frames=frames)).summary()
+    assert (found.steady.count, found.steady.time_ns) == (count, 1_000_000)
+    assert any("--process" in warning for warning in found.warnings) == warns

@@ -17,6 +17,7 @@ _WARMING_UP = 1.5
 # A quick step can come before the one that captures a graph or compiles for a second shape.
 _ALWAYS_SUSPECT = 3
 _FEWEST_TO_SPARE_ONE = 3
+_SAME_PACE = 0.2  # as a share of a step
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,11 @@ class Steady:
     window: IntervalSet  # the steady steps or, where there are none, all the known time
     steps: int  # how many steps the window holds, or 0
     step_ends_ns: Ints  # of all steps, start-up's too
+    omits_others: bool = False  # another process ran a loop of a different pace outside the window
 
 
 def find_steady(of_processes: list[Steps], known: IntervalSet, selection: Selection) -> Steady:
-    """The steady steps of all these processes together, counted by the process whose steps last longest."""
+    """The steady steps of the process whose steps last longest in all, and of those that keep its pace."""
     found = []
     for steps in of_processes:
         judged = _judged(steps, known, selection)
@@ -85,11 +87,11 @@ def find_steady(of_processes: list[Steps], known: IntervalSet, selection: Select
     if longest is None or longest.window.length <= (known.length // 2 if selection.has_window else 0):
         return Steady(known, known, 0, np.zeros(0, np.int64))
     # Processes that share a GPU may take their steps together, or one after the other.
-    windows = [steady.window for steady in found]
+    step_ns = longest.window.length / longest.steps
+    windows = [x.window for x in found if abs(x.window.length / x.steps - step_ns) <= _SAME_PACE * step_ns]
     whole = IntervalSet(np.concatenate([w.start for w in windows]), np.concatenate([w.end for w in windows]))
-    return Steady(
-        known, whole, round(longest.steps * whole.length / longest.window.length), longest.step_ends_ns
-    )
+    omits = any(x.window.without(whole).length > whole.length // 20 for x in found)
+    return Steady(known, whole, round(whole.length / step_ns), longest.step_ends_ns, omits)
 
 
 def _judged(steps: Steps, known: IntervalSet, selection: Selection) -> Bools:

@@ -15,11 +15,7 @@ from gpugauge.analysis.findings.straggler import Job, find_straggler, with_strag
 from gpugauge.analysis.frames.results import FrameSummary
 from gpugauge.analysis.frames.times import FrameSeries
 from gpugauge.analysis.kernels.groups import kernel_groups
-from gpugauge.analysis.results import (
-    Finding,
-    MeasurementSummary,
-    Summary,
-)
+from gpugauge.analysis.results import Finding, MeasurementSummary, Summary
 from gpugauge.analysis.summary.flames import StackTimes
 from gpugauge.analysis.summary.group_figures import GroupFigures, analyse_group
 from gpugauge.capture.measurements import Stored, read_measurements

@@ -96,6 +96,8 @@ def analyse_group(selection: Selection, several_ranks: bool, for_page: bool, gro
     allocating = [each for each in group if each.parts["allocations"] and selection.wants_source(each.source)]
     memories = [Memory(member, breakdown.stacks, breakdown.steady, selection) for member in allocating]
     notes = [stream.note for stream in streams if stream.note]
+    if breakdown.steady.omits_others:
+        notes.append("Processes take steps of different lengths. Choose one with --process to judge its own.")
     for code, device in devices.items():
         notes += counter_notes(device, counters.devices[code]) if code in counters.devices else ()
     return GroupFigures(
