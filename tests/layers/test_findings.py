@@ -14,7 +14,7 @@ from tests.mesa import IRIS
 MS = 1_000_000
 
 
-def game(path, time, wait, passes, lag=0, vsync=0, changed=None, slowed=(), labelled=None):
+def game(path, time, wait, passes, lag=0, vsync=0, changed=None, slowed=(), labelled=None, run=None):
     """Forty frames, in milliseconds. `changed` gives some frames other passes, by which they take longer."""
     frames, work, now = [], [], 0
     for number in range(40):
@@ -34,6 +34,7 @@ def game(path, time, wait, passes, lag=0, vsync=0, changed=None, slowed=(), labe
             {"pid": 7, "stream": "swap chain 0", "sync_interval": vsync, "slowed": number in slowed}
             | {"start_ns": round(now * MS), "end_ns": round((now := now + time + extra) * MS)}
             | {"cpu_busy_ns": round((time - wait) * MS), "cpu_wait_ns": round((wait + extra) * MS)}
+            | {"cpu_run_ns": round((run or time) * MS)}
         )
     source = Source(kind="recording", program="game", pid=7, api="Vulkan", devices=[Device(name="GPU")])
     source.flags = [LABELS_SAMPLED] * bool(labelled)
@@ -49,6 +50,7 @@ def game(path, time, wait, passes, lag=0, vsync=0, changed=None, slowed=(), labe
         ({"time": 20, "wait": 15, "passes": {"sky": 4, "lights": 15.5}}, "gpu", "The GPU sets"),
         ({"time": 20, "wait": 0, "passes": {"lights": 19.5}, "lag": 30}, "gpu", "The GPU sets"),
         ({"time": 20, "wait": 1, "passes": {"sky": 4}}, "cpu", "The CPU sets"),
+        ({"time": 20, "wait": 1, "passes": {"sky": 4}, "run": 3}, "sleep", "Neither the CPU nor the GPU"),
         ({"time": 20, "wait": 0.1, "passes": {"fed as it goes": 19.5}}, "cpu", "The CPU sets"),
         ({"time": 16.7, "wait": 7, "passes": {"sky": 8}, "vsync": 1}, "display", "The display sets"),
         ({"time": 20, "wait": 12, "passes": {"sky": 12}}, "both", "The CPU and the GPU take turns"),

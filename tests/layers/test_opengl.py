@@ -42,6 +42,7 @@ def test_frames_end_at_swaps_and_hold_their_work(record, driver):
         where submit_ns between frames.start_ns and frames.end_ns
     """
     assert recorded.sql(inside) == [(33,)]
+    assert recorded.sql("select bool_and(cpu_run_ns > 0) from frames") == [(True,)]
     assert recorded.sql("select bool_and(cpu_busy_ns + cpu_wait_ns = end_ns - start_ns) from frames") == [
         (True,)
     ]

@@ -12,7 +12,7 @@ from gpugauge.model.tables import STEPS
 
 NO_FRAME = -1
 # What a present tells of the frame that it ends.
-_PACE = ("cpu_busy_ns", "cpu_wait_ns", "sync_interval", "slowed")
+_PACE = ("cpu_busy_ns", "cpu_wait_ns", "cpu_run_ns", "sync_interval", "slowed")
 
 
 class MarkedFrames:
@@ -125,11 +125,12 @@ class Frames:
 
 def _with_pace(marked: pa.Table, presents: pa.Table) -> pa.Table:
     """The marked frames, with the waits and the sync interval of their present if they hold exactly one."""
-    if not len(presents) or _PACE[0] not in presents.column_names:
+    if not len(presents):
         return marked
     order = np.argsort(integers(presents["end_ns"]))
     start_ns, end_ns = (integers(presents[name])[order] for name in ("start_ns", "end_ns"))
     last = np.searchsorted(end_ns, integers(marked["end_ns"]), side="right") - 1
     began_ns = integers(marked["start_ns"])
     alone = (last >= 0) & (start_ns[last] <= began_ns) & (began_ns < end_ns[last])
-    return with_columns(marked, **{name: presents[name].take(column(order[last], ~alone)) for name in _PACE})
+    chosen, known = column(order[last], ~alone), [name for name in _PACE if name in presents.column_names]
+    return with_columns(marked, **{name: presents[name].take(chosen) for name in known})

@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from time import perf_counter_ns
+from time import perf_counter_ns, process_time_ns
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -221,7 +221,7 @@ class Frames:
         self._read_at = 0, 0  # the turn and the time by which to read back again
         self.queues: list[Queue] = []
         self.ended: deque[r.Record] = deque()
-        self._presented: dict[str, tuple[int, int, int]] = {}  # by stream: time, thread, and its waits
+        self._presented: dict[str, tuple[int, ...]] = {}  # by stream: time, thread, its waits, and CPU time
 
     def submitted(self) -> None:
         """Until the first present, labels and sets of counters take turns by submission."""
@@ -232,15 +232,15 @@ class Frames:
 
     def end(self, streams: Iterable[tuple[str, int | None]]) -> None:
         """Ends a frame on each of the streams of one present, which come with their sync intervals."""
-        now_ns, thread = perf_counter_ns(), log.thread
+        now_ns, cpu_ns, thread = perf_counter_ns(), process_time_ns(), log.thread
         self.turn, labels.by_frames = self.turn + 1, True
         labels.turn()
         for stream, interval in streams:
-            start_ns, presenter, waited_ns = self._presented.get(stream, (None, None, 0))
+            start_ns, presenter, waited_ns, ran_ns = self._presented.get(stream, (None, None, 0, 0))
             wait_ns = thread.waited_ns - waited_ns if presenter == thread.id else None
-            slowed = labels.slowed > 0
-            self.ended.append((r.FRAME, self.current, stream, start_ns, now_ns, wait_ns, interval, slowed))
-            self._presented[stream] = now_ns, thread.id, thread.waited_ns
+            pace = wait_ns, cpu_ns - ran_ns, interval, labels.slowed > 0
+            self.ended.append((r.FRAME, self.current, stream, start_ns, now_ns, *pace))
+            self._presented[stream] = now_ns, thread.id, thread.waited_ns, cpu_ns
             self.current = next(log.numbers)
         log.announce(now_ns)
 

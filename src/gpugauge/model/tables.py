@@ -159,6 +159,7 @@ TABLES: dict[str, Table] = {
         gpu_busy_ns=_I64,
         cpu_busy_ns=_I64,
         cpu_wait_ns=_I64,
+        cpu_run_ns=_I64,  # the CPU time of all threads of the process
         display_ns=_I64,  # when it reached the screen
         displayed_for_ns=_I64,
         dropped=pa.bool_(),

@@ -28,12 +28,14 @@ _LONGEST = 100
 _TITLES: dict[Limit, str] = {
     "gpu": "The GPU sets the pace of {}",
     "cpu": "The CPU sets the pace of {}",
+    "sleep": "Neither the CPU nor the GPU sets the pace of {}",
     "display": "The display sets the pace of {}",
     "both": "The CPU and the GPU take turns in {}",
 }
 _PACE_STEPS: dict[Limit, str] = {
     "gpu": "Make the longest passes cheaper. A lower resolution shows whether their pixels are the cost.",
-    "cpu": "Profile the thread that presents: a faster GPU would not help. A sleeping limiter looks alike.",
+    "cpu": "Profile the thread that presents: a faster GPU would not help.",
+    "sleep": "Look for a frame limiter, or a wait for the window system, for input or for another process.",
     "display": "Frames are ready early and wait to be shown. To see how fast they can be, turn vsync off.",
     "both": "Keep two frames in flight: do not wait for a frame's work before preparing the next.",
 }
@@ -99,7 +101,10 @@ def frame_rate_finding(streams: Sequence[FrameSummary], work: Sequence[WorkSumma
         return None
     time_ns, gpu_ns, cpu_ns = stream.time.median_ns, stream.gpu_busy.median_ns, stream.cpu_busy_ns
     evidence = f"A frame takes {duration(time_ns)}, and the GPU works for {duration(gpu_ns)} on it"
-    evidence += "." if cpu_ns is None else f", the CPU for {duration(cpu_ns)}."
+    if stream.limit == "sleep":
+        evidence += ". The program sleeps for most of it, outside its graphics calls."
+    else:
+        evidence += "." if cpu_ns is None else f", the CPU for {duration(cpu_ns)}."
     longest = next((one for one in work if one.kind == "pass"), None)
     if stream.limit == "gpu" and longest and len(streams) == 1:
         evidence += f' The longest pass, "{longest.name}", has {percent(longest.share)} of the GPU\'s time.'

@@ -10,7 +10,7 @@ from gpugauge.analysis.distribution import Quantiles
 StepOrigin = Literal["marked", "pattern", "found"]
 Cause = Literal["cpu", "gpu", "vsync", "unknown"]
 # What sets the pace of frames. With "both", the CPU and the GPU wait for each other in turn.
-Limit = Literal["gpu", "cpu", "display", "both"]
+Limit = Literal["gpu", "cpu", "sleep", "display", "both"]
 
 
 class Contender(Struct, frozen=True, kw_only=True):

@@ -30,6 +30,7 @@ _FIGURES = {
     "gpu": ("gpu_busy_ns", np.int64),
     "cpu": ("cpu_busy_ns", np.float32),
     "wait": ("cpu_wait_ns", np.float32),
+    "run": ("cpu_run_ns", np.float32),
     "sync_interval": ("sync_interval", np.int8),
     "dropped": ("dropped", np.int8),
     "slowed": ("slowed", np.int8),

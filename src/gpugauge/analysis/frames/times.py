@@ -12,6 +12,7 @@ from gpugauge.analysis.frames.stutters import Stutters, add_contenders, describe
 from gpugauge.columns.arrays import Ints, Rows, take
 from gpugauge.query.catalogue import Catalogue
 
+_ASLEEP = 0.25  # a process that runs for less of a frame is not held back by its own CPU work
 _FEWEST_FRAMES = 8
 # Busy for this share of a frame, the GPU or the CPU has no time to spare.
 _SATURATED = 0.85
@@ -98,7 +99,8 @@ def _limit(rows: Rows) -> Limit | None:
     if gpu is None or cpu is None:
         return None
     if cpu >= _SATURATED:
-        return "cpu"
+        run_ns = _median(rows, "run")
+        return "sleep" if run_ns is not None and run_ns < _ASLEEP * time else "cpu"
     if (_median(rows, "sync_interval") or 0) > 0 or cpu + gpu < _SATURATED:
         return "display"
     return "both"

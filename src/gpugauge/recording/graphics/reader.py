@@ -36,15 +36,9 @@ _NO_WORK = "The program used {}, but gave the GPU no work through it while it wa
 _NO_TIMES = "The program gave the GPU work through {}, but the driver delivered no usable timestamps."
 _CALL_COLUMNS = ("name", "kind", "thread", "start_ns", "end_ns")
 _FRAME_COLUMNS = (
-    "id",
-    "cpu_busy_ns",
-    "stream",
-    "start_ns",
-    "end_ns",
-    "cpu_wait_ns",
-    "sync_interval",
+    "id", "cpu_busy_ns", "stream", "start_ns", "end_ns", "cpu_wait_ns", "cpu_run_ns", "sync_interval",
     "slowed",
-)
+)  # fmt: skip
 
 
 class LayerReader:
