@@ -177,3 +177,9 @@ def test_findings_are_ranked_and_each_kind_is_said_once_for_its_worst_device(tmp
     assert (first.kind, first.at_stake_ns, second.kind) == ("exposed_communication", 4 * MS, "idle_gaps")
     assert first.evidence.startswith("GPU 1")
     assert "affects 2 of 2 devices" in first.evidence
+
+
+def test_a_copy_that_left_no_gap_is_not_said_to_idle_the_gpu(tmp_path):
+    copy = kernel(100, 1_000, kind="copy", direction="HtoD", pageable=True, bytes=1_000)
+    found = findings(add_source(tmp_path, work=[kernel(0, 100), copy]))["blocking_copies"]
+    assert "pageable" in found.evidence and "idle" not in found.evidence

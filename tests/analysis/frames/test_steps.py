@@ -204,3 +204,4 @@ def test_programs_that_ran_in_turn_share_a_budget_only_at_one_pace(tmp_path, lat
     found = gg.open(add_source(tmp_path, work=work, frames=frames)).summary()
     assert (found.steady.count, found.steady.time_ns) == (count, 1_000_000)
     assert any("--process" in warning for warning in found.warnings) == warns
+    assert "20 steps of 2 processes" in str(found)

@@ -200,3 +200,10 @@ def test_a_software_device_is_labelled(tmp_path):
     found = summary(add_source(tmp_path, source, work=[kernel(0, 5)]))
     assert found.devices[0].software
     assert found.warnings[0].startswith("llvmpipe is a software device")
+
+
+def test_only_missing_work_is_said_to_bear_on_idle_time(tmp_path):
+    add_source(tmp_path, work=[kernel(0, 10)], scopes=[between(0, 10, path="load")])
+    next((tmp_path / "scopes").iterdir()).unlink()
+    (warning,) = [warning for warning in summary(tmp_path).warnings if "lacks" in warning]
+    assert "idle" not in warning
