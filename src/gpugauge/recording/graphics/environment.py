@@ -30,7 +30,7 @@ NO_GRAPHICS = (
 )
 _NOT_LOADED = (
     "A process that uses Vulkan or OpenGL ran unrecorded, because it could not load gpugauge's layer. That "
-    "loads only into 64-bit programs that use this system's glibc."
+    "loads only into 64-bit programs that use glibc."
 )
 
 # What the private Python runs. Its output is the program's, so a failure goes into a file.
