@@ -88,11 +88,8 @@ class HiddenTurns:
         )
         if not self.is_whole:
             return f"A loop's time is missing, which only a recording with launch times can make up. {cause}"
-        return (
-            f'{duration(self._hidden_ns)} are stored as "{UNRECORDED_NAME}". {cause}'
-            if self._hidden_ns
-            else None
-        )
+        stored = f'{duration(self._hidden_ns)} are stored as "{UNRECORDED_NAME}".'
+        return f"{stored} {cause}" if self._hidden_ns else None
 
     def _is_older(self, work: RecordArray) -> Bools:
         """Which work is a node of a graph whose instantiation CUPTI did not see."""
@@ -101,6 +98,7 @@ class HiddenTurns:
         return older
 
     def _hidden(self, work: RecordArray, replays: "Replays") -> RecordArray:
+        """The records for one device. A gap before a replay's first work begins when that was launched."""
         before, after, start_ns = idle_gaps(work, np.zeros(len(work), np.int64), _LEAST_INNER_GAP_NS)
         gaps, last = chosen(work, after), chosen(work, before)
         # Where CUPTI does see every turn, as inside another recording, they come without a correlation id.
