@@ -191,7 +191,7 @@ def allocate(depth=20):
             torch.empty(1024, device="cuda")
 
 
-def memory(workload="step", rounds=3):
+def memory(workload="step", rounds=2):
     """Both workloads wait for the host, so all that a tool adds there shows."""
     step = training(64, 3, 2, 100, torch.float32) if workload == "step" else allocate
     count = 100 if workload == "step" else 40
@@ -207,7 +207,7 @@ def memory(workload="step", rounds=3):
         for name, way in ways.items():
             torch.cuda.reset_peak_memory_stats()
             with way():
-                steps_s[name].append(repeat(step, count))
+                steps_s[name].append(statistics.median(repeat(step, 1) for _ in range(count)))
                 began = time.perf_counter()
             ends_s[name].append(time.perf_counter() - began)
     print_costs(steps_s)
