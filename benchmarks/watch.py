@@ -65,7 +65,7 @@ def cpu_seconds(pid):
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
-def cost(rounds=3):
+def cost(rounds=2):
     """A thread runs steps throughout, since after any pause the GPU is cooler, and for a while faster."""
     step, ends, cores, done = training(1024, 4, 32, 1024), [], [], threading.Event()
 

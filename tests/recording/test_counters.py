@@ -2,14 +2,17 @@ import sys
 
 import pytest
 
+from gpugauge.backends.cuda.counters.sampler import one_pass
 from gpugauge.capture.host import local_source
 from gpugauge.capture.reader import CaptureReader
+from gpugauge.model.tables import SAMPLED_COUNTERS
 from gpugauge.probe.channel import CudaDevice
 from gpugauge.recording import counters
 from gpugauge.recording.writer import LiveWriter
 from tests.probe import stand_in
 
 # In place of the sampler: 100 samples in two writes that split one, after a first that began long before.
+# One of them is torn.
 SAMPLES = """
 import os, sys, numpy as np
 from gpugauge.backends.cuda.counters.sampler import SAMPLE
@@ -18,6 +21,7 @@ samples, interval_ns = np.zeros(101, SAMPLE), int(sys.argv[1])
 samples["end_ns"] = 10**9 + interval_ns * np.arange(101)
 samples["start_ns"][1:] = samples["end_ns"][:-1]
 samples["sm_active"], samples["dram_read_bytes"], samples["nvlink_read_bytes"] = 0.5, 2 * interval_ns, np.nan
+samples["warps_active"][50] = 1.7
 for piece in (samples.tobytes()[:1000], samples.tobytes()[1000:]):
     os.write(1, piece)
 sys.stdin.read()
@@ -46,7 +50,7 @@ def test_ranks_on_one_gpu_share_a_sampler_and_no_sample_is_stored_twice(tmp_path
         sink.close(LAST_NS, complete=True)
     samplers.close()
     rows = CaptureReader(tmp_path).table("device_counters").to_pydict()
-    assert (len(started), rows["sm_active"], set(rows["nvlink_read_bytes"])) == (1, [0.5] * 100, {None})
+    assert (len(started), rows["sm_active"], set(rows["nvlink_read_bytes"])) == (1, [0.5] * 99, {None})
 
 
 def test_a_stranger_on_the_gpu_is_told_by_its_id_or_in_a_container_by_the_count(
@@ -73,6 +77,11 @@ def test_of_several_gpus_the_idle_ones_are_sampled_from_the_start_until_they_pro
     samplers.store(CudaDevice(0, "H100", "2", 0), None, writer, LAST_NS)
     assert (len(started), closed) == (2, ["1"])
     samplers.close()
+
+
+def test_a_chip_gets_the_counters_that_it_can_sample_at_little_cost():
+    assert set(SAMPLED_COUNTERS) - set(one_pass("GH100")[1]) == {"fp32_active"}
+    assert set(SAMPLED_COUNTERS) - set(one_pass("GA100")[1]) == {"l1_active"}
 
 
 def test_without_counters_the_recording_goes_on_and_says_why(tmp_path):

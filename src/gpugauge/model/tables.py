@@ -26,7 +26,7 @@ LINKS = ("dram", "pcie", "nvlink")  # whose bytes are counted both ways
 # What is sampled of a whole GPU: shares of a unit's peak, and bytes.
 SAMPLED_COUNTERS = (
     *(f"{unit}_active" for unit in ("gpu", "sm", "tensor", "issue", "warps", "l1", "l2", "dram")),
-    *(f"{pipe}_active" for pipe in ("fp32", "fp64", "integer", "special")),
+    *(f"{unit}_active" for unit in ("fp32", "fp64", "integer", "special", "l2_requests")),
     "l2_bytes",
     *(f"{link}_{way}_bytes" for link in LINKS for way in ("read", "write")),
 )

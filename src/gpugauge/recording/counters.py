@@ -23,7 +23,7 @@ from gpugauge.recording.writer import LiveWriter
 
 Samples = NDArray[np.void]
 
-# Each sample costs the host about 100 µs. This still resolves kernels of 100 µs that run many times.
+# Each sample costs the host 70 to 110 µs. This still resolves kernels of 100 µs that run many times.
 INTERVAL_NS = 600_000
 _START_S, _CATCH_UP_S = 30.0, 1.0
 # Samples come ten times a second, and wait for the program's first work to be heard of.
@@ -65,7 +65,9 @@ class Sampler:
         samples = np.concatenate([np.empty(0, sampler.SAMPLE), *deliveries])
         # The first sample begins at some time long before, and so does the one after a full buffer.
         length_ns = samples["end_ns"] - samples["start_ns"]
-        whole: Samples = samples[(length_ns > 0) & (length_ns < 2 * self._interval_ns)]
+        # CUPTI can also give a sample before all its parts have come, with values that cannot be.
+        is_possible = np.fmax(samples["warps_active"], samples["sm_active"]) < 1.05
+        whole: Samples = samples[(length_ns > 0) & (length_ns < 2 * self._interval_ns) & is_possible]
         return whole
 
     def close(self) -> None:

@@ -123,6 +123,7 @@ def test_a_device_and_a_step_have_bytes_as_totals_and_the_rest_as_shares(tmp_pat
         ({"fp64_active": 0.9}, ("compute", "FP64 pipe")),
         ({"tensor_active": 0.85, "l1_active": 0.88}, ("compute", "tensor cores")),
         ({"tensor_active": 0.3, "l1_active": 0.88}, ("memory", "L1")),
+        ({"l2_active": 0.33, "l2_requests_active": 0.98}, ("memory", "L2")),
         ({"special_active": np.nan}, (None, None)),
     ],
 )

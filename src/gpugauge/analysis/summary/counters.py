@@ -77,6 +77,8 @@ def counter_notes(device: DeviceSummary, counters: DeviceCounters) -> Iterator[s
 def _bound(figures: dict[str, float | None]) -> tuple[Bound | None, str | None]:
     """The limit of a kernel, by the rule of `measure`, and its busiest unit."""
     busy = {unit: share for unit, name in _UNITS.items() if (share := figures[name]) is not None}
+    if requests := figures["l2_requests_active"]:
+        busy["L2"] = max(busy.get("L2", 0), requests)
     if side := saturated_side(busy):
         return side, busiest(busy)
     if (active := figures["sm_active"]) is not None and active < SATURATED:

@@ -26,6 +26,8 @@ _SHARES = {
     "warps_active": ("Warps", "The share of all warp slots that were filled.", False),
     "issue_active": ("Issue", "Instructions issued, as a share of the peak.", False),
     "tensor_active": ("Tensor", "The share of their cycles in which the tensor cores worked.", False),
+    "fp64_active": ("FP64", "The share of the double-precision pipe's peak.", True),
+    "special_active": ("Special", "The share of the peak of the pipe for roots and logarithms.", True),
     "l1_active": ("L1", "The share of L1's peak bandwidth.", True),
     "l2_active": ("L2", "The share of L2's peak bandwidth.", False),
     "dram_active": ("DRAM", "The share of DRAM's peak bandwidth.", False),

@@ -41,6 +41,7 @@ _METRICS = {
     "dram_write_bytes": ["dram__bytes_write", "dram__bytes_op_write"],
     "warps_active": ["tpc__warps_active_shader_cs_realtime", "sm__warps_active_realtime"],
     "l2_active": ["lts__t_sectors"],
+    "l2_requests_active": ["lts__t_requests"],
     "l2_bytes": ["lts__t_sectors"],
     "pcie_read_bytes": ["pcie__read_bytes"],
     "pcie_write_bytes": ["pcie__write_bytes"],
@@ -53,7 +54,10 @@ _METRICS = {
         "sm__inst_executed_pipe_fp64",
     ],
     "special_active": ["sm__inst_executed_pipe_xu_realtime", "sm__inst_executed_pipe_xu"],
-    "integer_active": ["sm__inst_executed_pipe_alu_realtime", "sm__pipe_alu_cycles_active"],
+    "integer_active": [
+        "TPC.TriageCompute.sm__inst_executed_pipe_alu_realtime",
+        "sm__inst_executed_pipe_alu_realtime",
+    ],
     # Only Turing and the A100 have this. Later chips' FP32 is as fast as their issue, and never the limit.
     "fp32_active": ["sm__inst_executed_pipe_fma_realtime"],
 }
@@ -70,19 +74,20 @@ _SPARE_NS = 20_000_000
 def one_pass(chip: str) -> tuple[Configuration, list[str]]:
     """As many of our counters as the chip can sample at once, the most useful first, and their columns."""
     chosen: dict[str, str] = {}
+    best: Configuration | None = None
     for name, bases in _METRICS.items():
         suffix = ".avg.pct_of_peak_sustained_elapsed" if name.endswith("_active") else ".sum"
         for metric in (base + suffix for base in bases):
-            try:
-                fits = Configuration(chip, [*chosen.values(), metric], PM_SAMPLING).passes == 1
-            except CuptiError:
-                continue
-            if fits:
-                chosen[name] = metric
-                break
-    if not chosen:
+            with suppress(CuptiError):  # the chip lacks it
+                tried = Configuration(chip, [*chosen.values(), metric], PM_SAMPLING)
+                # With one metric too many for a unit, CUPTI changes to a shorter configuration. On an H100,
+                # that takes six times as long to decode, and tears samples.
+                if tried.passes == 1 and (best is None or len(tried.image) >= len(best.image)):
+                    chosen[name], best = metric, tried
+                    break
+    if best is None:
         raise UnavailableError(f"CUPTI {cupti().release} cannot sample the counters of {chip} over time.")
-    return Configuration(chip, list(chosen.values()), PM_SAMPLING), list(chosen)
+    return best, list(chosen)
 
 
 class Sampling:
