@@ -133,7 +133,7 @@ def accuracy():
         )
 
     repeat(mixed, 1)
-    ours = {work.name: work for work in recorded("mixed", mixed, 300, counters=True).work}
+    ours = {work.name: work for work in recorded("mixed", mixed, 600, counters=True).work}
     rows = []
     for kernel in gg.measure(mixed, counters=[READ, WRITTEN], precision=0.05).dispatches:
         if kernel.kind == "kernel" and (work := ours.get(kernel.name)):
