@@ -80,6 +80,22 @@ def test_pytorchs_error_is_found_without_the_option(tmp_path, python):
     assert "gpugauge run --memory" in done.err
 
 
+def test_the_error_of_cupys_pool_is_found_with_the_lines_that_filled_it(tmp_path, python):
+    code = """
+        import cupy
+        cupy.get_default_memory_pool().set_limit(1 << 28)
+        kept = [cupy.ones(1 << 24, "f") for _ in range(4)]
+        cupy.ones(1 << 20, "f")
+    """
+    write(tmp_path, code, "cupy")
+    python("-m", "gpugauge", "run", "--memory", "-o", "t.gauge", sys.executable, "program.py", cwd=tmp_path)
+    capture = gg.open(tmp_path / "t.gauge")
+    evidence = capture.summary().findings[0].evidence
+    assert evidence.startswith("program.py:5 asked for 4.000 MiB")
+    assert "256.0 MiB from program.py:4" in evidence
+    assert capture.sql("select distinct device from allocations").to_pylist() == [{"device": 0}]
+
+
 def summary_if_alone(tmp_path):
     summary = gg.open(tmp_path / "t.gauge").summary()
     if others := [said for said in summary.warnings if "Another process" in said or "are missing" in said]:
