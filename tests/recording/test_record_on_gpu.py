@@ -266,6 +266,7 @@ def test_a_device_side_assert_keeps_what_had_finished(program):
         """
         import os
         x, bad = torch.ones(8, device="cuda"), torch.tensor([5000], device="cuda")
+        x[bad * 0]  # to load that kernel later would take long enough for a flush
         for _ in range(100): x.sin_()
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         x[bad]; torch.cuda.synchronize()

@@ -1,5 +1,6 @@
 """Switches CUPTI in this process, through the probe, and keeps it apart from other profilers."""
 
+import atexit
 import ctypes
 import functools
 import os
@@ -7,12 +8,13 @@ import re
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from enum import IntEnum
 
 from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.library import check_release, cupti
 from gpugauge.backends.cuda.records import DOMAINS, Kind
-from gpugauge.model.errors import DeviceError, UnavailableError
+from gpugauge.model.errors import DeviceError, GaugeError, UnavailableError
 from gpugauge.probe import library
 from gpugauge.probe.channel import Channel, functions
 from gpugauge.probe.protocol import Blob, Want
@@ -96,6 +98,19 @@ def _has_subscriber() -> bool:
 def _may_be_torch_profiler() -> bool:
     """Once that has run, it stays CUPTI's subscriber for the life of the process, and has no use for that."""
     return "torch" in sys.modules and not has_other_injection()
+
+
+@atexit.register
+def _keep_contexts_from_torch_profiler() -> None:
+    """Keep CUDA's contexts from being destroyed at exit, where torch.profiler is still CUPTI's subscriber.
+
+    In PyTorch 2.11 its callback for that uses memory that its exit handler has freed, and can abort.
+    """
+    with suppress(GaugeError):
+        in_use = driver.devices_in_use() if _may_be_torch_profiler() and driver.is_loaded() else []
+        if in_use and not traced() and _has_subscriber():
+            for index in in_use:
+                driver.make_handle("cuDevicePrimaryCtxRetain", index)
 
 
 def restart_cupti() -> bool:

@@ -27,7 +27,8 @@ _MOST_BUFFERS = 256
 # Numbers from CUPTI's headers, by their names there. A test checks them against every release.
 CB_DOMAIN_RESOURCE = 3
 CBID_RESOURCE_MODULE_PROFILED, CBID_RESOURCE_GRAPHNODE_CREATED, CBID_RESOURCE_GRAPHNODE_CLONED = 8, 13, 20
-ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, ACTIVITY_FLAG_FLUSH_FORCED = 5, 1
+ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, ACTIVITY_ATTR_MEM_ALLOCATION_TYPE_HOST_PINNED = 5, 8
+ACTIVITY_FLAG_FLUSH_FORCED = 1
 _MIGRATION = Kind.UNIFIED_MEMORY_COUNTER
 # On all devices, the bytes that go to them and those that come from them.
 _MIGRATION_COUNTERS = (2, 1, 0, 1, 2, 2, 0, 1)
@@ -57,6 +58,7 @@ _RESOURCES = {
     CBID_RESOURCE_MODULE_PROFILED: Want.CUBINS,
 }
 _ANYTHING = ~Want(0)
+_RECORDING = Want.NODES  # which only recordings want, even while paused
 
 _CALL = b"Module._wrapped_call_impl"
 PYTHONS = (
@@ -111,6 +113,8 @@ def _address(operand: str, further: int = 0) -> Argument:
 _SUBSCRIBER = _value("subscriber")
 _DOMAINS = DOMAINS.values()
 _ZEROED_BUFFERS = ("cuptiActivitySetAttribute", ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, _address("one"))
+# For recordings. Times that the GPU keeps in its own memory cannot be read any more once it has faulted.
+_TIMES_ON_HOST = ("cuptiActivitySetAttribute", ACTIVITY_ATTR_MEM_ALLOCATION_TYPE_HOST_PINNED, _address("one"))
 
 
 def _claiming() -> list[Step]:
@@ -140,6 +144,7 @@ def _stopping() -> list[Step]:
         _undo(_ANYTHING, "cuptiUnsubscribe", _SUBSCRIBER),
         _undo(_ANYTHING, "cuptiActivityRegisterTimestampCallback", _value("wall_clock_ns")),
         _undo(_ANYTHING, *_ZEROED_BUFFERS, _address("zero")),
+        _undo(_RECORDING, *_TIMES_ON_HOST, _address("zero")),
     ]
 
 
@@ -150,6 +155,7 @@ def _starting() -> list[Step]:
         _step(_ANYTHING, "cuptiSubscribe", _address("subscriber"), _value("hear")),
         _step(_ANYTHING, "cuptiActivityRegisterTimestampCallback", _value("now_ns")),
         _step(_ANYTHING, *_ZEROED_BUFFERS, _address("one")),
+        _step(_RECORDING, *_TIMES_ON_HOST, _address("one")),
         _step(_ANYTHING, "cuptiActivityRegisterCallbacks", *buffers, must_succeed=True),
         _step(Want.CALLS, "", 1, _SUBSCRIBER),
         *(_step(Want.ALL_CALLS, "cuptiEnableDomain", 1, _SUBSCRIBER, domain) for domain in _DOMAINS),
