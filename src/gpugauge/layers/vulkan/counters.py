@@ -111,11 +111,13 @@ class Counting:
         self.stretches.append((self._active, views))
         return r.COUNT, None, self._active
 
-    def pause(self) -> None:
+    def pause(self) -> bool:
+        """Ends the stretch that is being counted. Gives whether there was one."""
         if (query := self._active) is not None:
             self._active = None
             for pool in reversed(self.pools):
                 pool.end(self._commands, query)
+        return query is not None
 
     def spans(self) -> list[tuple[int, int, int]]:
         used = zip(self._blocks, range(self._used, 0, -_BLOCK), strict=False)

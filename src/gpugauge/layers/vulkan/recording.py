@@ -261,8 +261,21 @@ def _own_query(change: int) -> Function:
     return note
 
 
+def _draw_meshes(handle: int) -> None:
+    """Vulkan forbids most statistics during a mesh draw, so the stretch that holds one is not counted."""
+    _act(handle)
+    commands = command_buffers[handle]
+    if commands.counting and commands.counting.pause():
+        commands.events.append(commands.counting.resume(views=0))
+
+
 COUNTING_HOOKS = {
     **HOOKS,
+    **{
+        f"CmdDrawMeshTasks{kind}{vendor}": Hook("K", _draw_meshes)
+        for kind in ("", "Indirect", "IndirectCount")
+        for vendor in ("", "NV")
+    },
     **{name: _between_stretches(hook) for name, hook in _EDGES.items()},
     "EndCommandBuffer": _between_stretches(HOOKS["EndCommandBuffer"], resumes=False),
     "CreateQueryPool": Hook("KKKK", after=_made_query_pool),
