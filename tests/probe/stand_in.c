@@ -240,6 +240,8 @@ int stand_in_copy(int to_device, int64_t bytes, int pageable) {
     return leave(&call);
 }
 
+// As a launch does that waits for room in a full queue: no flush ends meanwhile.
+void stand_in_hang(void) { for (pthread_mutex_lock(&lock);;) nanosleep(&(struct timespec){1, 0}, NULL); }
 int stand_in_migrate(void) { return !run(MIGRATION, 1000); }
 int stand_in_traces(int kind) { return kinds[kind]; }
 

@@ -117,6 +117,14 @@ def test_a_native_program_that_skips_its_exit_handlers_loses_nothing(tmp_path, e
     assert [(source.complete, source.lost) for source in run.capture.sources] == [(True, 0)]
 
 
+def test_a_signal_ends_a_program_whose_records_cannot_be_saved(tmp_path):
+    code = """
+        add(); threading.Thread(target=gpu.driver.stand_in_hang).start()
+        time.sleep(0.2); os.kill(os.getpid(), 15); time.sleep(60)
+    """
+    assert recorded(tmp_path, code).status == 128 + signal.SIGTERM
+
+
 def test_a_gpu_fault_keeps_what_had_finished_and_names_the_kernel(tmp_path):
     run = recorded(tmp_path, WORK + "gpu.kernel('index', us=-5)()\ngpu.synchronize(); add()")
     (source,) = run.capture.sources

@@ -109,12 +109,14 @@ void end_by_signal(void) {
     if (number && number != SIGABRT && signal(number, SIG_DFL) != SIG_ERR) kill(getpid(), number);
 }
 
-static void on_signal(int number, siginfo_t *details, void *context) {
+static void on_signal(int number) {
+    static int64_t first_ns;
     struct sigaction now;
     // A handler that took the place of ours may call it, where it would not have called the default.
-    if (sigaction(number, NULL, &now) || now.sa_sigaction != on_signal) return;
+    if (sigaction(number, NULL, &now) || now.sa_handler != on_signal) return;
     // No flush ends while a launch waits for room behind a kernel that hangs. So a timer repeats the signal.
-    if (details->si_code == SI_TIMER && LOAD(ending_signal)) return end_by_signal();
+    if (!LOAD(ending_signal)) first_ns = now_ns();
+    if (now_ns() - first_ns > 4000ll * MS) return end_by_signal();
     int timer;
     struct sigevent again = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = number};
     if (number != SIGABRT && !syscall(SYS_timer_create, CLOCK_MONOTONIC, &again, &timer))
@@ -128,8 +130,7 @@ static void on_signal(int number, siginfo_t *details, void *context) {
 // Has the records saved at exit, and at a signal that the program does not handle itself.
 void watch_endings(void) {
     static const int numbers[] = {SIGTERM, SIGINT, SIGHUP, SIGABRT};
-    struct sigaction before, ours = {.sa_sigaction = on_signal};
-    ours.sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK;
+    struct sigaction before, ours = {.sa_handler = on_signal, .sa_flags = SA_RESTART | SA_ONSTACK};
     atexit(at_exit);
     if (getpid() == 1) return;  // the first process of a container does not end by such a signal
     EACH(each, numbers)
