@@ -205,3 +205,12 @@ def test_programs_that_ran_in_turn_share_a_budget_only_at_one_pace(tmp_path, lat
     assert (found.steady.count, found.steady.time_ns) == (count, 1_000_000)
     assert any("--process" in warning for warning in found.warnings) == warns
     assert "20 steps of 2 processes" in str(found)
+
+
+@pytest.mark.parametrize("each", [1, 2])
+def test_a_burst_of_matches_in_start_up_makes_no_steps(tmp_path, each):
+    weights = work("upload") * 40
+    found = steps_of(
+        write(tmp_path, [weights, *[work("upload") * each + BATCH + work("adam")] * 10]), frame_on="upload"
+    )
+    assert found.count in (10, 11)

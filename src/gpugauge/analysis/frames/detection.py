@@ -187,10 +187,14 @@ class _StepEnds:
             return None
         if (turns := self._loop_ends()) is not None:
             turn = np.searchsorted(turns["work"], ends["work"])
-            if (each := int(np.median(np.bincount(turn, minlength=len(turns["work"]))))) > 1:
-                gaps = np.diff(ends["work"])
+            each = int(np.median(np.bincount(turn, minlength=len(turns["work"]))))
+            if len(gaps := np.diff(ends["work"])[turn[:-1] > 0]):
+                # Start-up may match in a burst, as where it copies the weights. Those matches are no steps.
+                keep = (turn > 0) | np.append(np.diff(ends["work"]) >= np.median(gaps) / 2, True)
+                ends, turn = take(ends, keep), turn[keep]
+            if each > 1:
                 note = f"The pattern for steps matches {each} times in each step that the work repeats in. "
-                if np.quantile(gaps, 1 - 0.5 / each) < 1.25 * np.median(gaps):
+                if len(gaps) and np.quantile(gaps, 1 - 0.5 / each) < 1.25 * np.median(gaps):
                     note += "The matches are evenly spaced, so each was taken as a step."
                 else:
                     ends = take(ends, np.append(np.diff(turn) > 0, True))
