@@ -1,6 +1,8 @@
 import pytest
 
 import gpugauge as gg
+from gpugauge.model.source import Source
+from tests.analysis.captures import add_source, kernel
 from tests.importers.ftrace_files import Event, as_text
 from tests.parallel.rank_files import FAILS_WHEN_READ, kernels_by_rank, rank_trace, write_ranks
 
@@ -122,3 +124,9 @@ def test_sql_spells_lists_texts_and_nulls_alike_in_bulk(cli, ranks):
     assert cli("sql", ranks, query).out.splitlines()[2].startswith('[1, 2]  [3, None]  a"\\n ')
     assert cli("sql", ranks, "select null as n from range(2)", "--json").json() == [{"n": None}] * 2
     assert cli("sql", ranks, "select null as n from range(2)").out.split() == ["n", "----", "null", "null"]
+
+
+def test_info_gives_each_api_its_own_version(cli, tmp_path):
+    source = Source(api="CUDA, Vulkan", api_version="13.0, 1.4.312")
+    path = add_source(tmp_path, source=source, work=[kernel(0, 1)])
+    assert "CUDA 13.0, Vulkan 1.4.312" in cli("info", path).out

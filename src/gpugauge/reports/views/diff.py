@@ -52,7 +52,7 @@ def diff_document(diff: Diff) -> Document:
 
 def _length_text(length: Length) -> str:
     if length.by == "time":
-        return f"Compared as wholes, for want of steps. From first work to last: {length.ratio - 1:+.1%}."
+        return f"Compared as wholes, as they share no steps. First work to last: {length.ratio - 1:+.1%}."
     steps = "frames or steps" if length.by == "frames" else "steps, which were found from repetition"
     scaled = f" The new trace has {length.ratio:.3g} times as many, and the old is scaled to it."
     return f"Compared by steady {steps}.{scaled * (length.ratio != 1)}"

@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from itertools import zip_longest
 
 from gpugauge.analysis.caveats import source_warnings
 from gpugauge.backends.protocols import Check
@@ -59,7 +60,9 @@ def _facts(source: Source) -> Iterator[tuple[str, object]]:
     yield "developer mode", _yes_no(source.developer_mode)
     for device in source.devices:
         yield f"GPU {device.index}", _device(device)
-    yield "API", " ".join(filter(None, (source.api, source.api_version)))
+    # A process that uses several APIs lists their names, and their versions in the same order.
+    apis = zip_longest(*((text or "").split(", ") for text in (source.api, source.api_version)), fillvalue="")
+    yield "API", ", ".join(" ".join(pair).strip() for pair in apis)
     size = source.resolution and "{} × {}".format(*source.resolution)
     yield "display", _joined(size, _with("", source.color_depth, " bits"))
     yield "clock", source.clock and _clock(source.clock)
