@@ -53,6 +53,7 @@ def game(path, time, wait, passes, lag=0, vsync=0, changed=None, slowed=(), labe
         ({"time": 20, "wait": 1, "passes": {"sky": 4}, "run": 3}, "sleep", "Neither the CPU nor the GPU"),
         ({"time": 20, "wait": 0.1, "passes": {"fed as it goes": 19.5}}, "cpu", "The CPU sets"),
         ({"time": 16.7, "wait": 7, "passes": {"sky": 8}, "vsync": 1}, "display", "The display sets"),
+        ({"time": 0.4, "wait": 0.2, "passes": {"sky": 0.03}, "vsync": 1}, "display", "Presenting sets"),
         ({"time": 20, "wait": 12, "passes": {"sky": 12}}, "both", "The CPU and the GPU take turns"),
     ],
 )

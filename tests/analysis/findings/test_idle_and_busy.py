@@ -183,3 +183,11 @@ def test_a_copy_that_left_no_gap_is_not_said_to_idle_the_gpu(tmp_path):
     copy = kernel(100, 1_000, kind="copy", direction="HtoD", pageable=True, bytes=1_000)
     found = findings(add_source(tmp_path, work=[kernel(0, 100), copy]))["blocking_copies"]
     assert "pageable" in found.evidence and "idle" not in found.evidence
+
+
+@pytest.mark.parametrize(
+    ("kernel_us", "advice"), [(100, "would hide only 100.0 µs"), (600, "one batch ahead")]
+)
+def test_overlap_is_advised_only_for_copies_that_the_kernels_could_hide(tmp_path, kernel_us, advice):
+    work = [kernel(0, kernel_us), kernel(kernel_us, 1_000, kind="copy", direction="HtoD")]
+    assert advice in summary(add_source(tmp_path, work=work)).findings[0].next_step

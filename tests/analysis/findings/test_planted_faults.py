@@ -276,3 +276,49 @@ def test_a_window_is_not_said_to_hold_steady_steps_or_to_be_the_whole_run(tmp_pa
     capture = gg.open(run(lambda program, _: read(program, True)).save(tmp_path))
     assert "steady" in str(capture.summary()) and "steady" not in str(capture.summary(from_ns=0))
     assert "window holds too few whole steps" in str(capture.summary(from_ns=450 * MS, to_ns=453 * MS))
+
+
+@pytest.mark.parametrize("chunk_rows", [16, 1 << 16])
+def test_the_gaps_that_cross_the_edges_of_a_window_are_judged(tmp_path, monkeypatch, chunk_rows):
+    monkeypatch.setattr(scan, "CHUNK_ROWS", chunk_rows)
+    program = Program()
+    program.model()
+    program.host(at(3, "torch/_dynamo/convert_frame.py:compile"), 100_000)
+    for _ in range(2):
+        program.host(at(PLANTED, *FETCH), 30_000)
+        program.model()
+    found = gg.open(program.save(tmp_path)).summary(from_ns=110 * MS, to_ns=150 * MS)
+    (finding,), idle_ns = found.findings, found.devices[0].idle_ns
+    assert (finding.kind, finding.location.line) == ("slow_loader", PLANTED)
+    assert finding.at_stake_ns == pytest.approx(idle_ns, rel=0.03)
+    assert finding.share == pytest.approx(idle_ns / (40 * MS), rel=0.03)
+    assert sum(line.idle_ns for line in found.lines) == pytest.approx(idle_ns, rel=0.001)
+
+
+def test_a_librarys_loop_over_layers_is_not_the_users_to_replace(tmp_path):
+    def step(program, _):
+        for _ in range(100):
+            program.launch(at(PLANTED, "torch/nn/modules/container.py:Sequential.forward"), 1, "add")
+        program.launch(at(21), 1, "adam")
+
+    (finding,) = summary(run(step).save(tmp_path)).findings
+    assert finding.kind == "launch_bound"
+    assert "torch.compile" in finding.next_step
+
+
+def test_gaps_before_the_copies_of_jaxs_own_thread_have_a_line(tmp_path):
+    def step(program, _):
+        for _ in range(50):
+            program.host(at(PLANTED, "jax/_src/dispatch.py:apply"), 50)
+            program.queue([], 1, "Memcpy HtoD", kind="copy", direction="HtoD")
+            program.launch(at(PLANTED, "jax/_src/dispatch.py:apply"), 1, "wrapped_sine")
+        program.launch(at(PLANTED), 1, "wrapped_reduce")
+
+    found = summary(run(step).save(tmp_path))
+    assert found.lines[0].step_idle_ns > 0.9 * found.steady.time_ns
+
+
+def test_a_nested_function_named_forward_is_no_module(tmp_path):
+    stack = at(10, "torch/a.py:wrap.<locals>.forward", "torch/b.py:make.<locals>.Net.forward")
+    found = summary(run(lambda program, _: program.launch(stack, 500)).save(tmp_path))
+    assert [module.module for module in found.modules] == ["Net"]

@@ -116,10 +116,10 @@ class GapCauses:
         for_copy = uploads[calls["of"]] & (calls["part"] == Part.WAIT.value)
         part = np.where(for_copy, Part.COPY_WAIT.value, calls["part"])
         found = [_pieces(calls["of"], calls["end"] - calls["start"], part, calls["stack"])]
-        # A thread of the runtime reads results back for JAX, and only samples can say for which line.
-        read_back = gaps["to_host"] & (gaps["stack"] == ROOT)
-        read_back |= gaps["earlier_to_host"] & (gaps["earlier_stack"] == ROOT)
-        wide = np.flatnonzero((end - start >= _SHORTEST_SAMPLED_NS) | read_back)
+        # A thread of the runtime makes JAX's copies, and only samples can say for which line.
+        by_runtime = (gaps["to_host"] | self._host.stacks.hides_waits) & (gaps["stack"] == ROOT)
+        by_runtime |= gaps["earlier_to_host"] & (gaps["earlier_stack"] == ROOT)
+        wide = np.flatnonzero((end - start >= _SHORTEST_SAMPLED_NS) | by_runtime)
         if len(wide) and len(self._host.samples["start"]):
             samples = self._host.sampled(start[wide], end[wide], gaps["thread"][wide])
             in_calls = IntervalSet(calls["start"], calls["end"]).within(samples["start"], samples["end"])

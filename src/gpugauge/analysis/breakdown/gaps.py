@@ -32,6 +32,7 @@ class DeviceGaps:
     compiling_ns: Counter[tuple[int, int]] = field(default_factory=Counter)  # by stack, and end of the gap
     last: Rows | None = None  # its latest work, with the latest end and submit of all
     launches: int = 0  # so far
+    extent_ns: tuple[int, int] = (FOREVER, -FOREVER)  # from the start of its first gap to the end of its last
 
 
 class Gaps:
@@ -68,6 +69,7 @@ class Gaps:
             found = self.of_device[device]
             gaps = self._find(found, take(rows, own))
             if len(gaps["from"]):
+                found.extent_ns = min(found.extent_ns[0], int(gaps["from"][0])), int(gaps["start"][-1])
                 self._book(device, gaps, self._set_apart_first_uses(gaps, found.causes.explain(gaps)))
 
     def _set_apart_first_uses(self, gaps: Rows, pieces: Rows) -> Rows:
@@ -100,6 +102,8 @@ class Gaps:
         launched = np.cumsum(own_launch) + found.launches
         gaps["launched"] = launched[before]
         found.launches = int(launched[-1]) if len(launched) else found.launches
+        if (selection := self._host.catalogue.selection).has_window:
+            gaps = _cut(gaps, selection.from_ns, selection.to_ns)
         length = gaps["start"] - gaps["from"]
         for name, window in (("known", self._steady.known), ("steady", self._steady.window)):
             gaps[name] = _within(window, gaps["from"], gaps["start"]) / length
@@ -126,6 +130,15 @@ class Gaps:
             if code < Part.PEERS and len(self._host.stacks) > 1:
                 for process, its in rows_of_each(gaps["process"][of]):
                     self.own_by_process[process].add_rows(stack[its], steady_ns[its])
+
+
+def _cut(gaps: Rows, from_ns: int, to_ns: int) -> Rows:
+    """The part of each gap that lies in a window, so that only what the host did there explains it."""
+    gaps = take(gaps, (gaps["start"] > from_ns) & (gaps["from"] < to_ns))
+    begin, submit = np.maximum(gaps["from"], from_ns), gaps["earlier_submit"]
+    # The lead that the host had when the gap began stays the same.
+    submit = np.where(submit == NEVER, NEVER, submit + (begin - gaps["from"]))
+    return gaps | {"from": begin, "start": np.minimum(gaps["start"], to_ns), "earlier_submit": submit}
 
 
 def _within(window: IntervalSet, start: Ints, end: Ints) -> Ints:

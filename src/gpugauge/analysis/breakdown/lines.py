@@ -1,5 +1,6 @@
 """GPU time and idle time by stack, folded to lines, functions and modules."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -177,8 +178,8 @@ def _modules(frames: Sequence[Frame]) -> list[str | None]:
     """Where a trace names no modules, the class of a `forward` method stands for one."""
     if any(frame.module for frame in frames):
         return [frame.module for frame in frames]
-    methods = [(frame.function or "").rsplit(".", 2)[-2:] for frame in frames]
-    return [names[0] if names[1:] == ["forward"] else None for names in methods]
+    methods = (re.search(r"(\w+)\.forward$", frame.function or "") for frame in frames)
+    return [found and found[1] for found in methods]
 
 
 def _outermost(keys: Sequence[Hashable], parents: Sequence[int]) -> list[Hashable]:

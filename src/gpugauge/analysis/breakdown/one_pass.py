@@ -102,11 +102,16 @@ class Breakdown:
 
     def _chunks(self) -> Iterator[tuple[Chunk, Chunk]]:
         """Each chunk with the work of all processes, and with that of the chosen ones. Counts the stacks."""
-        for whole in Scan(self.bundles, self._load, self.selection).chunks():
+        selection = self.selection
+        for uncut in Scan(self.bundles, self._load).chunks():
+            # A gap that crosses an edge of the window lies next to work outside it.
+            self.gaps.add(uncut)
+            whole = uncut.cut(selection.from_ns, selection.to_ns) if selection.has_window else uncut
+            if whole is None:
+                continue
             chosen = whole
-            if self.selection.process is not None:
+            if selection.process is not None:
                 chosen = whole.where(self.catalogue.wanted_processes()[whole.rows["process"]])
-            self.gaps.add(whole)
             self.by_stack.add(chosen)
             yield whole, chosen
 

@@ -89,11 +89,18 @@ def _exposed_copies(seen: Evidence) -> Finding | None:
     if seen.share(exposed_ns := seen.total_ns(*parts)) < WORTH_SAYING:
         return None
     copies = seen.count(sum(seen.account(part).count for part in parts), "copy", "copies")
+    step = "Copy from pinned memory on a stream of its own, one batch ahead, or keep the data on the GPU."
+    kernels_ns = seen.total_ns(Part.PRODUCTS, Part.ATTENTION, Part.FLOAT32_PRODUCTS, Part.KERNELS)
+    if 2 * kernels_ns < exposed_ns:
+        step = (
+            "Keep the data on the GPU, or copy fewer bytes. Running the copies beside the kernels would "
+            f"hide only {seen.time(kernels_ns)}."
+        )
     advice = Advice(
         "Copies hold up compute",
         f"{seen.device.label} made {copies} to or from the host, and for {seen.part(exposed_ns)} no kernel "
         "ran beside them.",
-        "Copy from pinned memory on a stream of its own, one batch ahead, or keep the data on the GPU.",
+        step,
     )
     return seen.finding("blocking_copies", None, exposed_ns, seen.blame(seen.by_stack(*parts)), advice)
 

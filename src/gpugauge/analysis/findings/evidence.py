@@ -55,9 +55,11 @@ class Evidence:
 
     @cached_property
     def judged_ns(self) -> int:
-        """The steady steps' time, or else the span of the device's work, less what the tracer added."""
+        """The steady steps' time, or else the span of the device's work and gaps, less the tracer's part."""
         window, first_ns = self.breakdown.steady.window, self.device.start_ns
-        steady_ns = window.length if self.steps else window.between(first_ns, first_ns + self.device.span_ns)
+        from_ns, to_ns = self.gaps.extent_ns
+        from_ns, to_ns = min(from_ns, first_ns), max(to_ns, first_ns + self.device.span_ns)
+        steady_ns = window.length if self.steps else window.between(from_ns, to_ns)
         return steady_ns - self.total_ns(Part.TRACER)
 
     @property
@@ -111,6 +113,7 @@ class Evidence:
             inside = f" Most of it is inside {frame.function} ({frame.location})."
         shares = np.bincount(stacks.line, by_stack) / max(1, by_stack.sum())
         if named := [at for at in np.flatnonzero(shares >= _WORTH_NAMING).tolist() if at not in (0, line)]:
+            named.sort(key=lambda at: -shares[at])
             listed = ", ".join(f"{stacks.locations.keys[at]} has {shares[at]:.0%}" for at in [line, *named])
             others = f" Of that time, {listed}."
         return Blame(stacks.locations.keys[line], stack, stacks.text(stack), inside, others)

@@ -25,6 +25,7 @@ _STUTTER_STEPS: dict[Cause, str] = {
 
 # A graphics program has a submission, a pass or a range among this many of its longest names.
 _LONGEST = 100
+_SHORTEST_REFRESH_NS = 1_000_000
 _TITLES: dict[Limit, str] = {
     "gpu": "The GPU sets the pace of {}",
     "cpu": "The CPU sets the pace of {}",
@@ -108,16 +109,20 @@ def frame_rate_finding(streams: Sequence[FrameSummary], work: Sequence[WorkSumma
     longest = next((one for one in work if one.kind == "pass"), None)
     if stream.limit == "gpu" and longest and len(streams) == 1:
         evidence += f' The longest pass, "{longest.name}", has {percent(longest.share)} of the GPU\'s time.'
+    title, step = _TITLES[stream.limit], _PACE_STEPS[stream.limit]
+    if stream.limit == "display" and time_ns < _SHORTEST_REFRESH_NS:
+        title = "Presenting sets the pace of {}"
+        step = "No display refreshes this fast, so this is the window system's cost of a frame, not vsync."
     # Only where they take turns is it known what mending would save.
     saving_ns = None
     if stream.limit == "both" and cpu_ns is not None:
         saving_ns = max(time_ns - max(gpu_ns, cpu_ns), 0)
     return Finding(
         kind="frame_rate",
-        title=_TITLES[stream.limit].format(process_name(stream.process, stream.pid)),
+        title=title.format(process_name(stream.process, stream.pid)),
         at_stake_ns=saving_ns and saving_ns * stream.count,
         share=saving_ns and saving_ns / time_ns,
         evidence=evidence,
-        next_step=_PACE_STEPS[stream.limit],
+        next_step=step,
         rank=stream.rank,
     )

@@ -1,5 +1,7 @@
 """Findings of time in which a device had nothing to do. Each rule claims its own parts of the budget."""
 
+import re
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -22,6 +24,7 @@ _NEARLY_ALL, _WORTH_A_WINDOW = 0.98, 0.15
 _TELLING_SHARE = 0.1
 # A line compiles or allocates for its first step, and rightly again for a new shape or for evaluation.
 _MOST_REPEATS = 4
+_LIBRARY_MODEL = re.compile(r"torch/nn/modules/(container|transformer)|(transformers|timm|vision)/models/")
 
 
 def slow_loader(seen: Evidence) -> Finding | None:
@@ -62,7 +65,10 @@ def host_work(seen: Evidence) -> Finding | None:
     blame = seen.blame(seen.by_stack(part))
     scopes, open_ns = seen.breakdown.catalogue.scopes, seen.breakdown.scopes.long_gaps()
     title, where = "The GPU stands idle in long gaps", seen.launched_in(part)
-    step = "To see what the host does then, record stacks (gpugauge run, with_stack=True) or add scopes."
+    step = (
+        "To see what the host does then, add scopes or record stacks (gpugauge run for CUDA, or "
+        "torch.profiler with with_stack=True)."
+    )
     if not blame.stack and (scope := main_scope(scopes, open_ns, lost_ns + seen.total_ns(Part.LOADER))):
         path = scopes.path(scope)
         title += f', above all in the scope "{path}"'
@@ -131,7 +137,9 @@ def _launch_remedies(seen: Evidence, stack: int) -> remedies.Remedies:
     launches = breakdown.by_stack.count[stack]
     # A line of a deep model's layer launches often too, but is one of many that do.
     often = launches >= max(LOOP_LAUNCHES * seen.steps, _TELLING_SHARE * seen.device.work_count)
-    if stack and seen.steps and often and not breakdown.stacks.backward[stack]:
+    # Where a library's module goes through its layers, the loop is not the user's to replace.
+    in_layers = _LIBRARY_MODEL.search(breakdown.stacks.text(stack))
+    if stack and seen.steps and often and not breakdown.stacks.backward[stack] and not in_layers:
         return remedies.LAUNCHES_IN_LOOP
     if breakdown.parts.in_graphs[seen.code] > _TELLING_SHARE * breakdown.parts.launched[seen.code]:
         return remedies.LAUNCHES_AROUND_GRAPHS
