@@ -322,3 +322,10 @@ def test_a_nested_function_named_forward_is_no_module(tmp_path):
     stack = at(10, "torch/a.py:wrap.<locals>.forward", "torch/b.py:make.<locals>.Net.forward")
     found = summary(run(lambda program, _: program.launch(stack, 500)).save(tmp_path))
     assert [module.module for module in found.modules] == ["Net"]
+
+
+def test_a_window_is_not_charged_for_tracing_the_launches_before_it(tmp_path):
+    program = run(lambda program, _: tiny_launches(program, True), overhead_ns=2 * US)
+    capture, from_ns = gg.open(program.save(tmp_path)), program.work[-640]["start_ns"]
+    (finding,) = capture.summary(from_ns=from_ns, to_ns=from_ns + 5 * MS).findings
+    assert (finding.kind, finding.at_stake_ns) == ("launch_bound", pytest.approx(3_500 * US, rel=0.05))

@@ -99,10 +99,11 @@ class Gaps:
         gaps |= {f"earlier_{name}": rows[name][before] for name in ("stack", *_OF_COPIES)}
         # All the kernels of a graph come from one launch.
         own_launch = (rows["submit"][1:] != rows["submit"][:-1]) | (rows["submit"][1:] == NEVER)
-        launched = np.cumsum(own_launch) + found.launches
+        selection = self._host.catalogue.selection
+        launched = np.cumsum(own_launch & (rows["start"][1:] >= selection.from_ns)) + found.launches
         gaps["launched"] = launched[before]
         found.launches = int(launched[-1]) if len(launched) else found.launches
-        if (selection := self._host.catalogue.selection).has_window:
+        if selection.has_window:
             gaps = _cut(gaps, selection.from_ns, selection.to_ns)
         length = gaps["start"] - gaps["from"]
         for name, window in (("known", self._steady.known), ("steady", self._steady.window)):
