@@ -214,3 +214,22 @@ def test_a_burst_of_matches_in_start_up_makes_no_steps(tmp_path, each):
         write(tmp_path, [weights, *[work("upload") * each + BATCH + work("adam")] * 10]), frame_on="upload"
     )
     assert found.count in (10, 11)
+
+
+def resnet():
+    """Sixteen blocks of three convolutions, whose kernels change with the stage."""
+    convolutions = [
+        [f"conv2d {stage} {n}" for n in range(3)]
+        for stage, blocks in enumerate((3, 4, 6, 3))
+        for _ in range(blocks)
+    ]
+    blocks = [
+        [row for name in names for row in work("offsets", name, "bias", "norm", "relu")] + work("add")
+        for names in convolutions
+    ]
+    return work("conv2d stem", "max_pool") + [row for block in blocks for row in block] + work("mean", "gemm")
+
+
+@pytest.mark.parametrize(("passes", "counts"), [(1, []), (2, []), (3, [3]), (30, [30])])
+def test_the_blocks_of_a_cnn_are_no_steps(tmp_path, passes, counts):
+    assert [steps.count for steps in gg.open(write(tmp_path, [resnet()] * passes)).summary().frames] == counts

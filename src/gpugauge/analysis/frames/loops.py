@@ -33,7 +33,7 @@ _LEAST_COVERAGE, _LEAST_COVERAGE_TO_THE_END = 0.2, 0.02
 _LONGEST_TIMING_LOOP = 4
 # Gradients are mostly accumulated over at most this many batches, and logged or evaluated after more.
 _MOST_MICRO_BATCHES = 8
-# The kernels in one layer of a transformer, and its layers in two passes.
+# The kernels in one layer of a model, and its layers in two passes.
 _LONGEST_LAYER, _MOST_LAYERS = 128, 256
 _MANY_NAMES = 4096
 
@@ -47,6 +47,7 @@ class Purpose(IntEnum):
     TRANSFER = 3  # a copy to or from the host
     MODEL_EDGE = 4  # the lookup of embeddings or the loss, which come before and after a model's layers
     ATTENTION = 5
+    CONVOLUTION = 6
 
 
 # The first that is found in a kernel's name, in lower case, gives its purpose.
@@ -55,6 +56,7 @@ _NAMES = {
     Purpose.SAMPLER: r"argmax|multinomial|(?<!up)(?<!down)(?<!re)(?<!grid_)sampl",
     Purpose.MODEL_EDGE: r"indexselect|gather_kernel|(?<!rotary_)embed|nll_loss|cross_?entropy",
     Purpose.ATTENTION: f"{ATTENTION}|softmax",
+    Purpose.CONVOLUTION: r"convol|conv[123]d|fprop|[dw]grad|winograd|scudnn|implicit_gemm",
 }
 
 
@@ -253,14 +255,15 @@ def _step_level(levels: Sequence[_Level], rows: Rows, whole: bool) -> _Level | N
     step, *inner = _foremost(own)
     if whole and optimiser[step.begin[0] :].any() and not step.counts(optimiser).any():
         return None  # the layers of a trace with just one or two training steps
-    if whole and not _has_layers(step, levels) and _is_transformer_layer(step, purpose):
+    few = whole and len(step.end) <= _MOST_LAYERS
+    if few and (_is_cnn_block(step, purpose) or _is_plain_layer(step, levels, purpose)):
         return None
     transfer = purpose == Purpose.TRANSFER
     for level in inner:
         # Requests and epochs are loops around steps, and steps are loops around layers.
         talks_to_host = level.holds(transfer) or not step.holds(transfer)
         many = step.period > (_MOST_MICRO_BATCHES + 1) * level.period
-        if many and talks_to_host and _has_layers(level, levels):
+        if many and talks_to_host and _has_layers(level, levels) and not _is_cnn_block(level, purpose):
             return level
     return step
 
@@ -289,12 +292,21 @@ def _has_layers(level: _Level, levels: Sequence[_Level]) -> bool:
     return any(3 <= layer.period <= level.period / 3 for layer in levels)
 
 
-def _is_transformer_layer(level: _Level, purpose: Ints) -> bool:
-    """Whether its turns are short and have attention, and the model's first or last kernels lie outside."""
+def _is_cnn_block(level: _Level, purpose: Ints) -> bool:
+    """Whether its turns are short and convolve with kernels that change, as they do from stage to stage.
+
+    Passes over inputs of other sizes change kernels too, but each comes with a copy from the host.
+    """
+    changes = not (level.identical or level.holds(purpose == Purpose.TRANSFER))
+    return changes and level.period <= _LONGEST_LAYER and level.holds(purpose == Purpose.CONVOLUTION)
+
+
+def _is_plain_layer(level: _Level, levels: Sequence[_Level], purpose: Ints) -> bool:
+    """Whether it is a short innermost loop of a model, whose first or last kernels lie outside it."""
     edge = np.isin(purpose, (Purpose.MODEL_EDGE, Purpose.SAMPLER))
-    fits = level.period <= _LONGEST_LAYER and len(level.end) <= _MOST_LAYERS
     outside = bool(edge.any()) and not level.counts(edge).any()
-    return fits and outside and level.holds(purpose == Purpose.ATTENTION)
+    of_model = bool(level.counts(np.isin(purpose, (Purpose.ATTENTION, Purpose.CONVOLUTION))).any())
+    return level.period <= _LONGEST_LAYER and outside and of_model and not _has_layers(level, levels)
 
 
 def _offset(level: _Level, rows: Rows, whole: bool) -> int:
