@@ -329,3 +329,12 @@ def test_a_window_is_not_charged_for_tracing_the_launches_before_it(tmp_path):
     capture, from_ns = gg.open(program.save(tmp_path)), program.work[-640]["start_ns"]
     (finding,) = capture.summary(from_ns=from_ns, to_ns=from_ns + 5 * MS).findings
     assert (finding.kind, finding.at_stake_ns) == ("launch_bound", pytest.approx(3_500 * US, rel=0.05))
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_lines_say_that_they_add_up_several_devices(tmp_path, ranks):
+    for rank in range(ranks):
+        program = Program(rank=rank)
+        program.model()
+        program.save(tmp_path)
+    assert ("add up the times of 2 devices" in str(gg.open(tmp_path).summary())) == (ranks == 2)

@@ -112,7 +112,7 @@ def frame_rate_finding(streams: Sequence[FrameSummary], work: Sequence[WorkSumma
     title, step = _TITLES[stream.limit], _PACE_STEPS[stream.limit]
     if stream.limit == "display" and time_ns < _SHORTEST_REFRESH_NS:
         title = "Presenting sets the pace of {}"
-        step = "No display refreshes this fast, so this is the window system's cost of a frame, not vsync."
+        step = "No display refreshes this fast. The wait is what the window system takes to show a frame."
     # Only where they take turns is it known what mending would save.
     saving_ns = None
     if stream.limit == "both" and cpu_ns is not None:

@@ -99,8 +99,10 @@ def code_tables(summary: Summary) -> list[Block]:
         return [row for row in rows if _time_ns(row) >= _WORTH_A_ROW * whole_ns]
 
     functions = worth_a_row([f for f in summary.functions if f.function != "<module>"])
+    added_up = Paragraph(f"These add up the times of {len(summary.devices):,} devices.", "faint")
     return [
         Table("Lines", worth_a_row(summary.lines), of_lines, link=lambda line: Place(location=line.location)),
+        *[added_up] * (whole_ns > 0 and len(summary.devices) > 1),
         Table(
             "Functions", functions, [function, *figures], link=_place_of_function, minor=len(functions) < 2
         ),
