@@ -233,3 +233,11 @@ def resnet():
 @pytest.mark.parametrize(("passes", "counts"), [(1, []), (2, []), (3, [3]), (30, [30])])
 def test_the_blocks_of_a_cnn_are_no_steps(tmp_path, passes, counts):
     assert [steps.count for steps in gg.open(write(tmp_path, [resnet()] * passes)).summary().frames] == counts
+
+
+def test_the_blocks_of_a_deep_transformer_are_no_steps_though_nothing_is_copied_or_updated(tmp_path):
+    block = work("cast", "gemm", "bias") * 5 + work("attention")
+    assert steps_of(write(tmp_path / "forward", [work("patches") + block * 12 + work("head")] * 8)).count == 8
+    backward = work("attention'", *(f"gradient {n}" for n in range(16)))
+    both = work("patches") + LAYER * 12 + work("head") + backward * 12
+    assert steps_of(write(tmp_path / "both", [both] * 8)).count == 8

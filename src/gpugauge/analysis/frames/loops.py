@@ -263,7 +263,8 @@ def _step_level(levels: Sequence[_Level], rows: Rows, whole: bool) -> _Level | N
         # Requests and epochs are loops around steps, and steps are loops around layers.
         talks_to_host = level.holds(transfer) or not step.holds(transfer)
         many = step.period > (_MOST_MICRO_BATCHES + 1) * level.period
-        if many and talks_to_host and _has_layers(level, levels) and not _is_cnn_block(level, purpose):
+        is_block = _is_cnn_block(level, purpose) or _is_transformer_block(level, levels, purpose)
+        if many and talks_to_host and _has_layers(level, levels) and not is_block:
             return level
     return step
 
@@ -289,7 +290,9 @@ def _tunes_for(later: _Level, level: _Level, purpose: Ints) -> bool:
 
 
 def _has_layers(level: _Level, levels: Sequence[_Level]) -> bool:
-    return any(3 <= layer.period <= level.period / 3 for layer in levels)
+    """Whether a much shorter loop turns inside its turns. A forward pass's lies beside a backward pass's."""
+    layers = (layer.begin for layer in levels if 3 <= layer.period <= level.period / 3)
+    return any(np.median(at.searchsorted(level.end) - at.searchsorted(level.begin)) > 0 for at in layers)
 
 
 def _is_cnn_block(level: _Level, purpose: Ints) -> bool:
@@ -299,6 +302,14 @@ def _is_cnn_block(level: _Level, purpose: Ints) -> bool:
     """
     changes = not (level.identical or level.holds(purpose == Purpose.TRANSFER))
     return changes and level.period <= _LONGEST_LAYER and level.holds(purpose == Purpose.CONVOLUTION)
+
+
+def _is_transformer_block(level: _Level, levels: Sequence[_Level], purpose: Ints) -> bool:
+    """Whether its turns are short and have attention, but no loop of attention, input, output or loss."""
+    attention, ends = purpose == Purpose.ATTENTION, np.isin(purpose, (Purpose.TRANSFER, Purpose.MODEL_EDGE))
+    attending = [other for other in levels if other.holds(attention)]
+    fits = level.period <= _LONGEST_LAYER and level.holds(attention)
+    return fits and not (level.holds(ends) or _has_layers(level, attending))
 
 
 def _is_plain_layer(level: _Level, levels: Sequence[_Level], purpose: Ints) -> bool:
