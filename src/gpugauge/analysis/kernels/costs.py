@@ -16,6 +16,8 @@ from gpugauge.model.measurement import Dispatch
 
 # Well-made kernels keep their busiest unit at about this share of its peak.
 ATTAINABLE = 0.85
+# A fault that is less of the saturated unit's work than this has nothing to do with that unit.
+_LEAST_RELIEF = 0.02
 SECTOR_BYTES = 32
 _SECTORS_IN_LINE = 4
 # DRAM is read two sectors at a time.
@@ -126,7 +128,8 @@ class Launch:
         """
         after = max((share * left.get(unit, 1.0) for unit, share in self.busy.items()), default=0.0)
         relief = 1 - after / self.busiest if self.busiest >= SATURATED else 0.0
-        return Fault(max(0.0, min(1 - after / ATTAINABLE, max(relief, waited))), evidence, blame, left=left)
+        saving = min(1 - after / ATTAINABLE, relief if relief > _LEAST_RELIEF else waited)
+        return Fault(max(saving, 0.0), evidence, blame, left=left)
 
     def after(self, left: Left, saving: float) -> "Launch":
         """The launch once a fault is mended: the units do the work that is left in less time."""
