@@ -106,7 +106,8 @@ def nvbench_cells():
 def beside_peers(made):
     from triton.testing import do_bench
 
-    gg.measure(first := next(iter(made.values()))), do_bench(first)  # for their imports
+    for tool in (gg.measure, do_bench):  # for their imports
+        tool(next(iter(made.values())))
     rows, speeds, spreads = [], [], []
     for name, workload in made.items():
         ours, our_sd, our_ms = repeated(lambda workload=workload: converged_us(workload))

@@ -19,6 +19,7 @@ from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.control import (
     Detail,
     another_client,
+    has_traced_graph,
     route_nvtx,
     switch,
     traced,
@@ -156,6 +157,8 @@ class _Hub:
         delivery, header = self._channel.take(), self._channel.header
         own_keys.add(delivery.blobs)
         decoded = decode(delivery, header.cupti_version)
+        if decoded.work["graph"].any():
+            has_traced_graph.set()
         cubins, own_keys.cubins, lost = own_keys.cubins, [], sum(self._channel.lost())
         for listener in self._hearing():
             listener.inbox.append(decoded)

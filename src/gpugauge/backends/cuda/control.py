@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import functools
+import gc
 import os
 import re
 import sys
@@ -29,6 +30,8 @@ _SAFE_TO_RESTART = 24  # 12.6
 
 # `restart_cupti` calls these first, to drop whatever will not outlast it.
 before_restart: list[Callable[[], object]] = []
+# Once both have happened in a process, replaying a graph after a restart can fault, even in 13.0.
+has_traced_graph, has_patched_kernels = threading.Event(), threading.Event()
 
 
 class Detail(IntEnum):
@@ -113,14 +116,22 @@ def _keep_contexts_from_torch_profiler() -> None:
                 driver.make_handle("cuDevicePrimaryCtxRetain", index)
 
 
+def _is_idle_torch_profiler() -> bool:
+    """Whether CUPTI's subscriber is torch.profiler, at rest, and with no graph that it may have traced."""
+    # A profiler that is at work traces kernels, or else samples them, which rules out tracing.
+    if not _may_be_torch_profiler() or _refusal(Kind.KERNEL) or _refusal(Kind.CONCURRENT_KERNEL):
+        return False
+    graph = getattr(sys.modules.get("torch.cuda"), "CUDAGraph", None)
+    return graph is None or not any(type(each) is graph for each in gc.get_referrers(graph))
+
+
 def restart_cupti() -> bool:
     """Make CUPTI forget everything, its subscriber too. Gives False where that could harm something."""
     if traced() or cupti().version < _SAFE_TO_RESTART or len(driver.devices_in_use()) > 1:
         return False
-    # A profiler that is at work traces kernels, or else samples them, which rules out tracing.
-    if _has_subscriber() and (
-        not _may_be_torch_profiler() or _refusal(Kind.KERNEL) or _refusal(Kind.CONCURRENT_KERNEL)
-    ):
+    if has_traced_graph.is_set() and has_patched_kernels.is_set():
+        return False
+    if _has_subscriber() and not _is_idle_torch_profiler():
         return False
     driver.synchronise_all()
     for drop in before_restart:

@@ -152,17 +152,6 @@ def test_a_float32_product_is_told_of_tf32(torch):
     assert (cause.kind, "set_float32_matmul_precision" in cause.next_step) == ("no_tensor_cores", True)
 
 
-def test_the_kernels_of_a_graph_get_verdicts_and_causes(torch, x):
-    a, graph = torch.randn(2048, 2048, device="cuda"), torch.cuda.CUDAGraph()
-    a @ a, x.neg()
-    with torch.cuda.graph(graph):
-        a @ a, x.neg()
-    m = gg.explain(graph.replay)
-    print(m)
-    assert [group.verdict.bound for group in m.kernels[:2]] == ["compute", "memory"]
-    assert [cause.kind for group in m.kernels for cause in group.causes] == ["no_tensor_cores"]
-
-
 def test_a_comparison_shows_the_cause_that_went(cuda_kernel):
     c = gg.compare(cuda_kernel("before", SOURCE, 8), cuda_kernel("after", SOURCE, 1), explain=True)
     print(c)
@@ -238,3 +227,29 @@ def test_an_error_passes_through_and_the_next_call_works(cuda_kernel):
         with pytest.raises(ZeroDivisionError):
             gg.explain(lambda left=left: (call(), 1 / left.pop()), iterations=1)
     assert kinds(gg.explain(call)) == ["uncoalesced"]
+
+
+GRAPHS = """
+import gpugauge as gg, torch
+from gpugauge.backends.cuda.control import restart_cupti
+
+a, x = torch.randn(2048, 2048, device="cuda"), torch.rand(1 << 25, device="cuda")
+graph = torch.cuda.CUDAGraph()
+a @ a, x.neg()
+with torch.cuda.graph(graph):
+    a @ a, x.neg()
+m = gg.explain(graph.replay)
+print(m)
+assert [group.verdict.bound for group in m.kernels[:2]] == ["compute", "memory"]
+assert [cause.kind for group in m.kernels for cause in group.causes] == ["no_tensor_cores"]
+gg.explain(x.neg)
+assert not restart_cupti()
+graph.replay()
+torch.cuda.synchronize()
+"""
+
+
+def test_the_kernels_of_a_graph_get_verdicts_and_causes_and_then_cupti_is_left_running(torch, python):
+    gg.CUDA.release_counters()
+    done = python("-c", GRAPHS)
+    assert done.status == 0, done.out + done.err

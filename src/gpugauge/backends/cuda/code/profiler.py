@@ -9,7 +9,7 @@ So `introducing` shows it the kernels before the counters run, and a restart mak
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from ctypes import c_void_p
 from pathlib import Path
@@ -23,7 +23,7 @@ from gpugauge.backends.cuda.code.profiles import Function, Tally, kernel_profile
 from gpugauge.backends.cuda.code.sampling import COUNTED, Sampler, counting, cubin_crc
 from gpugauge.backends.cuda.code.sources import triton_cubins
 from gpugauge.backends.cuda.context import Context
-from gpugauge.backends.cuda.control import restart_cupti
+from gpugauge.backends.cuda.control import has_patched_kernels, restart_cupti
 from gpugauge.backends.cuda.counters import session
 from gpugauge.backends.cuda.names import demangled, text_at
 from gpugauge.backends.cuda.records import KERNEL
@@ -53,7 +53,7 @@ def introducing(context: c_void_p) -> Iterator[None]:
 class CudaProfiler:
     """The `Profiler` of one workload. What it acquires is released by `resources`."""
 
-    _has_restarted = False
+    _loads_kernels = False
 
     def __init__(
         self,
@@ -86,36 +86,30 @@ class CudaProfiler:
 
     def sample(self, timed: Figures) -> None:
         # A program that has loaded kernels between two explanations is likely to go on doing so.
-        is_fresh = CudaProfiler._has_restarted and restart_cupti()
+        is_fresh = CudaProfiler._loads_kernels and restart_cupti()
         sampler = self._sample(timed.time.value)
         seen = {demangled(function.name) for function in self._functions}
-        missed_ns = sum(d.time.value for d in timed.dispatches if d.kind == "kernel" and d.name not in seen)
-        if (
-            sampler.unplaced
-            and missed_ns > _MOST_MISSED * timed.time.value
-            and not is_fresh
-            and restart_cupti()
-        ):
-            CudaProfiler._has_restarted = True
+        missed = [each for each in timed.dispatches if each.kind == "kernel" and each.name not in seen]
+        has_missed = sampler.unplaced and sum(d.time.value for d in missed) > _MOST_MISSED * timed.time.value
+        if has_missed and not is_fresh and restart_cupti():
+            CudaProfiler._loads_kernels = True
             sampler = self._sample(timed.time.value)
         if (dropped := sampler.dropped / max(sampler.total, 1)) > _MOST_DROPPED:
             self.notes.append(f"The GPU dropped {dropped:.0%} of its samples, so shares by line are rough.")
-        if self._functions and not self._cubins:
-            files = (file for name in {each.name for each in self._functions} for file in triton_cubins(name))
-            self._cubins = {cubin_crc(image): Cubin(image) for image in map(Path.read_bytes, files)}
-            if any(each.crc not in self._cubins for each in self._functions):
-                self.notes.append(
-                    "CUPTI did not hand over the kernels' code, since torch.profiler has run in this process "
-                    "and CUPTI could not be restarted. So only Triton's have lines, and others fewer causes."
-                )
+        for name in {each.name for each in self._without_code()}:
+            self._add_cubins(map(Path.read_bytes, triton_cubins(name)))
+        if self._without_code():
+            self.notes.append(
+                "CUPTI did not hand over the code of some kernels, so they have no lines and fewer causes. "
+                "That happens in some graphs, and after torch.profiler where CUPTI cannot be restarted."
+            )
 
     def _sample(self, time_ns: float) -> Sampler:
         cycles = max(_CYCLES_IN_NS * time_ns * self.limits.count, 1)
         exponent = max(_SHORTEST_PERIOD_EXPONENT, math.ceil(math.log2(cycles / _MOST_SAMPLES)))
-        context = self._context.handle
         with listen(serial=True, cubins=True) as listener, session.exclusive(), ExitStack() as resources:
             try:
-                sampler = resources.enter_context(closing(Sampler(context, exponent)))
+                sampler = resources.enter_context(closing(Sampler(self._context.handle, exponent)))
             except UnavailableError:
                 self._find_code(listener)
                 raise
@@ -126,11 +120,27 @@ class CudaProfiler:
                 if sampler.total >= _ENOUGH_SAMPLES:
                     break
             listener.take(wait=True)
-        self._cubins = {cubin_crc(image): Cubin(image) for image in listener.cubins}
+        self._add_cubins(listener.cubins)
         self._functions = self._samples.functions()
         return sampler
 
+    def _find_code(self, listener: Listener) -> None:
+        """Get the kernels' code from a traced call, for where samples are denied."""
+        self._run(nullcontext())
+        work = listener.take(wait=True).work
+        self._add_cubins(listener.cubins)
+        names = {text_at(key) for key in np.unique(work["name"][work["kind"] == KERNEL]).tolist()}
+        cubins = self._cubins.items()
+        self._functions = [Function(crc, name) for name in names for crc, c in cubins if len(c.code(name))]
+
+    def _add_cubins(self, images: Iterable[bytes]) -> None:
+        self._cubins |= {cubin_crc(image): Cubin(image) for image in images}
+
+    def _without_code(self) -> list[Function]:
+        return [each for each in self._functions if each.crc not in self._cubins]
+
     def count_instructions(self) -> None:
+        has_patched_kernels.set()
         with listen(serial=True) as listener:
             listener.want_kernels(False)
             self._run(counting(self._context.index, self._context.handle, self._counts))
@@ -152,19 +162,6 @@ class CudaProfiler:
         """How far the registers that a function uses are from those of a launch."""
         cubin = self._cubins.get(function.crc)
         return abs((cubin.registers(function.name) if cubin else 0) - registers)
-
-    def _find_code(self, listener: Listener) -> None:
-        """Get the kernels' code from a traced call, for where samples are denied."""
-        self._run(nullcontext())
-        work = listener.take(wait=True).work
-        self._cubins = dict(enumerate(map(Cubin, listener.cubins)))
-        names = {text_at(key) for key in np.unique(work["name"][work["kind"] == KERNEL]).tolist()}
-        self._functions = [
-            Function(key, name)
-            for name in names
-            for key, cubin in self._cubins.items()
-            if len(cubin.code(name))
-        ]
 
     def _run(self, watched: AbstractContextManager[None]) -> None:
         self._setup()

@@ -31,14 +31,14 @@ class Tally:
     def add(self, records: NDArray[np.void], owner: Ints, column: Ints, values: Floats) -> None:
         """Add `values[i]` in `column[i]` for the instruction of the record `records[owner[i]]`."""
         # A record's `functionIndex` does not tell the kernels of one cubin apart, so they go by their names.
-        keys = records[["cubinCrc", "functionName"]].tolist()
-        functions = {key: Function(key[0], _text_at(key[1])) for key in set(keys)}
-        numbering = Numbering[Function]()
-        function_of = np.array(numbering.numbers(map(functions.__getitem__, keys)), np.int64)[owner]
+        names = (ctypes.c_char_p * len(records)).from_buffer(records["functionName"].copy().data)[:]
+        numbering = Numbering[tuple[int, bytes | None]]()
+        function = np.array(numbering.numbers(zip(records["cubinCrc"].tolist(), names, strict=True)))[owner]
         instruction = records["pcOffset"].astype(np.int64)[owner] // INSTRUCTION_BYTES
-        for number, function in enumerate(numbering.keys):
-            own = function_of == number
-            self._parts[function].append((instruction[own], column[own], values[own]))
+        for number, (crc, name) in enumerate(numbering.keys):
+            own = function == number
+            key = Function(crc, (name or b"").decode(errors="replace"))
+            self._parts[key].append((instruction[own], column[own], values[own]))
 
     def functions(self) -> list[Function]:
         return list(self._parts)
@@ -54,10 +54,6 @@ class Tally:
 
 
 _STALLED, _NOT_ISSUED = "smsp__pcsamp_warps_issue_stalled_", "_not_issued"
-
-
-def _text_at(address: int) -> str:
-    return ctypes.string_at(address).decode(errors="replace") if address else ""
 
 
 def kernel_profile(function: Function, cubin: Cubin | None, samples: Tally, counted: Tally) -> KernelProfile:

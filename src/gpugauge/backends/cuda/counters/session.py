@@ -18,7 +18,8 @@ from gpugauge.backends.cuda import driver
 from gpugauge.backends.cuda.control import before_restart
 from gpugauge.backends.cuda.counters.catalogue import ChipCatalogue, Configuration, catalogue_of, chips
 from gpugauge.backends.cuda.counters.native import USER_RANGE, USER_REPLAY, explaining_refusals, invoke
-from gpugauge.model.errors import DeviceError, InputError
+from gpugauge.backends.cuda.library import CuptiError
+from gpugauge.model.errors import DeviceError, InputError, UnavailableError
 
 # Each range takes about 1 MB of GPU memory. A session with more than these is not kept.
 RANGES_KEPT = 32
@@ -128,7 +129,11 @@ class Session:
         return bool(self._call("Stop").isAllPassSubmitted)
 
     def end_round(self) -> NDArray[np.uint8]:
-        if dropped := self._call("DecodeData").numOfRangeDropped:
+        try:
+            dropped = self._call("DecodeData").numOfRangeDropped
+        except CuptiError as error:
+            raise UnavailableError(f"{error} CUPTI may read no more counters in this process.") from None
+        if dropped:
             raise DeviceError(f"CUPTI dropped the counters of {dropped} kernels. Measure a smaller part.")
         return self._data
 
