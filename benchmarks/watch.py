@@ -85,7 +85,7 @@ def cost(rounds=2):
     ways = {
         "nothing": contextlib.nullcontext,
         "the sampler alone": sampler_alone,
-        "gg.record, counters": lambda: gg.record(FOLDER / "cost.gauge", force=True, counters=True),
+        "gg.record, counters": lambda: gg.record(FOLDER / f"cost-{len(ends)}.gauge", counters=True),
     }
     (stepping := threading.Thread(target=keep_stepping)).start()
     time.sleep(1.5)
