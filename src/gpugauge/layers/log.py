@@ -178,7 +178,8 @@ class LabelSampler:
         self.slowed = 0  # for how many more frames the program is slower than usual
         self._holders: set[Hashable] = set()
         self.by_frames = False  # set by the first present of any device or context
-        self._turned_ns, self._rest_until_ns = perf_counter_ns(), 0
+        self._turned_ns = perf_counter_ns()
+        self._timed_ns = self._cost_ns = 0  # when many labels were last timed, and what that cost
         self._untimed_frame_ns = sys.maxsize
         shared.labels_on = 1
 
@@ -196,15 +197,18 @@ class LabelSampler:
             self.timed, self._turned_ns = self.timed + 1, perf_counter_ns()
             return
         now_ns = perf_counter_ns()
-        frame_ns, self.slowed = now_ns - self._turned_ns, max(self.slowed - 1, 0)
+        frame_ns = now_ns - self._turned_ns
+        extra_ns = max(frame_ns - self._untimed_frame_ns, 0)
         if self.opened > _FEW_LABELS:
-            cost_ns = max(self.opened * _LABEL_NS, frame_ns - self._untimed_frame_ns)
-            self._rest_until_ns = self._turned_ns + min(int(cost_ns / _LABELS_SHARE), _LONGEST_REST_NS)
-            self.slowed = _FRAMES_SLOWED * (self._rest_until_ns > now_ns)
+            self._timed_ns, self._cost_ns = self._turned_ns, max(self.opened * _LABEL_NS, extra_ns)
+            self.slowed = _FRAMES_SLOWED * (self._cost_ns > frame_ns * _LABELS_SHARE)
+        elif self.slowed:  # the GPU's share of the cost shows only now
+            self._cost_ns, self.slowed = self._cost_ns + extra_ns, self.slowed - 1
         elif not self.on:
             self._untimed_frame_ns = frame_ns
+        rest_ns = min(self._cost_ns / _LABELS_SHARE, _LONGEST_REST_NS)
         self.timed, self.skipped = self.timed + self.on, self.skipped + (not self.on)
-        self.on, self.opened, self._turned_ns = now_ns >= self._rest_until_ns, 0, now_ns
+        self.on, self.opened, self._turned_ns = now_ns >= self._timed_ns + rest_ns, 0, now_ns
         shared.labels_on = self.on or bool(self._holders)
 
 

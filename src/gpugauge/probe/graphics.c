@@ -33,8 +33,8 @@ static void prepare_thread(void) {
     thread.known = 1;
 }
 
-// Takes Python's lock. To sleep on it would take longer than most hooks do, so a thread first spins for 50 µs.
-static int occupied; // only a hint that another thread is in Python
+// Takes Python's lock. To sleep on it would take longer than most hooks do, so a thread first spins for 0.2 ms.
+static struct { _Alignas(64) int occupied; } hint; // that a thread is in Python; it has a cache line to itself
 static void enter(void) {
     if (!thread.known) { // making a thread state costs 7 µs, so one is kept until THREAD_END_HOOK
         prepare_thread();
@@ -42,8 +42,8 @@ static void enter(void) {
         PY(void *, PyEval_SaveThread, void)();
         pthread_setspecific(exit_key, &thread);
     }
-    for (int64_t until_ns = 0; SWAP(occupied, 1) && !thread.depth;) {
-        if (!until_ns) until_ns = now_ns() + 50000;
+    for (int64_t until_ns = 0; !thread.depth && (LOAD(hint.occupied) || SWAP(hint.occupied, 1));) {
+        if (!until_ns) until_ns = now_ns() + 200000;
         if (now_ns() > until_ns) break;
     }
     thread.depth++;
@@ -55,7 +55,7 @@ static void enter(void) {
 static void leave(void) {
     if (PY(void *, PyErr_Occurred, void)()) PY(void, PyErr_PrintEx, int)(0); // to `sys.excepthook`
     PY(void, PyGILState_Release, int)(thread.lock_states & 1);
-    STORE(occupied, 0);
+    STORE(hint.occupied, 0);
     thread.lock_states >>= 1;
     thread.depth--;
 }
