@@ -106,7 +106,7 @@ def frame(count=3000, pause_us=300):
 
 
 def labels(count=2000, threads=4, each=1000, host_us=4000):
-    """Labels are timed in about one frame a second, so the run must last several to show their cost."""
+    """Labels are timed in one frame every few seconds, so the run must be long to show their cost."""
     command = vulkan("frames", count, threads, 5, each, 1, host_us)
     (bare_us, bare_cpu_us, *_), (time_us, cpu_us, *_, timed, _, _) = best(
         command, ["none", "gpugauge"]

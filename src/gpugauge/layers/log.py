@@ -32,7 +32,7 @@ _CALIBRATE_EVERY_NS = 1_000_000_000
 # With up to this many labels in a frame, all are timed whatever it costs.
 _FEW_LABELS = 128
 # Beyond that, this share of the program's time goes into timing them, at no less than this for each.
-_LABELS_SHARE, _LABEL_NS = 0.015, 3000
+_LABELS_SHARE, _LABEL_NS = 0.0075, 3000
 _LONGEST_REST_NS = 10_000_000_000
 # A frame's extra work on the GPU can still hold up the frames that are in flight behind it.
 _FRAMES_SLOWED = 3
