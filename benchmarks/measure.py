@@ -18,7 +18,7 @@ import gpugauge as gg
 from benchmarks.cuda_workloads import workloads
 from benchmarks.harness import print_table, run
 
-CALLS = 8
+CALLS = 6
 TRIES = 25
 # So that no tool inherits a throttled clock from the one before.
 REST_S = 0.1

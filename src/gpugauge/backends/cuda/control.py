@@ -30,8 +30,8 @@ _SAFE_TO_RESTART = 24  # 12.6
 
 # `restart_cupti` calls these first, to drop whatever will not outlast it.
 before_restart: list[Callable[[], object]] = []
-# Once both have happened in a process, replaying a graph after a restart can fault, even in 13.0.
-has_traced_graph, has_patched_kernels = threading.Event(), threading.Event()
+# Where both had happened, replaying a graph after a restart has killed the context, even in 13.0.
+has_traced_graph, has_patched_often = threading.Event(), threading.Event()
 
 
 class Detail(IntEnum):
@@ -129,7 +129,7 @@ def restart_cupti() -> bool:
     """Make CUPTI forget everything, its subscriber too. Gives False where that could harm something."""
     if traced() or cupti().version < _SAFE_TO_RESTART or len(driver.devices_in_use()) > 1:
         return False
-    if has_traced_graph.is_set() and has_patched_kernels.is_set():
+    if has_traced_graph.is_set() and has_patched_often.is_set():
         return False
     if _has_subscriber() and not _is_idle_torch_profiler():
         return False

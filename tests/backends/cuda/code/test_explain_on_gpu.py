@@ -238,18 +238,20 @@ graph = torch.cuda.CUDAGraph()
 a @ a, x.neg()
 with torch.cuda.graph(graph):
     a @ a, x.neg()
+gg.explain(x.abs)
 m = gg.explain(graph.replay)
 print(m)
 assert [group.verdict.bound for group in m.kernels[:2]] == ["compute", "memory"]
 assert [cause.kind for group in m.kernels for cause in group.causes] == ["no_tensor_cores"]
-gg.explain(x.neg)
+for _ in range(8):
+    gg.explain(x.neg, iterations=1)
 assert not restart_cupti()
 graph.replay()
 torch.cuda.synchronize()
 """
 
 
-def test_the_kernels_of_a_graph_get_verdicts_and_causes_and_then_cupti_is_left_running(torch, python):
+def test_the_kernels_of_a_graph_get_verdicts_and_causes_until_a_restart_is_unsafe(torch, python):
     gg.CUDA.release_counters()
     done = python("-c", GRAPHS)
     assert done.status == 0, done.out + done.err

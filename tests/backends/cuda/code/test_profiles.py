@@ -159,6 +159,8 @@ def test_code_from_a_string_gets_the_lines_of_its_python_file(tmp_path, monkeypa
     )
     assert runpy.run_path(str(script))["CODE"].split("\n")[9].startswith("__global__")
     monkeypatch.setitem(sys.modules, "script", SimpleNamespace(__file__=str(script)))
+    monkeypatch.chdir(tmp_path)
+    assert linecache.getlines("script.py")  # under a second name
     first = source_lines(assembled(tmp_path, "/gone/0123.cubin.cu"), "dot")[0]
     assert (first.path, script.read_text().split("\n")[first.line - 1][:10]) == (str(script), "__global__")
 

@@ -114,4 +114,6 @@ def _python_files() -> Iterator[str]:
     modules = (
         vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__")
     )
-    return (path for path in (*modules, *linecache.cache) if isinstance(path, str) and _is_users(path))
+    paths = (path for path in (*modules, *linecache.cache) if isinstance(path, str) and _is_users(path))
+    # The cache can hold a file under a relative name too.
+    return (str(Path(path).absolute()) if path.endswith(".py") else path for path in paths)
