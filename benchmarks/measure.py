@@ -115,12 +115,12 @@ def beside_peers(made):
         speeds.append(our_ms / their_ms)
         spreads.append(our_sd / their_sd)
         rows.append([name, *cells(ours, our_sd, our_ms), *cells(theirs, their_sd, their_ms)])
+    print(f"\nAs geometric means, do_bench takes {1 / statistics.geometric_mean(speeds):.1f}× as long,")
+    print(f"and gpugauge has {statistics.geometric_mean(spreads):.2f} of its spread.")
     reference = profiler_reference(made)  # last, since it leaves launches slower
     rows = [[name, f"{reference[name]:.2f}", *rest] for name, *rest in rows]
     headings = ["workload", "torch.profiler µs", "gpugauge µs", "sd", "ms", "do_bench µs", "sd", "ms"]
     print_table(headings, rows)
-    print(f"\nAs geometric means, do_bench takes {1 / statistics.geometric_mean(speeds):.1f}× as long,")
-    print(f"and gpugauge has {statistics.geometric_mean(spreads):.2f} of its spread.")
 
 
 def comparisons(made):
