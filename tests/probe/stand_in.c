@@ -226,6 +226,9 @@ int stand_in_launch_from_helper(const char *name) {
 
 int cuModuleLoadData(void **module) { return *module = &started, 0; }
 int cuModuleGetFunction(const char **function, void *module, const char *name) { return *function = strdup(name), !module; }
+int cuStreamCreate(void **stream) { return *stream = &started, 0; }
+int cuStreamSynchronize(void) { return cuCtxSynchronize(); }
+int cuCtxGetId(void *context, uint64_t *id) { return *id = (uint64_t)context, 0; }
 int cuLaunchKernel(const char *function) { return stand_in_launch(function, 100); }
 
 int stand_in_copy(int to_device, int64_t bytes, int pageable) {

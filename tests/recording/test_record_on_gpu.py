@@ -125,6 +125,22 @@ def test_every_kind_of_call_has_its_record_even_after_torch_profiler(program, ma
     assert capture.table("calls")["name"].to_pylist() == [first, "cuCtxSynchronize"]
 
 
+def test_a_large_graph_is_first_launched_unharmed_after_a_traced_copy(program):
+    capture = program("""
+        ready(); graphs = [torch.cuda.CUDAGraph() for _ in range(2)]
+        for graph in graphs:
+            with torch.cuda.graph(graph):
+                for _ in range(50): x.add_(1)
+        gg.measure(lambda: y.copy_(x), cache="warm", iterations=4)
+        gg.measure(graphs[0].replay, cache="warm", iterations=4)
+        gg.measure(lambda: y.copy_(x), cache="warm", iterations=4)
+        with gg.record("t.gauge"), torch.cuda.stream(torch.cuda.Stream()):
+            graphs[1].replay()
+        torch.cuda.synchronize()
+    """)
+    assert counts(capture, "kind") == {"kernel": 50}
+
+
 def test_memory_stays_level_even_after_a_measurement(program):
     program("""
         import psutil

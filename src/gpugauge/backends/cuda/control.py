@@ -140,15 +140,19 @@ def restart_cupti() -> bool:
     return True
 
 
+def free_callbacks_for(wanted: Want) -> None:
+    """Only CUPTI's subscriber gets stacks and cubins, so for those an idle one is dropped if that is safe."""
+    if wanted & (Want.STACKS | Want.CUBINS) and not traced() and _has_subscriber():
+        restart_cupti()
+
+
 def switch(channel: Channel, wanted: Want) -> None:
     """Make CUPTI trace what this process's channel wants from now on. If that fails, it wants nothing."""
     probe, library, header = functions(), cupti(), channel.header
     check_release(library.version)
     if not probe.gg_load_cupti(os.fsencode(library.path)):
         raise UnavailableError("This process was forked after CUDA had started, so it cannot use CUDA.")
-    # Only CUPTI's subscriber gets these.
-    if wanted & (Want.STACKS | Want.CUBINS) and not traced() and _has_subscriber():
-        restart_cupti()
+    free_callbacks_for(wanted)
     header.wanted = wanted
     try:
         if code := probe.gg_apply():

@@ -58,6 +58,7 @@ _RESOURCES = {
     CBID_RESOURCE_MODULE_PROFILED: Want.CUBINS,
 }
 _ANYTHING = ~Want(0)
+_RECORDING = Want.NODES  # which only recordings want, even while paused
 
 _CALL = b"Module._wrapped_call_impl"
 PYTHONS = (
@@ -112,7 +113,7 @@ def _address(operand: str, further: int = 0) -> Argument:
 _SUBSCRIBER = _value("subscriber")
 _DOMAINS = DOMAINS.values()
 _ZEROED_BUFFERS = ("cuptiActivitySetAttribute", ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, _address("one"))
-# Times in the GPU's own memory cannot be read once it has faulted, nor while a launch waits in a full queue.
+# For recordings. Times that the GPU keeps in its own memory cannot be read any more once it has faulted.
 _TIMES_ON_HOST = ("cuptiActivitySetAttribute", ACTIVITY_ATTR_MEM_ALLOCATION_TYPE_HOST_PINNED, _address("one"))
 
 
@@ -143,7 +144,7 @@ def _stopping() -> list[Step]:
         _undo(_ANYTHING, "cuptiUnsubscribe", _SUBSCRIBER),
         _undo(_ANYTHING, "cuptiActivityRegisterTimestampCallback", _value("wall_clock_ns")),
         _undo(_ANYTHING, *_ZEROED_BUFFERS, _address("zero")),
-        _undo(_ANYTHING, *_TIMES_ON_HOST, _address("zero")),
+        _undo(_RECORDING, *_TIMES_ON_HOST, _address("zero")),
     ]
 
 
@@ -154,7 +155,7 @@ def _starting() -> list[Step]:
         _step(_ANYTHING, "cuptiSubscribe", _address("subscriber"), _value("hear")),
         _step(_ANYTHING, "cuptiActivityRegisterTimestampCallback", _value("now_ns")),
         _step(_ANYTHING, *_ZEROED_BUFFERS, _address("one")),
-        _step(_ANYTHING, *_TIMES_ON_HOST, _address("one")),
+        _step(_RECORDING, *_TIMES_ON_HOST, _address("one")),
         _step(_ANYTHING, "cuptiActivityRegisterCallbacks", *buffers, must_succeed=True),
         _step(Want.CALLS, "", 1, _SUBSCRIBER),
         *(_step(Want.ALL_CALLS, "cuptiEnableDomain", 1, _SUBSCRIBER, domain) for domain in _DOMAINS),
