@@ -103,9 +103,8 @@ def test_a_host_that_is_held_up_by_a_full_queue_keeps_every_launch_in_its_scope(
 def test_every_kind_of_call_has_its_record_even_after_torch_profiler(program, may_restart):
     capture = program(f"""
         import ctypes
-        from gpugauge.backends.cuda import control
-        if not {may_restart}: control.restart_cupti = lambda: False
         ready(); cuda = ctypes.CDLL("libcuda.so.1"); address = ctypes.c_void_p(y.data_ptr())
+        if {may_restart}: graph = None  # CUPTI is not restarted while one exists
         def profile():
             with torch.profiler.profile() as theirs: torch.cuda._sleep(2_000_000); torch.cuda.synchronize()
             (took_us,) = (event.device_time for event in theirs.events() if "spin" in event.name)
@@ -114,13 +113,13 @@ def test_every_kind_of_call_has_its_record_even_after_torch_profiler(program, ma
         with gg.record("t.gauge"):
             with gg.scope("plain"):
                 for _ in range(50_000): x.add_(1)
-            with gg.scope("graph"): graph.replay()
+            with gg.scope("graph"): graph and graph.replay()
             with gg.scope("memset"): cuda.cuMemsetD8Async(address, 0, ctypes.c_size_t(4), None)
             torch.cuda.synchronize(); cuda.cuCtxSynchronize()
         profile()
     """)
     found = counts(capture, where=f"submit_ns > 0 and thread > 0 and (stack is not null) = {may_restart}")
-    assert found == {"plain": 50_000, "graph": 2, "memset": 1}
+    assert found == {"plain": 50_000, "memset": 1} | ({} if may_restart else {"graph": 2})
     first = "cuCtxSynchronize" if may_restart else "cudaDeviceSynchronize"
     assert capture.table("calls")["name"].to_pylist() == [first, "cuCtxSynchronize"]
 
