@@ -26,3 +26,16 @@ def test_an_idle_torch_profiler_does_not_cost_a_recording_its_stacks(tmp_path):
 def test_a_profiler_at_work_or_an_unknown_one_is_left_alone(tmp_path, has_torch, is_tracing):
     run = stand_in.alone(tmp_path, PROGRAM.format(has_torch=has_torch, is_tracing=is_tracing))
     assert run.out == f"Another profiler 39 {14 if is_tracing else 0}\n", run.err
+
+
+def test_a_child_that_is_not_recorded_finds_no_nvtx_tool(tmp_path):
+    """XLA gives its operators' names to an NVTX tool if there is one, and then not to JAX's profiler."""
+    code = """
+        import subprocess, gpugauge as gg
+        with gg.record("t.gauge"): add()
+        push = f"import ctypes; print(ctypes.CDLL({gpu.driver._name!r}).nvtxRangePushA(b'range'))"
+        print(gpu.driver.nvtxRangePushA(b"range"), flush=True)
+        subprocess.run([sys.executable, "-c", push])
+    """
+    run = stand_in.alone(tmp_path, code)
+    assert run.out.split() == ["0", "-2"], run.err

@@ -88,6 +88,8 @@ EXPORT int InitializeInjectionNvtx2(const void *(*export_table)(uint32_t)) {
         {CORE, 8, push},     {CORE, 9, push_narrow},  {CORE, 10, push_wide}, {CORE, 11, pop},
         {CORE2, 2, start_in}, {CORE2, 3, end_in},     {CORE2, 4, push_in},   {CORE2, 5, pop},
         {CORE2, 10, register_text}, {CORE2, 12, create_domain}, {CORE2, 13, create_domain}};
+    // A child inherits the variable from a parent that measured. Any tool costs XLA's traces their names.
+    if (!settings.header.opened_ns && !getenv("GPUGAUGE_COLLECTOR")) return 0;
     const Callbacks *theirs = export_table(CALLBACKS);
     EACH(each, ours) {
         void ***table;
