@@ -48,10 +48,10 @@ class Firefox:
             "browsingContext.setViewport", context=self.context, viewport={"width": 1280, "height": 900}
         )
 
-    def send(self, method, **params):
+    def send(self, method, timeout_s=None, **params):
         self._socket.send(json.dumps({"id": (id := next(self._ids)), "method": method, "params": params}))
-        while (answer := json.loads(self._socket.recv())).get("id") != id:
-            if answer["params"]["level"] in ("error", "warn"):
+        while (answer := json.loads(self._socket.recv(timeout_s))).get("id") != id:
+            if answer["type"] == "event" and answer["params"]["level"] in ("error", "warn"):
                 self.problems.append(answer["params"]["text"])
         assert answer["type"] == "success", answer
         return answer["result"]
@@ -71,9 +71,15 @@ class Firefox:
             assert self.problems == []
 
     def open(self, address):
-        for url in ("about:blank", address):
-            self.send("browsingContext.navigate", context=self.context, url=url, wait="complete")
+        try:
+            self._navigate(address, timeout_s=30)
+        except TimeoutError:  # on a busy machine, Firefox can leave a navigation unanswered for good
+            self._navigate(address, timeout_s=None)
         self.wait_for("document.body.dataset.ready")
+
+    def _navigate(self, address, timeout_s):
+        for url in ("about:blank", address):
+            self.send("browsingContext.navigate", timeout_s, context=self.context, url=url, wait="complete")
 
     def words(self, selector):
         return " ".join(self.evaluate(f"document.querySelector({selector!r}).innerText").split())
