@@ -32,7 +32,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(CC) -std=gnu11 -Wall -Wextra -Werror -fsyntax-only src/gpugauge/probe/*.c
+	mkdir -p .cache/lint
+	$(BIN)/python -c "import pathlib, gpugauge.probe.build as b; b.write_header(pathlib.Path('.cache/lint'))"
+	$(CC) -std=gnu11 -Wall -Wextra -Werror -fsyntax-only -I.cache/lint src/gpugauge/probe/*.c
 
 # The wheel is built from the sdist, so a file that either lacks is missed here.
 check-install: $(VENV)/.installed-dev
