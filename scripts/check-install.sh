@@ -52,9 +52,18 @@ import pkgutil
 import gpugauge
 
 assert (importlib.resources.files("gpugauge.backends.cuda") / "demo.ptx").is_file()
-for module in pkgutil.walk_packages(gpugauge.__path__, "gpugauge."):
-    is_c_library = module.name.endswith(".libgpugauge_probe")
-    if module.name.split(".")[1] not in ("__main__", "layers", "pytest_plugin", "testing") and not is_c_library:
-        importlib.import_module(module.name)
+# The layers load only inside a graphics program, and the plugin only where pytest is installed.
+LEFT_OUT = ("__main__", "layers", "pytest_plugin", "testing", "libgpugauge_probe")
+
+
+def import_all(package):
+    for found in pkgutil.iter_modules(package.__path__):
+        if found.name not in LEFT_OUT:
+            module = importlib.import_module(f"{package.__name__}.{found.name}")
+            if found.ispkg:
+                import_all(module)
+
+
+import_all(gpugauge)
 END
 echo "${2##*/} works on $(python --version)."
