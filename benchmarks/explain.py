@@ -7,6 +7,7 @@ and each row is printed as it comes.
     python -m benchmarks.explain causes      # then what `ncu --set full` ranks first
     python -m benchmarks.explain shares      # by line, beside ncu's with its usual period and a short one
     python -m benchmarks.explain everyday    # more kinds of workload, and healthy ones; without ncu
+    python -m benchmarks.explain applied     # the same, for kernels from applications
 """
 
 import csv
@@ -21,7 +22,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from benchmarks.harness import print_table, run
-from benchmarks.planted import everyday
+from benchmarks.planted import applied, everyday
 from benchmarks.planted.cases import cases, planted_lines
 
 TIMED = ("transpose", "tile", "state", "product", "strided", "big_tile", "wide_activation", "ieee")
@@ -31,12 +32,13 @@ OWN_FILE = 0.98
 # ncu's option gives the period as 2 ** (5 + value) cycles. On an H100 it chooses 2,048 by itself.
 PERIODS = {"ncu": "auto", "ncu at 128 cycles": "2"}
 WITHOUT_TWINS = ("speed", "shares")
+SETS = {"everyday": everyday.cases, "applied": applied.cases}
 
 
 def warm_cases(section):
     import torch
 
-    every = everyday.cases() if section == "everyday" else cases()
+    every = SETS.get(section, cases)()
     every.sort(key=lambda case: case.name not in TIMED)
     every = every[: len(TIMED)] if section == "speed" else every
     for case in every:
@@ -256,14 +258,12 @@ def largest_gap(one, other):
     return 100 * max(abs(one[line] - other[line]) for line in one | other)
 
 
-def everyday_causes(_):
-    print_causes(results("gpugauge", "everyday"))
-
-
 if __name__ == "__main__":
     if len(sys.argv) == 3:
         {"gpugauge": under_gpugauge, "ncu": under_ncu}[sys.argv[1]](sys.argv[2])
+    elif sys.argv[1] in SETS:
+        print_causes(results("gpugauge", sys.argv[1]))
     else:
         with tempfile.TemporaryDirectory() as scratch:
-            sections = {"speed": speed, "causes": causes, "shares": shares, "everyday": everyday_causes}
+            sections = {"speed": speed, "causes": causes, "shares": shares}
             sections[sys.argv[1]](Path(scratch, "planted.ncu-rep"))
