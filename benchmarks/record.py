@@ -224,8 +224,7 @@ def replays(folder):
     yield [
         f"{rate:,.0f}",
         REPLAYED_KERNELS - kept,
-        f"{program_mb.max() - before_mb:.0f}",
-        ", ".join(f"{each:.0f}" for each in collector_mb),
+        *(", ".join(f"{each:.0f}" for each in mb) for mb in (program_mb - before_mb, collector_mb)),
         f"{bytes_in(folder) / REPLAYED_KERNELS:.2f}",
     ]
 
@@ -297,5 +296,5 @@ if __name__ == "__main__":
         rows = (apart(training, name)[0] for name in ("gg.record", "torch.profiler"))
         print_table(["tracer", "training step ms", "added", "work rows", "busy ms"], rows)
     if "replays" in sections:
-        headings = ["kernels a second", "lost", "program grew, MB", "collector at each tenth, MB"]
+        headings = ["kernels a second", "lost", "program's growth at each tenth, MB", "collector, MB"]
         print_table([*headings, "bytes a kernel"], apart(replays))

@@ -1,7 +1,4 @@
-"""What a CUDA graph's records do not tell: each node's line, the turns of some loops, and some work's replay.
-
-A node's id is its graph's id in the high half, and its index in the graph in the low half.
-"""
+"""What a CUDA graph's records do not tell: a node's line, some loops' turns, and some work's replay."""
 
 from collections import defaultdict
 
@@ -9,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpugauge.backends.cuda.records import WORK, RecordArray, chosen, concatenated
-from gpugauge.backends.cuda.unrecorded import idle_gaps
+from gpugauge.backends.cuda.unrecorded import HALF, follows_unrecorded, idle_gaps
 from gpugauge.backends.cuda.work import UNRECORDED, UNRECORDED_NAME
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.model.units import duration
@@ -20,7 +17,7 @@ from gpugauge.probe.protocol import Row
 _NOT_YET = 2**62
 _GENERATION = 500_000
 _LONGEST_TURN_NS = 2_000_000_000  # of a loop in a graph, for its work to keep its replay's line and scope
-_HALF, _INDEX = np.uint64(32), 2**32 - 1
+_INDEX = 2**32 - 1
 _ROWS_IN_A_LAUNCH = 64  # that other threads may write between a launch and its node
 # Entering a conditional node takes 5 µs, and up to 20 the first time. Starting a graph takes up to 20.
 _LEAST_INNER_GAP_NS, _LEAST_COLD_GAP_NS, _LEAST_FIRST_GAP_NS = 10_000, 25_000, 20_000
@@ -47,7 +44,7 @@ class GraphNodes:
         if len(made):
             self._note_kernels(made, concatenated([self._last_rows, rows], ROW))
         self._last_rows = rows[-_ROWS_IN_A_LAUNCH:].copy() if len(rows) else self._last_rows
-        self.first_graph = int((made["id"] >> _HALF).min(initial=self.first_graph))
+        self.first_graph = int((made["id"] >> HALF).min(initial=self.first_graph))
         if len(self._stacks) > _GENERATION:
             self._stacks, self._older = {}, self._stacks
 
@@ -103,7 +100,7 @@ class HiddenTurns:
                 parts.append(self._hidden(concatenated([earlier, own], WORK), replays))
             self._latest[device] = chosen(own, np.array([own["end"].argmax()]))
         work = concatenated(parts, WORK)
-        work["graph"] = np.where(work["graph"], work["graph"], work["node"] >> _HALF)
+        work["graph"] = np.where(work["graph"], work["graph"], work["node"] >> HALF)
         return work
 
     def were_skipped(self, untimed: RecordArray, work: RecordArray) -> Bools:
@@ -125,7 +122,7 @@ class HiddenTurns:
     def _is_older(self, work: RecordArray) -> Bools:
         """Which work is a node of a graph whose instantiation CUPTI did not see."""
         node = work["node"]
-        older: Bools = (node != 0) & (node >> _HALF < self._nodes.first_graph) & (work["correlation"] != 0)
+        older: Bools = (node != 0) & (node >> HALF < self._nodes.first_graph) & (work["correlation"] != 0)
         return older
 
     def _hidden(self, work: RecordArray, replays: "Replays") -> RecordArray:
@@ -133,9 +130,9 @@ class HiddenTurns:
         before, after, start_ns = idle_gaps(work, np.zeros(len(work), np.int64), _LEAST_INNER_GAP_NS)
         gaps, last = chosen(work, after), chosen(work, before)
         # Where CUPTI does see every turn, as inside another recording, they come without a correlation id.
-        is_seen_turn = (last["correlation"] == 0) & (last["node"] >> _HALF == gaps["node"] >> _HALF)
+        is_seen_turn = (last["correlation"] == 0) & (last["node"] >> HALF == gaps["node"] >> HALF)
         is_first = (last["correlation"] != gaps["correlation"]) & ~is_seen_turn
-        hides = self._is_older(gaps) & np.where(is_first, _follows_unrecorded(gaps, work), gaps["graph"] == 0)
+        hides = self._is_older(gaps) & np.where(is_first, follows_unrecorded(gaps, work), gaps["graph"] == 0)
         launched_ns = replays.returned_ns(gaps)
         self.is_whole &= not (hides & is_first & (launched_ns == _NOT_YET)).any()
         start_ns = np.where(is_first, np.maximum(start_ns, launched_ns), start_ns)
@@ -153,14 +150,6 @@ class HiddenTurns:
         firsts = inside[np.unique(inside["node"], return_index=True)[1]]
         self._first_runs = dict(firsts[["node", "start"]].tolist()) | self._first_runs
         return np.isin(some["start"], list(self._first_runs.values()))
-
-
-def _follows_unrecorded(some: RecordArray, work: RecordArray) -> Bools:
-    """For some of the work, whether a node with a lower index in its graph has no record among it all."""
-    recorded, graph = np.unique(work["node"]), some["node"] >> _HALF << _HALF
-    lower = np.searchsorted(recorded, some["node"]) - np.searchsorted(recorded, graph)
-    found: Bools = lower < (some["node"] - graph).astype(np.int64)
-    return found
 
 
 class Replays:

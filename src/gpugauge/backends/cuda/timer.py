@@ -11,7 +11,7 @@ from gpugauge.backends.cuda import driver, nvml
 from gpugauge.backends.cuda.activity import listen
 from gpugauge.backends.cuda.context import STAMPS, Context, has_barriers, own_streams
 from gpugauge.backends.cuda.records import RecordArray, chosen
-from gpugauge.backends.cuda.unrecorded import unrecorded_work
+from gpugauge.backends.cuda.unrecorded import UnrecordedWork
 from gpugauge.backends.cuda.work import latest_submits, launches, work_columns
 from gpugauge.backends.protocols import Timings
 from gpugauge.columns.arrays import Bools, Floats, Ints
@@ -40,6 +40,7 @@ class CudaTimer:
         self._context = None if index is None else Context(index, resources)
         driver.synchronise_all()
         self._listener = resources.enter_context(listen(nvtx=True))
+        self._unrecorded = UnrecordedWork()
         self._queues_ahead = back_to_back
         self._stamp_every = 0  # submissions; 0 for never
         self._first_mark = True
@@ -90,7 +91,7 @@ class CudaTimer:
         submit, thread = launches(counted, records.calls)
         marks = self._marks(counted, submit)
         rows = pa.table(work_columns(counted, submit, thread) | {"mark": column(marks)})
-        if self._hold_ns and len(unrecorded := unrecorded_work(work, records.calls)):
+        if self._hold_ns and len(unrecorded := self._unrecorded.rows(work, records.calls)):
             rows = pa.concat_tables([rows, unrecorded], promote_options="default")
 
         submission = np.searchsorted(self._firsts, marks, side="right") - 1
