@@ -12,7 +12,7 @@ import gpugauge as gg
 from gpugauge.backends.cuda import activity, library, plan
 from gpugauge.backends.cuda import records as decoder
 from gpugauge.backends.cuda.records import decode
-from gpugauge.backends.cuda.work import launches, work_columns
+from gpugauge.backends.cuda.work import launches, record_columns
 from gpugauge.probe import build
 from gpugauge.probe.channel import ROW, Delivery
 from gpugauge.probe.protocol import RECORD_BYTES
@@ -51,8 +51,9 @@ def decoded(raw):
 def rows(name):
     heard = decoded(records(name))
     work = heard.work[np.argsort(heard.work["start"])]
-    launched = launches(work, activity._calls(heard.rows))
-    return pa.table(work_columns(work, *launched, lambda key: RECORDED["texts"][str(key)])).to_pylist()
+    submit, _ = launches(work, activity._calls(heard.rows))
+    columns = record_columns(work, lambda key: RECORDED["texts"][str(key)])
+    return pa.table(columns | {"submit_ns": pa.array(submit, mask=submit < 0)}).to_pylist()
 
 
 def test_kernels_alone():

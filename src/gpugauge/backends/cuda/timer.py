@@ -12,7 +12,7 @@ from gpugauge.backends.cuda.activity import listen
 from gpugauge.backends.cuda.context import STAMPS, Context, has_barriers, own_streams
 from gpugauge.backends.cuda.records import RecordArray, chosen
 from gpugauge.backends.cuda.unrecorded import UnrecordedWork
-from gpugauge.backends.cuda.work import latest_submits, launches, work_columns
+from gpugauge.backends.cuda.work import dispatch_columns, latest_submits, launches
 from gpugauge.backends.protocols import Timings
 from gpugauge.columns.arrays import Bools, Floats, Ints
 from gpugauge.columns.arrow import column
@@ -90,7 +90,9 @@ class CudaTimer:
         counted = chosen(work, ~own)
         submit, thread = launches(counted, records.calls)
         marks = self._marks(counted, submit)
-        rows = pa.table(work_columns(counted, submit, thread) | {"mark": column(marks)})
+        rows = pa.table(
+            dispatch_columns(counted) | {"thread": column(thread, thread < 0), "mark": column(marks)}
+        )
         if self._hold_ns and len(unrecorded := self._unrecorded.rows(work, records.calls)):
             rows = pa.concat_tables([rows, unrecorded], promote_options="default")
 

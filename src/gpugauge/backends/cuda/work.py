@@ -50,30 +50,18 @@ def _timed(records: RecordArray) -> pa.Table:
     )
 
 
-def work_columns(
-    work: RecordArray, submit: Ints, thread: Ints, read_text: Callable[[int], str] = text_at
-) -> dict[str, Any]:
-    """The columns of `record_columns`, with those of the launches."""
-    launched = {"thread": column(thread, thread < 0), "submit_ns": column(submit, submit < 0)}
-    return record_columns(work, read_text) | launched
-
-
-def record_columns(work: RecordArray, read_text: Callable[[int], str]) -> dict[str, Any]:
-    """What the records themselves tell. `read_text` gives the text for the key in a kernel's record."""
-    kind, copy_kind = work["kind"], work["copy_kind"]
-    transfer, migration = kind != KERNEL, kind == MIGRATION
-    keys = np.where(transfer, kind.astype(np.uint64) << np.uint64(8) | copy_kind, work["name"])
+def dispatch_columns(work: RecordArray, read_text: Callable[[int], str] = text_at) -> dict[str, Any]:
+    """What a measurement needs of the records. `read_text` gives the text for the key in a kernel's."""
+    kind = work["kind"]
+    transfer = kind != KERNEL
+    keys = np.where(transfer, kind.astype(np.uint64) << np.uint64(8) | work["copy_kind"], work["name"])
 
     def name(key: int) -> str:
         if key >> 8 in _TRANSFER_NAMES:
             return f"{_TRANSFER_NAMES[key >> 8]} {DIRECTIONS.get(key & 255, '')}".strip()
         return demangled(read_text(key))
 
-    memories = work["from_memory"], work["to_memory"]
-    pageable, pinned = ((memories[0] == each) | (memories[1] == each) for each in (PAGEABLE, PINNED))
     return {
-        "device": column(work["device"].astype(np.int32)),
-        "queue": labels_by(np.where(migration, 0, _wide(work["stream"]) + 1), _queue),
         "name": labels_by(keys, name),
         "kind": labels(_KIND_CODES[kind], _KINDS),
         "start_ns": column(work["start"]),
@@ -82,11 +70,22 @@ def record_columns(work: RecordArray, read_text: Callable[[int], str]) -> dict[s
         "block": triples(work["block"], transfer),
         "registers": column(work["registers"].astype(np.int32), transfer),
         "shared_bytes": column(_wide(work["static_shared"]) + work["dynamic_shared"], transfer),
-        "bytes": column(work["bytes"], ~transfer | (kind == UNRECORDED)),
-        "direction": labels(_DIRECTION_CODES[copy_kind], _DIRECTION_NAMES),
+        "graph": column(_wide(work["graph"]), work["graph"] == 0),
+    }
+
+
+def record_columns(work: RecordArray, read_text: Callable[[int], str]) -> dict[str, Any]:
+    """All that the records themselves tell."""
+    kind, memories = work["kind"], (work["from_memory"], work["to_memory"])
+    migration = kind == MIGRATION
+    pageable, pinned = ((memories[0] == each) | (memories[1] == each) for each in (PAGEABLE, PINNED))
+    return dispatch_columns(work, read_text) | {
+        "device": column(work["device"].astype(np.int32)),
+        "queue": labels_by(np.where(migration, 0, _wide(work["stream"]) + 1), _queue),
+        "bytes": column(work["bytes"], (kind == KERNEL) | (kind == UNRECORDED)),
+        "direction": labels(_DIRECTION_CODES[work["copy_kind"]], _DIRECTION_NAMES),
         "pageable": column(pageable, ~pageable & ~pinned),
         "correlation": column(_wide(work["correlation"]), migration),
-        "graph": column(_wide(work["graph"]), work["graph"] == 0),
     }
 
 
