@@ -161,9 +161,8 @@ template <bool slow> __device__ void group_sums(const float* in, float* out, int
         if (slow) atomicAdd(out + 64 * (blockIdx.x / 8), value);  // planted: group_sums
         sum += value;
     }
-    if (slow) return;
     for (int step = 16; step; step /= 2) sum += __shfl_xor_sync(~0u, sum, step);
-    if (threadIdx.x % 32 == 0) atomicAdd(out + 64 * (blockIdx.x / 8), sum);
+    if (!slow && threadIdx.x % 32 == 0) atomicAdd(out + 64 * (blockIdx.x / 8), sum);
 }
 TWINS(group_sums)
 
@@ -280,6 +279,178 @@ template <bool slow> __device__ void power_steps(const float* in, float* out, in
     out[THREAD] = x;
 }
 TWINS(power_steps)
+
+// A stencil in three dimensions, with threadIdx.x along the planes or along a row.
+template <bool slow> __device__ void waves(const float* in, float* out, int n) {
+    int first = THREAD % n, y = THREAD / n % n, last = THREAD / n / n;
+    int x = slow ? last : first, z = slow ? first : last, at = (z * n + y) * n + x;
+    if (min(x, min(y, z)) == 0 || max(x, max(y, z)) == n - 1) return;
+    float around = in[at - 1] + in[at + 1] + in[at - n] + in[at + n] + in[at - n * n] + in[at + n * n];  // planted: waves
+    out[at] = around - 6 * in[at];  // planted: waves
+}
+TWINS(waves)
+
+// From planes of 16 channels to pixels. The twin turns them in shared memory.
+template <bool slow> __device__ void channels_last(const float* in, float* out, int n) {
+    __shared__ float tile[16][257];
+    for (int c = 0; c < 16; c++) {
+        if (slow) out[THREAD * 16 + c] = in[c * n + THREAD];  // planted: channels_last
+        else tile[c][threadIdx.x] = in[c * n + THREAD];
+    }
+    __syncthreads();
+    for (int k = threadIdx.x; !slow && k < 4096; k += 256) out[blockIdx.x * 4096 + k] = tile[k % 16][k / 16];
+}
+TWINS(channels_last)
+
+// A warp runs a recursive filter along the rows of its tile, one row for each lane.
+template <bool slow> __device__ void row_filter(const float* in, float* out, int n) {
+    __shared__ float tiles[8][32][slow ? 32 : 33];
+    auto tile = tiles[threadIdx.x / 32];
+    int lane = threadIdx.x % 32, first = THREAD / 32 * 1024;
+    for (int y = 0; y < 32; y++) tile[y][lane] = in[first + y * 32 + lane];
+    __syncwarp();
+    float state = 0;
+    for (int x = 0; x < n; x++) tile[lane][x] = state = 0.8f * state + 0.2f * tile[lane][x];  // planted: row_filter
+    __syncwarp();
+    for (int y = 0; y < 32; y++) out[first + y * 32 + lane] = tile[y][lane];
+}
+TWINS(row_filter)
+
+// Atoms of 16 values each in shared memory, kept together or by value.
+template <bool slow> __device__ void atoms(const float* in, float* out, int n) {
+    __shared__ float values[16 * 256];
+    for (int k = threadIdx.x; k < 4096; k += 256) values[k] = in[blockIdx.x * 4096 + k];
+    __syncthreads();
+    float energy = 0;
+    for (int k = 0; k < n; k++) {
+        int other = (threadIdx.x + k) % 256, step = slow ? 1 : 256;
+        const float* atom = values + (slow ? 16 * other : other);
+        energy += atom[0] * rsqrtf(1 + atom[5 * step] + atom[10 * step]);  // planted: atoms
+    }
+    out[THREAD] = energy;
+}
+TWINS(atoms)
+
+// Counts of a thread's values in 32 classes, found by an index or by comparisons.
+template <bool slow> __device__ void classes(const float* in, float* out, int n) {
+    float counts[32] = {};
+    unsigned state = in[THREAD] * 1e6f;
+    for (int k = 0; k < n; k++) {
+        state = state * 1664525 + 1013904223;
+        if (slow) counts[state >> 27] += 1;  // planted: classes
+#pragma unroll
+        for (int c = 0; c < 32; c++) counts[c] += !slow && state >> 27 == c;
+    }
+#pragma unroll
+    for (int c = 0; c < 32; c++) out[c * THREADS + THREAD] = counts[c];
+}
+TWINS(classes)
+
+// A median of 15 by a bubble sort, whose loops the twin unrolls.
+template <bool slow> __device__ void median(const float* in, float* out, int n) {
+    float window[15];
+#pragma unroll
+    for (int k = 0; k < 15; k++) window[k] = in[THREAD + k];  // planted: median
+#pragma unroll(slow ? 1 : 8)
+    for (int pass = 0; pass < 8; pass++) {
+#pragma unroll(slow ? 1 : 14)
+        for (int k = 0; k < 14 - pass; k++) {
+            float low = fminf(window[k], window[k + 1]), high = fmaxf(window[k], window[k + 1]);  // planted: median
+            window[k] = low, window[k + 1] = high;  // planted: median
+        }
+    }
+    out[THREAD] = window[7];
+}
+TWINS(median)
+
+// One particle in sixteen collides, which takes long. In the twin those lie together.
+template <bool slow> __device__ void collisions(const float* in, float* out, int n) {
+    float speed = in[THREAD];
+    if (in[slow ? THREAD : THREAD / 32] < 0.0625f) {  // planted: collisions
+        for (int k = 0; k < n; k++) speed = sqrtf(speed * speed + 0.01f * k) * 0.9f;  // planted: collisions
+    }
+    out[THREAD] = speed;
+}
+TWINS(collisions)
+
+// A thread for each vertex of a graph with uneven degrees, or with the vertices sorted by degree.
+template <bool slow> __device__ void degrees(const float* in, float* out, int n) {
+    int degree = n >> hashed(slow ? THREAD : THREAD / 32) % 8;
+    unsigned label = THREAD;
+    for (int k = 0; k < degree; k++) label = min(label, hashed(THREAD + k) >> 8);  // planted: degrees
+    out[THREAD] = label;
+}
+TWINS(degrees)
+
+// The sums of eight clusters: straight to global memory, or in each thread's registers first.
+template <bool slow> __device__ void clusters(const float* in, float* out, int n) {
+    float sums[8] = {};
+    for (int k = THREAD; k < n; k += THREADS) {
+        int cluster = in[k] * 7.99f;
+        if (slow) atomicAdd(out + cluster, in[n + k]);  // planted: clusters
+#pragma unroll
+        for (int c = 0; c < 8; c++) sums[c] += !slow && cluster == c ? in[n + k] : 0;
+    }
+#pragma unroll
+    for (int c = 0; !slow && c < 8; c++) {
+        for (int step = 16; step; step /= 2) sums[c] += __shfl_xor_sync(~0u, sums[c], step);
+        if (threadIdx.x % 32 == 0) out[THREAD / 32 * 8 + c] = sums[c];
+    }
+}
+TWINS(clusters)
+
+// A block's energy, added to one float in shared memory for each value, or once for each warp.
+template <bool slow> __device__ void energy(const float* in, float* out, int n) {
+    __shared__ float total;
+    if (threadIdx.x == 0) total = 0;
+    __syncthreads();
+    float own = 0;
+    for (int k = 0; k < n; k++) {
+        float value = in[k * THREADS + THREAD];
+        if (slow) atomicAdd(&total, value * value);  // planted: energy
+        own += value * value;
+    }
+    for (int step = 16; step; step /= 2) own += __shfl_xor_sync(~0u, own, step);
+    if (!slow && threadIdx.x % 32 == 0) atomicAdd(&total, own);
+    __syncthreads();
+    if (threadIdx.x == 0) out[blockIdx.x] = total;
+}
+TWINS(energy)
+
+template <class Real> __device__ void haversine(const float* in, float* out, int n) {
+    Real north = in[THREAD], east = in[n + THREAD], up = sin((north - Real(0.9)) / 2), across = sin(east / 2);  // planted: haversine
+    out[THREAD] = 12742 * asin(sqrt(up * up + cos(north) * Real(0.62) * across * across));  // planted: haversine
+}
+KERNEL(haversine_slow) { haversine<double>(in, out, n); }
+KERNEL(haversine_mended) { haversine<float>(in, out, n); }
+
+// Each step of a smoothing waits for the block, although a warp reads only what it wrote itself.
+template <bool slow> __device__ void smoothing(const float* in, float* out, int n) {
+    __shared__ float cells[1024];
+    float x = in[THREAD];
+    for (int round = 0; round < n; round++) {
+        // In each round, a few warps have extra work.
+        if (hashed(round * 32 + threadIdx.x / 32) % 16 == 0)
+            for (int k = 0; k < 64; k++) x = __cosf(x);
+        cells[threadIdx.x] = x;
+        if (slow) __syncthreads();  // planted: smoothing
+        else __syncwarp();
+        x = 0.5f * (x + cells[threadIdx.x ^ 1 + round % 31]);
+        if (slow) __syncthreads();  // planted: smoothing
+        else __syncwarp();
+    }
+    out[THREAD] = x;
+}
+TWINS(smoothing)
+
+// One block for each SM, whose work grows with the square of its number, or is the same for all.
+template <bool slow> __device__ void triangle(const float* in, float* out, int n) {
+    float x = in[THREAD];
+    int steps = slow ? n * blockIdx.x * blockIdx.x / gridDim.x / gridDim.x : n / 3;
+    for (int k = 0; k < steps; k++) x = __expf(-x) + x * 0.1f;
+    out[THREAD] = x;
+}
+TWINS(triangle)
 
 KERNEL(adam) {
     float gradient = in[THREAD], *weight = out + THREAD, *first = weight + n, *second = first + n;

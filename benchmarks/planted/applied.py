@@ -26,6 +26,7 @@ def _cuda(data, out):
         return Case(name, kind, CUDA_SOURCE, launch(kernel, *slow), launch(kernel, *mended))
 
     walks, pixels = 1 << 22, 1 << 22
+    spread = (8, 512), 256, pixels
     return [
         twins("embedding", "uncoalesced", 1024, 256, 64, mended_grid=32 * 1024),
         twins("chunks", "uncoalesced", 2048, 256, 64),
@@ -47,6 +48,21 @@ def _cuda(data, out):
         relaunched("walk_half", "tail", "walk", (64, 1024, walks), (1056, 256, walks)),
         twins("shared_table", "barrier", 2112, 256, 16),
         twins("power_steps", "barrier", 1056, 1024, 32),
+        twins("waves", "uncoalesced", 1 << 16, 256, 256),
+        twins("channels_last", "uncoalesced", 4096, 256, 1 << 20),
+        twins("row_filter", "bank_conflicts", 2048, 256, 32),
+        twins("atoms", "bank_conflicts", 2048, 256, 64),
+        twins("classes", "spills", 2048, 256, 128),
+        twins("median", "spills", 1 << 14, 256, 0),
+        twins("collisions", "divergence", 8192, 256, 128),
+        twins("degrees", "divergence", 8192, 256, 256),
+        twins("clusters", "atomics", 528, 256, 1 << 21),
+        twins("energy", "atomics", 1056, 256, 8),
+        twins("haversine", "double_precision", 1 << 15, 256, 1 << 23),
+        twins("smoothing", "barrier", 264, 1024, 64),
+        twins("triangle", "tail", 132, 1024, 4096),
+        relaunched("half_warps", "occupancy", "mixing", (1 << 16, 16, 256), (4096, 256, 256)),
+        relaunched("means_shared", "occupancy", "channel_means", (*spread, 110_000), spread),
         healthy("adam", launch("adam", 1 << 16, 256, 1 << 24)),
         healthy("mixing", launch("mixing", 8448, 256, 256)),
     ]
@@ -81,7 +97,28 @@ def _triton(data, out):
     def decode(programs):
         kernels.decode_step[(programs,)](data, out, (1 << 18) // programs, 128, 32)
 
-    many = 1 << 24
+    def pool(*strides):
+        kernels.mean_pool[(16, 64)](data, out, *strides, 512, 64)
+
+    def moments(tokens, warps):
+        kernels.moments[(8192 // tokens,)](data, out, tokens, 2048, num_warps=warps)
+
+    def gradient(rows):
+        kernels.embedding_gradient[(8192,)](data, out, rows, 512)
+
+    def scan(inside):
+        kernels.running_peak[(1056,)](data, out, 16384, inside, 256, num_warps=8)
+
+    def dropouts(programs):
+        kernels.dropout[(programs,)](data, out, 3 * 4096 // programs, 1024)
+
+    def schedule(dtype):
+        kernels.noise_schedule[(1 << 14,)](data, out, dtype, 1024)
+
+    def adapter(how):
+        kernels.low_rank[(2048,)](halves, out, 256, 32, how)
+
+    many, halves = 1 << 24, data.half()
     return [
         case("fused_heads", "uncoalesced", gated, (1 << 22, 3, 12), (1 << 22, 1 << 22, 1)),
         case("cache_layout", "uncoalesced", cache, (1, 8192), (1024, 1)),
@@ -91,6 +128,13 @@ def _triton(data, out):
         case("similarity", "no_tensor_cores", similar, ("ieee",), ("tf32",)),
         case("one_sequence", "tail", decode, (32,), (1024,)),
         case("gated_warps", "occupancy", gated, (many, many, 1, 32, 1), (many, many, 1)),
-        healthy("dropout", lambda: kernels.dropout[(1 << 15,)](data, out, 1024)),
+        case("pooling", "uncoalesced", pool, (1, 512), (1024, 1)),
+        case("token_tiles", "spills", moments, (16, 2), (1, 4)),
+        case("padding_token", "atomics", gradient, (1,), (8192,)),
+        case("running_peak", "barrier", scan, (True,), (False,)),
+        case("schedule", "double_precision", schedule, (tl.float64,), (tl.float32,)),
+        case("adapter", "no_tensor_cores", adapter, ("by hand",), ("dot",)),
+        case("few_dropouts", "tail", dropouts, (48,), (1536,)),
+        healthy("dropout", lambda: kernels.dropout[(1 << 15,)](data, out, 1, 1024)),
         healthy("swiglu", lambda: gated(many, many, 1)),
     ]

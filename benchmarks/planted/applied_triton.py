@@ -53,7 +53,7 @@ def similarities(x, out, n: tl.constexpr, width: tl.constexpr, tile: tl.constexp
     for start in range(0, width, 32):
         k = start + tl.arange(0, 32)
         left = tl.load(x + rows[:, None] * width + k[None, :])
-        right = tl.load(x + n * width + k[:, None] * n + columns[None, :])
+        right = tl.load(x + (n + columns[None, :]) * width + k[:, None])
         sums = tl.dot(left, right, sums, input_precision=how)  # planted: similarity
     tl.store(out + rows[:, None] * n + columns[None, :], sums)
 
@@ -69,6 +69,65 @@ def decode_step(keys, out, length: tl.constexpr, width: tl.constexpr, step: tl.c
 
 
 @triton.jit
-def dropout(x, out, block: tl.constexpr):
+def dropout(x, out, steps: tl.constexpr, block: tl.constexpr):
+    for step in range(steps):
+        at = (tl.program_id(0) * steps + step) * block + tl.arange(0, block)
+        tl.store(out + at, tl.where(tl.rand(1, at) > 0.1, tl.load(x + at) / 0.9, 0.0))
+
+
+@triton.jit(do_not_specialize=["token_stride", "channel_stride"])
+def mean_pool(x, out, token_stride, channel_stride, tokens: tl.constexpr, block: tl.constexpr):
+    channel, sums = tl.program_id(0) * block + tl.arange(0, block), tl.zeros((block,), tl.float32)
+    first = x + tl.program_id(1) * tokens * 1024 + channel * channel_stride
+    for token in tl.range(tokens, loop_unroll_factor=8):
+        sums += tl.load(first + token * token_stride)  # planted: pooling
+    tl.store(out + tl.program_id(1) * 1024 + channel, sums / tokens)
+
+
+@triton.jit
+def moments(x, out, tokens: tl.constexpr, width: tl.constexpr):
+    at = (tl.program_id(0) * tokens + tl.arange(0, tokens)[:, None]) * width + tl.arange(0, width)[None, :]
+    values = tl.load(x + at)  # planted: token_tiles
+    centred = values - tl.sum(values, 1)[:, None] / width  # planted: token_tiles
+    scale = tl.rsqrt(tl.sum(centred * centred, 1) / width + 1e-5)  # planted: token_tiles
+    tl.store(out + at, centred * scale[:, None])  # planted: token_tiles
+
+
+@triton.jit
+def embedding_gradient(x, table, rows: tl.constexpr, width: tl.constexpr):
+    token, at = tl.program_id(0), tl.arange(0, width)
+    gradient = tl.load(x + token * width + at)
+    tl.atomic_add(table + token % rows * width + at, gradient, sem="relaxed")  # planted: padding_token
+
+
+@triton.jit
+def running_peak(x, out, n: tl.constexpr, inside: tl.constexpr, block: tl.constexpr):
+    row, peak, peaks = x + tl.program_id(0) * n, 0.0, tl.zeros((block,), tl.float32)
+    for start in range(0, n, block):
+        values = tl.abs(tl.load(row + start + tl.arange(0, block)))
+        if inside:
+            peak = tl.maximum(peak, tl.max(values, 0))  # planted: running_peak
+        else:
+            peaks = tl.maximum(peaks, values)
+    tl.store(out + tl.program_id(0), peak if inside else tl.max(peaks, 0))
+
+
+@triton.jit
+def noise_schedule(x, out, dtype: tl.constexpr, block: tl.constexpr):
     at = tl.program_id(0) * block + tl.arange(0, block)
-    tl.store(out + at, tl.where(tl.rand(1, at) > 0.1, tl.load(x + at) / 0.9, 0.0))
+    signal = tl.cos((tl.load(x + at).to(dtype) + 0.008) * 1.55)  # planted: schedule
+    tl.store(out + at, tl.log(signal * signal / (1 - signal * signal)))  # planted: schedule
+
+
+@triton.jit
+def low_rank(x, out, width: tl.constexpr, tile: tl.constexpr, how: tl.constexpr):
+    tokens, ranks, k = tl.program_id(0) * tile + tl.arange(0, tile), tl.arange(0, tile), tl.arange(0, 16)
+    sums = tl.zeros((tile, tile), tl.float32)
+    for start in range(0, width, 16):
+        left = tl.load(x + tokens[:, None] * width + start + k[None, :])
+        right = tl.load(x + (start + k[:, None]) * tile + ranks[None, :])
+        if how == "dot":
+            sums = tl.dot(left, right, sums)
+        else:
+            sums += tl.sum(left[:, :, None].to(tl.float32) * right[None, :, :], 1)  # planted: adapter
+    tl.store(out + tokens[:, None] * tile + ranks[None, :], sums)

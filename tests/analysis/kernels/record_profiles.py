@@ -82,7 +82,7 @@ def save(recorded):
 
 
 if __name__ == "__main__":
-    from benchmarks.planted import everyday
+    from benchmarks.planted import applied, everyday
     from benchmarks.planted.cases import cases, planted_lines
 
     save(
@@ -93,5 +93,5 @@ if __name__ == "__main__":
             _recorded(c.slow),
             c.mended and _recorded(c.mended),
         )
-        for c in (*cases(), *everyday.cases())
+        for c in (*cases(), *everyday.cases(), *applied.cases())
     )

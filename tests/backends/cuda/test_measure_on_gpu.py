@@ -1,6 +1,7 @@
 import json
 import shutil
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -12,6 +13,13 @@ import gpugauge as gg
 
 pytestmark = pytest.mark.gpu
 CYCLES = 200_000  # about 100 µs
+BUSY = """
+import torch
+
+torch.cuda._sleep(1 << 34)
+print(flush=True)
+torch.cuda.synchronize()
+"""
 WHILE_LOOPS = """
 import ctypes, json, sys
 import gpugauge as gg
@@ -112,6 +120,18 @@ def test_every_turn_of_a_while_node_counts(spin_ns, tmp_path, python):
     (early, told), (late, _) = map(json.loads, done.out.splitlines())
     assert [*early, *late] == pytest.approx([20 * spin_ns] * 4, rel=0.08)
     assert "WHILE" in told
+
+
+def test_another_process_s_turns_are_not_a_graph_s_unrecorded_work(torch, x):
+    small = x[:1024].clone()
+    graph = graph_of(torch, lambda: [small.add_(1) for _ in range(3000)])  # longer than a turn
+    with subprocess.Popen([sys.executable, "-c", BUSY], stdout=subprocess.PIPE) as other:
+        try:
+            assert other.stdout.readline()
+            m = gg.measure(graph.replay, iterations=16)
+        finally:
+            other.kill()
+    assert {each.kind for each in m.dispatches} == {"kernel"}
 
 
 def test_the_clock_is_that_of_the_kernels_own_cycles(torch):

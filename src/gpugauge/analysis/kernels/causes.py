@@ -25,8 +25,6 @@ _LEAST_PRODUCTS_FOR_BYTE, _LEAST_PRODUCT_SHARE = 2.0, 0.08
 _LEAST_PRODUCTS_FOR_STORED_BYTE = 14
 # A contiguous access that is not aligned, as in a stencil, touches up to this many times its sectors.
 _MISALIGNED = 1.5
-# L2 does a floating-point atomic on one address at a third of the rate that its counter takes for the peak.
-_ATOMIC_PEAK = 1 / 3
 # Warps wait this much of their time for the few atomics that end a reduction, as they would for any access.
 _LEAST_ATOMIC_WAIT = 0.25
 # The instructions around one that belong with it, as do those of a compare-and-swap loop.
@@ -44,6 +42,12 @@ def faults(launch: Launch) -> dict[str, Fault]:
     """
     least = max(LEAST_SHARE, LEAST_NS / max(launch.dispatch.time.value, 1))
     found = _found(launch, _IDLENESS + _WASTE, least)
+    if (spills := found.get("spills")) and (few := found.get("occupancy")) and few.variant == "registers":
+        # A kernel that spills has no registers to give up. Keeping fewer values live mends both.
+        found["spills"] = spills._replace(
+            saving=1 - (1 - spills.saving) * (1 - found.pop("occupancy").saving),
+            evidence=f"{spills.evidence} The registers allow {launch.occupancy.share:.0%} of an SM's warps.",
+        )
     if (product := found.pop("no_tensor_cores", None)) is not None:
         # Rewriting the product would end its other faults too. They are quicker to mend, so they go first.
         # Triton and libraries do not let their users choose how shared memory is laid out.
@@ -171,7 +175,8 @@ def _global_atomics(launch: Launch) -> Fault | None:
     waited = launch.shares[executed > 0].sum() + launch.stalled("membar")[executed == 0].sum()
     evidence = f"Warps wait on atomics in global memory for {waited:.0%} of their time."
     # Everything else queues behind a saturated slice of L2, so the wait shows on other instructions too.
-    if (unit := launch.busy.get(ATOMIC_UNIT, 0.0)) >= max(SATURATED * _ATOMIC_PEAK, launch.busiest):
+    if launch.queues_for_atomics:
+        unit = launch.busy[ATOMIC_UNIT]
         waited, evidence = 1.0, f"{evidence} They keep one of L2's atomic units at {unit:.0%} of its peak."
     elif launch.counts and launch.counts.threads[executed > 0].sum() <= math.prod(launch.dispatch.grid or ()):
         return None  # one for each block is how a reduction should end

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpugauge.analysis.kernels.verdicts import SATURATED, busy_shares, counter_value
 from gpugauge.columns.arrays import Bools, Floats
-from gpugauge.model.counters import UNITS
+from gpugauge.model.counters import ATOMIC_UNIT, UNITS
 from gpugauge.model.instructions import WARP_THREADS, Counts, KernelProfile, Op, SmLimits
 from gpugauge.model.measurement import Dispatch
 
@@ -25,6 +25,9 @@ SECTOR_BYTES = 32
 _SECTORS_IN_LINE = 4
 # DRAM is read two sectors at a time.
 _DRAM_BYTES_FOR_SECTOR = 64
+# L2 does a floating-point atomic on one address at a third of the rate that its counter takes for the peak.
+_ATOMIC_PEAK = 1 / 3
+_WORDS_IN_SECTOR = 8
 
 # For some units, the share of its work that would be left.
 Left = Mapping[str, float]
@@ -94,6 +97,13 @@ class Launch:
     @cached_property
     def busiest(self) -> float:
         return max(self.busy.values(), default=0.0)
+
+    @cached_property
+    def queues_for_atomics(self) -> bool:
+        """Whether one of L2's atomic units sets the kernel's pace."""
+        unit, atomics, counts = self.busy.get(ATOMIC_UNIT, 0.0), self.having(Op.GLOBAL_ATOMIC), self.counts
+        collide = counts and counts.threads[atomics].sum() > _WORDS_IN_SECTOR * counts.sectors[atomics].sum()
+        return unit / _ATOMIC_PEAK >= SATURATED and unit / (_ATOMIC_PEAK if collide else 1) >= self.busiest
 
     @cached_property
     def shares(self) -> Floats:
@@ -169,11 +179,10 @@ class Launch:
     def left_without(self, counts: Counts, sectors: float = 0.0, l1_cycles: float = 0.0) -> Left:
         """What the memory units are left with, without that many sectors and cycles of L1."""
         all_sectors = counts.sectors.sum() + counts.local_sectors.sum()
-        all_cycles = counts.cache_lines.sum() + counts.wavefronts.sum() + lines_of(counts.local_sectors).sum()
         dram_bytes = counter_value(self.dispatch, "dram_bytes") or 1
         needed = (all_sectors - sectors) * SECTOR_BYTES / dram_bytes
         return {
-            "L1": 1 - l1_cycles / max(all_cycles, 1),
+            "L1": 1 - l1_cycles / max(l1_cycles_of(counts), 1),
             "L2": 1 - sectors / max(all_sectors, 1),
             "DRAM": min(1, max(needed, 1 - sectors * _DRAM_BYTES_FOR_SECTOR / dram_bytes)),
         }
@@ -219,6 +228,11 @@ def counts_by_launch(counts: Counts, launches: Sequence[Dispatch]) -> Callable[[
         return replace(own, sectors=sectors, cache_lines=cache_lines, wavefronts=wavefronts)
 
     return part
+
+
+def l1_cycles_of(counts: Counts) -> float:
+    """The cycles of L1 that a kernel's global, shared and local memory take."""
+    return float((counts.cache_lines + counts.wavefronts + lines_of(counts.local_sectors)).sum())
 
 
 def lines_of(sectors: Floats) -> Floats:

@@ -2,7 +2,9 @@
 
 import math
 
-from gpugauge.analysis.kernels.costs import ATTAINABLE, Fault, Launch
+import numpy as np
+
+from gpugauge.analysis.kernels.costs import ATTAINABLE, Fault, Launch, l1_cycles_of
 from gpugauge.analysis.kernels.verdicts import SATURATED, SHORT_NS, counter_value
 from gpugauge.model.counters import ACHIEVED_OCCUPANCY, ACTIVE_SMS, ATOMIC_UNIT, BUSIEST_SM
 from gpugauge.model.instructions import WARP_THREADS, Op
@@ -94,8 +96,8 @@ def idle_sms(launch: Launch) -> Fault | None:
         return None
     # The SMs' own units are idle with them. Those that they share are not.
     shared = max((launch.busy.get(unit, 0.0) for unit in ("DRAM", "L2", ATOMIC_UNIT)), default=0.0)
-    if launch.busy.get(ATOMIC_UNIT) == launch.busiest:  # they have ended, and their atomics are still queued
-        return None
+    if launch.queues_for_atomics or launch.busy.get(ATOMIC_UNIT) == launch.busiest:
+        return None  # they have ended, and their atomics are still queued
     # Equal blocks leave SMs idle if their last round is not full, be it one for each SM or all that fit.
     unfilled = max(
         1 - rounds / math.ceil(rounds) for rounds in (blocks / sms, max(launch.occupancy.waves, 1))
@@ -118,9 +120,17 @@ def barrier(launch: Launch) -> Fault | None:
     waits = launch.stalled("barrier")
     meetings = counts.executed[barriers].sum() / (counts.executed[0] or math.inf) if counts else 0
     evidence = f"Warps spend {waits.sum():.0%} of their time waiting for the rest of their block."
-    if meetings >= _MANY_MEETINGS:
-        shuffles = launch.having(Op.SHUFFLE) & (launch.near(barriers, _REDUCTION_REACH) == 1)
-        waits = waits + launch.working * launch.near(barriers | shuffles, 1)
+    # A lone thread that works for its block can keep a unit busy, with one lane of each instruction.
+    left = dict(launch.left_with_full_warps(launch.idle_lanes))
+    if counts and meetings >= _MANY_MEETINGS:
+        is_between = launch.near(barriers, _REDUCTION_REACH) == 1
+        shuffles = launch.having(Op.SHUFFLE) & is_between
+        # Most warps have no part in a level of a tree. Its loads and stores still take them a cycle of L1.
+        empty = np.maximum(counts.executed - counts.wavefronts, 0)
+        empty *= launch.having(Op.SHARED_LOAD, Op.SHARED_STORE) & is_between
+        left["L1"] *= 1 - empty.sum() / max(empty.sum() + l1_cycles_of(counts), 1)
+        wasted = np.maximum(launch.near(barriers | shuffles, 1), empty / np.maximum(counts.executed, 1))
+        waits = waits + launch.working * wasted
         evidence = (
             f"Each warp meets the rest of its block {meetings:,.0f} times. That takes {waits.sum():.0%} of "
             "the warps' time" + (", with the shuffles around it." if shuffles.any() else ".")
@@ -128,8 +138,6 @@ def barrier(launch: Launch) -> Fault | None:
     least = _MOSTLY_AT_BARRIERS if launch.has_counters else _NEARLY_ALWAYS_AT_BARRIERS
     if waits.sum() < least or _feeds_tensor_cores(launch):
         return None
-    # A lone thread that works for its block can keep a unit busy, with one lane of each instruction.
-    left = launch.left_with_full_warps(launch.idle_lanes)
     return launch.fault(left, waits.sum(), evidence, launch.stalled("barrier"))
 
 

@@ -53,7 +53,8 @@ _NEXT_STEPS = {
     ),
     "no_tensor_cores": (
         "Call cuBLAS or CUTLASS, or multiply tiles with wmma, in half, bfloat16 or TF32.",
-        'Use tl.dot, on float16 or bfloat16 operands or with input_precision="tf32".',
+        'Use tl.dot, on float16 or bfloat16 operands, or with input_precision="tf32" on operands that are '
+        "both contiguous along K.",
         'Use bfloat16 or float16, or allow TF32: torch.set_float32_matmul_precision("high").',
     ),
     "registers": (
