@@ -339,7 +339,7 @@ template <bool slow> __device__ void classes(const float* in, float* out, int n)
         state = state * 1664525 + 1013904223;
         if (slow) counts[state >> 27] += 1;  // planted: classes
 #pragma unroll
-        for (int c = 0; c < 32; c++) counts[c] += !slow && state >> 27 == c;
+        for (int c = 0; c < 32; c++) if (!slow) counts[c] += state >> 27 == c;
     }
 #pragma unroll
     for (int c = 0; c < 32; c++) out[c * THREADS + THREAD] = counts[c];

@@ -19,6 +19,8 @@ _THIN_GRID = 0.4  # of a wave
 _TENSOR_PIPELINE = 0.15
 # Without counters, the warps that still work may be keeping DRAM busy, so it takes more.
 _MOSTLY_AT_BARRIERS, _NEARLY_ALWAYS_AT_BARRIERS = 0.4, 0.75
+# A reduction in a loop also keeps the next turn's loads from starting, so it takes less.
+_OFTEN_REDUCING = 0.3
 _MANY_MEETINGS = 32  # more than a tree or a scan over a block needs
 # A reduction over a block has its shuffles within this many instructions of its barrier.
 _REDUCTION_REACH = 16
@@ -120,6 +122,7 @@ def barrier(launch: Launch) -> Fault | None:
     waits = launch.stalled("barrier")
     meetings = counts.executed[barriers].sum() / (counts.executed[0] or math.inf) if counts else 0
     evidence = f"Warps spend {waits.sum():.0%} of their time waiting for the rest of their block."
+    least = _MOSTLY_AT_BARRIERS if launch.has_counters else _NEARLY_ALWAYS_AT_BARRIERS
     # A lone thread that works for its block can keep a unit busy, with one lane of each instruction.
     left = dict(launch.left_with_full_warps(launch.idle_lanes))
     if counts and meetings >= _MANY_MEETINGS:
@@ -131,11 +134,11 @@ def barrier(launch: Launch) -> Fault | None:
         left["L1"] *= 1 - empty.sum() / max(empty.sum() + l1_cycles_of(counts), 1)
         wasted = np.maximum(launch.near(barriers | shuffles, 1), empty / np.maximum(counts.executed, 1))
         waits = waits + launch.working * wasted
+        least = _OFTEN_REDUCING if shuffles.any() and launch.has_counters else least
         evidence = (
             f"Each warp meets the rest of its block {meetings:,.0f} times. That takes {waits.sum():.0%} of "
             "the warps' time" + (", with the shuffles around it." if shuffles.any() else ".")
         )
-    least = _MOSTLY_AT_BARRIERS if launch.has_counters else _NEARLY_ALWAYS_AT_BARRIERS
     if waits.sum() < least or _feeds_tensor_cores(launch):
         return None
     return launch.fault(left, waits.sum(), evidence, launch.stalled("barrier"))

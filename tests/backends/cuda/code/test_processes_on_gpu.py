@@ -95,6 +95,20 @@ def test_a_graph_that_torch_compile_captures_during_the_explanation_gets_verdict
     program(GRAPH, code)
 
 
+def test_reductions_count_on_the_kernels_own_lines_beside_torch_compile(program, tmp_path, monkeypatch):
+    code = """
+        import gpugauge as gg, torch
+        from tests.backends.cuda.triton_kernel import column_max
+        x, out = torch.rand(2, 4096, 4096, device="cuda")
+        compiled = torch.compile(lambda x: torch.nn.functional.layer_norm(x.sin(), (4096,)))
+        m = gg.explain(lambda: (column_max[(4096,)](x, out, 4096), compiled(x)))
+        assert [len({line.file for line in each.lines}) for each in m.dispatches] == [1, 1], m
+    """
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    program("", code)
+    program("", code)  # which finds the kernel in torch.compile's cache
+
+
 def test_under_gpugauge_run_there_are_samples_and_the_recording_goes_on(program, tmp_path):
     code = """
         m = gg.explain(x.abs)

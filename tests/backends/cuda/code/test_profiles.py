@@ -171,18 +171,17 @@ def test_without_lines_or_without_code_the_reasons_remain(tmp_path):
         assert (found.lines, found.sampled[:, found.reasons.index("barrier")].sum()) == ([], 7)
 
 
-def test_tritons_library_lines_count_on_their_callers(tmp_path, monkeypatch):
-    (entry := tmp_path / "ENTRY").mkdir()
-    line = f".loc 2 191 4 // standard.py:191:4 @[ {Path(__file__).name}:18:9 ]"
-    cubin = assembled(entry, __file__, "/env/site-packages/triton/language/standard.py", line)
+@pytest.mark.parametrize("own", [__file__, "/tmp/torchinductor_me/ab/generated.py"])
+@pytest.mark.parametrize("folder", ["chosen", "cache", "inductor/triton/1"])
+def test_tritons_library_lines_count_on_their_callers(tmp_path, monkeypatch, own, folder):
+    (entry := tmp_path / folder / "ENTRY").mkdir(parents=True)
+    line = f".loc 2 191 4 // standard.py:191:4 @[ {Path(own).name}:18:9 ]"
+    cubin = assembled(entry, own, "/env/site-packages/triton/language/standard.py", line)
     assert 191 in {at.line for at in source_lines(cubin, "dot")}
-    monkeypatch.setitem(
-        sys.modules, "triton", SimpleNamespace(knobs=SimpleNamespace(cache=SimpleNamespace(dir=tmp_path)))
-    )
-    assert {(at.path, at.line > 17) for at in source_lines(cubin, "dot")} == {
-        (__file__, False),
-        (__file__, True),
-    }
+    cache = SimpleNamespace(dir=tmp_path / "chosen", get_triton_dir=tmp_path.joinpath)
+    monkeypatch.setitem(sys.modules, "triton", SimpleNamespace(knobs=SimpleNamespace(cache=cache)))
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
+    assert {(at.path, at.line > 17) for at in source_lines(cubin, "dot")} == {(own, False), (own, True)}
 
 
 @pytest.mark.parametrize("opening", ['r"""\n', '"""\\\n\n'])

@@ -25,11 +25,15 @@ _PTX_PLACE = re.compile(r"([^\s\[]+):(\d+):\d+")
 
 
 def source_lines(cubin: Cubin, kernel: str) -> list[SourceLine | None]:
-    """For each instruction, the innermost line that is the user's, or else a library's. None without any."""
+    """For each instruction, the innermost line of the user's or of the Python file that defines the kernel.
+
+    Failing that, it is a library's line, or None.
+    """
     lines = cubin.lines(kernel)
     if any(line and line.path.endswith(".py") and not _is_users(line.path) for line in set(lines)):
         lines = _with_triton_callers(cubin, kernel) or lines
-    own = {line: line.innermost(_is_users) for line in set(lines) if line}
+    home = next((line.path for line in lines if line and line.path.endswith(".py")), None)
+    own = {line: line.innermost(lambda path: path == home or _is_users(path)) for line in set(lines) if line}
     first = next((own[line] for line in lines if line), None)
     if first and not Path(first.path).exists() and (found := _embedded_source(kernel, first.line)):
         path, before = found
@@ -73,11 +77,23 @@ def _with_triton_callers(cubin: Cubin, kernel: str) -> list[SourceLine | None] |
 
 
 def triton_cubins(kernel: str) -> Iterator[Path]:
-    """The files of the kernels of this name in Triton's cache."""
-    with suppress(OSError, KeyError, AttributeError):
-        for entry in os.scandir(sys.modules["triton"].knobs.cache.dir):
-            if (file := Path(entry.path, f"{kernel}.cubin")).is_file():
-                yield file
+    """The files of the kernels of this name in Triton's caches."""
+    for folder in _triton_caches():
+        with suppress(OSError):
+            for entry in os.scandir(folder):
+                if (file := Path(entry.path, f"{kernel}.cubin")).is_file():
+                    yield file
+
+
+def _triton_caches() -> set[Path]:
+    """torch.compile has a cache for each device, and points Triton at one of them when it first compiles."""
+    folders = set()
+    with suppress(KeyError, AttributeError):
+        cache = sys.modules["triton"].knobs.cache
+        folders = {Path(cache.dir), Path(cache.get_triton_dir("cache"))}
+    if inductor := os.environ.get("TORCHINDUCTOR_CACHE_DIR"):
+        folders.update(Path(inductor).glob("triton/*"))
+    return folders
 
 
 def _triton_ptx(cubin: Cubin, kernel: str) -> str | None:
