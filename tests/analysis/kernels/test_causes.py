@@ -168,9 +168,11 @@ def test_samples_alone_as_in_a_graph_give_a_verdict_and_accuse_no_twin(name):
         True
     ] * 2
     assert kind not in [cause.kind for cause in mended.causes]
-    # One hides behind strided loads, and the others' warps are at their barriers for under 75% of the time.
-    hidden = ("drag", "norm_leader", "serial_scan", "sum_inside")
-    if kind in ("spills", "atomics", "double_precision", "barrier") and name not in hidden:
+    # One hides behind strided loads. In two, it is the loads that wait, behind the atomics.
+    hidden = name in ("drag", "group_sums", "clusters")
+    if (kind in ("spills", "atomics", "double_precision") and not hidden) or slow.stalls.get(
+        "barrier", 0
+    ) > 0.8:
         assert slow.causes[0].kind == kind
 
 

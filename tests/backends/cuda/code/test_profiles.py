@@ -175,7 +175,9 @@ def test_without_lines_or_without_code_the_reasons_remain(tmp_path):
 @pytest.mark.parametrize("folder", ["chosen", "cache", "inductor/triton/1"])
 def test_tritons_library_lines_count_on_their_callers(tmp_path, monkeypatch, own, folder):
     (entry := tmp_path / folder / "ENTRY").mkdir(parents=True)
-    line = f".loc 2 191 4 // standard.py:191:4 @[ {Path(own).name}:18:9 ]"
+    line = f""".loc 2 191 4 // standard.py:191:4 @[ {Path(own).name}:18:9 ]
+        red.global.add.f64 [at + 16], wide;
+        .loc 1 0 9 // {Path(own).name}:0:9"""
     cubin = assembled(entry, own, "/env/site-packages/triton/language/standard.py", line)
     assert 191 in {at.line for at in source_lines(cubin, "dot")}
     cache = SimpleNamespace(dir=tmp_path / "chosen", get_triton_dir=tmp_path.joinpath)

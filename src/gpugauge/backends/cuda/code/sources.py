@@ -62,10 +62,12 @@ def _with_triton_callers(cubin: Cubin, kernel: str) -> list[SourceLine | None] |
     at: SourceLine | None = None
     of_ptx_line: list[SourceLine | None] = [None]
     for text in ptx.split("\n"):
-        if text.lstrip().startswith(".loc"):
+        places = _PTX_PLACE.findall(text) if text.lstrip().startswith(".loc") else []
+        # Line 0 marks code that the compiler has moved. It stays with the line before, as in the cubin.
+        if places := [(name, int(line)) for name, line in places if int(line)]:
             at = None
-            for name, line in reversed(_PTX_PLACE.findall(text)):
-                at = SourceLine(paths.get(name, name), int(line), at) if int(line) else at
+            for name, line in reversed(places):
+                at = SourceLine(paths.get(name, name), line, at)
         of_ptx_line.append(at)
     pairs = zip(cubin.lines(kernel), cubin.lines(kernel, ".nv_debug_line_sass"), strict=True)
     return [
