@@ -169,10 +169,10 @@ def test_samples_alone_as_in_a_graph_give_a_verdict_and_accuse_no_twin(name):
     ] * 2
     assert kind not in [cause.kind for cause in mended.causes]
     # One hides behind strided loads. In two, it is the loads that wait, behind the atomics.
-    hidden = name in ("drag", "group_sums", "clusters")
-    if (kind in ("spills", "atomics", "double_precision") and not hidden) or slow.stalls.get(
-        "barrier", 0
-    ) > 0.8:
+    # In one, the lone thread that its block waits for keeps the SM busy.
+    hidden = name in ("drag", "group_sums", "clusters", "shared_table")
+    shows = kind in ("spills", "atomics", "double_precision") or slow.stalls.get("barrier", 0) > 0.75
+    if shows and not hidden:
         assert slow.causes[0].kind == kind
 
 
