@@ -1,6 +1,8 @@
 """Kernels from applications, in CUDA and Triton: with faults, their twins, and healthy ones."""
 
-from benchmarks.planted.cases import HERE, Case, cuda_launcher
+import functools
+
+from benchmarks.planted.cases import HERE, cuda_launcher, relaunched_case, triton_case, twins_case
 from benchmarks.planted.everyday import healthy
 
 CUDA_SOURCE, TRITON_SOURCE = HERE / "applied.cu", HERE / "applied_triton.py"
@@ -17,14 +19,8 @@ def cases():
 
 def _cuda(data, out):
     launch = cuda_launcher(CUDA_SOURCE, data, out)
-
-    def twins(name, kind, grid, block, n, mended_grid=None):
-        mended = launch(f"{name}_mended", mended_grid or grid, block, n)
-        return Case(name, kind, CUDA_SOURCE, launch(f"{name}_slow", grid, block, n), mended)
-
-    def relaunched(name, kind, kernel, slow, mended):
-        return Case(name, kind, CUDA_SOURCE, launch(kernel, *slow), launch(kernel, *mended))
-
+    twins = functools.partial(twins_case, CUDA_SOURCE, launch)
+    relaunched = functools.partial(relaunched_case, CUDA_SOURCE, launch)
     walks, pixels = 1 << 22, 1 << 22
     spread = (8, 512), 256, pixels
     return [
@@ -73,8 +69,7 @@ def _triton(data, out):
 
     from benchmarks.planted import applied_triton as kernels
 
-    def case(name, kind, launch, slow, mended):
-        return Case(name, kind, TRITON_SOURCE, lambda: launch(*slow), lambda: launch(*mended))
+    case = functools.partial(triton_case, TRITON_SOURCE)
 
     def gated(count, apart, step, block=1024, warps=4):
         kernels.gated[(count // block,)](data, out, apart, step, block, num_warps=warps)

@@ -59,22 +59,29 @@ def cuda_launcher(source, data, out):
     return launch
 
 
+def twins_case(source, launch, name, kind, grid, block, n, mended_grid=None):
+    """The kernels NAME_slow and NAME_mended."""
+    mended = launch(f"{name}_mended", mended_grid or grid, block, n)
+    return Case(name, kind, source, launch(f"{name}_slow", grid, block, n), mended)
+
+
+def relaunched_case(source, launch, name, kind, kernel, slow, mended):
+    """One CUDA kernel, with a faulty launch and a mended one."""
+    return Case(name, kind, source, launch(kernel, *slow), launch(kernel, *mended))
+
+
+def triton_case(source, name, kind, launch, slow, mended):
+    """A function that launches a kernel, with faulty arguments and mended ones."""
+    return Case(name, kind, source, lambda: launch(*slow), lambda: launch(*mended))
+
+
 def _cuda_cases(data, out):
     import cupy
 
     launch = cuda_launcher(CUDA_SOURCE, data, out)
+    twins = functools.partial(twins_case, CUDA_SOURCE, launch)
+    relaunched = functools.partial(relaunched_case, CUDA_SOURCE, launch)
     sms = cupy.cuda.Device().attributes["MultiProcessorCount"]
-
-    def twins(name, kind, grid, block, n, mended_grid=None):
-        slow, mended = (
-            launch(f"{name}_slow", grid, block, n),
-            launch(f"{name}_mended", mended_grid or grid, block, n),
-        )
-        return Case(name, kind, CUDA_SOURCE, slow, mended)
-
-    def relaunched(name, kind, kernel, slow, mended):
-        return Case(name, kind, CUDA_SOURCE, launch(kernel, *slow), launch(kernel, *mended))
-
     full, big = 8 * sms, 1 << 25
     return [
         twins("transpose", "uncoalesced", (256, 256), (32, 8), 8192),
@@ -112,8 +119,7 @@ def _triton_cases(data, out):
 
     halves = data.half()
 
-    def case(name, kind, launch, slow, mended):
-        return Case(name, kind, TRITON_SOURCE, lambda: launch(*slow), lambda: launch(*mended))
+    case = functools.partial(triton_case, TRITON_SOURCE)
 
     def scale(count, stride, block, warps):
         kernels.scale[(count // block,)](data, out, stride, block, num_warps=warps)

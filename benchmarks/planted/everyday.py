@@ -3,7 +3,7 @@
 import functools
 from pathlib import Path
 
-from benchmarks.planted.cases import HERE, Case, cuda_launcher
+from benchmarks.planted.cases import HERE, Case, cuda_launcher, triton_case
 
 CUDA_SOURCE, TRITON_SOURCE, OWN_SOURCE = HERE / "everyday.cu", HERE / "everyday_triton.py", Path(__file__)
 
@@ -98,8 +98,7 @@ def _triton(data, out):
 
     halves, half_out = data.half(), out.view(data.half().dtype)
 
-    def case(name, kind, launch, slow, mended):
-        return Case(name, kind, TRITON_SOURCE, lambda: launch(*slow), lambda: launch(*mended))
+    case = functools.partial(triton_case, TRITON_SOURCE)
 
     def add(count, block=1024, warps=4, stride=1):
         kernels.add[(count // block,)](data, data[1 << 25 :], out, stride, block, num_warps=warps)
