@@ -7,7 +7,7 @@ import numpy as np
 from gpugauge.analysis.kernels.costs import ATTAINABLE, Fault, Launch, l1_cycles_of
 from gpugauge.analysis.kernels.verdicts import SATURATED, SHORT_NS, counter_value
 from gpugauge.model.counters import ACHIEVED_OCCUPANCY, ACTIVE_SMS, ATOMIC_UNIT, BUSIEST_SM
-from gpugauge.model.instructions import WARP_THREADS, Op
+from gpugauge.model.instructions import WARP_THREADS, Counts, Op
 from gpugauge.model.units import counted
 
 # Even the SMs of a balanced kernel do not all start and end together.
@@ -118,30 +118,41 @@ def idle_sms(launch: Launch) -> Fault | None:
 
 def barrier(launch: Launch) -> Fault | None:
     """Warps that wait for a few of their block, or meet it again and again, as for a sum in a loop."""
-    barriers, counts = launch.having(Op.BARRIER), launch.counts
-    waits = launch.stalled("barrier")
-    meetings = counts.executed[barriers].sum() / (counts.executed[0] or math.inf) if counts else 0
-    evidence = f"Warps spend {waits.sum():.0%} of their time waiting for the rest of their block."
-    least = _MOSTLY_AT_BARRIERS if launch.has_counters else _NEARLY_ALWAYS_AT_BARRIERS
-    # A lone thread that works for its block can keep a unit busy, with one lane of each instruction.
-    left = dict(launch.left_with_full_warps(launch.idle_lanes))
-    if counts and meetings >= _MANY_MEETINGS:
-        is_between = launch.near(barriers, _REDUCTION_REACH) == 1
-        shuffles = launch.having(Op.SHUFFLE) & is_between
-        # Most warps have no part in a level of a tree. Its loads and stores still take them a cycle of L1.
-        empty = np.maximum(counts.executed - counts.wavefronts, 0)
-        empty *= launch.having(Op.SHARED_LOAD, Op.SHARED_STORE) & is_between
-        left["L1"] *= 1 - empty.sum() / max(empty.sum() + l1_cycles_of(counts), 1)
-        wasted = np.maximum(launch.near(barriers | shuffles, 1), empty / np.maximum(counts.executed, 1))
-        waits = waits + launch.working * wasted
-        least = _OFTEN_REDUCING if shuffles.any() and launch.has_counters else least
-        evidence = (
-            f"Each warp meets the rest of its block {meetings:,.0f} times. That takes {waits.sum():.0%} of "
-            "the warps' time" + (", with the shuffles around it." if shuffles.any() else ".")
-        )
-    if waits.sum() < least or _feeds_tensor_cores(launch):
+    if _feeds_tensor_cores(launch):
         return None
-    return launch.fault(left, waits.sum(), evidence, launch.stalled("barrier"))
+    if counts := launch.counts:
+        meetings = counts.executed[launch.having(Op.BARRIER)].sum() / (counts.executed[0] or math.inf)
+        if meetings >= _MANY_MEETINGS:
+            return _many_meetings(launch, counts, meetings)
+    waited = launch.stalled("barrier").sum()
+    if waited < (_MOSTLY_AT_BARRIERS if launch.has_counters else _NEARLY_ALWAYS_AT_BARRIERS):
+        return None
+    # A lone thread that works for its block can keep a unit busy, with one lane of each instruction.
+    left = launch.left_with_full_warps(launch.idle_lanes)
+    evidence = f"Warps spend {waited:.0%} of their time waiting for the rest of their block."
+    return launch.fault(left, waited, evidence, launch.stalled("barrier"))
+
+
+def _many_meetings(launch: Launch, counts: Counts, meetings: float) -> Fault | None:
+    """Barriers in a loop, with the shuffles and the idle levels of a tree that go with them."""
+    barriers = launch.having(Op.BARRIER)
+    is_between = launch.near(barriers, _REDUCTION_REACH) == 1
+    shuffles = launch.having(Op.SHUFFLE) & is_between
+    # Most warps have no part in a level of a tree. Its loads and stores still take them a cycle of L1.
+    empty = np.maximum(counts.executed - counts.wavefronts, 0)
+    empty *= launch.having(Op.SHARED_LOAD, Op.SHARED_STORE) & is_between
+    wasted = np.maximum(launch.near(barriers | shuffles, 1), empty / np.maximum(counts.executed, 1))
+    waited = (launch.stalled("barrier") + launch.working * wasted).sum()
+    least = _OFTEN_REDUCING if shuffles.any() else _MOSTLY_AT_BARRIERS
+    if waited < (least if launch.has_counters else _NEARLY_ALWAYS_AT_BARRIERS):
+        return None
+    left = dict(launch.left_with_full_warps(launch.idle_lanes))
+    left["L1"] *= 1 - empty.sum() / max(empty.sum() + l1_cycles_of(counts), 1)
+    evidence = (
+        f"Each warp meets the rest of its block {meetings:,.0f} times. That takes {waited:.0%} of "
+        "the warps' time" + (", with the shuffles around it." if shuffles.any() else ".")
+    )
+    return launch.fault(left, waited, evidence, launch.stalled("barrier"))
 
 
 def _feeds_tensor_cores(launch: Launch) -> bool:
