@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpugauge.backends.cuda.records import WORK, RecordArray, chosen, concatenated
-from gpugauge.backends.cuda.unrecorded import HALF, follows_unrecorded, idle_gaps
+from gpugauge.backends.cuda.unrecorded import HALF, follows_unrecorded, idle_gaps, is_conditional
 from gpugauge.backends.cuda.work import UNRECORDED, UNRECORDED_NAME
 from gpugauge.columns.arrays import Bools, Ints
 from gpugauge.model.units import duration
@@ -146,7 +146,7 @@ class HiddenTurns:
 
     def _is_first_run(self, some: RecordArray, work: RecordArray) -> Bools:
         """For some of the work, whether it is inside a conditional node and had not run in this recording."""
-        inside = chosen(work, (work["graph"] == 0) & (work["node"] != 0))
+        inside = chosen(work, is_conditional(work))
         firsts = inside[np.unique(inside["node"], return_index=True)[1]]
         self._first_runs = dict(firsts[["node", "start"]].tolist()) | self._first_runs
         return np.isin(some["start"], list(self._first_runs.values()))

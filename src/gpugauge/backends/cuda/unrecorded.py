@@ -34,6 +34,12 @@ def idle_gaps(work: RecordArray, launched_ns: Ints, least_ns: int) -> tuple[Ints
     return before[found], order[1:][found], start[found]
 
 
+def is_conditional(work: RecordArray) -> Bools:
+    """Which work is inside a conditional node. CUPTI gives that a node, but no graph."""
+    inside: Bools = (work["graph"] == 0) & (work["node"] != 0)
+    return inside
+
+
 def follows_unrecorded(some: RecordArray, work: RecordArray) -> Bools:
     """For some of the work, whether a node with a lower index in its graph has no record among it all."""
     recorded, graph = np.unique(work["node"]), some["node"] >> HALF << HALF
@@ -46,7 +52,7 @@ class UnrecordedWork:
     """Finds such gaps in the held calls of one measurement.
 
     The GPU also leaves a gap when it turns to another process. So a gap counts only if a node is missing
-    before it, or if most replays have it at the same place, as they do when a kernel launches a graph.
+    before it, or if most replays have it at the same place, since a missing last node leaves no other sign.
     """
 
     def __init__(self) -> None:
@@ -63,9 +69,8 @@ class UnrecordedWork:
         returns["start"] = calls["end"]
         before, after, start = idle_gaps(work, launches(work, returns)[0], _LEAST_GAP_NS)
         graph, following = np.where(work["graph"][before], before, after), chosen(work, after)
-        is_conditional = (following["graph"] == 0) & (following["node"] != 0)
         counts = self._recur(work, work["graph"][graph], following["node"])
-        counts |= is_conditional | follows_unrecorded(following, work)
+        counts |= is_conditional(following) | follows_unrecorded(following, work)
         counts &= (submit[graph] >= 0) & (work["node"][graph] | work["graph"][graph] != 0)
         graph = graph[counts]
         return pa.table(
