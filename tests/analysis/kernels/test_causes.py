@@ -168,11 +168,14 @@ def test_samples_alone_as_in_a_graph_give_a_verdict_and_accuse_no_twin(name):
         True
     ] * 2
     assert kind not in [cause.kind for cause in mended.causes]
-    # One hides behind strided loads. In two, it is the loads that wait, behind the atomics.
-    # In one, the lone thread that its block waits for keeps the SM busy.
-    hidden = name in ("drag", "group_sums", "clusters", "shared_table")
-    shows = kind in ("spills", "atomics", "double_precision") or slow.stalls.get("barrier", 0) > 0.75
-    if shows and not hidden:
+    hidden = (
+        "drag",  # behind strided loads
+        *("group_sums", "clusters"),  # it is the loads that wait, behind the atomics
+        "shared_table",  # the lone thread that its block waits for keeps the SM busy
+        # Their warps are at barriers for under 75% of the time.
+        *("norm_leader", "serial_scan", "sum_inside", "power_steps", "smoothing", "running_peak"),
+    )
+    if kind in ("spills", "atomics", "double_precision", "barrier") and name not in hidden:
         assert slow.causes[0].kind == kind
 
 
