@@ -1,6 +1,7 @@
 import os
 import time
 
+import loky
 import pytest
 
 from gpugauge import GaugeError, InputError
@@ -41,6 +42,19 @@ def test_a_workers_error_is_raised_as_it_is(eager):
 
 
 def test_a_worker_that_dies_is_an_error_and_not_a_hang(eager):
+    with pytest.raises(GaugeError, match="worker process died"):
+        list(local_map(here_or_there(lambda item: os._exit(1)), range(200), jobs=2))
+
+
+def test_a_worker_that_dies_while_items_are_still_handed_out_is_an_error_too(eager, monkeypatch):
+    submit = loky.ProcessPoolExecutor.submit
+
+    def submit_and_wait(*given):
+        future = submit(*given)
+        future.exception()
+        return future
+
+    monkeypatch.setattr(loky.ProcessPoolExecutor, "submit", submit_and_wait)
     with pytest.raises(GaugeError, match="worker process died"):
         list(local_map(here_or_there(lambda item: os._exit(1)), range(200), jobs=2))
 

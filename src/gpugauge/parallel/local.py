@@ -88,6 +88,7 @@ class _PoolStarter(threading.Thread):
         self._over = threading.Event()
         self._pool: Any = None
         self._results: Iterable[Any] = ()
+        self._broken: BrokenExecutor | None = None
 
     def run(self) -> None:
         began = time.perf_counter()
@@ -118,11 +119,16 @@ class _PoolStarter(threading.Thread):
             started[0].result()
             with self.lock:
                 chunk = max(1, min(int(_CHUNK_S / each_s), len(self._waiting) // (4 * workers)))
-                self._results = self._pool.map(self._function, list(self._waiting), chunksize=chunk)
+                try:
+                    self._results = self._pool.map(self._function, list(self._waiting), chunksize=chunk)
+                except BrokenExecutor as error:  # an item has killed a worker, and might kill the caller too
+                    self._broken = error
                 self._waiting.clear()
 
     def results(self) -> Iterator[Any]:
         try:
+            if self._broken:
+                raise self._broken
             yield from self._results
         except BrokenExecutor:
             raise GaugeError(
