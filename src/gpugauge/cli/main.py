@@ -1,6 +1,7 @@
 """Builds the command from the modules in `commands/`, and turns errors into plain messages."""
 
 import io
+import os
 import pkgutil
 import sys
 from importlib import import_module
@@ -14,15 +15,19 @@ from gpugauge.model.errors import GaugeError
 from gpugauge.model.version import VERSION
 from gpugauge.reports.text import tell
 
-BAD_INPUT, INTERRUPTED = 2, 130
+BAD_INPUT, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> None:
+        """Click would end both cases with status 1, which here means a failed gate."""
         try:
             super().invoke(ctx)
+            print(end="", flush=True)
         except KeyboardInterrupt:
-            sys.exit(INTERRUPTED)  # and not with click's 1, which here means a failed gate
+            sys.exit(INTERRUPTED)
+        except BrokenPipeError:
+            sys.exit(CLOSED_PIPE)
 
 
 def build_app() -> click.Group:
@@ -50,3 +55,14 @@ def main(arguments: list[str] | None = None) -> None:
     except (GaugeError, OSError) as error:
         tell(f"error: {error}")
         sys.exit(BAD_INPUT)
+    finally:
+        _drop_unwritable_output()
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try to write it once more at exit, complain, and change the status to 120."""
+    for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -46,7 +46,7 @@ _PARAGRAPHS = {
 def show(*blocks: Block, most_rows: int = MOST_BRIEF_ROWS) -> None:
     """Print to stdout, in colour on a terminal."""
     if not sys.stdout.isatty():
-        print(render(*blocks, most_rows=most_rows))
+        print(render(*blocks, most_rows=most_rows), flush=True)
         return
     console = Console(markup=False, highlight=False, emoji=False)
     for part in _parts(blocks, most_rows, None):

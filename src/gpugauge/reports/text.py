@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 
 import msgspec
 
@@ -31,8 +32,9 @@ def clipped(text: str) -> str:
 
 
 def tell(message: str) -> None:
-    """Messages go to stderr, which leaves stdout to the data."""
-    print(printable(message, keep_lines=True), file=sys.stderr)
+    """Messages go to stderr, which leaves stdout to the data. One that cannot be written stops nothing."""
+    with suppress(OSError):
+        print(printable(message, keep_lines=True), file=sys.stderr)
 
 
 _ENCODER = msgspec.json.Encoder(enc_hook=str, decimal_format="number")

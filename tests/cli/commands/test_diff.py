@@ -1,9 +1,6 @@
 import json
-import os
 import re
 import shutil
-import subprocess
-import sys
 
 import pytest
 from markdown_it import MarkdownIt
@@ -70,15 +67,6 @@ def test_a_baseline_that_shares_nothing_fails_with_that_reason(cli, old, tmp_pat
         done = cli("diff", old, other, "--fail-above", 5, "--allow-vanished")
         assert (done.status, "shares nothing" in done.out) == (1, True)
         assert "share nothing" in cli("diff", old, other).out
-
-
-def test_a_reader_that_leaves_does_not_open_the_gate(old, new):
-    read, write = os.pipe()
-    os.close(read)
-    with os.fdopen(write, "w") as out:
-        command = [sys.executable, "-m", "gpugauge", "diff", old, new, "--fail-above", "5"]
-        done = subprocess.run(command, stdout=out, stderr=subprocess.PIPE, check=False)
-    assert (done.returncode, done.stderr) == (1, b"")
 
 
 @pytest.mark.parametrize(

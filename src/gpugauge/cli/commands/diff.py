@@ -1,7 +1,7 @@
 """`gpugauge diff`."""
 
-import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -60,12 +60,9 @@ def command(
     status = FAILED_GATE if found.gate and not found.gate.passed else 0
     if page:
         tell(f"Saved {write_diff_report(found, page)}.")
-    try:
+    with suppress(BrokenPipeError):  # a reader that leaves, as `head` does, must not change the verdict
         _print(found, top, as_json, markdown)
         sys.stdout.flush()
-    except BrokenPipeError:
-        # The reader has left, as `head` does, which must not open the gate. Python flushes again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(status)
 
 
