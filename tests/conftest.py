@@ -1,6 +1,7 @@
 import ctypes
 import functools
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -22,6 +23,11 @@ def pytest_addoption(parser):
     parser.addoption(
         "--skip-only-gpu", action="store_true", help="Fail any test that skips, unless it is marked gpu."
     )
+
+
+def pytest_configure():
+    # A shell starts a background job with SIGINT ignored, and the programs under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -92,8 +92,7 @@ def test_a_program_that_exits_without_cleaning_up_keeps_its_status_and_its_work(
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGPIPE, signal.SIGKILL], ids=lambda n: n.name)
 def test_signals_are_the_programs_own(record, number):
     code = f"""
-        import signal, subprocess, sys
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        import subprocess
         child = subprocess.Popen({list(map(str, vulkan("until_killed")))}, stdout=subprocess.PIPE)
         child.stdout.readline()
         child.send_signal({int(number)})

@@ -63,7 +63,6 @@ def test_times_that_python_cannot_hold_are_printed_whole(python, value, shown):
 INTERRUPTED = """
 import os, signal, sys, threading
 import gpugauge as gg
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
 capture = gg.open(sys.argv[1])
 capture.sql("from work")
 try:

@@ -38,7 +38,6 @@ def test_an_interrupt_during_a_collection_still_reaches_the_program(tmp_path):
         add(); assert pickle.loads(pickle.dumps(os._exit)) is os._exit
         garbage = Cycle(); garbage.own = garbage
         interrupt = ctypes.PyDLL(None)["raise"]; interrupt.argtypes = (ctypes.c_int, ctypes.py_object)
-        import signal; signal.signal(2, signal.default_int_handler)
         kept = weakref.ref(garbage, functools.partial(interrupt, 2)); del garbage
         gc.collect()
         print("went on")

@@ -37,10 +37,7 @@ def start(tmp_path):
         )
         return started[-1]
 
-    # A shell starts a background job with SIGINT ignored, and children would inherit that.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield popen
-    signal.signal(signal.SIGINT, before)
     for each in started:
         if each.poll() is None:
             os.killpg(each.pid, signal.SIGKILL)
