@@ -9,7 +9,7 @@ import pytest
 
 from tests.analysis.diff.runs import measured, saved
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's pipes and /dev/full")
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX pipes")
 
 
 @pytest.fixture(params=["", "1"], ids=["buffered", "unbuffered"])
@@ -65,6 +65,7 @@ def test_bad_input_keeps_its_status(command, closed):
     assert command("summary", "none.gauge", stdout=closed, stderr=closed) == (2, None)
 
 
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_full_disk_is_an_error(command):
     with Path("/dev/full").open("w") as full:
         assert command("summary", "fast.gauge", stdout=full) == (

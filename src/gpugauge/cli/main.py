@@ -23,7 +23,7 @@ class _Commands(click.Group):
         """Click would end both cases with status 1, which here means a failed gate."""
         try:
             super().invoke(ctx)
-            print(end="", flush=True)
+            print(end="", flush=True)  # buffered output fails only now; stdout may be None
         except KeyboardInterrupt:
             sys.exit(INTERRUPTED)
         except BrokenPipeError:
