@@ -22,12 +22,12 @@ _LEAST_RELIEF = 0.02
 _AS_OFTEN = 4
 SLIGHT = 1e-9  # a share that decides only where all else is zero, as for an instruction never seen running
 SECTOR_BYTES = 32
+_WORDS_IN_SECTOR = SECTOR_BYTES // 4
 _SECTORS_IN_LINE = 4
 # DRAM is read two sectors at a time.
 _DRAM_BYTES_FOR_SECTOR = 64
 # L2 does a floating-point atomic on one address at a third of the rate that its counter takes for the peak.
 _ATOMIC_PEAK = 1 / 3
-_WORDS_IN_SECTOR = 8
 
 # For some units, the share of its work that would be left.
 Left = Mapping[str, float]
